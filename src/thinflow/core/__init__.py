@@ -1,0 +1,1 @@
+"""The vocabulary of every other layer: dtypes, shapes, tensors, graphs, ops and `apply`."""
