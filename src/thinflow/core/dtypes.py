@@ -115,8 +115,8 @@ class DType:
         except TypeError:
             return False
 
-    def __hash__(self) -> int:
-        return self.as_datatype_enum
+    # Dtypes key the dispatch caches, where a hash written in Python would show.
+    __hash__ = object.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
         return as_dtype, (self.name,)

@@ -1,0 +1,178 @@
+"""TensorFlow's rules for turning Python and NumPy values into tensors."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from thinflow.core import dtypes
+from thinflow.core.context import context
+from thinflow.core.dispatch import apply
+from thinflow.core.dtypes import DType, as_dtype
+from thinflow.core.graph import OPS
+from thinflow.core.tensor import EagerTensor, Tensor, box
+
+_CONVERTERS: list[tuple[int, Any, Callable[..., Any]]] = []
+_PYTHON_SCALARS = frozenset({bool, int, float, complex, str, bytes})
+_INT32 = np.iinfo(np.int32)
+# The kinds of dtype that a Python number of each NumPy kind may become.
+_TARGETS = {
+    "b": ("bool", "int", "uint", "float", "complex"),
+    "i": ("int", "uint", "float", "complex", "quantized"),
+    "u": ("int", "uint", "float", "complex", "quantized"),
+    "f": ("float", "complex"),
+    "c": ("complex",),
+}
+
+
+def register_tensor_conversion_function(
+    base_type: Any, conversion_func: Callable[..., Any], priority: int = 100
+) -> None:
+    """Makes `conversion_func(value, dtype=, name=, as_ref=)` convert instances of `base_type`."""
+    _CONVERTERS.append((priority, base_type, conversion_func))
+    _CONVERTERS.sort(key=lambda entry: entry[0])
+
+
+def convert_to_tensor(
+    value: Any, dtype: Any = None, dtype_hint: Any = None, name: str | None = None
+) -> Any:
+    """`value` as a tensor: of `dtype` if given, else of `dtype_hint` if that is possible."""
+    if isinstance(value, Tensor):
+        return value if dtype is None or dtype is value.dtype else value.__tf_tensor__(dtype)
+    if dtype is not None:
+        return _convert(value, as_dtype(dtype).base_dtype, name)
+    if dtype_hint is not None and not hasattr(type(value), "__tf_tensor__"):
+        with contextlib.suppress(TypeError, ValueError):
+            return _convert(value, as_dtype(dtype_hint).base_dtype, name, lossless_kind=True)
+    return _convert(value, None, name)
+
+
+def _convert(value: Any, dtype: DType | None, name: str | None, lossless_kind: bool = False) -> Any:
+    kind = type(value)
+    if kind not in _PYTHON_SCALARS and kind is not np.ndarray:
+        hook = getattr(kind, "__tf_tensor__", None)
+        if hook is not None:
+            return convert_to_tensor(hook(value, dtype, name), dtype)
+        for _, base_type, converter in _CONVERTERS:
+            if isinstance(value, base_type):
+                result = converter(value, dtype=dtype, name=name, as_ref=False)
+                if result is not NotImplemented:
+                    return convert_to_tensor(result, dtype)
+        if isinstance(value, list | tuple) and (found := _first_tensor(value)) is not None:
+            return _pack(value, dtype or convert_to_tensor(found).dtype, name)
+    tensor = make_eager(value, dtype, lossless_kind)
+    return tensor if context.graph is None else context.graph.add_constant(tensor, name)
+
+
+def _first_tensor(values: Any) -> Any:
+    if _PYTHON_SCALARS.issuperset(map(type, values)):
+        return None
+    for item in values:
+        if isinstance(item, list | tuple):
+            if (found := _first_tensor(item)) is not None:
+                return found
+        elif hasattr(type(item), "__tf_tensor__"):
+            return item
+    return None
+
+
+def _pack(values: Any, dtype: DType, name: str | None) -> Any:
+    items = []
+    for item in values:
+        if isinstance(item, Tensor) and item.dtype is not dtype:
+            if not isinstance(item, EagerTensor) or not np.can_cast(
+                item.dtype.numpy, dtype.numpy, "same_kind"
+            ):
+                raise TypeError(
+                    f"Cannot convert a list containing a tensor of dtype {item.dtype.name} "
+                    f"to {dtype.name}. Give its items one dtype with tf.cast."
+                )
+            item = apply(OPS["Cast"], [item], {"DstT": dtype})[0]
+        items.append(convert_to_tensor(item, dtype))
+    return apply(OPS["Pack"], items, {"N": len(items)}, name or "packed")[0]
+
+
+def make_eager(value: Any, dtype: DType | None = None, lossless_kind: bool = False) -> EagerTensor:
+    """An eager tensor with a copy of plain data, whether or not a graph is being built.
+
+    A NumPy value is cast to any numeric `dtype`, unless `lossless_kind` holds it to the rule for
+    Python numbers: a float never becomes an integer.
+    """
+    kind = type(value)
+    if kind is np.ndarray and dtype is None and value.dtype.kind in "fiub" and value.dtype.isnative:
+        return EagerTensor(value.copy(), as_dtype(value.dtype))
+    if kind is float and dtype in (None, dtypes.float32) and abs(value) < 1e38:
+        return EagerTensor(np.array(value, np.float32), dtypes.float32)
+    if value is None:
+        raise ValueError("None cannot be converted to a tensor.")
+    typed = hasattr(value, "__array__")
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError("Can't convert non-rectangular Python sequence to Tensor.") from None
+    if array.dtype.kind in "SUOT":
+        # NumPy's fixed-width strings lose trailing NULs, so start again from the objects.
+        return _from_objects(array if typed else np.array(value, object), dtype)
+    if dtype is None:
+        dtype = as_dtype(array.dtype) if typed else _default_dtype(value, array)
+    elif array.size and (
+        dtype.numpy.hasobject
+        or (
+            (lossless_kind or not typed)
+            and dtype.kind not in _TARGETS.get(array.dtype.kind, "float")
+        )
+    ):
+        shown = repr(value) if array.size <= 10 else f"{array.dtype.name} values"
+        raise TypeError(f"Cannot convert {shown} to a tensor of dtype {dtype.name}.")
+    if array.dtype.kind == "c" and not dtype.is_complex:
+        array = array.real
+    with np.errstate(all="ignore"):
+        return EagerTensor(array.astype(dtype.numpy, order="C"), dtype)
+
+
+def _default_dtype(value: Any, array: np.ndarray) -> DType:
+    """Python numbers narrow to 32 bits, but NumPy's in a list keep their own type."""
+    leaf = value
+    while isinstance(leaf, list | tuple) and leaf:
+        leaf = leaf[0]
+    if isinstance(leaf, np.ndarray | np.generic):
+        own = np.can_cast(array.dtype, leaf.dtype, "same_kind")
+        if own and leaf.dtype != np.int64:
+            return as_dtype(leaf.dtype)
+        if isinstance(leaf, np.ndarray):
+            return as_dtype(array.dtype)
+    if array.dtype.kind == "f":
+        return dtypes.float32
+    if array.dtype.kind == "i" and array.size:
+        fits = _INT32.min <= array.min() and array.max() <= _INT32.max
+        return dtypes.int32 if fits else dtypes.int64
+    return as_dtype(array.dtype)
+
+
+def _from_objects(array: np.ndarray, dtype: DType | None) -> EagerTensor:
+    items = array.ravel().tolist()
+    others = [item for item in items if not isinstance(item, str | bytes)]
+    if not others:
+        if dtype not in (None, dtypes.string) and items:
+            raise TypeError(f"Cannot convert the text {items[0]!r} to a tensor of dtype {dtype!r}.")
+        if dtype not in (None, dtypes.string):
+            return make_eager(np.zeros(array.shape), dtype)
+        encoded = [item.encode() if isinstance(item, str) else bytes(item) for item in items]
+        if not array.ndim:
+            return EagerTensor(box(encoded[0]), dtypes.string)
+        return EagerTensor(np.array(encoded, object).reshape(array.shape), dtypes.string)
+    if len(others) < len(items) and all(isinstance(item, int | float) for item in others):
+        raise ValueError("Can't convert Python sequence with mixed types to Tensor.")
+    if all(hasattr(item, "__index__") and hasattr(item, "is_compatible_with") for item in items):
+        return make_eager(np.reshape([int(item) for item in items], array.shape).tolist(), dtype)
+    if all(isinstance(item, int | float) for item in items) and dtype and dtype.is_floating:
+        return make_eager(array.astype(np.float64), dtype)
+    if all(isinstance(item, int) for item in items):
+        raise ValueError("Can't convert Python sequence with out-of-range integer to Tensor.")
+    raise ValueError(
+        f"Attempt to convert a value ({others[0]!r}) with an unsupported type "
+        f"({type(others[0])}) to a Tensor."
+    )

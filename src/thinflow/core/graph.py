@@ -1,0 +1,360 @@
+"""Graphs of ops, and function graphs, which have inputs and outputs and capture outer tensors."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from thinflow.core import dtypes, static
+from thinflow.core.context import building, context
+from thinflow.core.dtypes import DType
+from thinflow.core.opdef import Attrs, OpDef
+from thinflow.core.shapes import SCALAR, UNKNOWN, as_shape
+from thinflow.core.slots import slots
+from thinflow.core.tensor import EagerTensor, Handle, SymbolicTensor, Tensor
+
+PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_INVALID_IN_NAMES = re.compile(r"[^A-Za-z0-9_./>-]")
+
+OPS: dict[str, OpDef] = {}
+"""The registry's table, kept here because a function graph makes its own placeholders."""
+
+
+class Application:
+    """One use of an op, as a gradient rule sees it.
+
+    Inputs, outputs and attributes are also found under their declared names: `node.features`.
+    Those that clash with a member, as `inputs` does, are reached through that member.
+    """
+
+    def __init__(
+        self, op_def: OpDef, inputs: Sequence[Any], attrs: Attrs, outputs: Sequence[Any]
+    ) -> None:
+        self.op_def = op_def
+        self.inputs = inputs
+        self.attrs = attrs
+        self.outputs = outputs
+
+    @property
+    def type(self) -> str:
+        return self.op_def.name
+
+    def needs_gradient(self, index: int) -> bool:
+        """Whether the gradient of an input is wanted. A costly rule may skip the others."""
+        wanted = self.__dict__.get("wanted")
+        return wanted is None or wanted[index]
+
+    def get_attr(self, name: str) -> Any:
+        """An attribute as TensorFlow gives it: lists as lists, text as bytes."""
+        if name not in self.attrs:
+            raise ValueError(f"{self.type} has no attribute named {name!r}.")
+
+        def public(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return [public(item) for item in value]
+            return value.encode("utf-8", "surrogateescape") if isinstance(value, str) else value
+
+        return public(self.attrs[name])
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and "op_def" in self.__dict__:
+            op = self.op_def
+            for arguments, flat in ((op.inputs, self.inputs), (op.outputs, self.outputs)):
+                for index, argument in enumerate(arguments):
+                    if argument.name == name:
+                        return op.group(arguments, flat, self.attrs)[index]
+            if name in self.attrs:
+                return self.attrs[name]
+        raise AttributeError(f"The node has no input, output or attribute named {name!r}.")
+
+
+class Operation(Application):
+    """A node of a graph."""
+
+    inputs: list[SymbolicTensor]
+    outputs: list[SymbolicTensor]
+
+    def __init__(
+        self, graph: Graph, name: str, op_def: OpDef, inputs: list[SymbolicTensor], attrs: Attrs
+    ) -> None:
+        outputs = [SymbolicTensor(self, *pair) for pair in enumerate(attrs.output_dtypes)]
+        super().__init__(op_def, inputs, attrs, outputs)
+        self.graph = graph
+        self.name = name
+        self.control_inputs: list[Operation] = []
+        self.device = ""
+        self.source: tuple[str, int] | None = None
+        """The file and line of the user's code that made it."""
+        self.inferred = False
+        self.hidden: Any = None
+        """The `Cell` of an op with a `state` rule, made when the node first runs."""
+
+    @property
+    def functions(self) -> list[FuncGraph]:
+        """The function graphs among its attributes."""
+        found: list[FuncGraph] = []
+        if self.op_def.has_functions:
+            for value in self.attrs.values():
+                values = value if isinstance(value, tuple) else (value,)
+                found += [item for item in values if isinstance(item, FuncGraph)]
+        return found
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether it has to run even if nothing uses its results."""
+        return self.op_def.effects or any(graph.control_outputs for graph in self.functions)
+
+    @property
+    def node_def(self) -> Any:
+        return slots.node_to_proto(self)
+
+    def values(self) -> tuple[SymbolicTensor, ...]:
+        """The outputs."""
+        return tuple(self.outputs)
+
+    def describe(self) -> str:
+        """Names the node, and the user's line if there is one, for an error message."""
+        where = f", made at {self.source[0]}:{self.source[1]}" if self.source else ""
+        return f"node {self.name!r} ({self.type}){where}"
+
+    def infer(self) -> None:
+        """Works out the outputs' shapes and known values. Bad shapes are a `ValueError`."""
+        self.inferred = True
+        if self.op_def.shape is None:
+            return
+        try:
+            results = self.op_def.call_rule("shape", self.inputs, self.attrs)
+        except ValueError as error:
+            shapes = ", ".join(str(tensor.shape) for tensor in self.inputs)
+            raise ValueError(
+                f"{error}, for {self.describe()} with input shapes {shapes}."
+            ) from None
+        for output, result in zip(self.outputs, results, strict=True):
+            if isinstance(result, Tensor):
+                output._handle_data = output._handle_data or result.handle_data
+                result = result.shape
+            elif isinstance(result, Handle):
+                output._handle_data = output._handle_data or result
+                result = SCALAR
+            output._shape = as_shape(result).merge_with(output._shape)
+        for output, known in zip(self.outputs, static.known_outputs(self) or (), strict=False):
+            output._known = known
+
+    def __repr__(self) -> str:
+        return f"<tf.Operation '{self.name}' type={self.type}>"
+
+
+def user_line() -> tuple[str, int] | None:
+    """The innermost line on the stack that is not thinflow's."""
+    frame: Any = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
+        frame = frame.f_back
+    return frame and (frame.f_code.co_filename, frame.f_lineno)
+
+
+class Graph:
+    """Nodes in an order in which they can run. Ops with state take effect in that order."""
+
+    building_function = False
+    outer_graph: Graph | None = None
+
+    def __init__(self) -> None:
+        self.nodes: list[Operation] = []
+        self.collections: dict[str, list[Any]] = {}
+        self.seed: int | None = None
+        self._by_name: dict[str, Operation] = {}
+        self._name_counts: dict[str, int] = {}
+        self._inferred_count = 0
+        self._lock = threading.RLock()
+
+    def as_default(self) -> contextlib.AbstractContextManager[Any]:
+        """A scope in which ops are added to this graph."""
+        return building(self)
+
+    def unique_name(self, name: str, mark_as_used: bool = True) -> str:
+        """`name` under the present name scope, numbered if it is taken."""
+        if context.graph is self:
+            name = context.name_scope + name
+        unique, count = name, self._name_counts.get(name, 0)
+        while unique in self._name_counts:
+            unique, count = f"{name}_{count}", count + 1
+        if mark_as_used:
+            self._name_counts[name] = count
+            self._name_counts[unique] = 1
+        return unique
+
+    def insert(self, op: OpDef, inputs: list[SymbolicTensor], attrs: Attrs, name: str) -> Operation:
+        """Appends a node exactly as given, as an importer does. Shapes wait until asked for."""
+        node = Operation(self, name, op, inputs, attrs)
+        self.nodes.append(node)
+        self._by_name[name] = node
+        self._name_counts.setdefault(name, 1)
+        return node
+
+    def add_node(
+        self, op: OpDef, inputs: Sequence[Tensor], attrs: Attrs, name: str | None = None
+    ) -> Operation:
+        """Appends a node under the present scopes, capturing its inputs and inferring shapes."""
+        own = [self.capture(tensor) for tensor in inputs]
+        name = _INVALID_IN_NAMES.sub("_", name) if name else op.name
+        # A name that ends in a slash is a scope that the caller has already made unique.
+        exact = name.endswith("/") and name[:-1] not in self._by_name
+        node = self.insert(
+            op, own, attrs, name[:-1] if exact else self.unique_name(name.rstrip("/"))
+        )
+        node.control_inputs = [other for other in context.control_inputs if other.graph is self]
+        node.device, node.source = context.device, user_line()
+        try:
+            node.infer()
+        except BaseException:
+            self.nodes.remove(node)
+            del self._by_name[node.name]
+            raise
+        return node
+
+    def infer_pending(self) -> None:
+        """Infers, in order, the shapes of the nodes that `insert` left."""
+        with self._lock:
+            while self._inferred_count < len(self.nodes):
+                node = self.nodes[self._inferred_count]
+                self._inferred_count += 1
+                if not node.inferred:
+                    # An imported node with bad shapes is an error only if a call reaches it.
+                    with contextlib.suppress(ValueError):
+                        node.infer()
+
+    def capture(self, tensor: Tensor) -> SymbolicTensor:
+        """This graph's own tensor for `tensor`."""
+        if isinstance(tensor, SymbolicTensor):
+            if tensor.graph is not self:
+                raise ValueError(f"{tensor!r} belongs to another graph than the one being built.")
+            return tensor
+        assert isinstance(tensor, EagerTensor)
+        return self.add_constant(tensor)
+
+    def add_constant(self, tensor: EagerTensor, name: str | None = None) -> SymbolicTensor:
+        op = OPS["Const"]
+        attrs = op.bind((), {"value": tensor._value, "dtype": tensor.dtype})
+        return self.add_node(op, (), attrs, name).outputs[0]
+
+    def get_operations(self) -> list[Operation]:
+        """The nodes, in the order in which they were added."""
+        return list(self.nodes)
+
+    def get_operation_by_name(self, name: str) -> Operation:
+        """The node of this name."""
+        if name not in self._by_name:
+            raise KeyError(f"The name {name!r} refers to an Operation not in the graph.")
+        return self._by_name[name]
+
+    def get_tensor_by_name(self, name: str) -> SymbolicTensor:
+        """The tensor named as "node:index"."""
+        node, _, index = name.rpartition(":")
+        if not node or not index.isdigit():
+            raise ValueError(f"{name!r} is not a tensor's name, which has the form 'node:index'.")
+        if node not in self._by_name or int(index) >= len(self._by_name[node].outputs):
+            raise KeyError(f"The name {name!r} refers to a Tensor which does not exist.")
+        return self._by_name[node].outputs[int(index)]
+
+    def as_graph_def(self, from_version: None = None, add_shapes: bool = False) -> Any:
+        """The graph and the functions that it calls, as a `GraphDef`."""
+        if from_version is not None:
+            raise NotImplementedError("as_graph_def does not support from_version.")
+        return slots.graph_to_proto(self, add_shapes)
+
+
+class FuncGraph(Graph):
+    """The body of a function.
+
+    It is called with its `parameters` and then its captures. A call computes `outputs` and runs
+    `control_outputs`, and nothing else.
+    """
+
+    building_function = True
+
+    def __init__(self, name: str = "function") -> None:
+        super().__init__()
+        self.name = name
+        self.outer_graph = context.graph
+        self.seed = self.outer_graph.seed if self.outer_graph else None
+        self.parameters: list[SymbolicTensor] = []
+        self.outputs: list[SymbolicTensor] = []
+        self.control_outputs: list[Operation] = []
+        self._captures: dict[int, tuple[Tensor, SymbolicTensor]] = {}
+        self.variables: list[Any] = []
+        """The variables that were used while it was traced."""
+        self.executable: Any = None
+        """Set by the runtime at the first call. Reset it to `None` after changing the graph."""
+
+    @property
+    def inputs(self) -> list[SymbolicTensor]:
+        return self.parameters + self.internal_captures
+
+    @property
+    def captures(self) -> list[tuple[Tensor, SymbolicTensor]]:
+        return list(self._captures.values())
+
+    @property
+    def external_captures(self) -> list[Tensor]:
+        return [outer for outer, _ in self._captures.values()]
+
+    @property
+    def internal_captures(self) -> list[SymbolicTensor]:
+        return [inner for _, inner in self._captures.values()]
+
+    def add_node(
+        self, op: OpDef, inputs: Sequence[Tensor], attrs: Attrs, name: str | None = None
+    ) -> Operation:
+        node = super().add_node(op, inputs, attrs, name)
+        if node.has_effects:
+            self.control_outputs.append(node)
+        return node
+
+    def placeholder(
+        self, dtype: DType, shape: Any = UNKNOWN, name: str = "arg", handle: Handle | None = None
+    ) -> SymbolicTensor:
+        """A new placeholder. The caller adds it to `parameters`, if it is to be one."""
+        op = OPS["Placeholder"]
+        attrs = op.bind((), {"dtype": dtype, "shape": shape})
+        with building(self):
+            tensor = self.add_node(op, (), attrs, name).outputs[0]
+        tensor._handle_data = handle
+        return tensor
+
+    def capture(self, tensor: Tensor) -> SymbolicTensor:
+        if isinstance(tensor, SymbolicTensor) and tensor.op.graph is self:
+            return tensor
+        if id(tensor) not in self._captures:
+            if isinstance(tensor, SymbolicTensor) and not self._can_see(tensor.graph):
+                raise out_of_scope(tensor)
+            name = "resource" if tensor.dtype is dtypes.resource else "captured"
+            inner = self.placeholder(tensor.dtype, tensor.shape, name, tensor.handle_data)
+            inner._known = tensor.known
+            self._captures[id(tensor)] = tensor, inner
+        return self._captures[id(tensor)][1]
+
+    def _can_see(self, graph: Graph) -> bool:
+        """Whether its tensors may be captured. The body of a gradient widens this."""
+        return any(graph is outer for outer in self._enclosing())
+
+    def _enclosing(self) -> Iterator[Graph]:
+        graph = self.outer_graph
+        while graph is not None:
+            yield graph
+            graph = graph.outer_graph
+
+    def __repr__(self) -> str:
+        return f"FuncGraph(name={self.name})"
+
+
+def out_of_scope(tensor: SymbolicTensor) -> TypeError:
+    return TypeError(
+        f"{tensor!r} is out of scope and cannot be used here. It comes from "
+        f"{tensor.op.describe()}, in a graph that is not the one being built. Return it from "
+        "that function or branch, rather than keeping it in a Python variable."
+    )

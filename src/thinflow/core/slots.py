@@ -1,0 +1,45 @@
+"""The only way that a call goes upward: functions that `core` names and a higher layer fills."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+
+class Slots:
+    """A slot is filled by importing its provider, which happens when it is first needed."""
+
+    run_function: Callable[..., list[Any]]
+    """(graph, arrays) -> arrays: runs a `FuncGraph`, compiled. Captures come last."""
+    run_lowering: Callable[..., list[Any]]
+    """(op, attrs, arrays) -> arrays: the reference kernel of an op that has only a lowering."""
+    run_compiled: Callable[..., list[Any] | None]
+    """(op, attrs, arrays) -> arrays: one large eager op on compiled kernels, if it can be."""
+    function_gradient: Callable[..., Any]
+    """(node, upstream) -> gradients: the gradient of a call, a branch or a loop."""
+    shape_to_proto: Callable[..., Any]
+    """(shape) -> TensorShapeProto."""
+    graph_to_proto: Callable[..., Any]
+    """(graph, add_shapes) -> GraphDef."""
+    node_to_proto: Callable[..., Any]
+    """(operation) -> NodeDef."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _PROVIDERS:
+            raise AttributeError(name)
+        importlib.import_module(f"thinflow.{_PROVIDERS[name]}")
+        return self.__dict__[name]
+
+
+_PROVIDERS = {
+    "run_function": "runtime.executable",
+    "run_lowering": "ops.lowering",
+    "run_compiled": "runtime.eager",
+    "function_gradient": "autodiff.functions",
+    "shape_to_proto": "persistence.graph_export",
+    "graph_to_proto": "persistence.graph_export",
+    "node_to_proto": "persistence.graph_export",
+}
+
+slots = Slots()
