@@ -1,0 +1,1 @@
+"""Bytes only: protobuf messages, sorted tables, tensor bundles, TFRecords and file systems."""

@@ -1,0 +1,111 @@
+"""Opens a checkpoint of either format, and reads the single-file one of TensorFlow before 0.12."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from thinflow.core.dtypes import DType
+from thinflow.core.errors import InvalidArgumentError, NotFoundError
+from thinflow.formats import filesystem, protos, slices
+from thinflow.formats.bundle import BundleReader
+from thinflow.formats.damage import damaged
+from thinflow.formats.messages import parse_binary
+from thinflow.formats.slices import Extents, Shape
+from thinflow.formats.table import read_table
+from thinflow.formats.tensors import array_from_proto, dims_to_proto, dtype_from_enum
+
+# How the old saver named a checkpoint of several files.
+_SHARDED = re.compile(r"(.*)-\?{5}-of-(\d{5})")
+
+
+class SingleFileReader:
+    """The tensors of a checkpoint in the old format, with the methods of `BundleReader`."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self._tensors: dict[str, tuple[DType, Shape]] = {}
+        self._slices: dict[str, dict[Extents, Any]] = {}
+        for message in _messages(prefix):
+            for meta in message.meta.tensor:
+                shape = tuple(dim.size for dim in meta.shape.dim)
+                self._tensors[meta.name] = dtype_from_enum(meta.type), shape
+            if message.HasField("data"):
+                extents = slices.extents_from_proto(message.data.slice)
+                self._slices.setdefault(message.data.name, {})[extents] = message.data.data
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._slices.clear()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._tensors
+
+    def names(self) -> list[str]:
+        return sorted(self._tensors)
+
+    def describe(self, name: str) -> tuple[DType, Shape]:
+        if name not in self:
+            raise NotFoundError.of(f"Key {name} not found in checkpoint {self.prefix}.")
+        return self._tensors[name]
+
+    def read(self, name: str, extents: Extents | None = None) -> np.ndarray:
+        dtype, shape = self.describe(name)
+        stored = self._slices.get(name, {})
+        try:
+            parts = {}
+            for at, tensor in stored.items():
+                # The format leaves these two out of the slice itself.
+                tensor.dtype = dtype.as_datatype_enum
+                part_shape = slices.region_shape(slices.region(at, shape))
+                tensor.tensor_shape.CopyFrom(dims_to_proto(part_shape))
+                parts[at] = array_from_proto(tensor)
+            wanted = extents or (slices.WHOLE,) * len(shape)
+            return slices.assemble(wanted, shape, dtype.numpy, list(parts), parts.__getitem__)
+        except (ValueError, InvalidArgumentError) as error:
+            raise damaged(self.prefix, f"{name!r} cannot be read, as {error}") from None
+
+
+CheckpointFiles = BundleReader | SingleFileReader
+
+
+def checkpoint_exists(prefix: str) -> bool:
+    """Whether there is a checkpoint of either format under this prefix."""
+    return filesystem.is_file(f"{prefix}.index") or filesystem.is_file(_single_files(prefix)[0])
+
+
+def open_checkpoint(path: filesystem.Path) -> CheckpointFiles:
+    """A reader of the checkpoint under this prefix."""
+    prefix = filesystem.as_text(path)
+    if filesystem.is_file(f"{prefix}.index"):
+        return BundleReader(prefix)
+    part = re.fullmatch(r"(.*)\.(index|meta|data-\d{5}-of-\d{5})", prefix)
+    if part and filesystem.is_file(f"{part[1]}.index"):
+        raise NotFoundError.of(
+            f"{prefix} is only one file of a checkpoint. Give its prefix, {part[1]}, instead."
+        )
+    if checkpoint_exists(prefix):
+        return SingleFileReader(prefix)
+    raise NotFoundError.of(
+        f"Failed to find any matching files for {prefix}: a checkpoint there would have the file "
+        f"{prefix}.index."
+    )
+
+
+def _single_files(prefix: str) -> list[str]:
+    sharded = _SHARDED.fullmatch(prefix)
+    if sharded is None:
+        return [prefix]
+    return [f"{sharded[1]}-{shard:05d}-of-{sharded[2]}" for shard in range(int(sharded[2]) or 1)]
+
+
+def _messages(prefix: str) -> Iterator[Any]:
+    for path in _single_files(prefix):
+        with filesystem.open_for_reading(path) as file:
+            for _, value in read_table(file, path):
+                yield parse_binary(protos.SavedTensorSlices, value, path)

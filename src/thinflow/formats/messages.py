@@ -1,0 +1,54 @@
+"""Reads protobuf messages from bytes, text and files, with errors that name the source.
+
+Protobuf's own limits apply: a message is under 2 GiB and nested at most 100 deep.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from thinflow.core.errors import DataLossError
+from thinflow.formats import filesystem
+from thinflow.formats.damage import refuse_lfs_pointer
+
+
+def parse_binary(message_class: Any, content: bytes, source: str) -> Any:
+    """The message that `content` encodes; `source` says where it came from."""
+    from google.protobuf.message import DecodeError
+
+    try:
+        return message_class.FromString(content)
+    except DecodeError as error:
+        refuse_lfs_pointer(content, source)
+        raise _not_a_message(message_class, source, error) from None
+
+
+def parse_text(message_class: Any, content: bytes, source: str) -> Any:
+    """The message in protobuf's text format. Fields that we do not know are passed over."""
+    from google.protobuf import text_format
+
+    refuse_lfs_pointer(content, source)
+    try:
+        return text_format.Merge(content.decode(), message_class(), allow_unknown_field=True)
+    except (text_format.Error, ValueError, RecursionError) as error:
+        raise _not_a_message(message_class, source, error) from None
+
+
+def read_message(message_class: Any, path: filesystem.Path) -> Any:
+    """The message in a file, which is text if its name ends in `.pbtxt` and otherwise binary."""
+    path = filesystem.as_text(path)
+    parse = parse_text if path.endswith(".pbtxt") else parse_binary
+    return parse(message_class, filesystem.read_bytes(path), path)
+
+
+def to_text(message: Any) -> str:
+    """The message in protobuf's text format."""
+    from google.protobuf import text_format
+
+    return text_format.MessageToString(message)
+
+
+def _not_a_message(message_class: Any, source: str, cause: Exception) -> Exception:
+    return DataLossError.of(
+        f"{source} is damaged, cut short or not a {message_class.__name__} ({str(cause)[:200]})."
+    )
