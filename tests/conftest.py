@@ -1,0 +1,45 @@
+"""Settings and fixtures for all tests."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from samples import fresh_draws
+
+# Real TensorFlow is the oracle: keep it quiet, and on its plain kernels, whose rounding is steady.
+os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+os.environ["KERAS_BACKEND"] = "tensorflow"
+
+
+@pytest.fixture(autouse=True)
+def _same_samples_in_any_order():
+    with fresh_draws():
+        yield
+
+
+@pytest.fixture
+def run_script(tmp_path):
+    """Runs source text under `python -m thinflow run` in `tmp_path`, for a `CompletedProcess`.
+
+    It has to succeed, unless `check=False`. `env` adds environment variables.
+    """
+
+    def run(source, *arguments, check=True, env=None):
+        script = tmp_path / "script.py"
+        script.write_text(textwrap.dedent(source), encoding="utf-8")
+        done = subprocess.run(
+            [sys.executable, "-m", "thinflow", "run", script, *map(str, arguments)],
+            cwd=tmp_path,
+            env={**os.environ, **(env or {})},
+            capture_output=True,
+            encoding="utf-8",
+            timeout=600,
+        )
+        assert not check or done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    return run
