@@ -1,0 +1,376 @@
+"""Type specs: what is known of a tensor or a composite value, without the value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from thinflow.core import dtypes
+from thinflow.core.composite_tensor import CompositeTensor
+from thinflow.core.convert import make_eager
+from thinflow.core.dtypes import DType, as_dtype
+from thinflow.core.shapes import TensorShape, as_shape
+from thinflow.core.tensor import Tensor
+
+
+class _NoSupertype(Exception):
+    """Two serialisations differ in more than their shapes."""
+
+
+class TypeSpec:
+    """Describes a type of value.
+
+    A subclass gives `value_type`, `_serialize` (its constructor's arguments), `_component_specs`,
+    `_to_components` and `_from_components`. Comparison and merging follow from `_serialize`.
+    """
+
+    __slots__ = ()
+
+    @property
+    def value_type(self) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has to define value_type.")
+
+    def _serialize(self) -> tuple[Any, ...]:
+        raise NotImplementedError(f"{type(self).__name__} has to define _serialize.")
+
+    @classmethod
+    def _deserialize(cls, serialization: Any) -> Self:
+        return cls(*serialization)
+
+    @property
+    def _component_specs(self) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has to define _component_specs.")
+
+    def _to_components(self, value: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has to define _to_components.")
+
+    def _from_components(self, components: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has to define _from_components.")
+
+    def is_compatible_with(self, spec_or_value: Any) -> bool:
+        """Whether some value could be of both types."""
+        other = spec_or_value
+        if not isinstance(other, TypeSpec):
+            other = type_spec_from_value(other)
+        return type(self) is type(other) and _compatible(self._serialize(), other._serialize())
+
+    def is_subtype_of(self, other: Any) -> bool:
+        """Whether every value of this type is of the other type too."""
+        return type(self) is type(other) and other.most_specific_common_supertype([self]) == other
+
+    def most_specific_common_supertype(self, others: Sequence[Any]) -> Self | None:
+        """The narrowest type that covers this one and the others, if there is one."""
+        if any(type(other) is not type(self) for other in others):
+            return None
+        common = self._serialize()
+        try:
+            for other in others:
+                common = _supertype(common, other._serialize())
+        except _NoSupertype:
+            return None
+        return self._deserialize(common)
+
+    def most_specific_compatible_type(self, other: TypeSpec) -> Self:
+        """`most_specific_common_supertype` of two specs, which must have one."""
+        common = self.most_specific_common_supertype([other])
+        if common is None:
+            raise ValueError(f"No TypeSpec is compatible with both {self} and {other}")
+        return common
+
+    def _relabel(self, change: Callable[[Any], Any]) -> Self:
+        return self._deserialize(_map_parts(change, self._serialize()))
+
+    def _with_tensor_ranks_only(self) -> Self:
+        def forget(part: Any) -> Any:
+            if isinstance(part, TensorShape) and part.rank is not None:
+                return TensorShape([None] * part.rank)
+            return part._with_tensor_ranks_only() if isinstance(part, TypeSpec) else part
+
+        return self._relabel(forget)
+
+    def _without_tensor_names(self) -> Self:
+        return self._relabel(lambda p: p._without_tensor_names() if isinstance(p, TypeSpec) else p)
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and self._key() == other._key()  # type: ignore[attr-defined]
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> Any:
+        return _hashable(self._serialize())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self)._deserialize, (self._serialize(),)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}{self._serialize()!r}"
+
+
+class BatchableTypeSpec(TypeSpec):
+    """A spec whose values can be stacked along a new first axis."""
+
+    __slots__ = ()
+
+    def _batch(self, batch_size: int | None) -> TypeSpec:
+        raise NotImplementedError(f"{type(self).__name__} has to define _batch.")
+
+    def _unbatch(self) -> TypeSpec:
+        raise NotImplementedError(f"{type(self).__name__} has to define _unbatch.")
+
+
+def _pairs(a: Any, b: Any) -> Iterator[tuple[Any, Any]] | None:
+    """The matching items of two containers, or `None` if they are not built alike."""
+    if isinstance(a, Mapping):
+        alike = isinstance(b, Mapping) and a.keys() == b.keys()
+        return ((a[key], b[key]) for key in a) if alike else None
+    alike = isinstance(b, list | tuple) and len(a) == len(b)
+    if alike and getattr(a, "_fields", None) == getattr(b, "_fields", None):
+        return zip(a, b, strict=True)
+    return None
+
+
+def _like(container: Any, items: list[Any]) -> Any:
+    if isinstance(container, Mapping):
+        return type(container)(zip(container, items, strict=True))  # type: ignore[call-arg]
+    return type(container)(*items) if hasattr(container, "_fields") else type(container)(items)
+
+
+def _map_parts(change: Callable[[Any], Any], part: Any) -> Any:
+    if isinstance(part, list | tuple | Mapping):
+        items = part.values() if isinstance(part, Mapping) else part
+        return _like(part, [_map_parts(change, item) for item in items])
+    return change(part)
+
+
+def _compatible(a: Any, b: Any) -> bool:
+    if isinstance(a, TypeSpec | TensorShape | DType):
+        return type(a) is type(b) and a.is_compatible_with(b)
+    if isinstance(a, list | tuple | Mapping):
+        pairs = _pairs(a, b)
+        return pairs is not None and all(_compatible(*pair) for pair in pairs)
+    return _hashable(a) == _hashable(b)
+
+
+def _supertype(a: Any, b: Any) -> Any:
+    if isinstance(a, TypeSpec | TensorShape):
+        common = a.most_specific_common_supertype([b])
+        if common is not None:
+            return common
+    elif isinstance(a, list | tuple | Mapping):
+        pairs = _pairs(a, b)
+        if pairs is not None:
+            return _like(a, [_supertype(*pair) for pair in pairs])
+    elif _hashable(a) == _hashable(b):
+        return a
+    raise _NoSupertype
+
+
+def _hashable(part: Any) -> Any:
+    if isinstance(part, TensorShape):
+        return TensorShape, part._dims
+    if isinstance(part, Mapping):
+        return frozenset((key, _hashable(item)) for key, item in part.items())
+    if isinstance(part, list | tuple):
+        return tuple(map(_hashable, part))
+    if isinstance(part, np.ndarray):
+        return part.shape, tuple(part.flat)
+    return part
+
+
+class DenseSpec(TypeSpec):
+    """The base of specs that are a shape, a dtype and a name."""
+
+    __slots__ = ("_dtype", "_name", "_shape")
+
+    def __init__(self, shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> None:
+        self._shape = as_shape(shape)
+        self._dtype = as_dtype(dtype)
+        self._name = name
+
+    @property
+    def shape(self) -> TensorShape:
+        return self._shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    @property
+    def name(self) -> str | None:
+        return self._name
+
+    def _serialize(self) -> tuple[Any, ...]:
+        return self._shape, self._dtype, self._name
+
+    def _key(self) -> Any:
+        return self._shape._dims, self._dtype, self._name
+
+    def is_compatible_with(self, spec_or_value: Any) -> bool:
+        """Whether the dtypes are equal and the shapes compatible."""
+        if not isinstance(spec_or_value, DenseSpec | self.value_type):
+            return False
+        same_dtype = self._dtype.is_compatible_with(spec_or_value.dtype)
+        return same_dtype and self._shape.is_compatible_with(spec_or_value.shape)
+
+    def __repr__(self) -> str:
+        fields = f"shape={self._shape}, dtype={self._dtype!r}, name={self._name!r}"
+        return f"{type(self).__name__}({fields})"
+
+
+class TensorSpec(DenseSpec, BatchableTypeSpec):
+    """Describes a tensor."""
+
+    # Keras writes the module's name into the models that it saves.
+    __module__ = "tensorflow.python.framework.tensor"
+    __slots__ = ()
+
+    @classmethod
+    def from_spec(cls, spec: Any, name: str | None = None) -> Self:
+        """A spec with the shape and dtype of another."""
+        return cls(spec.shape, spec.dtype, name or spec.name)
+
+    @classmethod
+    def from_tensor(cls, tensor: Any, name: str | None = None) -> Self:
+        """The spec of a tensor."""
+        if not isinstance(tensor, Tensor):
+            raise ValueError(f"`tensor` should be a tf.Tensor, but got type {type(tensor)}.")
+        node = getattr(tensor, "op", None)
+        return cls(tensor.shape, tensor.dtype, name or (node and node.name))
+
+    @property
+    def value_type(self) -> Any:
+        return Tensor
+
+    def is_compatible_with(self, spec_or_tensor: Any) -> bool:
+        """Whether the dtypes are equal and the shapes compatible."""
+        return super().is_compatible_with(spec_or_tensor)
+
+    def is_subtype_of(self, other: Any) -> bool:
+        """Whether every tensor of this spec fits the other too."""
+        return (
+            type(other) is type(self)
+            and (not self._name or not other._name or self._name == other._name)
+            and self._dtype == other._dtype
+            and self._shape.is_subtype_of(other._shape)
+        )
+
+    def most_specific_common_supertype(self, others: Sequence[Any]) -> Self | None:
+        """The narrowest spec that covers this one and the others, if their dtypes are equal."""
+        if any(type(o) is not type(self) or o._dtype != self._dtype for o in others):
+            return None
+        shape = self._shape.most_specific_common_supertype([other._shape for other in others])
+        same_name = all(other._name == self._name for other in others)
+        return type(self)(shape, self._dtype, self._name if same_name else None)
+
+    @property
+    def _component_specs(self) -> Any:
+        return self
+
+    def _to_components(self, value: Any) -> Any:
+        return value
+
+    def _from_components(self, components: Any) -> Any:
+        return components
+
+    def _batch(self, batch_size: int | None) -> TensorSpec:
+        return TensorSpec(TensorShape([batch_size]).concatenate(self._shape), self._dtype)
+
+    def _unbatch(self) -> TensorSpec:
+        if self._shape.rank == 0:
+            raise ValueError("Unbatching a tensor is only supported for rank >= 1")
+        return TensorSpec(self._shape[1:], self._dtype)
+
+    def _without_tensor_names(self) -> Self:
+        return type(self)(self._shape, self._dtype)
+
+
+class NoneTensorSpec(BatchableTypeSpec):
+    """Describes a `None` inside a dataset's element."""
+
+    @property
+    def value_type(self) -> Any:
+        return type(None)
+
+    def _serialize(self) -> tuple[Any, ...]:
+        return ()
+
+    @property
+    def _component_specs(self) -> Any:
+        return []
+
+    def _to_components(self, value: Any) -> Any:
+        return []
+
+    def _from_components(self, components: Any) -> None:
+        return None
+
+    def _batch(self, batch_size: int | None) -> TypeSpec:
+        return self
+
+    def _unbatch(self) -> TypeSpec:
+        return self
+
+
+_CONVERTERS: list[tuple[type, Callable[[Any], TypeSpec]]] = []
+_BY_NAME: dict[str, type[TypeSpec]] = {}
+
+
+def register_value_converter(value_type: type, converter: Callable[[Any], TypeSpec]) -> None:
+    """Gives a spec to values that are not `CompositeTensor`s."""
+    _CONVERTERS.append((value_type, converter))
+
+
+def type_spec_from_value(value: Any) -> Any:
+    """The spec that describes a tensor, a composite value, or what converts to a tensor."""
+    if isinstance(value, Tensor):
+        return TensorSpec(value.shape, value.dtype)
+    if isinstance(value, CompositeTensor):
+        return value._type_spec
+    for value_type, converter in reversed(_CONVERTERS):
+        if isinstance(value, value_type):
+            return converter(value)
+    if hasattr(type(value), "__tf_tensor__"):
+        return TensorSpec(value.shape, value.dtype)
+    if isinstance(value, list) and value and isinstance(value[0], Tensor | CompositeTensor):
+        first, *others = map(type_spec_from_value, value)
+        common = first.most_specific_common_supertype(others)
+        if isinstance(common, BatchableTypeSpec):
+            return common._batch(len(value))
+    try:
+        return type_spec_from_value(make_eager(value))
+    except (ValueError, TypeError):
+        raise TypeError(
+            f"Could not build a TypeSpec for {value!r} of unsupported type {type(value)}."
+        ) from None
+
+
+def register(name: str) -> Callable[[Any], Any]:
+    """A class decorator that gives a spec the name under which files hold it."""
+
+    def add(cls: Any) -> Any:
+        _BY_NAME[name] = cls
+        return cls
+
+    return add
+
+
+def get_name(cls: type) -> str:
+    """The name under which a spec class is registered."""
+    for name, registered in _BY_NAME.items():
+        if registered is cls:
+            return name
+    raise ValueError(f"TypeSpec {cls.__module__}.{cls.__name__} has not been registered.")
+
+
+def lookup(name: str) -> type[TypeSpec]:
+    """The spec class that is registered under a name."""
+    if name not in _BY_NAME:
+        raise ValueError(f"No TypeSpec has been registered with name {name!r}")
+    return _BY_NAME[name]
+
+
+register("tf.TensorSpec")(TensorSpec)
+register("tf.NoneTensorSpec")(NoneTensorSpec)
