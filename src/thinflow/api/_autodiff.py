@@ -1,0 +1,6 @@
+"""The public names of differentiation."""
+
+from thinflow.autodiff.jacobians import GradientTape
+from thinflow.autodiff.values import UnconnectedGradients
+
+__all__ = ["GradientTape", "UnconnectedGradients"]

@@ -1,0 +1,1 @@
+"""Differentiation: tapes, gradients of graphs, forward mode, custom gradients, vectorisation."""
