@@ -1,0 +1,1 @@
+"""Primitives, fusion, memory planning and the back ends. Nothing here knows a TensorFlow op."""

@@ -1,0 +1,50 @@
+"""How many threads compiled code uses."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from pathlib import Path
+
+MOST_THREADS = 256
+_requested = 0
+
+
+def set_threads(count: int) -> None:
+    """Sets the number, at any time. 0 means as many as the process may use."""
+    global _requested
+    if count < 0:
+        raise ValueError(f"The number of threads cannot be negative, but got {count}.")
+    _requested = count
+
+
+def get_threads() -> int:
+    """What `set_threads` was given."""
+    return _requested
+
+
+def thread_count() -> int:
+    return min(_requested or _available(), MOST_THREADS)
+
+
+@functools.cache
+def _available() -> int:
+    for name in ("THINFLOW_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"):
+        if int(os.environ.get(name) or 0) > 0:
+            return int(os.environ[name])
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min(cores or 1, _quota()))
+
+
+def _quota() -> int:
+    """The cores' worth of time that the container allows, under cgroup v2 or v1."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names)
+            quota, period = map(int, text.split())
+        except (OSError, ValueError):  # No such controller, or the quota is "max".
+            continue
+        if quota > 0:
+            return math.ceil(quota / period)
+    return MOST_THREADS

@@ -1,0 +1,229 @@
+"""What each primitive means, in NumPy: the reference kernels, the constant folder and the oracle.
+
+An evaluator takes the node, its arguments' arrays and its parameters.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+Array = np.ndarray
+
+COMBINERS: dict[str, Any] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+}
+
+
+def identity_of(kind: str, dtype: Any) -> Any:
+    """The value that leaves others unchanged when combined with them."""
+    if kind in ("max", "min") and not dtype.is_bool:
+        lowest, highest = (-np.inf, np.inf) if dtype.is_floating else (dtype.min, dtype.max)
+        return lowest if kind == "max" else highest
+    return 1 if kind in ("mul", "and", "min") else 0
+
+
+def _scalar_function(function: Callable[[float], float], at_poles: float) -> Any:
+    def total(x: float) -> float:
+        try:
+            return function(x)
+        except (ValueError, OverflowError):
+            return at_poles
+
+    each = np.frompyfunc(total, 1, 1)
+    return lambda x: np.asarray(each(x), x.dtype)
+
+
+def _divide(x: Array, y: Array) -> Array:
+    if x.dtype.kind not in "iuO":
+        return x / y
+    safe = np.where(y == 0, np.ones_like(y), y)
+    return (x - _remainder(x, safe)) // safe
+
+
+def _remainder(x: Array, y: Array) -> Array:
+    if x.dtype.hasobject or y.dtype.hasobject:
+        return np.frompyfunc(lambda a, b: abs(a) % abs(b or 1) * (-1 if a < 0 else 1), 2, 1)(x, y)
+    return np.fmod(x, y)
+
+
+def _shift(function: Any) -> Any:
+    return lambda x, y: function(x, np.clip(y, 0, 8 * x.dtype.itemsize - 1).astype(x.dtype))
+
+
+TRANSCENDENTAL: dict[str, Any] = {
+    "exp": np.exp,
+    "expm1": np.expm1,
+    "log": np.log,
+    "log1p": np.log1p,
+    "tanh": np.tanh,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tan": np.tan,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
+    "sinh": np.sinh,
+    "cosh": np.cosh,
+    "asinh": np.arcsinh,
+    "acosh": np.arccosh,
+    "atanh": np.arctanh,
+    "erf": _scalar_function(math.erf, math.nan),
+    "erfc": _scalar_function(math.erfc, math.nan),
+    "lgamma": _scalar_function(math.lgamma, math.inf),
+    "pow": np.power,
+    "atan2": np.arctan2,
+}
+
+ELEMENTWISE: dict[str, Any] = {
+    **COMBINERS,
+    **TRANSCENDENTAL,
+    "neg": np.negative,
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round": np.rint,
+    "not": np.invert,
+    "sub": np.subtract,
+    "div": _divide,
+    "rem": _remainder,
+    "xor": np.bitwise_xor,
+    "shl": _shift(np.left_shift),
+    "shr": _shift(np.right_shift),
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "select": np.where,
+}
+
+
+def _convert(node: Any, x: Array) -> Array:
+    if x.dtype.hasobject:
+        return x if node.dtype.is_integer else x != 0
+    if x.dtype.kind == "c" and not (node.dtype.is_complex or node.dtype.is_bool):
+        x = x.real
+    return x.astype(node.dtype.numpy)
+
+
+def _slice(node: Any, x: Array, starts: Any, strides: Any) -> Array:
+    if not node.size:
+        return np.empty(node.shape, x.dtype)
+    whole = x[(*(slice(a, None, step) for a, step in zip(starts, strides, strict=True)), ...)]
+    return whole[(*(slice(size) for size in node.shape), ...)]
+
+
+def _pad(node: Any, x: Array, fill: Array, before: Any) -> Array:
+    result = np.full(node.shape, fill, x.dtype if fill.dtype == x.dtype else object)
+    result[tuple(slice(a, a + size) for a, size in zip(before, x.shape, strict=True))] = x
+    return result
+
+
+def _unfold(node: Any, x: Array, strides: Any, dilations: Any) -> Array:
+    spatial = x.strides[1:-1]
+    steps = (*np.multiply(spatial, strides), *np.multiply(spatial, dilations))
+    return as_strided(x, node.shape, (x.strides[0], *steps, x.strides[-1]), writeable=False)
+
+
+def _reduce(node: Any, x: Array, kind: str, axes: Any) -> Array:
+    if x.dtype.hasobject:
+        return COMBINERS[kind].reduce(x, axes)
+    # NumPy sums pairwise only along the last axis, so a long sum elsewhere needs more bits.
+    wide = kind == "add" and x.dtype == np.float32 and x.size > 64 * node.size
+    wide = wide and not (x.flags.c_contiguous and axes[0] == x.ndim - len(axes))
+    dtype = np.float64 if wide else x.dtype
+    return COMBINERS[kind].reduce(x, axes, dtype, initial=identity_of(kind, node.dtype))
+
+
+def _dot(node: Any, a: Array, b: Array, batch: int, contracted: int) -> Array:
+    count, depth = math.prod(a.shape[:batch]), math.prod(a.shape[a.ndim - contracted :])
+    rows = math.prod(a.shape[batch : a.ndim - contracted])
+    columns = math.prod(b.shape[batch + contracted :])
+    return (a.reshape(count, rows, depth) @ b.reshape(count, depth, columns)).reshape(node.shape)
+
+
+def _region(whole: Any, part: Any, starts: Any) -> tuple[Any, ...]:
+    firsts = [min(max(int(s), 0), w - p) for s, w, p in zip(starts, whole, part, strict=True)]
+    return (*(slice(first, first + size) for first, size in zip(firsts, part, strict=True)), ...)
+
+
+def _update(node: Any, x: Array, update: Array, *starts: Array) -> Array:
+    result = x.copy()
+    result[_region(x.shape, update.shape, starts)] = update
+    return result
+
+
+def _scatter(node: Any, x: Array, indices: Array, updates: Array, kind: str) -> Array:
+    result, valid = x.copy(), (indices >= 0) & (indices < len(x))
+    if not valid.all():
+        indices, updates = indices[valid], updates[valid]
+    if kind == "set":
+        result[indices] = updates
+    else:
+        COMBINERS[kind].at(result, indices, updates)
+    return result
+
+
+PHILOX_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
+PHILOX_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
+
+
+def _philox(node: Any, key: Array, counter: Array) -> Array:
+    mask, half = np.uint64(0xFFFFFFFF), np.uint64(32)
+    first, second = (int(counter[i]) | int(counter[i + 1]) << 32 for i in (0, 2))
+    low = np.arange(node.shape[0], dtype=np.uint64) + np.uint64(first)
+    high = (low < np.uint64(first)).astype(np.uint64) + np.uint64(second)
+    words = [low & mask, low >> half, high & mask, high >> half]
+    for step in range(10):
+        k0, k1 = (np.uint64((int(key[i]) + step * PHILOX_KEY_STEPS[i]) % 2**32) for i in (0, 1))
+        p, q = words[0] * PHILOX_MULTIPLIERS[0], words[2] * PHILOX_MULTIPLIERS[1]
+        words = [(q >> half) ^ words[1] ^ k0, q & mask, (p >> half) ^ words[3] ^ k1, p & mask]
+    return np.stack(words, axis=1, dtype=np.uint32, casting="unsafe")
+
+
+def _without_node(function: Any) -> Any:
+    return lambda node, *arrays: function(*arrays)
+
+
+EVALUATORS: dict[str, Callable[..., Any]] = {
+    **{name: _without_node(function) for name, function in ELEMENTWISE.items()},
+    "convert": _convert,
+    "bitcast": lambda node, x: x.view(node.dtype.numpy),
+    "iota": lambda node: np.arange(node.shape[0]),
+    "philox": _philox,
+    "reshape": lambda node, x: x.reshape(node.shape),
+    "transpose": lambda node, x, perm: x.transpose(perm),
+    "broadcast": lambda node, x: np.broadcast_to(x, node.shape),
+    "slice": _slice,
+    "unfold": _unfold,
+    "concat": lambda node, *rest: np.concatenate(rest[:-1], rest[-1]),
+    "pad": _pad,
+    "reduce": _reduce,
+    "scan": lambda node, x, kind, axis: COMBINERS[kind].accumulate(x, axis, x.dtype),
+    "argsort": lambda node, x: np.argsort(x, kind="stable"),
+    "dot": _dot,
+    "take": lambda node, x, indices, axis: np.take(x, indices.astype(np.intp), axis, mode="clip"),
+    "dynamic_slice": lambda node, x, *starts: x[_region(x.shape, node.shape, starts)],
+    "dynamic_update": _update,
+    "scatter": _scatter,
+}
+
+INEXACT = frozenset({*TRANSCENDENTAL, "reduce", "scan", "dot"})
+"""On floats, NumPy and compiled code may round these differently."""
+
+ON_EXTENTS = frozenset(
+    {"add", "sub", "mul", "div", "rem", "neg", "abs", "max", "min", "eq", "ne", "lt", "le"}
+    | {"select", "convert", "reshape", "transpose", "broadcast", "slice", "concat", "pad"}
+    | {"reduce", "take", "dynamic_slice"}
+)
+"""These also work on object arrays of extents, which keeps shape arithmetic symbolic."""

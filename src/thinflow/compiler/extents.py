@@ -1,0 +1,231 @@
+"""Sizes that are known only at run time, as polynomials in symbols.
+
+An `Extent` also carries its value in the call being compiled, the hint. A comparison is decided by
+the hints and recorded as a guard, which later calls must pass to use the same code.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import re
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Monomial = tuple[str, ...]
+"""Sorted factors. Each is Python source for a number that is never negative."""
+
+
+class _Recording(threading.local):
+    guards: dict[str, None] | None = None
+
+
+recording = _Recording()
+
+
+class Extent:
+    __slots__ = ("_hash", "hint", "hints", "terms")
+
+    def __init__(self, terms: dict[Monomial, int], hints: Mapping[str, int]) -> None:
+        self.terms = terms
+        self.hints = hints
+        self.hint = sum(c * math.prod(hints[f] for f in m) for m, c in terms.items())
+        self._hash = hash(frozenset(terms.items()))
+
+    def __add__(self, other: Any) -> Any:
+        if not isinstance(other, _NUMBERS):
+            return NotImplemented
+        terms = dict(self.terms)
+        for monomial, coefficient in _terms(other).items():
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+        return _simplest(terms, self, other)
+
+    def __mul__(self, other: Any) -> Any:
+        if not isinstance(other, _NUMBERS):
+            return NotImplemented
+        terms: dict[Monomial, int] = {}
+        for left, a in self.terms.items():
+            for right, b in _terms(other).items():
+                monomial = tuple(sorted(left + right))
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        return _simplest(terms, self, other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __abs__(self) -> Any:
+        return self if self >= 0 else -self
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    def __floordiv__(self, other: Any) -> Any:
+        return _floor_divide(self, other) if isinstance(other, _NUMBERS) else NotImplemented
+
+    def __rfloordiv__(self, other: Any) -> Any:
+        return _floor_divide(other, self)
+
+    def __mod__(self, other: Any) -> Any:
+        return self - self // other * other
+
+    def __rmod__(self, other: Any) -> Any:
+        return other - other // self * self
+
+    def _compare(self, other: Any, test: Any, true: str, false: str) -> bool:
+        if not isinstance(other, _NUMBERS):
+            return NotImplemented
+        difference = self - other
+        if not isinstance(difference, Extent):
+            return test(difference, 0)
+        result = test(difference.hint, 0)
+        if recording.guards is not None:
+            recording.guards[f"{source(difference)} {true if result else false} 0"] = None
+        return result
+
+    def __eq__(self, other: object) -> bool:
+        return self._compare(other, operator.eq, "==", "!=")
+
+    def __ne__(self, other: object) -> bool:
+        return self._compare(other, operator.ne, "!=", "==")
+
+    def __lt__(self, other: Any) -> bool:
+        return self._compare(other, operator.lt, "<", ">=")
+
+    def __le__(self, other: Any) -> bool:
+        return self._compare(other, operator.le, "<=", ">")
+
+    def __gt__(self, other: Any) -> bool:
+        return self._compare(other, operator.gt, ">", "<=")
+
+    def __ge__(self, other: Any) -> bool:
+        return self._compare(other, operator.ge, ">=", "<")
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __index__(self) -> int:
+        """Pins the size: the code being compiled will serve this value alone."""
+        self._compare(self.hint, operator.eq, "==", "!=")
+        return self.hint
+
+    __int__ = __index__
+
+    def __float__(self) -> float:
+        return float(int(self))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __repr__(self) -> str:
+        return f"«{source(self)}»"
+
+
+Dim: TypeAlias = Any
+"""An `int` or an `Extent`."""
+Shape: TypeAlias = tuple[Any, ...]
+_NUMBERS = (int, Extent, np.integer)
+
+
+def symbol(name: str, value: int) -> Extent:
+    return Extent({(name,): 1}, {name: value})
+
+
+def _terms(size: Dim) -> dict[Monomial, int]:
+    return size.terms if isinstance(size, Extent) else {(): int(size)}
+
+
+def _simplest(terms: dict[Monomial, int], *operands: Dim) -> Dim:
+    terms = {monomial: c for monomial, c in terms.items() if c}
+    if not any(terms):
+        return terms.get((), 0)
+    hints: dict[str, int] = {}
+    for operand in operands:
+        if isinstance(operand, Extent):
+            hints.update(operand.hints)
+    return Extent(terms, hints)
+
+
+def _floor_divide(a: Dim, b: Dim) -> Dim:
+    if b == 0:
+        raise ZeroDivisionError("a size is divided by zero")
+    exact = exact_quotient(a, b)
+    if exact is not None:
+        return exact
+    if b < 0:
+        return _floor_divide(-a, -b)
+    if a < 0:
+        return -((b - 1 - a) // b)
+    return symbol(f"(({source(a)}) // ({source(b)}))", hint(a) // hint(b))
+
+
+def exact_quotient(a: Dim, b: Dim) -> Dim | None:
+    """`a / b` if it is whole whatever the symbols are, else `None`. Records no guard."""
+    if not isinstance(a, Extent) and not isinstance(b, Extent):
+        return a // b if b and a % b == 0 else None
+    if same(b, 0):
+        return None
+    lead, divisor = max(_terms(b).items(), key=_graded)
+    quotient, rest = 0, a
+    while not same(rest, 0):
+        monomial, coefficient = max(_terms(rest).items(), key=_graded)
+        factors = list(monomial)
+        for factor in lead:
+            if factor not in factors:
+                return None
+            factors.remove(factor)
+        if coefficient % divisor:
+            return None
+        step = _simplest({tuple(factors): coefficient // divisor}, a, b)
+        quotient, rest = quotient + step, rest - step * b
+    return quotient
+
+
+def _graded(term: tuple[Monomial, int]) -> Any:
+    return len(term[0]), term[0]
+
+
+def hint(size: Dim) -> int:
+    """The value in the call being compiled. Only choices that cannot change a result may use it."""
+    return size.hint if isinstance(size, Extent) else size
+
+
+def same(a: Dim, b: Dim) -> bool:
+    """Whether two sizes are equal whatever the symbols are. Records no guard."""
+    if isinstance(a, Extent):
+        return isinstance(b, Extent) and a.terms == b.terms
+    return not isinstance(b, Extent) and a == b
+
+
+def same_shape(a: Sequence[Dim], b: Sequence[Dim]) -> bool:
+    return len(a) == len(b) and all(map(same, a, b))
+
+
+def never_negative(size: Dim) -> bool:
+    """True only if that holds whatever the symbols are. Records no guard."""
+    return all(coefficient >= 0 for coefficient in _terms(size).values())
+
+
+def is_static(sizes: Iterable[Dim]) -> bool:
+    return not any(isinstance(size, Extent) for size in sizes)
+
+
+def source(size: Dim) -> str:
+    """Python source that computes the size from the symbols."""
+    if not isinstance(size, Extent):
+        return str(int(size))
+    terms = sorted(size.terms.items())
+    return " + ".join("*".join(m if c == 1 and m else (str(c), *m)) for m, c in terms)
+
+
+def fill_in(text: str, symbols: Mapping[str, int]) -> str:
+    """Replaces the extents that were formatted into a message with their values."""
+    return re.sub(r"«([s\d +*/()-]+)»", lambda found: str(eval(found[1], dict(symbols))), text)

@@ -1,0 +1,40 @@
+"""The primitive through which compiled code reports bad data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from thinflow.compiler.evaluate import identity_of
+from thinflow.compiler.ir import Value, state
+from thinflow.compiler.prim.elementwise import select, widen
+from thinflow.compiler.prim.reductions import reduce
+from thinflow.core import dtypes
+from thinflow.core.errors import InvalidArgumentError, OpError
+
+
+def check(
+    ok: Value, message: str, value: Value | None = None, error: type[OpError] = InvalidArgumentError
+) -> None:
+    """Fails the call unless all of `ok` is true.
+
+    `{}` in the message becomes the largest element of `value` at which `ok` is false. Extents may
+    be formatted into the message.
+    """
+    passed = reduce("all", ok, range(ok.ndim))
+    if passed.array is not None and passed.array:
+        return
+    args = [passed]
+    if value is not None:
+        value = widen(value)
+        if ok.ndim:
+            value = select(ok, identity_of("max", value.dtype), value)
+        args.append(reduce("max", value, range(value.ndim)))
+    builder = state.builder
+    if builder is None:
+        raise error.of(describe_failure(message, *(arg.array for arg in args[1:])))
+    node = Value("check", tuple(args), (message, error), (), dtypes.bool)
+    builder.scope.effects.append(builder.place(node, builder.scope))
+
+
+def describe_failure(message: str, value: Any = None) -> str:
+    return message if value is None else message.replace("{}", str(value[()]))

@@ -1,0 +1,105 @@
+"""Ops that give structure to a graph and compute nothing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from thinflow.compiler import ir
+from thinflow.core.errors import InvalidArgumentError
+from thinflow.core.registry import op
+
+
+@op("Const", outputs="output: dtype", attrs="value: tensor, dtype: type")
+class Const:
+    differentiable = False
+
+    def shape(*, value: Any) -> Any:
+        return value.shape
+
+    def known(*, value: Any, dtype: Any) -> Any:
+        return value if dtype.is_numpy_compatible else None
+
+    def kernel(*, value: Any) -> Any:
+        return value
+
+    def lower(*, value: Any, dtype: Any) -> Any:
+        return ir.wrap(value, dtype)
+
+
+@op("Placeholder", outputs="output: dtype", attrs="dtype: type, shape: shape = None")
+class Placeholder:
+    differentiable = False
+
+    def shape(*, shape: Any) -> Any:
+        return shape
+
+    def kernel(*, dtype: Any, shape: Any) -> Any:
+        raise InvalidArgumentError.of(
+            f"You must feed a value for a placeholder of dtype {dtype.name} and shape {shape}."
+        )
+
+
+class _PassesThrough:
+    """Its output is its input, whatever that holds: the runtime drops such nodes."""
+
+    kernel_checks_shapes = True
+    compile_from = float("inf")
+
+    def shape(input: Any) -> Any:
+        return input
+
+    def known(input: Any) -> Any:
+        return input.known
+
+    def kernel(input: Any) -> Any:
+        return input
+
+    def lower(input: Any) -> Any:
+        return input
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        return upstream
+
+
+@op("Identity", inputs="input: T", outputs="output: T")
+class Identity(_PassesThrough):
+    elementwise = True
+
+
+@op("Snapshot", inputs="input: T", outputs="output: T")
+class Snapshot(_PassesThrough):
+    elementwise = True
+
+
+@op("StopGradient", inputs="input: T", outputs="output: T")
+class StopGradient(_PassesThrough):
+    elementwise = True
+    differentiable = False
+    gradient: Any = None
+
+
+@op("PlaceholderWithDefault", inputs="input: dtype", outputs="output: dtype", attrs="shape: shape")
+class PlaceholderWithDefault(_PassesThrough):
+    def shape(input: Any, *, shape: Any) -> Any:  # type: ignore[override]
+        return shape
+
+    def known(input: Any) -> Any:
+        return None  # It may be fed something else.
+
+
+@op("IdentityN", inputs="input: T", outputs="output: T", attrs="T: list(type)")
+class IdentityN(_PassesThrough):
+    def known(input: Any) -> Any:
+        return [tensor.known for tensor in input]
+
+
+@op("NoOp")
+class NoOp:
+    def kernel() -> Any:
+        return ()
+
+    def lower() -> Any:
+        return ()
+
+
+PASSES_THROUGH = frozenset({Identity, Snapshot, StopGradient, PlaceholderWithDefault, IdentityN})

@@ -1,0 +1,136 @@
+"""Ops that run functions: calls, branches and loops.
+
+These kernels drive control flow from Python. The runtime compiles it whole where it can.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from thinflow.core.errors import InvalidArgumentError
+from thinflow.core.registry import define_op
+from thinflow.core.shapes import UNKNOWN
+from thinflow.core.slots import slots
+from thinflow.core.tensor import Handle
+
+
+def _gradient(node: Any, *upstream: Any) -> Any:
+    return slots.function_gradient(node, *upstream)
+
+
+def truth(array: np.ndarray) -> bool:
+    """A scalar is true if it is not zero or empty, and any other tensor if it has elements."""
+    return bool(array[()]) if array.ndim == 0 else array.size > 0
+
+
+def _call_shape(args: Any, *, f: Any) -> Any:
+    return f.outputs
+
+
+def _call_kernel(args: Any, *, f: Any) -> Any:
+    return slots.run_function(f, args)
+
+
+def _either_shape(branches: Sequence[Any], declared: Sequence[Any]) -> list[Any]:
+    shapes = []
+    for index, outputs in enumerate(zip(*(branch.outputs for branch in branches), strict=True)):
+        handles = [output.handle_data for output in outputs if output.handle_data]
+        shape, *others = [known.shape for known in handles or outputs]
+        for other in others:
+            shape = shape.most_specific_compatible_shape(other)
+        if handles:
+            shape = Handle(shape, handles[0].dtype, handles[0].rest)
+        elif declared and declared[index].is_subtype_of(shape):
+            shape = declared[index]
+        shapes.append(shape)
+    return shapes
+
+
+def _if_shape(
+    cond: Any, input: Any, *, then_branch: Any, else_branch: Any, output_shapes: Any
+) -> Any:
+    return _either_shape([then_branch, else_branch], output_shapes)
+
+
+def _if_kernel(cond: Any, input: Any, *, then_branch: Any, else_branch: Any) -> Any:
+    return slots.run_function(then_branch if truth(cond) else else_branch, input)
+
+
+def _case_shape(branch_index: Any, input: Any, *, branches: Any, output_shapes: Any) -> Any:
+    return _either_shape(branches, output_shapes)
+
+
+def _case_kernel(branch_index: Any, input: Any, *, branches: Any) -> Any:
+    if branch_index.ndim:
+        raise InvalidArgumentError.of(f"branch_index must be a scalar, not {branch_index.shape}.")
+    index = int(branch_index)
+    return slots.run_function(branches[index if 0 <= index < len(branches) else -1], input)
+
+
+def _while_shape(input: Any, *, body: Any, output_shapes: Any) -> Any:
+    shapes = []
+    for index, (first, last) in enumerate(zip(input, body.outputs, strict=True)):
+        if last.handle_data or first.handle_data:
+            shapes.append(last.handle_data or first.handle_data)
+        elif output_shapes:
+            shapes.append(output_shapes[index])
+        else:
+            shapes.append(first.shape if first.shape == last.shape else UNKNOWN)
+    return shapes
+
+
+def _while_kernel(input: Any, *, cond: Any, body: Any) -> Any:
+    values = list(input)
+    while truth(slots.run_function(cond, values)[0]):
+        values = slots.run_function(body, values)
+    return values
+
+
+def _define(names: Sequence[str], inputs: str, outputs: str, attrs: str, *rules: Any) -> Any:
+    """Defines the stateless and the stateful form of an op."""
+    members = {"shape": rules[0], "kernel": rules[1], "gradient": _gradient}
+    return tuple(
+        define_op(name, inputs, outputs, attrs, {}, stateful=stateful, **members)
+        for name, stateful in zip(names, (False, True), strict=True)
+    )
+
+
+_TYPES = "Tin: list(type), Tout: list(type)"
+_SHAPES = "output_shapes: list(shape) = []"
+
+CALLS = _define(
+    ("PartitionedCall", "StatefulPartitionedCall"),
+    "args: Tin",
+    "output: Tout",
+    f"{_TYPES}, f: func, config: string = '', config_proto: string = '', "
+    "executor_type: string = ''",
+    _call_shape,
+    _call_kernel,
+)
+IFS = _define(
+    ("StatelessIf", "If"),
+    "cond: Tcond, input: Tin",
+    "output: Tout",
+    f"{_TYPES}, then_branch: func, else_branch: func, {_SHAPES}",
+    _if_shape,
+    _if_kernel,
+)
+CASES = _define(
+    ("StatelessCase", "Case"),
+    "branch_index: int32, input: Tin",
+    "output: Tout",
+    f"{_TYPES}, branches: list(func), {_SHAPES}",
+    _case_shape,
+    _case_kernel,
+)
+WHILES = _define(
+    ("StatelessWhile", "While"),
+    "input: T",
+    "output: T",
+    f"T: list(type), cond: func, body: func, {_SHAPES}, parallel_iterations: int = 10",
+    _while_shape,
+    _while_kernel,
+)

@@ -1,0 +1,1 @@
+"""Running graphs: specialisation, executables and the op-by-op interpreter."""

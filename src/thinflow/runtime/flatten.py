@@ -1,0 +1,81 @@
+"""A function graph as one list of steps: calls inlined, copies dropped, unused nodes pruned."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from thinflow.core.graph import FuncGraph, Operation
+from thinflow.ops.basics import PASSES_THROUGH
+from thinflow.ops.functional import CALLS
+
+
+@dataclass(slots=True)
+class Step:
+    """One node, with its inputs and outputs as numbers of registers."""
+
+    node: Operation
+    inputs: list[int]
+    outputs: range
+    required: bool
+
+
+@dataclass
+class FlatGraph:
+    """The first `arity` registers are the graph's inputs."""
+
+    name: str
+    arity: int
+    registers: int
+    steps: list[Step]
+    outputs: list[int]
+
+
+def flatten(graph: FuncGraph) -> FlatGraph:
+    flat = FlatGraph(graph.name, len(graph.inputs), len(graph.inputs), [], [])
+    flat.outputs = _inline(flat, graph, range(flat.arity))
+    flat.steps = prune(flat.steps, flat.outputs)
+    return flat
+
+
+def prune(steps: Sequence[Step], outputs: Sequence[int]) -> list[Step]:
+    live, kept = set(outputs), []
+    for step in reversed(steps):
+        if step.required or not live.isdisjoint(step.outputs):
+            live.update(step.inputs)
+            kept.append(step)
+    return kept[::-1]
+
+
+def _inline(flat: FlatGraph, graph: FuncGraph, arguments: Sequence[int]) -> list[int]:
+    registers = {id(tensor): number for tensor, number in zip(graph.inputs, arguments, strict=True)}
+    for node, required in _reached(graph, set(registers)):
+        inputs = [registers[id(tensor)] for tensor in node.inputs]
+        outputs: Any
+        if node.op_def in PASSES_THROUGH:
+            outputs = inputs
+        elif node.op_def in CALLS:
+            outputs = _inline(flat, node.attrs["f"], inputs)
+        else:
+            outputs = range(flat.registers, flat.registers + len(node.outputs))
+            flat.registers = outputs.stop
+            flat.steps.append(Step(node, inputs, outputs, required or node.has_effects))
+        for tensor, number in zip(node.outputs, outputs, strict=True):
+            registers.setdefault(id(tensor), number)
+    return [registers[id(tensor)] for tensor in graph.outputs]
+
+
+def _reached(graph: FuncGraph, given: set[int]) -> Iterator[tuple[Operation, bool]]:
+    """The nodes that the outputs depend on, in order, and whether each must run even if unused."""
+    reached = {id(node) for node in graph.control_outputs}
+    reached.update(id(tensor.op) for tensor in graph.outputs if id(tensor) not in given)
+    found = []
+    for node in reversed(graph.nodes):
+        if id(node) in reached and not (node.type == "Placeholder" and id(node.outputs[0]) in given):
+            found.append(node)
+            reached.update(id(tensor.op) for tensor in node.inputs if id(tensor) not in given)
+            reached.update(map(id, node.control_inputs))
+    # A stand-in for an op that we lack may have effects that we cannot know of.
+    controls = {id(node) for node in graph.control_outputs}
+    return ((node, id(node) in controls and not node.op_def.runnable) for node in reversed(found))
