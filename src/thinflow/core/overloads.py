@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -10,7 +12,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class NotDenseError(ValueError, TypeError):
-    """What a composite value's `__tf_tensor__` raises, since it is no single tensor."""
+    """What a composite value's `__tf_tensor__` raises, since it is no single tensor.
+
+    `handler(function, arguments, keywords)` is the last overload of whichever function met the
+    value. So a kind of value can serve functions of any layer, without importing them.
+    """
+
+    def __init__(self, message: str, handler: Callable[..., Any] | None = None) -> None:
+        super().__init__(message)
+        self.handler = handler
 
 
 def overloadable(function: Function) -> Function:
@@ -24,9 +34,13 @@ def overloadable(function: Function) -> Function:
     def dispatching(*arguments: Any, **keywords: Any) -> Any:
         try:
             return function(*arguments, **keywords)
-        except NotDenseError:
+        except NotDenseError as error:
             for handler in reversed(handlers):
                 result = handler(*arguments, **keywords)
+                if result is not NotImplemented:
+                    return result
+            if error.handler is not None:
+                result = error.handler(dispatching, arguments, keywords)
                 if result is not NotImplemented:
                     return result
             raise
@@ -44,3 +58,37 @@ def overload(target: Any) -> Callable[[Function], Function]:
         return handler
 
     return register
+
+
+class NamedOverloads:
+    """A `NotDenseError` handler that finds an overload by the function's name.
+
+    An overload takes the function, and then its arguments but `name` by keyword, defaults included.
+    Importing `provider` adds them, which happens when the first is needed.
+    """
+
+    def __init__(self, provider: str) -> None:
+        self._provider = provider
+        self._by_name: dict[str, Callable[..., Any]] = {}
+
+    def of(self, names: str) -> Callable[[Function], Function]:
+        """A decorator that adds an overload of the functions in a list separated by spaces."""
+
+        def register(handler: Function) -> Function:
+            self._by_name.update(dict.fromkeys(names.split(), handler))
+            return handler
+
+        return register
+
+    def __call__(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        importlib.import_module(self._provider)
+        handler = self._by_name.get(function.__name__)
+        if handler is None:
+            return NotImplemented
+        bound = _signature(function).bind(*arguments, **keywords)
+        bound.apply_defaults()
+        bound.arguments.pop("name", None)
+        return handler(function, **bound.arguments)
+
+
+_signature = functools.cache(inspect.signature)

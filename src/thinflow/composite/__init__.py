@@ -1,0 +1,1 @@
+"""Values made of several tensors: sparse and ragged tensors, and tensor arrays."""

@@ -1,0 +1,75 @@
+"""NumPy helpers for kernels of strings and of rows that differ in length."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def each(function: Callable[[Any], Any], array: np.ndarray, dtype: Any = object) -> np.ndarray:
+    """`function` of every element, as a Python value."""
+    results = map(function, array.ravel().tolist())
+    return np.fromiter(results, dtype, array.size).reshape(array.shape)
+
+
+def objects(items: Sequence[Any]) -> np.ndarray:
+    """A vector of these very objects, which NumPy does not look into."""
+    return np.fromiter(items, object, len(items))
+
+
+def zeros(shape: Any, dtype: np.dtype) -> np.ndarray:
+    """Zeros, or empty strings."""
+    return np.full(shape, b"", object) if dtype.hasobject else np.zeros(shape, dtype)
+
+
+def joined(rows: Sequence[Sequence[Any]], dtype: Any = object) -> tuple[np.ndarray, np.ndarray]:
+    """The values of Python lists, end to end, and the length of each list."""
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    return np.fromiter(itertools.chain.from_iterable(rows), dtype, lengths.sum()), lengths
+
+
+def splits_of(lengths: Any, dtype: Any = np.int64) -> np.ndarray:
+    """Where each row starts, and then where the last one ends."""
+    splits = np.zeros(len(lengths) + 1, dtype)
+    np.cumsum(lengths, out=splits[1:])
+    return splits
+
+
+def row_ids(lengths: np.ndarray) -> np.ndarray:
+    """The row of each value."""
+    return np.repeat(np.arange(len(lengths)), lengths)
+
+
+def ranges(starts: Any, lengths: np.ndarray) -> np.ndarray:
+    """`start, start + 1, ...` for each row, end to end."""
+    ends = np.cumsum(lengths, dtype=np.int64)
+    return np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts - ends + lengths, lengths)
+
+
+def left_aligned(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The indices and dense shape of a sparse matrix whose rows have these lengths."""
+    indices = np.stack([row_ids(lengths), ranges(0, lengths)], axis=1)
+    return indices, np.array([len(lengths), lengths.max(initial=0)], np.int64)
+
+
+def checked_lengths(splits: np.ndarray, count: int) -> np.ndarray:
+    """The lengths of the rows into which `splits` cuts `count` values."""
+    if splits.ndim != 1 or not len(splits):
+        raise ValueError(f"Row splits must be a vector that is not empty, not {splits.shape}")
+    lengths = np.diff(splits)
+    if splits[0] != 0 or splits[-1] != count or lengths.min(initial=0) < 0:
+        raise ValueError(f"Row splits must rise from 0 to the {count} values, but are {splits}")
+    return lengths
+
+
+def cut(items: Sequence[Any], splits: np.ndarray) -> list[Any]:
+    """The rows of a list, an array or a string."""
+    return [items[start:end] for start, end in itertools.pairwise(splits.tolist())]
+
+
+def shown(text: bytes) -> str:
+    """Users' text for an error message."""
+    return repr(text[:100].decode("utf-8", "backslashreplace")) + "..." * (len(text) > 100)
