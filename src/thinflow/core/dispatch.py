@@ -25,6 +25,8 @@ def apply(
         return run_eagerly(op, inputs, attrs)
     graph = context.graph
     if graph is None:
+        if op.has_functions and op.gradient is not None:
+            return slots.run_recorded(op, inputs, attrs)
         outputs = run_eagerly(op, inputs, attrs)
     else:
         outputs = list(graph.add_node(op, inputs, attrs, name).outputs)

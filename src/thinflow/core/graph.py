@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 import sys
@@ -162,6 +163,8 @@ class Graph:
 
     building_function = False
     outer_graph: Graph | None = None
+    sees_every_graph = False
+    """Set by the body of a gradient, which works out for itself where a tensor comes from."""
 
     def __init__(self) -> None:
         self.nodes: list[Operation] = []
@@ -170,11 +173,24 @@ class Graph:
         self._by_name: dict[str, Operation] = {}
         self._name_counts: dict[str, int] = {}
         self._inferred_count = 0
+        self._gradient_overrides: dict[str, str] = {}
         self._lock = threading.RLock()
 
     def as_default(self) -> contextlib.AbstractContextManager[Any]:
         """A scope in which ops are added to this graph."""
         return building(self)
+
+    @contextlib.contextmanager
+    def gradient_override_map(self, op_type_map: dict[str, str]) -> Iterator[None]:
+        """A scope whose nodes of the given types get the gradients registered under other names."""
+        if not all(isinstance(name, str) for pair in op_type_map.items() for name in pair):
+            raise TypeError("op_type_map must be a dictionary mapping strings to strings.")
+        before = self._gradient_overrides
+        self._gradient_overrides = {**before, **op_type_map}
+        try:
+            yield
+        finally:
+            self._gradient_overrides = before
 
     def unique_name(self, name: str, mark_as_used: bool = True) -> str:
         """`name` under the present name scope, numbered if it is taken."""
@@ -201,6 +217,11 @@ class Graph:
     ) -> Operation:
         """Appends a node under the present scopes, capturing its inputs and inferring shapes."""
         own = [self.capture(tensor) for tensor in inputs]
+        if op.name in self._gradient_overrides:
+            attrs = op.bind([tensor.dtype for tensor in own], attrs)
+            attrs.rules["gradient"] = functools.partial(
+                slots.named_gradient, self._gradient_overrides[op.name]
+            )
         name = _INVALID_IN_NAMES.sub("_", name) if name else op.name
         # A name that ends in a slash is a scope that the caller has already made unique.
         exact = name.endswith("/") and name[:-1] not in self._by_name
@@ -288,6 +309,9 @@ class FuncGraph(Graph):
         self._captures: dict[int, tuple[Tensor, SymbolicTensor]] = {}
         self.variables: list[Any] = []
         """The variables that were used while it was traced."""
+        self._variable_ids: set[int] = set()
+        self.arguments: Sequence[Any] = ()
+        """While it is traced for a call, what that call gives for `parameters`."""
         self.executable: Any = None
         """Set by the runtime at the first call. Reset it to `None` after changing the graph."""
 
@@ -315,6 +339,12 @@ class FuncGraph(Graph):
             self.control_outputs.append(node)
         return node
 
+    def note_variable(self, variable: Any) -> None:
+        """Adds to `variables`, once."""
+        if id(variable.handle) not in self._variable_ids:
+            self._variable_ids.add(id(variable.handle))
+            self.variables.append(variable)
+
     def placeholder(
         self, dtype: DType, shape: Any = UNKNOWN, name: str = "arg", handle: Handle | None = None
     ) -> SymbolicTensor:
@@ -339,8 +369,8 @@ class FuncGraph(Graph):
         return self._captures[id(tensor)][1]
 
     def _can_see(self, graph: Graph) -> bool:
-        """Whether its tensors may be captured. The body of a gradient widens this."""
-        return any(graph is outer for outer in self._enclosing())
+        """Whether its tensors may be captured."""
+        return any(graph is each or each.sees_every_graph for each in (self, *self._enclosing()))
 
     def _enclosing(self) -> Iterator[Graph]:
         graph = self.outer_graph

@@ -18,6 +18,10 @@ class Slots:
     """(op, attrs, arrays) -> arrays: one large eager op on compiled kernels, if it can be."""
     function_gradient: Callable[..., Any]
     """(node, upstream) -> gradients: the gradient of a call, a branch or a loop."""
+    run_recorded: Callable[..., list[Any]]
+    """(op, inputs, attrs) -> outputs: runs one of those eagerly while something records."""
+    named_gradient: Callable[..., Any]
+    """(name, node, upstream) -> gradients: the rule that is registered under a name."""
     shape_to_proto: Callable[..., Any]
     """(shape) -> TensorShapeProto."""
     graph_to_proto: Callable[..., Any]
@@ -37,6 +41,8 @@ _PROVIDERS = {
     "run_lowering": "ops.lowering",
     "run_compiled": "runtime.eager",
     "function_gradient": "autodiff.functions",
+    "run_recorded": "autodiff.functions",
+    "named_gradient": "autodiff.custom",
     "shape_to_proto": "persistence.graph_export",
     "graph_to_proto": "persistence.graph_export",
     "node_to_proto": "persistence.graph_export",
