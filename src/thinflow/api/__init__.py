@@ -11,6 +11,7 @@ __version__ = "2.22.0"
 # Each module `_<area>` lists its public names in `__all__`.
 _AREAS: tuple[str, ...] = (
     "core",
+    "arrays",
     "autodiff",
 )
 

@@ -10,6 +10,7 @@ from thinflow.autodiff.values import DIFFERENTIABLE, dense, total, zeros_like
 from thinflow.core.graph import Application, Operation
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.opdef import Attrs, OpDef
+from thinflow.core.slots import slots
 from thinflow.core.tensor import SymbolicTensor, Tensor
 
 Step = tuple[OpDef, Sequence[Any], Attrs, Sequence[Any]]
@@ -136,10 +137,9 @@ def _inherit_shape(gradient: SymbolicTensor, tensor: Tensor, op: OpDef) -> None:
 _DERIVED: dict[OpDef, tuple[Any, Rule]] = {}
 
 
-def rule_of(op: OpDef, attrs: Attrs) -> tuple[Any, Rule]:
-    """The class of node that the gradient rule of this application takes, and that rule."""
-    node_type, rule = _DERIVED.get(op) or _derive(op)
-    return node_type, attrs.rules.get("gradient") or rule
+def rule_of(op: OpDef) -> tuple[Any, Rule]:
+    """The class of node that an op's gradient rule takes, and that rule."""
+    return _DERIVED.get(op) or _derive(op)
 
 
 def set_rule(op: OpDef, rule: Rule) -> None:
@@ -199,8 +199,10 @@ def _flat_rule(op: OpDef) -> Rule:
     def grouped_rule(node: Any, upstreams: list[Any]) -> Sequence[Any]:
         if not keeps_slices:
             upstreams = [dense(upstream) for upstream in upstreams]
+        if op.has_functions:  # Its node may have more outputs by now than its attributes say.
+            return slots.function_gradient(node, upstreams)
         grouped = op.group(op.outputs, upstreams, node.attrs)
-        if not (keeps_slices or op.has_functions):
+        if not keeps_slices:
             outputs = op.group(op.outputs, node.outputs, node.attrs)
             for group, values in zip(grouped, outputs, strict=True):
                 if type(group) is list:
@@ -208,7 +210,7 @@ def _flat_rule(op: OpDef) -> Rule:
         results = gradient(node, *grouped)
         if type(results) not in (tuple, list):
             return (results,)
-        if one_input or (op.has_functions and list not in map(type, results)):
+        if one_input:
             return results
         flat: list[Any] = []
         for argument, item in zip(op.inputs, results, strict=True):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from thinflow.autodiff.values import is_variable
+from thinflow.autodiff.values import gradient_type, is_variable
 from thinflow.core import nest
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.indexed_slices import IndexedSlices
@@ -33,7 +33,7 @@ def source_tensor(value: Any) -> Tensor:
         return value
     if is_variable(value):
         return value.handle
-    if _has_values(value):
+    if has_values(value):
         return source_tensor(value.values)
     if hasattr(value, "__array__") or isinstance(value, int | float | complex):
         raise TypeError(
@@ -43,7 +43,7 @@ def source_tensor(value: Any) -> Tensor:
     raise TypeError(f"Cannot take a gradient with respect to {value!r}.")
 
 
-def _has_values(value: Any) -> bool:
+def has_values(value: Any) -> bool:
     return hasattr(value, "with_values") or isinstance(value, IndexedSlices)
 
 
@@ -51,14 +51,14 @@ def upstream_tensor(upstream: Any, target: Tensor) -> Any:
     """A user's upstream gradient for `target`, as the backward pass takes it."""
     if isinstance(upstream, IndexedSlices):
         return upstream
-    if _has_values(upstream):
+    if has_values(upstream):
         return source_tensor(upstream)
-    return convert_to_tensor(upstream, dtype_hint=target.dtype)
+    return convert_to_tensor(upstream, dtype_hint=gradient_type(target)[0])
 
 
 def shaped_like(source: Any, gradient: Any) -> Any:
     """The gradient of `source_tensor(source)` as a value of the kind that `source` is."""
-    if gradient is None or isinstance(source, Tensor) or not _has_values(source):
+    if gradient is None or isinstance(source, Tensor) or not has_values(source):
         return gradient
     values = shaped_like(source.values, convert_to_tensor(gradient))
     if isinstance(source, IndexedSlices):

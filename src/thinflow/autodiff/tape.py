@@ -64,7 +64,7 @@ class Recording:
             # Differentiating the node gives it more outputs, which must then be tracked too.
             node = outputs[0].op
             outputs = node.outputs
-            node.__dict__.setdefault("tracked_in", []).append(self.tracked)
+            node.__dict__.setdefault("recordings", []).append(self)
         else:
             outputs = tuple(outputs)
         self.steps.append((op, tuple(inputs), attrs, outputs))
@@ -143,7 +143,7 @@ class BaseTape:
     def watched_variables(self) -> tuple[Any, ...]:
         """The variables that it watches, in the order in which they were made."""
         found = self._watched_variables if self._tape is None else self._tape.variables.values()
-        return tuple(sorted(found, key=lambda variable: getattr(variable, "_serial", 0)))
+        return tuple(sorted(found, key=_creation_number))
 
     def gradient(
         self,
@@ -153,35 +153,37 @@ class BaseTape:
         unconnected_gradients: Any = UnconnectedGradients.NONE,
     ) -> Any:
         """The gradient of the sum of `target` for each of `sources`, in their structure."""
-        tape = self._tape
-        if tape is None:
-            raise RuntimeError(
-                "A non-persistent GradientTape can only be used to compute one set of gradients "
-                "(or jacobians). Make it with persistent=True to compute more."
-            )
+        tape = self._unused_tape()
         if target is None:
             raise TypeError("Argument `target` should be a tensor or a nest of them, not None.")
         zeros = wants_zeros(unconnected_gradients)
         flat = structures.leaves(sources)
         tensors = [structures.source_tensor(source) for source in flat]
-        if self._recording and not self._persistent:
-            self._pop_tape()
         seeds = self._seeds(tape, target, output_gradients)
-        if self._persistent:
-            steps = list(tape.steps)
-        else:
-            steps, self._tape = tape.steps, None
-            self._watched_variables = tuple(tape.variables.values())
-        gradients = backpropagate(steps, seeds, [t for t in tensors if id(t) in tape.tracked])
-        gradients.reverse()
-        results = []
-        for source, tensor in zip(flat, tensors, strict=True):
-            gradient = gradients.pop() if id(tensor) in tape.tracked else None
-            if gradient is None:
+        gradients = backpropagate(self._take_steps(), seeds, tensors)
+        for index, tensor in enumerate(tensors):
+            if gradients[index] is None or id(tensor) not in tape.tracked:
                 _warn_unless_differentiable(tensor, "source tensor")
-                gradient = zeros_like(tensor) if zeros else None
-            results.append(structures.shaped_like(source, gradient))
-        return structures.packed_like(sources, flat, results)
+                gradients[index] = zeros_like(tensor) if zeros else None
+        return structures.packed_like(sources, flat, list(map(structures.shaped_like, flat, gradients)))
+
+    def _unused_tape(self) -> Recording:
+        if self._tape is None:
+            raise RuntimeError(
+                "A non-persistent GradientTape can only be used to compute one set of gradients "
+                "(or jacobians). Make it with persistent=True to compute more."
+            )
+        return self._tape
+
+    def _take_steps(self) -> list[Step]:
+        """The recorded steps, for a backward pass to use up. So is the tape, unless persistent."""
+        tape = self._unused_tape()
+        if self._persistent:
+            return list(tape.steps)
+        if self._recording:
+            self._pop_tape()
+        self._tape, self._watched_variables = None, tuple(tape.variables.values())
+        return tape.steps
 
     def _seeds(self, tape: Recording, target: Any, output_gradients: Any) -> list[Any]:
         targets = structures.leaves(target)
@@ -200,10 +202,14 @@ class BaseTape:
                 tape.follows([tensor])
             _warn_unless_differentiable(tensor, "target tensor")
             if upstream is not None:
-                seeds.append((tensor, structures.upstream_tensor(upstream, leaf)))
+                seeds.append((tensor, structures.upstream_tensor(upstream, tensor)))
             elif tensor.dtype in DIFFERENTIABLE and id(tensor) in tape.tracked:
                 seeds.append((tensor, ones_like(tensor)))
         return seeds
+
+
+def _creation_number(variable: Any) -> int:
+    return int(variable._unique_id.rpartition("_")[2])
 
 
 _WARNED: set[str] = set()

@@ -72,7 +72,7 @@ def _known_inputs(node: Any) -> list[Any] | None:
     arrays = [constant_value(tensor) for tensor in node.inputs]
     if op.rearranges and node.outputs and node.outputs[0].dtype in dtypes.INDICES:
         for index, argument in enumerate(op.arguments_of(node.attrs)):
-            if arrays[index] is None and argument.type_attr == "T":
+            if arrays[index] is None and argument.type_attr in ("T", "Tparams"):
                 arrays[index] = partial_value(node.inputs[index])
     return None if any(array is None or array.size > SMALL for array in arrays) else arrays
 

@@ -52,6 +52,18 @@ class Stored:
     full_shape: Shape | None = None
     extents: Extents = ()
 
+    @classmethod
+    def of(cls, name: str, array: np.ndarray, dtype: DType, slice_spec: str = "") -> Stored:
+        """A whole tensor, or the slice that a text such as `"4 5 0,2:-"` places."""
+        if not slice_spec:
+            return cls(name, array, dtype)
+        shape, extents = slices.parse_slice_spec(slice_spec)
+        if slices.region_shape(slices.region(extents, shape)) != array.shape:
+            raise InvalidArgumentError.of(
+                f"{name!r} has the shape {array.shape}, which is not that of {slice_spec!r}."
+            )
+        return cls(name, array, dtype, shape, extents)
+
 
 def data_path(prefix: str, shard: int, shards: int) -> str:
     """The name of one of a bundle's data files."""

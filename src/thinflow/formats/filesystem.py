@@ -234,10 +234,13 @@ class Replacement:
         path = as_text(path)
         temporary = temporary_name(path)
         self._pending.append((temporary, path))
-        with _at(temporary) as (files, name), translated_errors(path):
-            with files.open_for_writing(name, False) as file:
-                yield file
-                files.make_durable(file)
+        with (
+            _at(temporary) as (files, name),
+            translated_errors(path),
+            files.open_for_writing(name, False) as file,
+        ):
+            yield file
+            files.make_durable(file)
 
     def __enter__(self) -> Self:
         return self

@@ -1,0 +1,119 @@
+"""Looking up rows of an embedding, and the losses that train one on a sample of the classes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from thinflow import api as tf
+from thinflow.api.nn._losses import (
+    sigmoid_cross_entropy_with_logits,
+    softmax_cross_entropy_with_logits,
+)
+from thinflow.core.convert import convert_to_tensor
+from thinflow.core.overloads import overloadable
+from thinflow.core.registry import raw
+from thinflow.ops import seeds
+
+
+@overloadable
+def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: str | None = None) -> Any:
+    """The rows `ids` of `params`, or of a list of its consecutive shards, at most `max_norm` long."""
+    if params is None or (isinstance(params, list | tuple) and not params):
+        raise ValueError("embedding_lookup needs at least one tensor in `params`.")
+    ids = convert_to_tensor(ids)
+    shards = list(params) if isinstance(params, list) else [params]
+    rows = tf.gather(shards[0], ids, name=name) if len(shards) == 1 else _from_shards(shards, ids)
+    if max_norm is None:
+        return rows
+    if rows.shape.rank is None or ids.shape.rank is None:
+        return tf.clip_by_norm(rows, max_norm, tf.range(tf.rank(ids), tf.rank(rows)))
+    return tf.clip_by_norm(rows, max_norm, list(range(ids.shape.rank, rows.shape.rank)))
+
+
+def _from_shards(shards: list[Any], ids: Any) -> Any:
+    """Gathers from each shard by itself, so that the gradients stay sparse."""
+    flat = tf.cast(tf.reshape(ids, [-1]), "int32")
+    starts = tf.cumsum([tf.shape(shard)[0] for shard in shards], exclusive=True)
+    owners = tf.searchsorted(starts[1:], flat, side="right")
+    own_ids = tf.dynamic_partition(flat - tf.gather(starts, owners), owners, len(shards))
+    places = tf.dynamic_partition(tf.range(tf.size(flat)), owners, len(shards))
+    rows = tf.dynamic_stitch(places, list(map(tf.gather, shards, own_ids)))
+    return tf.reshape(rows, tf.concat([tf.shape(ids), tf.shape(shards[0])[1:]], 0))
+
+
+def compute_accidental_hits(
+    true_classes: Any,
+    sampled_candidates: Any,
+    num_true: int,
+    seed: Any = None,
+    name: str | None = None,
+) -> Any:
+    """The rows and positions where a candidate is a true class, and weights that mask them."""
+    inputs = [convert_to_tensor(ids, "int64") for ids in (true_classes, sampled_candidates)]
+    return seeds.call_seeded(raw.ComputeAccidentalHits, inputs, seed, name, num_true=num_true)
+
+
+def _sampled_logits(
+    weights: Any, biases: Any, labels: Any, inputs: Any, sampled_values: Any, remove_hits: bool
+) -> tuple[Any, Any]:
+    """Logits and target probabilities: first the true classes, then the sampled ones."""
+    sampled, true_counts, sampled_counts = map(tf.stop_gradient, sampled_values)
+    inputs, sampled = convert_to_tensor(inputs), tf.cast(sampled, "int64")
+
+    def corrected_bias(ids: Any, counts: Any) -> Any:
+        bias = tf.cast(embedding_lookup(biases, ids), inputs.dtype)
+        return bias - raw.Log(tf.cast(counts, inputs.dtype))
+
+    true_rows = tf.cast(embedding_lookup(weights, labels), inputs.dtype)
+    true = tf.reduce_sum(inputs[:, None] * true_rows, -1) + corrected_bias(labels, true_counts)
+    sampled_rows = tf.cast(embedding_lookup(weights, sampled), inputs.dtype)
+    false = raw.MatMul(inputs, sampled_rows, transpose_b=True)
+    false += corrected_bias(sampled, sampled_counts)
+    if remove_hits:
+        hits = tf.reduce_any(raw.Equal(labels[:, :, None], sampled), 1)
+        false = tf.where(hits, tf.constant(inputs.dtype.min, inputs.dtype), false)
+    share = tf.ones_like(true) / tf.cast(tf.shape(true)[1], true.dtype)
+    return tf.concat([share, tf.zeros_like(false)], 1), tf.concat([true, false], 1)
+
+
+def nce_loss(
+    weights: Any,
+    biases: Any,
+    labels: Any,
+    inputs: Any,
+    num_sampled: int,
+    num_classes: int,
+    num_true: int = 1,
+    sampled_values: Any = None,
+    remove_accidental_hits: bool = False,
+    name: str = "nce_loss",
+) -> Any:
+    """The noise-contrastive loss of each example: telling its classes from sampled ones."""
+    labels = tf.cast(labels, "int64")
+    sampled_values = sampled_values or tf.random.log_uniform_candidate_sampler(
+        labels, num_true, num_sampled, True, num_classes
+    )
+    pair = _sampled_logits(weights, biases, labels, inputs, sampled_values, remove_accidental_hits)
+    return tf.reduce_sum(sigmoid_cross_entropy_with_logits(*pair), 1, name=name)
+
+
+def sampled_softmax_loss(
+    weights: Any,
+    biases: Any,
+    labels: Any,
+    inputs: Any,
+    num_sampled: int,
+    num_classes: int,
+    num_true: int = 1,
+    sampled_values: Any = None,
+    remove_accidental_hits: bool = True,
+    seed: Any = None,
+    name: str = "sampled_softmax_loss",
+) -> Any:
+    """The softmax cross entropy of each example, estimated from a sample of the classes."""
+    labels = tf.cast(labels, "int64")
+    sampled_values = sampled_values or tf.random.log_uniform_candidate_sampler(
+        labels, num_true, num_sampled, True, num_classes, seed
+    )
+    pair = _sampled_logits(weights, biases, labels, inputs, sampled_values, remove_accidental_hits)
+    return softmax_cross_entropy_with_logits(*pair, name=name)

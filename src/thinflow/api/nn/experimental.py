@@ -1,0 +1,5 @@
+"""`tf.nn.experimental`."""
+
+from thinflow.api.nn._dropout import general_dropout, stateless_dropout
+
+__all__ = ["general_dropout", "stateless_dropout"]

@@ -1,0 +1,213 @@
+"""`tf.random.Generator`, which keeps its place in a random stream in a variable."""
+
+from __future__ import annotations
+
+import secrets
+from typing import Any
+
+import numpy as np
+
+from thinflow import api as tf
+from thinflow.api.random._stateless import (
+    Algorithm,
+    algorithm_number,
+    binomial_parameters,
+    check_limits,
+    rescaled,
+    uniform_from,
+)
+from thinflow.core import dtypes
+from thinflow.core.context import init_scope
+from thinflow.core.convert import convert_to_tensor
+from thinflow.core.registry import raw
+from thinflow.core.trackable import AutoTrackable
+from thinflow.core.variable import Variable
+from thinflow.ops.array_functions import as_indices
+from thinflow.ops.philox import MASK_64
+
+
+def _state_size(alg: Any) -> int:
+    return 2 if algorithm_number(alg) == Algorithm.THREEFRY.value else 3
+
+
+def _as_state(values: Any) -> Any:
+    """Integers as int64, where those from 2**63 wrap round."""
+    if tf.is_tensor(values):
+        return tf.cast(values, dtypes.int64)
+    if isinstance(values, list | tuple) and any(map(tf.is_tensor, values)):
+        return tf.stack([_as_state(value) for value in values])
+    unsigned = np.asarray(np.array(values, object) & MASK_64, np.uint64)
+    return unsigned.view(np.int64)
+
+
+def create_rng_state(seed: Any, alg: Any) -> Any:
+    """The state vector for a seed, which is one integer of any size or a vector of them."""
+    size = _state_size(alg)
+    if isinstance(seed, int):
+        seed = [seed >> 64 * place for place in range(size)]
+    state = _as_state(seed)
+    if isinstance(state, np.ndarray):
+        state = state.ravel()[:size]
+        return np.pad(state, (size - len(state), 0))
+    state = tf.reshape(state, [-1])[:size]
+    return tf.ensure_shape(tf.pad(state, [[size - tf.size(state), 0]]), [size])
+
+
+class Generator(AutoTrackable):
+    """A source of random numbers whose state can be saved, copied and split."""
+
+    def __init__(self, copy_from: Any = None, state: Any = None, alg: Any = None) -> None:
+        if copy_from is not None:
+            if state is not None or alg is not None:
+                raise ValueError("Give either `copy_from`, or `state` and `alg`, not both.")
+            state, alg = convert_to_tensor(copy_from.state), copy_from.algorithm
+        elif state is None or alg is None:
+            raise ValueError("A Generator needs `state` and `alg`; or use Generator.from_seed.")
+        self._alg = algorithm_number(alg)
+        if not isinstance(state, Variable):
+            state = Variable(_as_state(state), trainable=False, name="StateVar")
+        state.shape.assert_is_compatible_with([_state_size(self._alg)])
+        self._state_var = state
+
+    @classmethod
+    def from_state(cls, state: Any, alg: Any) -> Generator:
+        """A generator that starts at `state`."""
+        return cls(state=state, alg=alg)
+
+    @classmethod
+    def from_seed(cls, seed: Any, alg: Any = None) -> Generator:
+        """A generator that gives the same numbers whenever `seed` is the same."""
+        alg = Algorithm.PHILOX if alg is None else alg
+        return cls(state=create_rng_state(seed, alg), alg=alg)
+
+    @classmethod
+    def from_non_deterministic_state(cls, alg: Any = None) -> Generator:
+        """A generator seeded by the operating system."""
+        return cls.from_seed(secrets.randbits(192), alg)
+
+    @classmethod
+    def from_key_counter(cls, key: Any, counter: Any, alg: Any) -> Generator:
+        """A generator at the place `counter` of the stream `key`."""
+        return cls(state=_joined(key, counter), alg=alg)
+
+    @property
+    def state(self) -> Any:
+        """The variable that holds the counter and then the key."""
+        return self._state_var
+
+    @property
+    def algorithm(self) -> Any:
+        """The number of its `Algorithm`."""
+        return self._alg
+
+    @property
+    def key(self) -> Any:
+        """The part of the state that chooses the stream."""
+        return self._state_var[-1]
+
+    def reset(self, state: Any) -> None:
+        """Goes to `state`."""
+        self._state_var.assign(_as_state(state))
+
+    def reset_from_seed(self, seed: Any) -> None:
+        """Starts again as `from_seed(seed)` would."""
+        self.reset(create_rng_state(seed, self._alg))
+
+    def reset_from_key_counter(self, key: Any, counter: Any) -> None:
+        """Goes to the place `counter` of the stream `key`."""
+        self.reset(_joined(key, counter))
+
+    def skip(self, delta: Any) -> Any:
+        """Advances as drawing `delta` numbers would, and gives the state from before."""
+        return raw.RngReadAndSkip(self._state_var.handle, self._alg, tf.cast(delta, dtypes.uint64))
+
+    def _take(self, shape: Any) -> tuple[Any, ...]:
+        """The key, the counter and the algorithm for drawing a tensor of this shape."""
+        state = tf.cast(self.skip(tf.reduce_prod(as_indices(shape))), dtypes.uint64)
+        return state[2:], state[:2], self._alg
+
+    def normal(
+        self,
+        shape: Any,
+        mean: Any = 0.0,
+        stddev: Any = 1.0,
+        dtype: Any = dtypes.float32,
+        name: str | None = None,
+    ) -> Any:
+        """Values from a normal distribution."""
+        values = raw.StatelessRandomNormalV2(as_indices(shape), *self._take(shape), dtype=dtype)
+        return rescaled(values, stddev, mean, name)
+
+    def truncated_normal(
+        self,
+        shape: Any,
+        mean: Any = 0.0,
+        stddev: Any = 1.0,
+        dtype: Any = dtypes.float32,
+        name: str | None = None,
+    ) -> Any:
+        """Values from a normal distribution, all within two standard deviations of the mean."""
+        values = raw.StatelessTruncatedNormalV2(as_indices(shape), *self._take(shape), dtype=dtype)
+        return rescaled(values, stddev, mean, name)
+
+    def uniform(
+        self,
+        shape: Any,
+        minval: Any = 0,
+        maxval: Any = None,
+        dtype: Any = dtypes.float32,
+        name: str | None = None,
+    ) -> Any:
+        """Values spread evenly over [minval, maxval). Integers with no limits take any value."""
+        dtype = dtypes.as_dtype(dtype)
+        check_limits(dtype, minval, maxval)
+        return uniform_from(self._take(shape), shape, minval, maxval, dtype, name)
+
+    def uniform_full_int(
+        self, shape: Any, dtype: Any = dtypes.uint64, name: str | None = None
+    ) -> Any:
+        """Integers spread evenly over the whole range of `dtype`."""
+        return self.uniform(shape, None, None, dtype, name)
+
+    def binomial(
+        self,
+        shape: Any,
+        counts: Any,
+        probs: Any,
+        dtype: Any = dtypes.int32,
+        name: str | None = None,
+    ) -> Any:
+        """The successes in `counts` trials of probability `probs`, whose shape ends `shape`."""
+        inputs = self._state_var.handle, self._alg, as_indices(shape)
+        parameters = binomial_parameters(counts, probs)
+        return raw.StatefulRandomBinomial(*inputs, *parameters, dtype=dtype, name=name)
+
+    def make_seeds(self, count: int = 1) -> Any:
+        """Seeds for the stateless functions, one in each column."""
+        keys = self.uniform_full_int([count], dtypes.int64)
+        return tf.stack([keys, tf.zeros_like(keys)])
+
+    def split(self, count: int = 1) -> list[Generator]:
+        """New generators, independent of each other and of this one."""
+        keys = tf.unstack(self.uniform_full_int([count], dtypes.int64), count)
+        return [Generator.from_key_counter(key, [0, 0], self._alg) for key in keys]
+
+
+def _joined(key: Any, counter: Any) -> Any:
+    return tf.concat([_as_state(counter), tf.reshape(_as_state(key), [1])], 0)
+
+
+_GLOBAL: list[Generator] = []
+
+
+def get_global_generator() -> Generator:
+    """The program's own generator, which is seeded by the operating system at first use."""
+    if not _GLOBAL:
+        with init_scope():
+            _GLOBAL.append(Generator.from_non_deterministic_state())
+    return _GLOBAL[0]
+
+
+def set_global_generator(generator: Generator) -> None:
+    """Replaces the global generator. Functions that are already traced keep the former one."""
+    _GLOBAL[:] = [generator]

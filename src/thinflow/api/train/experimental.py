@@ -1,0 +1,5 @@
+"""`tf.train.experimental`."""
+
+from thinflow.persistence.checkpoint import PythonState
+
+__all__ = ["PythonState"]

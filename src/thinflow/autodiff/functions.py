@@ -1,0 +1,26 @@
+"""Fills the slots through which calls, branches and loops get their gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from thinflow.autodiff.branches import branch_gradient
+from thinflow.autodiff.calls import call_gradient, run_recorded
+from thinflow.autodiff.copies import CALLS, LOOPS
+from thinflow.autodiff.loops import loop_gradient
+from thinflow.core.slots import slots
+
+
+def function_gradient(node: Any, upstreams: Sequence[Any]) -> list[Any]:
+    """A gradient for each input of a node in a graph. Eager uses have a rule of their own."""
+    # An earlier gradient of the same node may have added outputs since it was recorded.
+    missing = len(node.outputs[0].op.outputs) - len(upstreams)
+    upstreams = [*upstreams, *[None] * missing]
+    if node.type in CALLS:
+        return call_gradient(node, upstreams)
+    return (loop_gradient if node.type in LOOPS else branch_gradient)(node, upstreams)
+
+
+slots.function_gradient = function_gradient
+slots.run_recorded = run_recorded

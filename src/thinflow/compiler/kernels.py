@@ -1,0 +1,95 @@
+"""A kernel before any target sees it: loops, expressions, and the stores that they end in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from thinflow.compiler.extents import same
+from thinflow.compiler.forms import Form, Var
+from thinflow.compiler.ir import Value
+from thinflow.core.dtypes import DType
+
+
+@dataclass(eq=False, slots=True)
+class Expr:
+    """One element's worth of work.
+
+    Besides the element-wise primitives, `op` is "number" (in `payload`), "load" (from the value in
+    `payload`, at `form`), "reload" (a load of what the kernel itself may have stored), "position"
+    (`form` itself), "philox" (the word at `form`) or "total" (the result of the kernel's reduction
+    or product).
+    """
+
+    op: str
+    dtype: DType
+    args: tuple[Expr, ...] = ()
+    payload: Any = None
+    form: Any = None
+
+
+@dataclass(slots=True)
+class Store:
+    buffer: Value
+    form: Form
+    expr: Expr
+    reduced: bool = False
+    """Whether it happens inside the reduction's loops."""
+
+
+@dataclass
+class Reduction:
+    kind: str
+    variables: list[Var]
+    term: Expr
+    along_rows: bool
+    """Whether it includes the operand's last axis, which decides the order of a sum."""
+
+
+@dataclass
+class Product:
+    """The sum over `depth` of `left * right`, where `right` is in panels of `width` columns."""
+
+    left: Expr
+    right: Expr
+    batch: list[Var]
+    rows: list[Var]
+    columns: list[Var]
+    depth: list[Var]
+    panel: Form
+    width: int
+    tile_rows: int
+
+
+@dataclass(eq=False)
+class Kernel:
+    origin: Any
+    variables: list[Var] = field(default_factory=list)
+    exprs: list[Expr] = field(default_factory=list)
+    """Each comes after those that it uses."""
+    stores: list[Store] = field(default_factory=list)
+    reduction: Reduction | None = None
+    product: Product | None = None
+    serial: list[Var] = field(default_factory=list)
+    """Variables whose iterations may touch the same element, so must run in order."""
+    origins: dict[Any, None] = field(default_factory=dict)
+    """Every graph node that has a part in it."""
+
+    def loads(self) -> Iterator[Expr]:
+        return (expr for expr in self.exprs if expr.op == "load")
+
+    def forms(self) -> list[Form]:
+        used = [expr.form for expr in self.exprs if expr.form is not None]
+        return used + [store.form for store in self.stores]
+
+    def copied(self) -> Value | None:
+        """The buffer of which this kernel makes a whole, unchanged copy, if that is all it does."""
+        if len(self.exprs) != 1 or len(self.stores) != 1 or self.exprs[0].op != "load":
+            return None
+        load, store = self.exprs[0], self.stores[0]
+        covered = 1
+        for var in self.variables:
+            covered *= var.extent
+        whole = same(covered, load.payload.size) and same(covered, store.buffer.size)
+        return load.payload if whole and load.form.key == store.form.key else None

@@ -1,0 +1,69 @@
+"""Branches and loops. Their bodies are scopes, and use outer values directly."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from thinflow.compiler.ir import NotLowerable, Scope, Value, state
+from thinflow.compiler.prim.layout import reshape
+from thinflow.core import dtypes
+
+
+def new_scope() -> Scope:
+    return Scope(state.builder.scope.depth + 1)
+
+
+def pin(value: Value, scope: Scope) -> Value:
+    """The same value, but nothing computed from it moves out of `scope`.
+
+    A branch takes its inputs so, or its work would be done even when it is not taken.
+    """
+    if value.scope.depth == 0 or value.array is not None:
+        return value
+    return state.builder.place(Value("pin", (value,), (), value.shape, value.dtype), scope)
+
+
+def copy(value: Value, scope: Scope) -> Value:
+    """The same value in memory of its own."""
+    return state.builder.place(Value("copy", (value,), (), value.shape, value.dtype), scope)
+
+
+def own_results(values: Sequence[Value], scope: Scope) -> list[Value]:
+    """Makes each result a different value that is computed in `scope`, up to its shape."""
+    results: list[Value] = []
+    for value in values:
+        while value.op == "reshape":
+            value = value.args[0]
+        computed = value.scope is scope and value.op not in ("parameter", "const")
+        results.append(value if computed and value not in results else copy(value, scope))
+    return results
+
+
+def _finish(op: str, args: Sequence[Value], scopes: Sequence[Scope], like: Sequence[Value]) -> list[Value]:
+    builder = state.builder
+    node = builder.place(Value(op, tuple(args), tuple(scopes), (), dtypes.bool), builder.scope)
+    if any(scope.effects for scope in scopes):
+        builder.scope.effects.append(node)
+    return [
+        builder.place(Value("result", (node,), (number,), value.shape, value.dtype), builder.scope)
+        for number, value in enumerate(like)
+    ]
+
+
+def branch(condition: Value, scopes: Sequence[Scope], results: Sequence[Sequence[Value]]) -> list[Value]:
+    """The first scope's results if the scalar `condition` is true, else the second's."""
+    for a, b in zip(*results, strict=True):
+        if a.shape != b.shape:
+            raise NotLowerable("the branches give different shapes")
+    for scope, values in zip(scopes, results, strict=True):
+        scope.results = own_results(values, scope)
+    return _finish("branch", [reshape(condition, ())], scopes, results[0])
+
+
+def loop(body: Scope, initial: Sequence[Value], following: Sequence[Value]) -> list[Value]:
+    """Replaces the body's parameters with `following` for as long as the first of them is true."""
+    for before, after in zip(body.parameters, following, strict=True):
+        if before.shape != after.shape:
+            raise NotLowerable("a loop variable changes its shape")
+    body.results = own_results(following, body)
+    return _finish("loop", initial, [body], body.parameters)

@@ -1,0 +1,29 @@
+"""`Asset`: a file that is copied into a SavedModel along with the objects that use it."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from thinflow.core import dtypes
+from thinflow.core.context import context, init_scope
+from thinflow.core.convert import convert_to_tensor
+from thinflow.core.trackable import Trackable
+
+
+class Asset(Trackable):
+    """The path of a file, as a string tensor that points into the SavedModel once it is loaded."""
+
+    def __init__(self, path: Any) -> None:
+        with init_scope():
+            path = os.fspath(path) if isinstance(path, os.PathLike) else path
+            self._path = convert_to_tensor(path, dtypes.string, name="asset_path")
+
+    @property
+    def asset_path(self) -> Any:
+        """The path, as a scalar string tensor."""
+        return self._path
+
+    def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Any:
+        path = self._path if context.graph is None else context.graph.capture(self._path)
+        return convert_to_tensor(path, dtype)

@@ -1,0 +1,1 @@
+"""Graphs as protobuf messages, object graphs, checkpoints and SavedModels."""

@@ -1,0 +1,1 @@
+"""`tf.function`, AutoGraph and structured control flow."""
