@@ -1,16 +1,18 @@
 """The public namespace, `tf`. Its own names come from the areas; namespaces load at first use."""
 
 import importlib
-import pkgutil
 from typing import Any
 
 import thinflow.ops  # noqa: F401
+from thinflow.api import _namespaces
+from thinflow.api.version import VERSION
 
-__version__ = "2.22.0"
+__version__ = VERSION
 
 # Each module `_<area>` lists its public names in `__all__`.
 _AREAS: tuple[str, ...] = (
     "core",
+    "logging",
     "arrays",
     "autodiff",
 )
@@ -22,16 +24,9 @@ for _area in _AREAS:
     globals().update({_name: getattr(_module, _name) for _name in _module.__all__})
 
 
-def _namespaces() -> list[str]:
-    found = (module.name for module in pkgutil.iter_modules(__path__))
-    return [name for name in found if not name.startswith("_") or name.endswith("__")]
-
-
 def __getattr__(name: str) -> Any:
-    if name in _namespaces():
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module 'tensorflow' has no attribute {name!r}")
+    return _namespaces.load_namespace(__name__, name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_namespaces(), "__version__"]
+    return [*__all__, *_namespaces.namespaces_in(__name__), "__version__"]

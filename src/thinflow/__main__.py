@@ -1,0 +1,6 @@
+"""`python -m thinflow`."""
+
+from thinflow.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""The commands and their help."""
+
+import importlib.metadata
+from typing import Annotated
+
+import typer
+
+from thinflow.cli.run import run_module, run_script
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"thinflow {importlib.metadata.version('thinflow')}")
+        raise typer.Exit()
+
+
+@app.callback()
+def thinflow(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Runs TensorFlow programs and models without TensorFlow."""
+
+
+@app.command(no_args_is_help=True, context_settings={"allow_interspersed_args": False})
+def run(
+    program: Annotated[str, typer.Argument(help="A Python file, or with -m a module.")],
+    arguments: Annotated[list[str] | None, typer.Argument(help="Passed to the program.")] = None,
+    module: Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")] = False,
+) -> None:
+    """Run a Python program, with `import tensorflow` meaning thinflow."""
+    (run_module if module else run_script)(program, arguments or [])

@@ -1,0 +1,1 @@
+"""The private modules of TensorFlow that other libraries import, laid out as they are there."""
