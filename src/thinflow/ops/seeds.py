@@ -98,7 +98,7 @@ def reserve(state: Any, blocks: int) -> Philox:
     cell = state[()]
     with cell.lock:
         generator = Philox.from_state(cell.read())
-        cell.write(generator.skip(blocks).state())
+        cell.write(generator.skip(blocks).state().view(cell.dtype.numpy))
     return generator
 
 
