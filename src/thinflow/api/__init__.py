@@ -14,7 +14,11 @@ _AREAS: tuple[str, ...] = (
     "core",
     "logging",
     "arrays",
+    "math",
+    "text",
     "autodiff",
+    "tracing",
+    "printing",
 )
 
 __all__: list[str] = []
