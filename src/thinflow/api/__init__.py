@@ -14,6 +14,7 @@ _AREAS: tuple[str, ...] = (
     "core",
     "logging",
     "arrays",
+    "initializers",
     "math",
     "text",
     "autodiff",

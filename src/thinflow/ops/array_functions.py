@@ -22,7 +22,7 @@ from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.shapes import TensorShape, as_shape
 from thinflow.core.static import constant_value
-from thinflow.core.tensor import EagerTensor, SymbolicTensor, Tensor
+from thinflow.core.tensor import EagerTensor, SymbolicTensor, Tensor, TensorMarker
 
 _JUST_INT = frozenset({int})
 _RANGE_DTYPES = (
@@ -316,9 +316,7 @@ def stack(values: Any, axis: int = 0, name: str = "stack") -> Any:
 
 def _check_axis(axis: int, rank: int | None, added: int = 0) -> None:
     if rank is not None and not -rank - added <= axis < rank + added:
-        raise ValueError(
-            f"Argument `axis` = {axis} not in range [{-rank - added}, {rank + added})"
-        )
+        raise ValueError(f"Argument `axis` = {axis} not in range [{-rank - added}, {rank + added})")
 
 
 def unstack(value: Any, num: int | None = None, axis: int = 0, name: str = "unstack") -> Any:
@@ -417,3 +415,46 @@ def identity(input: Any, name: str | None = None) -> Any:
 def stop_gradient(input: Any, name: str | None = None) -> Any:
     """The same value, through which no gradient flows."""
     return _each_component(functools.partial(raw.StopGradient, name=name), input)
+
+
+def named(tensor: Any, name: str | None) -> Any:
+    """The result of a function of several ops, under the name that its caller chose."""
+    return tensor if name is None or context.graph is None else raw.Identity(tensor, name=name)
+
+
+def identity_n(input: Any, name: str | None = None) -> Any:
+    """The same list of tensors, from one node."""
+    return raw.IdentityN(input, name=name)
+
+
+def guarantee_const(input: Any, name: str | None = None) -> Any:
+    """The same value, with the promise that it is the same in every call."""
+    return raw.GuaranteeConst(input, name=name)
+
+
+def ensure_shape(x: Any, shape: Any, name: str | None = None) -> Any:
+    """The same value, whose shape is checked when it runs and known from then on."""
+    return raw.EnsureShape(convert_to_tensor(x), shape=as_shape(shape), name=name)
+
+
+def is_tensor(x: Any) -> bool:
+    """Whether it is a tensor, a variable, or a ragged or sparse tensor."""
+    return isinstance(x, TensorMarker)
+
+
+def is_symbolic_tensor(tensor: Any) -> bool:
+    """Whether it is the output of a node in a graph."""
+    return isinstance(tensor, SymbolicTensor)
+
+
+def get_static_value(tensor: Any, partial: bool = False) -> Any:
+    """A tensor's NumPy value if it is known, else `None`. What is no tensor is given back.
+
+    With `partial`, a vector of which only some elements are known has `None` for the others.
+    """
+    if not isinstance(tensor, Tensor):
+        return None if is_tensor(tensor) else tensor
+    known = tensor.known if partial else constant_value(tensor)
+    if known is None:
+        return None
+    return known.copy() if known.ndim or type(tensor) is not EagerTensor else known[()]

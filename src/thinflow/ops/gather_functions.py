@@ -119,7 +119,9 @@ def one_hot(
 ) -> Any:
     """Adds an axis of size `depth` that has `on_value` (1) at each index, else `off_value` (0)."""
     indices = array.as_indices(indices)
-    given = [v if v is None else convert_to_tensor(v, dtype_hint=dtype) for v in (on_value, off_value)]
+    given = [
+        v if v is None else convert_to_tensor(v, dtype_hint=dtype) for v in (on_value, off_value)
+    ]
     found = {value.dtype for value in given if value is not None}
     found |= set() if dtype is None else {as_dtype(dtype)}
     if len(found) > 1:

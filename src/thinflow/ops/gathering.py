@@ -30,7 +30,9 @@ def require_rows(indices: np.ndarray, limit: int) -> None:
     """Checks indices in a kernel."""
     if indices.size and (indices.min() < 0 or indices.max() >= limit):
         bad = np.flatnonzero((indices < 0) | (indices >= limit))[0]
-        raise ValueError(f"{_place(bad, indices.shape)} = {indices.flat[bad]} is not in [0, {limit})")
+        raise ValueError(
+            f"{_place(bad, indices.shape)} = {indices.flat[bad]} is not in [0, {limit})"
+        )
 
 
 def check_rows(indices: Any, limit: Any) -> Any:
@@ -136,7 +138,9 @@ def lower_gather(params: Any, indices: Any, axis: int, batch_dims: int) -> Any:
     offsets = prim.reshape(prim.convert(indices, dtypes.int64), (count, 1, picks))
     flat = prim.reshape(params, (count * outer * rows, inner))
     taken = prim.take(flat, prim.reshape(firsts, (count, outer, 1)) + offsets)
-    return prim.reshape(taken, params.shape[:axis] + indices.shape[batch:] + params.shape[axis + 1 :])
+    return prim.reshape(
+        taken, params.shape[:axis] + indices.shape[batch:] + params.shape[axis + 1 :]
+    )
 
 
 def _volume(sizes: Any, start: Any, stop: Any) -> Any:
@@ -201,7 +205,11 @@ class GatherV2:
 
     def gradient(node: Any, upstream: Any) -> Any:
         sizes = array.shape(node.params)
-        return gather_gradient(sizes, node.indices, node.axis, node.batch_dims, upstream), None, None
+        return (
+            gather_gradient(sizes, node.indices, node.axis, node.batch_dims, upstream),
+            None,
+            None,
+        )
 
 
 @op(

@@ -51,7 +51,9 @@ def _key(begin: Any, end: Any, strides: Any, masks: dict[str, Any]) -> tuple[Any
         elif shrink & bit:
             key.append(start)
         else:
-            key.append(slice(None if open_begin & bit else start, None if open_end & bit else stop, step))
+            key.append(
+                slice(None if open_begin & bit else start, None if open_end & bit else stop, step)
+            )
     count = sum(item is ... for item in key)
     if count > 1:
         raise ValueError("Multiple ellipses in slice spec not allowed")
@@ -117,7 +119,9 @@ def _resolve(key: tuple[Any, ...], sizes: Any) -> tuple[list[_Span], list[Any]]:
 
 def sliced_shape(shape: TensorShape, bounds: Any, masks: dict[str, Any]) -> TensorShape:
     """The static shape of a strided slice."""
-    length = next((t.shape[0] for t in bounds if t.shape.rank == 1 and t.shape[0] is not None), None)
+    length = next(
+        (t.shape[0] for t in bounds if t.shape.rank == 1 and t.shape[0] is not None), None
+    )
     vectors: Any = [vector(tensor, "begin, end and strides", length) for tensor in bounds]
     if length is None or not shape:
         return unknown_shape()
@@ -191,7 +195,9 @@ def check_update(shape: TensorShape, bounds: Any, value: Any, masks: dict[str, A
     target, given = sliced_shape(shape, bounds, masks), value.shape
     if target and given:
         pairs = zip(given[::-1], target[::-1], strict=False)
-        if len(given) > len(target) or any(a not in (None, 1, b) and b is not None for a, b in pairs):
+        if len(given) > len(target) or any(
+            a not in (None, 1, b) and b is not None for a, b in pairs
+        ):
             raise ValueError(f"A value of shape {given} does not fit a slice of shape {target}")
 
 
@@ -303,7 +309,9 @@ class Slice:
         counts = vector(size, "size", None if starts is None else len(starts))
         if counts is None:
             return None
-        return _block_sizes(input.shape.with_rank(len(counts)), vector(begin, "begin", len(counts)), counts)
+        return _block_sizes(
+            input.shape.with_rank(len(counts)), vector(begin, "begin", len(counts)), counts
+        )
 
     def kernel(input: Any, begin: Any, size: Any) -> Any:
         starts = begin.tolist()
@@ -312,7 +320,9 @@ class Slice:
 
     def lower(input: Any, begin: Any, size: Any) -> Any:
         counts = prim.ints(size)
-        starts = [_settled(a) if n == -1 else a for a, n in zip(_elements(begin), counts, strict=True)]
+        starts = [
+            _settled(a) if n == -1 else a for a, n in zip(_elements(begin), counts, strict=True)
+        ]
         fixed = [None if isinstance(start, prim.Value) else start for start in starts]
         counts = _block_sizes(input.shape, fixed, counts)
         for axis, start in enumerate(starts):

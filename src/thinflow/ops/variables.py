@@ -331,7 +331,9 @@ def _scatter_nd(kind: str) -> None:
             scattering.scatter_nd_into(kind, value, indices, updates, bad_indices_policy)
 
     def lower(ref: Any, indices: Any, updates: Any, *, bad_indices_policy: str) -> None:
-        ref.write(scattering.lower_scatter_nd(kind, ref.read(), indices, updates, bad_indices_policy))
+        ref.write(
+            scattering.lower_scatter_nd(kind, ref.read(), indices, updates, bad_indices_policy)
+        )
 
     inputs = "ref: resource, indices: Tindices, updates: T"
     attrs = f"use_locking: bool = True, {gathering.POLICY}"
