@@ -16,7 +16,7 @@ from thinflow.core.slots import slots
 from thinflow.core.tensor import SymbolicTensor
 from thinflow.formats import protos
 from thinflow.persistence.attributes import attribute_to_proto, shape_to_proto
-from thinflow.persistence.graph_import import ImportedGraph, StandIn
+from thinflow.persistence.graph_import import GRADIENT_ATTRIBUTE, ImportedGraph, StandIn
 
 PRODUCER_VERSION = 2474
 """The `GraphDef` version of the TensorFlow whose ops we follow."""
@@ -42,10 +42,13 @@ class Exporter:
     """Fills one `GraphDef`. Each function that a node refers to goes into its library once."""
 
     def __init__(self, graph_def: Any = None, add_shapes: bool = True) -> None:
+        self.custom_gradients: list[tuple[str, Operation]] | None = None
+        """Given a list, it gets each node with a rule of its own, and the name for that rule."""
         self.graph_def = protos.GraphDef() if graph_def is None else graph_def
         self.graph_def.versions.producer = PRODUCER_VERSION
         self.add_shapes = add_shapes
         self._function_names: dict[FuncGraph, str] = {}
+        self._argument_names: dict[int, str] = {}
         self._stateful: dict[FuncGraph, bool] = {}
         self._names = Names()
 
@@ -68,6 +71,11 @@ class Exporter:
             self.graph_def.versions.min_consumer = _OLDEST_CONSUMER
         return self._function_names[graph]
 
+    def tensor_name(self, tensor: SymbolicTensor) -> str:
+        """The name that a tensor of a written function has for a reader."""
+        argument = self._argument_names.get(id(tensor))
+        return tensor.name if argument is None else f"{argument}:0"
+
     def write_node(
         self,
         message: Any,
@@ -89,6 +97,11 @@ class Exporter:
                 attribute.kind, node.attrs[name], self.function_name, node.attrs.get("dtype")
             )
             message.attr[name].CopyFrom(value)
+        own_rule = op.name == "IdentityN" and "gradient" in node.attrs.rules
+        if own_rule and self.custom_gradients is not None:
+            name = f"CustomGradient-{len(self.custom_gradients)}"
+            message.attr[GRADIENT_ATTRIBUTE].s = name.encode()
+            self.custom_gradients.append((name, node))
         if self.add_shapes and node.outputs:
             shapes = (shape_to_proto(output.shape) for output in node.outputs)
             message.attr["_output_shapes"].list.shape.extend(shapes)
@@ -119,7 +132,7 @@ class Exporter:
         placeholders = {tensor.op for tensor in graph.inputs}
         nodes = [node for node in graph.nodes if node not in placeholders]
         names = Names(node.name for node in nodes)
-        arguments = {}
+        arguments = self._argument_names
         for index, tensor in enumerate(graph.inputs):
             arguments[id(tensor)] = names.fresh(_argument_name(tensor.op.name))
             _describe(signature.input_arg.add(name=arguments[id(tensor)]), tensor)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from thinflow.core import dtypes
@@ -27,6 +27,11 @@ from thinflow.persistence.attributes import attribute_from_proto, shape_from_pro
 
 # The one op whose output may feed an earlier node, closing a loop of TensorFlow 1.
 _BACK_EDGE = "NextIteration"
+GRADIENT_ATTRIBUTE = "_gradient_op_type"
+
+
+class UnsavedGradientError(LookupError):
+    """A node had a custom gradient, which its file does not hold."""
 
 
 class StandIn(Op):
@@ -59,6 +64,20 @@ class Library:
         self.lock = threading.RLock()
         self._op_list = op_list
         self._graphs: dict[str, ImportedGraph] = {}
+        self.gradient_rule: Callable[[str], Any] | None = None
+        """Gives the rule that calls the function of a name. Only a model's loader knows how."""
+
+    @functools.cached_property
+    def gradients(self) -> dict[bytes, str]:
+        """The name of the function for each custom gradient."""
+        registered = self.message.registered_gradients
+        return {each.registered_op_type.encode(): each.gradient_func for each in registered}
+
+    def custom_gradient(self, name: bytes, node: Any, upstreams: list[Any]) -> Any:
+        """The gradient of a node that was written with a rule of its own."""
+        if self.gradient_rule is None or name not in self.gradients:
+            raise UnsavedGradientError(f"The custom gradient {name.decode()!r} was not saved in the file.")
+        return self.gradient_rule(self.gradients[name])(node, upstreams)
 
     @functools.cached_property
     def definitions(self) -> dict[str, Any]:
@@ -118,6 +137,9 @@ class Importer:
             op, attrs = self._bind(node_def, inputs)
             node = self.nodes[name] = self.graph.insert(op, inputs, attrs, prefix + name)
             node.device = node_def.device
+            if op.name == "IdentityN" and GRADIENT_ATTRIBUTE in node_def.attr:
+                rule = self.library.custom_gradient, node_def.attr[GRADIENT_ATTRIBUTE].s
+                attrs.rules["gradient"] = functools.partial(*rule)
             if len(data) < len(references):
                 awaited = (each[1:] for each in references if each[:1] == "^")
                 node.control_inputs = [self.node(each) for each in awaited if each in definitions]

@@ -25,6 +25,7 @@ from thinflow.formats.damage import damaged
 from thinflow.formats.tensors import array_from_proto, dtype_from_enum
 from thinflow.persistence import loaded_objects, model_files, structures
 from thinflow.persistence.attributes import shape_from_proto
+from thinflow.persistence.custom_gradients import CapturedTensor, saved_rule
 from thinflow.persistence.graph_import import Library
 from thinflow.persistence.loaded_objects import RestoredResource, SavedTrace, SignatureMap
 from thinflow.persistence.options import LoadOptions
@@ -96,6 +97,8 @@ class ObjectLoader:
         self.library = library_of(meta_graph)
         self._objects: dict[int, Any] = {}
         self._traces: dict[str, SavedTrace] = {}
+        if self.library.gradients:
+            self.library.gradient_rule = self._gradient_rule
 
     def load(self) -> Any:
         """The root, with every variable restored and every resource filled."""
@@ -141,7 +144,8 @@ class ObjectLoader:
     def _make_resource(self, saved: Any, message: Any) -> Any:
         resource = _instance(RestoredResource, message)
         children = {child.local_name: child.node_id for child in message.children}
-        resource._resource_handle = self._object(children["_create_resource"])()
+        # It is called only if a function captures the handle: an initializer's is a placeholder.
+        resource._create_resource = self._object(children["_create_resource"])
         return resource
 
     def _make_variable(self, saved: Any, message: Any) -> Variable:
@@ -170,8 +174,20 @@ class ObjectLoader:
         tensor = self._constants[saved.operation].attr["value"].tensor
         return EagerTensor(array_from_proto(tensor), dtype_from_enum(tensor.dtype))
 
-    def _make_captured_tensor(self, saved: Any, message: Any) -> None:
-        """A tensor of a function that a custom gradient uses; the gradient finds it by itself."""
+    def _make_captured_tensor(self, saved: Any, message: Any) -> CapturedTensor:
+        return CapturedTensor(saved.concrete_function, saved.name)
+
+    def _gradient_rule(self, name: str) -> Any:
+        described = self.meta_graph.object_graph_def.concrete_functions[name]
+        with self._damage_reported():
+            captures = [
+                self.library.graph(made.function).get_tensor_by_name(made.name)
+                if isinstance(made, CapturedTensor)
+                else _capture(made)
+                for made in map(self._object, described.bound_inputs)
+            ]
+            results = structures.decode(described.output_signature)
+        return saved_rule(self.library.graph(name), results, captures)
 
     def _make_function(self, saved: Any, message: Any) -> RestoredFunction:
         traces = list(map(self._trace, saved.concrete_functions))
@@ -194,9 +210,7 @@ class ObjectLoader:
             if name not in described:
                 raise KeyError(name)
             graph = self.library.graph(name)
-            captures = [_capture(self._object(number)) for number in described[name].bound_inputs]
-            if all(tensor is not None for tensor in captures):
-                graph.bind(captures)
+            graph.bind([_capture(self._object(number)) for number in described[name].bound_inputs])
             self._traces[name] = SavedTrace(graph, described[name])
         return self._traces[name]
 
@@ -253,6 +267,6 @@ def _capture(made: Any) -> Any:
         return made.asset_path
     if isinstance(made, RestoredResource):
         return made.resource_handle
-    if made is None or isinstance(made, EagerTensor):
+    if isinstance(made, EagerTensor):
         return made
     raise TypeError(f"a function captures a {type(made).__name__}")

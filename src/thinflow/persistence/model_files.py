@@ -30,6 +30,10 @@ _VERSION_TAG, _VERSION_ONE = b"\x08", b"\x08\x01"
 _TRAILER_SIZE = 12
 
 
+class SeveralGraphsError(ValueError):
+    """A model has more than one graph, and no tags were given to choose by."""
+
+
 def checkpoint_prefix(folder: Path) -> str:
     return filesystem.join(folder, VARIABLES, VARIABLES)
 
@@ -102,7 +106,7 @@ def select_meta_graph(model: Any, tags: Any, folder: str) -> Any:
     available = [list(each.meta_info_def.tags) for each in model.meta_graphs]
     if tags is None:
         if len(available) > 1:
-            raise ValueError(f"{folder} holds several graphs. Choose with tags= from {available}.")
+            raise SeveralGraphsError(f"{folder} holds several graphs. Choose with tags= from {available}.")
         return model.meta_graphs[0]
     wanted = {tags} if isinstance(tags, str) else set(tags)
     for meta_graph, its_tags in zip(model.meta_graphs, available, strict=True):
@@ -110,6 +114,39 @@ def select_meta_graph(model: Any, tags: Any, folder: str) -> Any:
             return meta_graph
     kind = ValueError if model.meta_graphs[0].HasField("object_graph_def") else RuntimeError
     raise kind(f"{folder} has no graph with the tags {sorted(wanted)}. It has {available}.")
+
+
+def public_signatures(meta_graph: Any) -> dict[str, Any]:
+    """The `SignatureDef`s that are for callers, by key."""
+    pairs = sorted(meta_graph.signature_def.items())
+    return {key: each for key, each in pairs if not key.startswith("__saved_model_")}
+
+
+def tensor_names(info: Any) -> list[str]:
+    """The tensors that a `TensorInfo` stands for."""
+    if info.HasField("coo_sparse"):
+        parts = info.coo_sparse
+        return [parts.indices_tensor_name, parts.values_tensor_name, parts.dense_shape_tensor_name]
+    components = info.composite_tensor.components
+    return [name for each in components for name in tensor_names(each)] or [info.name]
+
+
+def initializers(meta_graph: Any) -> list[str]:
+    """The nodes to run once the variables are restored, wherever their writer recorded them."""
+    if INIT_OP_KEY in meta_graph.signature_def:
+        return [info.name for info in meta_graph.signature_def[INIT_OP_KEY].outputs.values()]
+    for key in ("saved_model_main_op", "legacy_init_op"):
+        if key in meta_graph.collection_def:
+            return list(meta_graph.collection_def[key].node_list.value)
+    return []
+
+
+def assets(meta_graph: Any) -> list[Any]:
+    """The `AssetFileDef`s, which older writers kept in a collection."""
+    if meta_graph.asset_file_def or "saved_model_assets" not in meta_graph.collection_def:
+        return list(meta_graph.asset_file_def)
+    packed = meta_graph.collection_def["saved_model_assets"].any_list.value
+    return [messages.parse_binary(protos.AssetFileDef, each.value, "An asset") for each in packed]
 
 
 def replace_model(folder: Path, write: Callable[[str], None]) -> None:

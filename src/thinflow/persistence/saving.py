@@ -9,13 +9,14 @@ from typing import Any
 from thinflow.core import dtypes, nest
 from thinflow.core.asset import Asset
 from thinflow.core.context import building, context
-from thinflow.core.tensor import EagerTensor
+from thinflow.core.tensor import EagerTensor, SymbolicTensor
 from thinflow.core.trackable import SAVEDMODEL, Trackable, TrackableResource
 from thinflow.core.variable import Variable
 from thinflow.formats import filesystem, protos
 from thinflow.formats.bundle import Stored, write_bundle
 from thinflow.persistence import model_files, structures
 from thinflow.persistence.attributes import shape_to_proto
+from thinflow.persistence.custom_gradients import trace_gradient
 from thinflow.persistence.fingerprint import make_fingerprint
 from thinflow.persistence.graph_export import Exporter, Names
 from thinflow.persistence.object_graph import (
@@ -70,9 +71,8 @@ class _Model:
         self.signatures = signatures_of(root, signatures)
         self.message = protos.SavedModel(saved_model_schema_version=1)
         self.meta_graph = self.message.meta_graphs.add(meta_info_def=_WRITER)
-        self.exporter = Exporter(
-            self.meta_graph.graph_def, custom_gradients=options.experimental_custom_gradients
-        )
+        self.exporter = Exporter(self.meta_graph.graph_def)
+        self.exporter.custom_gradients = [] if options.experimental_custom_gradients else None
         self.assets: dict[str, str] = {}
         """The name in the model of each file, by its present path."""
         self._cache: dict[Any, Any] = {}
@@ -130,7 +130,7 @@ class _Model:
             if isinstance(node, Variable):
                 owners[id(node.handle)] = number
             elif isinstance(node, TrackableResource):
-                owners[id(node.resource_handle)] = number
+                owners[id(node._resource_handle)] = number
             elif isinstance(node, Asset):
                 owners[id(node.asset_path)] = number
         for traces in self._traces.values():
@@ -167,13 +167,35 @@ class _Model:
         serving.add_initializer()
         if not options.experimental_skip_saver:
             serving.add_saver(self.tensors, self.saveables)
-        self.exporter.add_graph(serving.graph)
-        _name_tables(meta_graph.graph_def)
-        _check_namespaces(meta_graph.graph_def, options.namespace_whitelist)
         for alias, functions in (options.function_aliases or {}).items():
             for function in nest.flatten(functions):
                 for concrete in _traces_of(function):
                     info.function_aliases[self._describe_trace(concrete)] = alias
+        # As in TensorFlow, a custom gradient of a gradient is left out: there may be no last one.
+        for name, node in list(self.exporter.custom_gradients or ()):
+            self._describe_gradient(name, node, serving)
+        self.exporter.add_graph(serving.graph)
+        _name_tables(meta_graph.graph_def)
+        _check_namespaces(meta_graph.graph_def, options.namespace_whitelist)
+
+    def _describe_gradient(self, name: str, node: Any, serving: ServingGraph) -> None:
+        concrete = trace_gradient(node)
+        if concrete is None:
+            return
+        messages = self.meta_graph.object_graph_def.nodes
+        for tensor in concrete.graph.external_captures:
+            if id(tensor) not in self.owners:
+                number = self.owners[id(tensor)] = self.objects.add(tensor, "")
+                if isinstance(tensor, SymbolicTensor):
+                    saved = messages.add().captured_tensor
+                    saved.concrete_function = self.exporter.function_name(tensor.graph)
+                    saved.name = self.exporter.tensor_name(tensor)
+                else:
+                    _require_constant(tensor, concrete)
+                    messages.add().constant.operation = serving.tensor(number).op.name
+        self.meta_graph.graph_def.library.registered_gradients.add(
+            gradient_func=self._describe_trace(concrete), registered_op_type=name
+        )
 
     def _describe_object(self, node: Any, message: Any) -> None:
         if isinstance(node, Variable):
