@@ -20,7 +20,7 @@ from thinflow.core.graph import PACKAGE_FOLDER
 from thinflow.core.trackable import CHECKPOINT
 from thinflow.core.type_spec import TensorSpec, TypeSpec
 from thinflow.tracing import patterns
-from thinflow.tracing.autograph.conversion import converted
+from thinflow.tracing.autograph.conversion import check_features, converted
 from thinflow.tracing.building import (
     TracedGraph,
     add_parameters,
@@ -482,9 +482,9 @@ def function(
 
     Every function is compiled, whatever `jit_compile` says.
     """
+    check_features(experimental_autograph_options, "experimental_autograph_options")
     refused = {
         "experimental_implements": experimental_implements,
-        "experimental_autograph_options": experimental_autograph_options,
         "experimental_attributes": experimental_attributes,
         "experimental_follow_type_hints": experimental_follow_type_hints,
     }

@@ -91,6 +91,7 @@ def traced_loop(
     maximum_iterations: Any = None,
     parallel_iterations: int = 10,
     name: str = "while",
+    structure_error: type[Exception] = ValueError,
 ) -> list[Any]:
     """Adds a loop over `initial`, a list of nests, to the graph, and gives their last values.
 
@@ -119,7 +120,7 @@ def traced_loop(
             with inside(graph := nested_graph(f"{name}_body")):
                 results = body(enter(graph))
                 for what, before, after in zip(names, initial, results, strict=True):
-                    _check_structure(before, after, what)
+                    _check_structure(before, after, what, structure_error)
                 leaves = list(map(_as_carried, nest.flatten(list(results)), specs))
                 set_outputs(graph, [graph.parameters[0] + 1, *flat_tensors(leaves)])
             return graph, leaves
@@ -158,14 +159,14 @@ def traced_loop(
         return nest.pack_sequence_as(list(initial), with_tensors(specs, outputs[2:]))
 
 
-def _check_structure(before: Any, after: Any, what: str) -> None:
+def _check_structure(before: Any, after: Any, what: str, kind: type[Exception] = ValueError) -> None:
     try:
         nest.assert_same_structure(before, after, check_types=False)
     except ValueError as error:
-        raise ValueError(f"{what} must nest alike before and after the body. {error}") from None
+        raise kind(f"{what} must nest alike before and after the body. {error}") from None
 
 
-def _flat_invariants(loop_vars: Any, shape_invariants: Any) -> list[Any] | None:
+def flat_invariants(loop_vars: Any, shape_invariants: Any) -> list[Any] | None:
     if shape_invariants is None:
         return None
     flat = nest.flatten_up_to(loop_vars, shape_invariants, check_types=False)
@@ -225,7 +226,7 @@ def while_loop(
         step,
         list(loop_vars),
         [f"loop_vars[{index}]" for index in range(len(loop_vars))],
-        _flat_invariants(loop_vars, shape_invariants),
+        flat_invariants(loop_vars, shape_invariants),
         maximum_iterations,
         parallel_iterations,
         name or "while",

@@ -15,7 +15,7 @@ from thinflow.core.registry import raw
 from thinflow.core.shapes import UNKNOWN, TensorShape, merge_dims
 from thinflow.core.type_spec import BatchableTypeSpec, TensorSpec, TypeSpec
 from thinflow.ops.array_functions import zeros
-from thinflow.tracing.autograph.conversion import converted
+from thinflow.tracing.autograph.conversion import converted_if_enabled
 from thinflow.tracing.building import as_result, spec_of
 from thinflow.tracing.loops import stop_gradients, traced_loop
 
@@ -85,7 +85,7 @@ def _stack(rows: list[Any], spec: TensorSpec) -> Any:
 def _prepared(fn: Any) -> Callable[..., Any]:
     if not callable(fn):
         raise TypeError(f"fn must be callable, but it is {fn!r}.")
-    return converted(fn) if getattr(context.graph, "autograph", False) else fn
+    return converted_if_enabled(fn)
 
 
 def _loosened(spec: Any) -> Any:
