@@ -95,7 +95,9 @@ class _Builder:
     def build(self, steps: list[Step], carried: list[int]) -> None:
         body, forward = self.body, self.loop.body
         with building(body):
-            seeds = [(forward.outputs[i], body.add_upstream(forward.parameters[i])) for i in carried]
+            seeds = [
+                (forward.outputs[i], body.add_upstream(forward.parameters[i])) for i in carried
+            ]
             sources = [forward.parameters[index] for index in (*carried, *self.invariants)]
             gradients = backpropagate(list(map(self._specialised, steps)), seeds, sources)
             for (_, parameter), source, gradient in zip(seeds, sources, gradients, strict=False):
@@ -168,7 +170,9 @@ class _Builder:
         positions = dict(zip(carried, body.parameters[1:], strict=False))
         for index, parameter in positions.items():
             upstream = upstreams[index]
-            starts[id(parameter)] = zeros_like(node.outputs[index]) if upstream is None else upstream
+            starts[id(parameter)] = (
+                zeros_like(node.outputs[index]) if upstream is None else upstream
+            )
         for index, parameter in self._sums.items():
             starts[id(parameter)] = zeros_like(inputs[index])
         for stack, like in self._upstream_lists.values():

@@ -165,7 +165,9 @@ class BaseTape:
             if gradients[index] is None or id(tensor) not in tape.tracked:
                 _warn_unless_differentiable(tensor, "source tensor")
                 gradients[index] = zeros_like(tensor) if zeros else None
-        return structures.packed_like(sources, flat, list(map(structures.shaped_like, flat, gradients)))
+        return structures.packed_like(
+            sources, flat, list(map(structures.shaped_like, flat, gradients))
+        )
 
     def _unused_tape(self) -> Recording:
         if self._tape is None:

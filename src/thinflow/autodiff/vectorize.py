@@ -145,7 +145,10 @@ def _traced_loop(step: Callable[[Any], list[Any]], likes: Sequence[Tensor], size
     with building(body):
         index = raw.Sub(size, remaining)
         pairs = zip(lists, step(index), strict=True)
-        body.outputs = [raw.Sub(remaining, 1), *(raw.TensorListSetItem(a, index, b) for a, b in pairs)]
+        body.outputs = [
+            raw.Sub(remaining, 1),
+            *(raw.TensorListSetItem(a, index, b) for a, b in pairs),
+        ]
     body.outputs += body.internal_captures
     starts = [stacks.reserved_list(like.shape, like.dtype, size) for like in likes]
     finals = count_down(body, [size, *starts, *body.external_captures])[1:]

@@ -27,8 +27,12 @@ class Context(threading.local):
     """Empty, or ends in a slash."""
     device: str = ""
     control_inputs: tuple[Any, ...] = ()
+    observer: Recorder | None = None
+    """A debugging recorder that no scope pauses."""
 
     def set(self, graph: Any, recorders: tuple[Recorder, ...]) -> None:
+        if self.observer is not None and self.observer not in recorders:
+            recorders = (*recorders, self.observer)
         self.graph, self.recorders = graph, recorders
         self.plain = graph is None and not recorders
 

@@ -53,7 +53,9 @@ def vectorized_map(
         flat = [leaf if leaf is None else convert_to_tensor(leaf) for leaf in nest.flatten(results)]
         graph.outputs = [graph.capture(leaf) for leaf in flat if leaf is not None]
     stacked = iter(vectorize(graph, tensors, size, on_loop))
-    return nest.pack_sequence_as(results, [leaf if leaf is None else next(stacked) for leaf in flat])
+    return nest.pack_sequence_as(
+        results, [leaf if leaf is None else next(stacked) for leaf in flat]
+    )
 
 
 def _batch_size(tensors: list[Tensor]) -> Any:

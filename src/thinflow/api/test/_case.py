@@ -1,0 +1,179 @@
+"""`tf.test.TestCase`."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import random
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from thinflow.api.random import set_seed
+from thinflow.api.test._arrays import ArrayAssertions
+from thinflow.core import nest
+from thinflow.core.context import context
+from thinflow.core.errors import InvalidArgumentError, OpError
+from thinflow.tracing.scopes import DeviceSpec
+
+# Seeded tests that were written for TensorFlow expect the streams of its default seed.
+_SEED = 87654321
+
+
+class _Captured(io.StringIO):
+    def contents(self) -> str:
+        return self.getvalue()
+
+
+class TestCase(ArrayAssertions):
+    """A `unittest.TestCase` that seeds random numbers and has assertions on tensors."""
+
+    def __init__(self, methodName: str = "runTest") -> None:
+        super().__init__(methodName)
+        self._folder: str | None = None
+        self._cached_session: Any = None
+
+    def setUp(self) -> None:
+        super().setUp()
+        random.seed(_SEED)
+        np.random.seed(_SEED)
+        if context.graph is not None:
+            from thinflow.v1.graphs import reset_default_graph
+
+            reset_default_graph()
+        set_seed(_SEED)
+
+    def enter_context(self, manager: Any) -> Any:
+        """Enters a context manager until the test ends."""
+        return self.enterContext(manager)
+
+    def get_temp_dir(self) -> str:
+        """A folder that is removed when the test ends."""
+        self._folder = self._folder or self.enterContext(tempfile.TemporaryDirectory())
+        return self._folder
+
+    @contextlib.contextmanager
+    def session(
+        self, graph: Any = None, config: Any = None, use_gpu: bool = True, force_gpu: bool = False
+    ) -> Iterator[Any]:
+        """A new default session, or when eager an object whose `run` evaluates."""
+        if force_gpu:
+            raise InvalidArgumentError.of("force_gpu needs a GPU, and there is none.")
+        if context.graph is None and graph is None:
+            yield _EagerSession(self)
+            return
+        from thinflow.v1.session import Session
+
+        with Session(graph=graph, config=config) as session:
+            yield session
+
+    @contextlib.contextmanager
+    def cached_session(
+        self, graph: Any = None, config: Any = None, use_gpu: bool = True, force_gpu: bool = False
+    ) -> Iterator[Any]:
+        """Like `session`, but one session serves the whole test."""
+        if force_gpu or (context.graph is None and graph is None):
+            with self.session(graph, config, use_gpu, force_gpu) as session:
+                yield session
+            return
+        from thinflow.v1.session import Session
+
+        if self._cached_session is None:
+            self._cached_session = Session(graph=graph, config=config)
+            self.addCleanup(self._cached_session.close)
+        with self._cached_session.graph.as_default(), self._cached_session.as_default() as session:
+            yield session
+
+    @contextlib.contextmanager
+    def captureWritesToStream(self, stream: Any) -> Iterator[Any]:
+        """Collects what goes to standard output or error. `contents()` gives it."""
+        redirect: Any = (
+            contextlib.redirect_stdout if stream is sys.stdout else contextlib.redirect_stderr
+        )
+        with redirect(_Captured()) as captured:
+            yield captured
+
+    @contextlib.contextmanager
+    def assertRaisesWithPredicateMatch(
+        self, exception_type: Any, expected_err_re_or_predicate: Any
+    ) -> Iterator[None]:
+        """The block raises this type, and the error matches a pattern or satisfies a function."""
+        with self.assertRaises(exception_type) as caught:
+            yield
+        error, expected = caught.exception, expected_err_re_or_predicate
+        matches = expected(error) if callable(expected) else re.search(expected, str(error))
+        self.assertTrue(matches, f"The exception {error!r} does not match {expected!r}.")
+
+    def assertRaisesOpError(self, expected_err_re_or_predicate: Any) -> Any:
+        """`assertRaisesWithPredicateMatch` for any of `tf.errors`."""
+        return self.assertRaisesWithPredicateMatch(OpError, expected_err_re_or_predicate)
+
+    def assertRaisesWithLiteralMatch(
+        self, expected_exception: Any, expected_exception_message: str
+    ) -> Any:
+        """The block raises this type with exactly this message."""
+        return self.assertRaisesWithPredicateMatch(
+            expected_exception, lambda error: str(error) == expected_exception_message
+        )
+
+    def assertProtoEquals(
+        self, expected_message_maybe_ascii: Any, message: Any, msg: Any = None
+    ) -> None:
+        """A protocol buffer equals another, which may be given in the text format."""
+        from google.protobuf import text_format
+
+        expected = expected_message_maybe_ascii
+        if isinstance(expected, str | bytes):
+            expected = text_format.Parse(expected, type(message)())
+        self.assertMultiLineEqual(str(expected), str(message), msg)
+
+    def assertDeviceEqual(self, device1: str, device2: str, msg: Any = None) -> None:
+        """Two names mean the same device."""
+        self.assertEqual(*(DeviceSpec.from_string(name or "") for name in (device1, device2)), msg)
+
+    def assertLen(self, container: Any, expected_len: int, msg: Any = None) -> None:
+        """It has this many items."""
+        self.assertEqual(len(container), expected_len, msg)
+
+    def assertEmpty(self, container: Any, msg: Any = None) -> None:
+        """It has no items."""
+        self.assertLen(container, 0, msg)
+
+    def assertNotEmpty(self, container: Any, msg: Any = None) -> None:
+        """It has items."""
+        self.assertGreater(len(container), 0, msg)
+
+    def assertBetween(self, value: Any, minv: Any, maxv: Any, msg: Any = None) -> None:
+        """`minv <= value <= maxv`."""
+        self.assertTrue(minv <= value <= maxv, msg or f"{value!r} is not in [{minv}, {maxv}].")
+
+    def assertStartsWith(self, actual: Any, expected_start: Any, msg: Any = None) -> None:
+        """A text has this start."""
+        self.assertEqual(actual[: len(expected_start)], expected_start, msg)
+
+    def assertEndsWith(self, actual: Any, expected_end: Any, msg: Any = None) -> None:
+        """A text has this end."""
+        self.assertTrue(actual.endswith(expected_end), msg or f"{actual!r} has another end.")
+
+    def assertSameElements(self, expected_seq: Any, actual_seq: Any, msg: Any = None) -> None:
+        """Two collections have the same items, in any order and however often."""
+        self.assertSetEqual(set(expected_seq), set(actual_seq), msg)
+
+    def assertContainsSubset(self, expected_subset: Any, actual_set: Any, msg: Any = None) -> None:
+        """Each item of the first collection is in the second."""
+        self.assertSetEqual(set(expected_subset) - set(actual_set), set(), msg)
+
+    def assertSameStructure(self, a: Any, b: Any, msg: Any = None) -> None:
+        """Two nests have equal leaves at equal places."""
+        self.assertEqual(*(list(nest.flatten_with_tuple_paths(each)) for each in (a, b)), msg)
+
+    assertItemsEqual = ArrayAssertions.assertCountEqual
+
+
+class _EagerSession:
+    def __init__(self, case: TestCase) -> None:
+        self.run = case.evaluate
