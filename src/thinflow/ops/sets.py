@@ -16,6 +16,8 @@ from thinflow.formats import hashes
 from thinflow.ops import coordinates, rows
 from thinflow.ops.coordinates import grouped, parts_shapes, sizes
 
+DEFAULT_HASH_KEY = 0xDECAFCAFFE
+
 _MEMBERS = INTEGERS | STRING
 _FEATURES = frozenset({dtypes.int64, dtypes.string})
 _KEEPS = {

@@ -1,1 +1,71 @@
 """`tf.io`: files, records, parsing and codecs."""
+
+from thinflow.api.io._codecs import (
+    decode_base64,
+    decode_compressed,
+    decode_csv,
+    decode_json_example,
+    decode_proto,
+    decode_raw,
+    deserialize_many_sparse,
+    encode_base64,
+    encode_proto,
+    parse_tensor,
+    serialize_many_sparse,
+    serialize_sparse,
+    serialize_tensor,
+)
+from thinflow.api.io._examples import (
+    parse_example,
+    parse_sequence_example,
+    parse_single_example,
+    parse_single_sequence_example,
+)
+from thinflow.api.io._features import (
+    FixedLenFeature,
+    FixedLenSequenceFeature,
+    RaggedFeature,
+    SparseFeature,
+    VarLenFeature,
+)
+from thinflow.api.io._records import (
+    TFRecordOptions,
+    TFRecordWriter,
+    match_filenames_once,
+    matching_files,
+    read_file,
+    write_file,
+    write_graph,
+)
+
+__all__ = [
+    "FixedLenFeature",
+    "FixedLenSequenceFeature",
+    "RaggedFeature",
+    "SparseFeature",
+    "TFRecordOptions",
+    "TFRecordWriter",
+    "VarLenFeature",
+    "decode_base64",
+    "decode_compressed",
+    "decode_csv",
+    "decode_json_example",
+    "decode_proto",
+    "decode_raw",
+    "deserialize_many_sparse",
+    "encode_base64",
+    "encode_proto",
+    "match_filenames_once",
+    "matching_files",
+    "parse_example",
+    "parse_sequence_example",
+    "parse_single_example",
+    "parse_single_sequence_example",
+    "parse_tensor",
+    "read_file",
+    "serialize_many_sparse",
+    "serialize_sparse",
+    "serialize_tensor",
+    "write_file",
+    "write_graph",
+]
