@@ -10,7 +10,7 @@ import math
 import operator
 import re
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -224,6 +224,19 @@ def source(size: Dim) -> str:
         return str(int(size))
     terms = sorted(size.terms.items())
     return " + ".join("*".join(m if c == 1 and m else (str(c), *m)) for m, c in terms)
+
+
+def evaluator(sizes: Sequence[Any]) -> Callable[[Mapping[str, int]], list[Any]]:
+    """A function from the symbols to these sizes. An item may also be a tuple of sizes."""
+    if all(is_static(item if type(item) is tuple else (item,)) for item in sizes):
+        values = list(sizes)
+        return lambda symbols: values
+
+    def text(item: Any) -> str:
+        return f"({''.join(source(n) + ',' for n in item)})" if type(item) is tuple else source(item)
+
+    code = compile(f"[{','.join(map(text, sizes))}]", "<sizes>", "eval")
+    return lambda symbols: eval(code, {}, symbols)
 
 
 def fill_in(text: str, symbols: Mapping[str, int]) -> str:

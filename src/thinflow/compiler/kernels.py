@@ -59,7 +59,6 @@ class Product:
     depth: list[Var]
     panel: Form
     width: int
-    tile_rows: int
 
 
 @dataclass(eq=False)

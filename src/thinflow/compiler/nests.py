@@ -208,7 +208,7 @@ class Nest:
             self.kernel.serial = self.kernel.variables[-1:]
 
     def _product(self, value: Value, at: Sequence[Form]) -> Expr:
-        (a, b), (batch, summed, tile_rows) = value.args, value.params
+        (a, b), (batch, summed) = value.args, value.params
         batches, rows, columns = (
             [var for form in forms for var in sorted(form.terms, key=_by_stride(form))]
             for forms in (at[:batch], at[batch:-1], at[-1:])
@@ -222,7 +222,7 @@ class Nest:
         right = self.pull(b, Index(b.shape, [*at[:batch], panel, *within, column]), in_memory=True)
         if not all(same(right.form.coefficient(var), 1) for var in column.terms):
             raise Unfusable(b)
-        product = Product(left, right, batches, rows, columns, depth, panel, b.shape[-1], tile_rows)
+        product = Product(left, right, batches, rows, columns, depth, panel, b.shape[-1])
         self.kernel.product = product
         return self.expr("total", value.dtype)
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import math
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 MOST_THREADS = 256
 _requested = 0
+when_changed: list[Callable[[], None]] = []
 
 
 def set_threads(count: int) -> None:
@@ -17,6 +19,8 @@ def set_threads(count: int) -> None:
     if count < 0:
         raise ValueError(f"The number of threads cannot be negative, but got {count}.")
     _requested = count
+    for notify in when_changed:
+        notify()
 
 
 def get_threads() -> int:

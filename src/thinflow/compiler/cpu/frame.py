@@ -1,0 +1,222 @@
+"""What every kernel shares: its parameters, and the evaluation of expressions inside loops.
+
+A kernel is `void (bases, parameters, first, last)` and does the units of work from `first` up to
+`last`. Sizes, strides, addresses and most constants are parameters, so that kernels of one
+structure share their code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from thinflow.compiler.cpu import elements
+from thinflow.compiler.cpu.elements import element_of, stored_as
+from thinflow.compiler.cpu.emitter import Emitter, Reg
+from thinflow.compiler.cpu.target import Target
+from thinflow.compiler.extents import Dim, same
+from thinflow.compiler.forms import Form, Var
+from thinflow.compiler.ir import Value
+from thinflow.compiler.kernels import Expr, Kernel, Store
+
+TOTAL = Var("total", 1)
+"""Stands for the result of the kernel's reduction or product, among the variables of a cursor."""
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """A parameter of two words: which of the call's arrays, and how many bytes into it."""
+
+    buffer: Value
+    offset: Dim
+
+
+@dataclass(frozen=True, slots=True)
+class Helper:
+    """A parameter that is the address of the function that this text defines."""
+
+    text: str
+
+
+class Frame:
+    def __init__(self, e: Emitter, kernel: Kernel, target: Target) -> None:
+        self.e = e
+        self.kernel = kernel
+        self.target = target
+        self.first, self.last = e.arguments[2:]
+        self.parameters: list[Any] = []
+        self._words = 0
+        self._known: dict[Any, Any] = {}
+        self.depends: dict[Expr, frozenset[Var]] = {}
+        """The loop variables that each expression changes with."""
+        for expr in kernel.exprs:
+            found = set().union(*(self.depends[arg] for arg in expr.args))
+            if expr.form is not None:
+                found |= self.variables_in(expr.form)
+            if expr.op in ("total", "reload"):
+                found |= {TOTAL} if expr.op == "total" else set(kernel.variables)
+            self.depends[expr] = frozenset(found)
+
+    def variables_in(self, form: Form) -> set[Var]:
+        found: set[Var] = set()
+        for var, coefficient in form.terms.items():
+            if not same(coefficient, 0):
+                found |= {var} if var.value is None else self.depends[var.value]
+        return found
+
+    def parameter(self, content: Any, element: str = "i64") -> Reg:
+        self.parameters.append(content)
+        self._words += 1
+        e = self.e
+        return e.filling(e.entry, e.word, e.arguments[1], self._words - 1, element)
+
+    def size(self, size: Dim, owner: Any) -> Reg:
+        """A parameter that is made once for each `owner`."""
+        if owner not in self._known:
+            self._known[owner] = self.parameter(size)
+        return self._known[owner]
+
+    def stride(self, form: Form, var: Var) -> Any:
+        step = form.coefficient(var)
+        return step if type(step) is int and step in (0, 1) else self.size(step, (form, var))
+
+    def address(self, buffer: Value, offset: Dim) -> Reg:
+        self.parameters.append(Address(buffer, offset * buffer.dtype.size))
+        self._words += 2
+        e, (bases, words) = self.e, self.e.arguments[:2]
+        slot, bytes_in = self._words - 2, self._words - 1
+
+        def write() -> Reg:
+            return e.offset(e.word(bases, e.word(words, slot), "ptr"), "i8", e.word(words, bytes_in))
+
+        return e.filling(e.entry, write)
+
+    def number(self, expr: Expr) -> Reg:
+        element, content = element_of(expr.dtype), expr.payload
+        if element not in ("float", "double"):
+            bits = content.view(np.int16) if expr.dtype.is_floating else content
+            return self.e.constant(int(bits), element)
+        if content in (0, 1):
+            return self.e.constant(float(content), element)
+        word = np.frombuffer(content.tobytes().ljust(8, b"\0"), np.int64)[0]
+        return self.parameter(int(word), element)
+
+
+class Cursor:
+    """A place inside some loops. Each expression is computed in the outermost place it can be."""
+
+    def __init__(self, frame: Frame, outer: Cursor | None = None) -> None:
+        self.frame = frame
+        self.outer = outer
+        self.indices: dict[Var, Any] = {}
+        self.vector: Var | None = outer and outer.vector
+        self.lanes: int = outer.lanes if outer else 0
+        self.mask: Reg | None = outer and outer.mask
+        self._gap = frame.e.gap()
+        self._values: dict[Any, Reg] = {}
+
+    def at(self, indices: dict[Var, Any]) -> Cursor:
+        """The place, from here on in the code, at which more variables have these values."""
+        inner = Cursor(self.frame, self)
+        inner.indices = indices
+        return inner
+
+    def along(self, var: Var, first: Any, lanes: int, mask: Reg | None) -> Cursor:
+        """Likewise, for a variable that takes `lanes` values at once."""
+        inner = self.at({var: first})
+        inner.vector, inner.lanes, inner.mask = var, lanes, mask
+        return inner
+
+    def home(self, variables: Iterable[Var]) -> Cursor:
+        place = self
+        while place.outer is not None and place.indices.keys().isdisjoint(variables):
+            place = place.outer
+        return place
+
+    def value(self, expr: Expr) -> Reg:
+        place = self.home(self.frame.depends[expr])
+        if expr not in place._values:
+            place._values[expr] = self.frame.e.filling(place._gap, place._compute, expr)
+        return place._values[expr]
+
+    def _compute(self, expr: Expr) -> Reg:
+        e, op = self.frame.e, expr.op
+        if op == "number":
+            return self.frame.number(expr)
+        if op == "total":
+            return self.indices[TOTAL]
+        if op in ("load", "reload"):
+            return self._load(expr)
+        if op == "position":
+            position = self._with_data(expr.form, self.start(None, expr.form), None)
+            if self.vector is not None and not same(expr.form.coefficient(self.vector), 0):
+                position = position + self._lane_steps(expr.form)
+            return position.cast("trunc", element_of(expr.dtype))
+        operands = [self.value(arg) for arg in expr.args]
+        if op == "philox":
+            position = self._with_data(expr.form, self.start(None, expr.form), None)
+            return elements.philox(e, operands, position, self.lanes)
+        if op in ("max", "min") and expr.dtype.is_floating:
+            for side, arg in enumerate(expr.args):
+                if arg.op == "number" and not np.isnan(arg.payload):
+                    x, bound = e.alike(operands[1 - side], operands[side])
+                    return elements.extreme(e, op, x, bound, y_is_number=True)
+        return elements.compute(e, op, operands, expr.args[-1].dtype, expr.dtype)
+
+    def start(self, buffer: Value | None, form: Form) -> Reg:
+        """The address, or with no buffer the position, as far as these loops decide it."""
+        place = self.home([var for var, step in form.terms.items() if not same(step, 0)])
+        if (buffer, form) not in place._values:
+            place._values[buffer, form] = self.frame.e.filling(place._gap, place._start, buffer, form)
+        return place._values[buffer, form]
+
+    def _start(self, buffer: Value | None, form: Form) -> Reg:
+        frame = self.frame
+        if self.outer is None:
+            return frame.parameter(form.offset) if buffer is None else frame.address(buffer, form.offset)
+        result = self.outer.start(buffer, form)
+        for var, index in self.indices.items():
+            if not same(form.coefficient(var), 0):
+                result = self._advance(result, buffer, index * frame.stride(form, var))
+        return result
+
+    def _advance(self, start: Reg, buffer: Value | None, count: Any) -> Reg:
+        if buffer is None:
+            return start + count
+        return self.frame.e.offset(start, stored_as(buffer.dtype), count)
+
+    def _with_data(self, form: Form, start: Reg, buffer: Value | None) -> Reg:
+        for var in form.terms:
+            if var.value is not None:
+                count = self.value(var.value) * self.frame.stride(form, var)
+                start = self._advance(start, buffer, count)
+        return start
+
+    def _lane_steps(self, form: Form) -> Reg:
+        assert self.vector is not None
+        return self.frame.e.counting(self.lanes) * self.frame.stride(form, self.vector)
+
+    def pointer(self, buffer: Value, form: Form) -> Reg:
+        """One address if the lanes' elements are adjacent or the same, else one for each lane."""
+        pointer = self._with_data(form, self.start(buffer, form), buffer)
+        step = 0 if self.vector is None else form.coefficient(self.vector)
+        if same(step, 0) or (same(step, 1) and not pointer.lanes):
+            return pointer
+        return self._advance(pointer, buffer, self._lane_steps(form))
+
+    def _load(self, expr: Expr) -> Reg:
+        pointer = self.pointer(expr.payload, expr.form)
+        varies = self.vector in self.frame.variables_in(expr.form)
+        lanes, mask = (self.lanes, self.mask) if varies else (0, None)
+        loaded = self.frame.e.load(pointer, stored_as(expr.dtype), lanes, mask)
+        return loaded.differs(0) if expr.dtype.is_bool else loaded
+
+    def store(self, stores: Iterable[Store]) -> None:
+        """All loads come before any store, so a kernel may write where it reads."""
+        e = self.frame.e
+        for store in stores:
+            value = self.value(store.expr).cast("zext", stored_as(store.buffer.dtype))
+            e.store(self.pointer(store.buffer, store.form), e.splat(value, self.lanes), self.mask)

@@ -1,0 +1,230 @@
+"""Emits the kernels that are a nest of loops: element-wise work, copies, reductions and scans."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from thinflow.compiler.cpu import elements
+from thinflow.compiler.cpu.elements import element_of, stored_as
+from thinflow.compiler.cpu.emitter import Reg, Variable
+from thinflow.compiler.cpu.frame import TOTAL, Cursor, Frame
+from thinflow.compiler.evaluate import identity_of
+from thinflow.compiler.extents import Dim, exact_quotient, hint, is_static, same
+from thinflow.compiler.forms import Loop, merge_loops
+from thinflow.compiler.fusion import weight
+from thinflow.compiler.kernels import Kernel, Reduction
+from thinflow.core import dtypes
+
+# Threads share the outermost loop that has this many steps, which is enough to balance them.
+_ENOUGH_UNITS = 16
+# A sum of more float32 terms than this, in each lane, is kept in float64.
+_MOST_NARROW_TERMS = 256
+# The loops of a window up to 5 by 5 are unrolled.
+_MOST_UNROLLED = 25
+
+
+def work(kernel: Kernel) -> int:
+    """Roughly the instructions for one element."""
+    return sum(weight(expr.op) for expr in kernel.exprs if expr.op != "number") + len(kernel.stores)
+
+
+class LoopNest:
+    """After `emit`, `units` is how many pieces threads can share and `cycles` estimates them all."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self.e, self.kernel = frame, frame.e, frame.kernel
+        kernel, reduction = self.kernel, self.kernel.reduction
+        self.loops = merge_loops(kernel.variables, kernel.forms())
+        self.reducing = merge_loops(reduction.variables, kernel.forms()) if reduction else []
+        self.terms = math.prod(loop.extent for loop in self.reducing)
+        self.lanes = frame.target.lanes(max(store.buffer.dtype.size for store in kernel.stores))
+        self.in_rows = reduction is not None and reduction.along_rows
+        self.across = self._transposed_loop()
+        innermost = self.loops[-1] if self.loops and not self.in_rows else None
+        self.vector = None if innermost is None or innermost.var in kernel.serial else innermost
+        self.width = self._width()
+        shareable = [loop for loop in self.loops if loop.var not in kernel.serial]
+        self.shared = max(
+            shareable, key=lambda loop: min(hint(self._units(loop)), _ENOUGH_UNITS), default=None
+        )
+        self.units = 1 if self.shared is None else self._units(self.shared)
+        vectors = self.terms * math.prod(self._steps(loop) for loop in self.loops)
+        if self.in_rows:
+            vectors = math.prod(loop.extent for loop in self.loops) * (self.terms // self.lanes + 3)
+        self.cycles = vectors * (2 + work(kernel) // 2)
+
+    def _granule(self, loop: Loop) -> int:
+        return self.width if loop is self.vector or loop is self.across else 1
+
+    def _units(self, loop: Loop) -> Dim:
+        return (loop.extent + self._granule(loop) - 1) // self._granule(loop)
+
+    def _steps(self, loop: Loop) -> Dim:
+        return loop.extent // self.lanes + 1 if loop is self.vector else loop.extent
+
+    def _width(self) -> int:
+        """The elements in a step of the vector loop. Several vectors hide each other's latency."""
+        if self.vector is None or self.across is not None:
+            return self.lanes
+        extent, load = self.vector.extent, work(self.kernel)
+        most = 4 if load <= 16 else 2 if load <= 128 else 1
+        if self.reducing and self._unrolled():
+            most = min(most, 2)
+        if not is_static([extent]):
+            return most * self.lanes
+        fitting = [n for n in (4, 2, 1) if n <= most and extent >= n * self.lanes] or [1]
+        exact = [n for n in fitting if extent % (n * self.lanes) == 0 or extent >= 1024]
+        return (exact or fitting)[0] * self.lanes
+
+    def _unrolled(self) -> bool:
+        small = is_static([self.terms]) and self.terms <= _MOST_UNROLLED
+        return small and not self.in_rows and self.terms * work(self.kernel) <= 256
+
+    def _transposed_loop(self) -> Loop | None:
+        """For a copy that reads along another loop than it writes, that loop."""
+        kernel = self.kernel
+        if len(kernel.exprs) != 1 or len(kernel.stores) != 1 or len(self.loops) < 2:
+            return None
+        load, last = kernel.exprs[0], self.loops[-1]
+        if load.op != "load" or load.dtype.size < 4 or hint(last.extent) < 4:
+            return None
+        if hint(load.form.coefficient(last.var)) in (0, 1):
+            return None
+        if not same(kernel.stores[0].form.coefficient(last.var), 1):
+            return None
+        unit = (loop for loop in self.loops if same(load.form.coefficient(loop.var), 1))
+        return next((loop for loop in unit if hint(loop.extent) >= 4), None)
+
+    def emit(self) -> None:
+        outer = [loop for loop in self.loops if loop is not self.vector and loop is not self.across]
+        with self._nested(Cursor(self.frame), outer) as cursor:
+            if self.across is not None:
+                self._transpose(cursor)
+            elif self.vector is not None:
+                self._vectors(cursor, self.vector, self.width, self.lanes, self._element)
+            else:
+                self._element(cursor)
+
+    def _bounds(self, loop: Loop) -> tuple[Any, Any]:
+        frame, granule = self.frame, self._granule(loop)
+        if loop is not self.shared:
+            return 0, frame.size(loop.extent, loop.var)
+        if granule == 1:
+            return frame.first, frame.last
+        stop = self.e.least(frame.last * granule, frame.size(loop.extent, loop.var))
+        return frame.first * granule, stop
+
+    @contextlib.contextmanager
+    def _nested(self, cursor: Cursor, loops: Sequence[Loop], *carried: Variable) -> Iterator[Cursor]:
+        with contextlib.ExitStack() as entered:
+            for loop in loops:
+                opened = self.e.loop(*self._bounds(loop), 1, *carried, nonempty=True)
+                cursor = cursor.at({loop.var: entered.enter_context(opened)})
+            yield cursor
+
+    def _vectors(
+        self,
+        cursor: Cursor,
+        loop: Loop,
+        width: int,
+        tail: int,
+        body: Callable[[Cursor], None],
+        *carried: Variable,
+    ) -> None:
+        """Steps through `loop` by `width` elements, and through what is left under a mask."""
+        e, (start, stop) = self.e, self._bounds(loop)
+        whole = exact_quotient(loop.extent, width) is not None
+        if not (is_static([loop.extent]) and loop.extent < width):
+            end = stop if whole else stop & -width
+            with e.loop(start, end, width, *carried, nonempty=whole) as first:
+                body(cursor.along(loop.var, first, width, None))
+            start = end
+        if not whole:
+            with e.loop(start, stop, tail, *carried) as first:
+                body(cursor.along(loop.var, first, tail, e.first_lanes(stop - first, tail)))
+
+    def _element(self, cursor: Cursor) -> None:
+        reduction = self.kernel.reduction
+        if reduction is not None:
+            cursor = cursor.at({TOTAL: self._reduce(cursor, reduction)})
+        cursor.store(store for store in self.kernel.stores if not store.reduced)
+
+    def _reduce(self, cursor: Cursor, reduction: Reduction) -> Reg:
+        e, dtype, kind, term = self.e, reduction.term.dtype, reduction.kind, reduction.term
+        lanes = 2 * self.frame.target.lanes(dtype.size) if self.in_rows else cursor.lanes
+        inside = [store for store in self.kernel.stores if store.reduced]
+        scanning = any(store.expr.op == "total" for store in inside)
+        most = _MOST_NARROW_TERMS * (lanes if self.in_rows else 1)
+        wide = kind == "add" and dtype is dtypes.float32 and not scanning and self.terms > most
+        kept = dtypes.float64 if wide else dtype
+        total = Variable(e.constant(identity_of(kind, kept), element_of(kept), lanes))
+        fused = kind == "add" and term.op == "mul" and dtype.is_floating and not (wide or inside)
+
+        def step(place: Cursor) -> None:
+            if fused:
+                new = e.fma(*map(place.value, term.args), total.value)
+            else:
+                operands = total.value, place.value(term).cast("fpext", element_of(kept))
+                new = elements.compute(e, kind, operands, kept, kept)
+            masked = self.in_rows and place.mask is not None
+            total.value = e.select(place.mask, new, total.value) if masked else new  # type: ignore[arg-type]
+            place.at({TOTAL: total.value}).store(inside)
+
+        if self.in_rows:
+            with self._nested(cursor, self.reducing[:-1], total) as place:
+                self._vectors(place, self.reducing[-1], lanes, lanes, step, total)
+            while (count := total.value.lanes) > 1:
+                halves = range(count // 2), range(count // 2, count)
+                parts = [e.shuffle(total.value, total.value, half) for half in halves]
+                total.value = elements.compute(e, kind, parts, kept, kept)
+            total.value = e.lane(total.value, 0)
+        elif self._unrolled():
+            self._unroll(cursor, self.reducing, step)
+        else:
+            with self._nested(cursor, self.reducing, total) as place:
+                step(place)
+        return total.value.cast("fptrunc", element_of(dtype))
+
+    def _unroll(self, cursor: Cursor, loops: Sequence[Loop], step: Callable[[Cursor], None]) -> None:
+        if not loops:
+            return step(cursor)
+        for index in range(loops[0].extent):
+            self._unroll(cursor.at({loops[0].var: index}), loops[1:], step)
+
+    def _transpose(self, cursor: Cursor) -> None:
+        """Copies square tiles: a vector is loaded for each row and stored for each column."""
+        assert self.across is not None and self.vector is not None
+        e, side, (load,), (store,) = self.e, self.lanes, self.kernel.exprs, self.kernel.stores
+        element, read, written = stored_as(load.dtype), self.across, self.vector
+        (first_column, columns), (first_row, rows) = self._bounds(read), self._bounds(written)
+        with (
+            e.loop(first_column, columns, side, nonempty=True) as column,
+            e.loop(first_row, rows, side, nonempty=True) as row,
+        ):
+            corner = cursor.at({read.var: column, written.var: row})
+            source = corner.start(load.payload, load.form)
+            target = corner.start(store.buffer, store.form)
+            masks = [
+                None if exact_quotient(loop.extent, side) is not None else e.first_lanes(left, side)
+                for loop, left in ((read, columns - column), (written, rows - row))
+            ]
+
+            def places(start: Reg, stride: Any, left: Reg, mask: Reg | None) -> list[Reg]:
+                # Past the edge the last line is repeated, so no access needs a branch.
+                lines = [n if mask is None else e.least(left - 1, n) for n in range(side)]
+                return [e.offset(start, element, stride * line) for line in lines]
+
+            stride = self.frame.stride(load.form, written.var)
+            tile = [e.load(at, element, side, masks[0]) for at in places(source, stride, rows - row, masks[1])]
+            half = side // 2
+            zipped = [[n // 2 + start + n % 2 * side for n in range(side)] for start in (0, half)]
+            for _ in range(side.bit_length() - 1):
+                tile = [e.shuffle(tile[n], tile[n + half], order) for n in range(half) for order in zipped]
+            stride = self.frame.stride(store.form, read.var)
+            targets = places(target, stride, columns - column, masks[0])
+            # Backward, so that the last real line overwrites those that only repeat its place.
+            for at, line in zip(targets[::-1], tile[::-1], strict=True):
+                e.store(at, line, masks[1])

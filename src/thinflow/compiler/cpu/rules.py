@@ -1,0 +1,102 @@
+"""Rewrites for the CPU: a dot becomes a product of tiles, with its right operand in panels."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from thinflow.compiler import prim, simplify
+from thinflow.compiler.cpu import tiles
+from thinflow.compiler.cpu.target import host
+from thinflow.compiler.extents import Dim, exact_quotient, hint, is_static, same
+from thinflow.compiler.fusion import RENAMES, VIEWS
+from thinflow.compiler.ir import NotLowerable, Rule, Value, make
+from thinflow.compiler.simplify import rewrite
+
+RULES: dict[str, list[Rule]] = {op: list(rules) for op, rules in simplify.RULES.items()}
+
+# From this many rows, a copy into panels costs less than reading the operand with a stride.
+_PACK_FROM_ROWS = 192
+# A product with fewer results than this has too few tiles for threads to share.
+_FEW_RESULTS = 1 << 14
+
+
+@rewrite("argsort", into=RULES)
+def sort_on_the_host(node: Value, x: Value) -> Value | None:
+    raise NotLowerable("NumPy's sort is as fast as an emitted one would be")
+
+
+@rewrite("dot", into=RULES)
+def multiply_and_sum(node: Value, a: Value, b: Value, batch: int, summed: int) -> Value | None:
+    """With one column there is no tile to fill, and integers have none."""
+    columns, depth = b.shape[batch + summed :], b.shape[batch : batch + summed]
+    if node.dtype.is_floating and math.prod(columns) != 1 and not same(math.prod(depth), 1):
+        return None
+    rows = a.shape[batch : a.ndim - summed]
+    left = prim.reshape(a, (*a.shape, *[1] * len(columns)))
+    right = prim.reshape(b, (*b.shape[:batch], *[1] * len(rows), *b.shape[batch:]))
+    return prim.reduce("sum", left * right, range(a.ndim - summed, a.ndim))
+
+
+@rewrite("dot", into=RULES)
+def share_a_deep_product(node: Value, a: Value, b: Value, batch: int, summed: int) -> Value | None:
+    """Sums each step of the first summed axis apart, as a filter's gradient needs. It reorders."""
+    if batch or summed < 2 or math.prod(b.shape[1:summed]) < 256 or node.size > _FEW_RESULTS:
+        return None
+    rest = range(1 - summed, 0), range(1, summed)
+    return prim.reduce("sum", prim.dot(a, b, rest, ([-summed], [0])), [0])
+
+
+def panel_width(rows: Dim, columns: Dim, item_bytes: int) -> int:
+    """The width whose tiles take the fewest cycles, with two multiply-adds and two loads in each."""
+    target = host()
+    lanes = target.lanes(item_bytes)
+    widest = 4 if target.registers > 16 else 2
+    if same(rows, 1):
+        widest *= 2  # One row has few sums to hide the latency of a multiply-add.
+    if not is_static([columns]):
+        return lanes * min(widest, 4)
+
+    def cycles(vectors: int) -> float:
+        height = 1 if same(rows, 1) else tiles.most_rows(target, vectors)
+        step = max(height * vectors, height + vectors + 1, 8) + 1
+        return math.ceil(columns / (vectors * lanes)) * step / height
+
+    return lanes * min(range(widest, 0, -1), key=cycles)
+
+
+def _last_axis_is_adjacent(x: Value) -> bool:
+    while x.op in VIEWS:
+        source = x.args[0]
+        if x.op == "broadcast" and not same(source.shape[-1], x.shape[-1]):
+            return False
+        if x.op == "transpose" and x.params[0][-1] != x.ndim - 1:
+            return False
+        if x.op == "slice" and x.params[1][-1] != 1:
+            return False
+        if x.op in RENAMES and source.op in VIEWS - RENAMES:
+            if not (source.ndim and same(source.shape[-1], x.shape[-1])):
+                return False
+        x = source
+    return True
+
+
+@rewrite("dot", into=RULES)
+def multiply_tiles(node: Value, a: Value, b: Value, batch: int, summed: int) -> Value | None:
+    front, columns = b.shape[: batch + summed], math.prod(b.shape[batch + summed :])
+    rows = math.prod(a.shape[batch : a.ndim - summed])
+    width = panel_width(rows, columns, node.dtype.size)
+    once = b.scope.depth < max(a.scope.depth, 1)
+    b = prim.reshape(b, (*front, columns))
+    panels = exact_quotient(columns, width)
+    adjacent = _last_axis_is_adjacent(b)
+    if panels is None:
+        panels = columns // width + 1
+        b = prim.pad(b, [*[(0, 0)] * len(front), (0, panels * width - columns)])
+        adjacent = True
+    b = prim.reshape(b, (*front, panels, width))
+    b = prim.transpose(b, [*range(batch), -2, *range(batch, batch + summed), -1])
+    if not adjacent or (not same(panels, 1) and (once or hint(rows) >= _PACK_FROM_ROWS)):
+        b = make("copy", [b], (), b.shape, b.dtype)
+    shape: Any = (*a.shape[: a.ndim - summed], columns)
+    return prim.reshape(make("tiled_dot", [a, b], (batch, summed), shape, a.dtype), node.shape)

@@ -1,0 +1,38 @@
+"""What a profile says about a kernel. It holds no values, so it keeps no weights alive."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from thinflow.compiler.extents import Dim, Shape, hint
+from thinflow.compiler.kernels import Kernel
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Summary:
+    kind: str
+    shape: Shape
+    origins: tuple[Any, ...]
+    """The graph nodes that have a part in it."""
+    operations: Dim
+    bytes_moved: Dim
+
+
+def summarize(kernel: Kernel) -> Summary:
+    steps = results = math.prod(var.extent for var in kernel.variables)
+    arithmetic = sum(bool(expr.args) for expr in kernel.exprs)
+    kind, shape = "map" if arithmetic else "copy", kernel.stores[-1].buffer.shape
+    if (product := kernel.product) is not None:
+        parts = product.batch, product.rows, product.depth, product.columns
+        kind, shape = "product", tuple(math.prod(var.extent for var in part) for part in parts)
+        steps, arithmetic = math.prod(shape), 2
+    elif kernel.reduction is not None:
+        kind, arithmetic = "reduce", arithmetic + 1
+        steps *= math.prod(var.extent for var in kernel.reduction.variables)
+    touched = [(load.payload, steps) for load in kernel.loads()]
+    touched += [(store.buffer, steps if store.reduced else results) for store in kernel.stores]
+    moved = sum(min(x.size, most, key=hint) * x.dtype.size for x, most in dict(touched).items())
+    origins = tuple(origin for origin in kernel.origins if origin is not None)
+    return Summary(kind, shape, origins, steps * arithmetic, moved)
