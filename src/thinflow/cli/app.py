@@ -5,7 +5,10 @@ from typing import Annotated
 
 import typer
 
+from thinflow.cli.inspect import inspect
+from thinflow.cli.predict import predict
 from thinflow.cli.run import run_module, run_script
+from thinflow.cli.serve import serve
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -33,3 +36,7 @@ def run(
 ) -> None:
     """Run a Python program, with `import tensorflow` meaning thinflow."""
     (run_module if module else run_script)(program, arguments or [])
+
+
+for _command in (inspect, predict, serve):
+    app.command(no_args_is_help=True)(_command)

@@ -6,6 +6,7 @@ cannot ask for more memory than the data that is really there.
 
 from __future__ import annotations
 
+import contextlib
 import io
 import struct
 import threading
@@ -14,7 +15,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from thinflow.core.errors import FailedPreconditionError, InvalidArgumentError
+from thinflow.core.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 from thinflow.formats import filesystem
 from thinflow.formats.damage import HEAD_SIZE, checksum, damaged, masked, refuse_lfs_pointer
 
@@ -78,6 +79,16 @@ def open_decompressed(path: filesystem.Path, compression: str = "") -> BinaryIO:
     if not compression:
         return file
     return io.BufferedReader(_Inflated(file, path, compression), _BUFFER_SIZE)
+
+
+def compression_of(path: filesystem.Path) -> str | None:
+    """The compression under which a file starts with a record; `None` if there is none."""
+    for compression in ("", *_WINDOW_OFFSET):
+        with open_decompressed(path, compression) as file, contextlib.suppress(DataLossError):
+            head = file.read(_HEADER.size)
+            if not head or head[8:] == _CHECKSUM.pack(masked(checksum(head[:8]))):
+                return compression
+    return None
 
 
 def read_records(path: filesystem.Path, compression: str = "") -> Iterator[bytes]:

@@ -11,7 +11,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
-from thinflow.formats import varint
+from thinflow.formats import filesystem, varint
 from thinflow.formats.damage import HEAD_SIZE, checksum, damaged, masked, refuse_lfs_pointer
 
 MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
@@ -24,6 +24,13 @@ _RESTART_INTERVAL = 16
 _MAX_EXPANSION = 22
 
 Entry = tuple[bytes, bytes]
+
+
+def is_table(path: str) -> bool:
+    """Whether a file ends as a table does."""
+    with filesystem.open_for_reading(path) as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - len(MAGIC), 0))
+        return file.read() == MAGIC
 
 
 def read_table(file: BinaryIO, path: str) -> Iterator[Entry]:

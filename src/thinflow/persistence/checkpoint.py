@@ -90,7 +90,9 @@ class Checkpoint(AutoTrackable):
         """Writes a checkpoint under exactly this prefix, which it gives back."""
         options = options or CheckpointOptions()
         eager = context.graph is None
-        prefix = file_prefix if isinstance(file_prefix, Tensor) and not eager else _as_path(file_prefix)
+        prefix = (
+            file_prefix if isinstance(file_prefix, Tensor) and not eager else _as_path(file_prefix)
+        )
         slots = not options.experimental_skip_slot_variables
         with recording_with(()):
             tensors = ObjectGraph(self._top, self._graph_children(), slots).tensors()
@@ -113,7 +115,9 @@ class Checkpoint(AutoTrackable):
             )
         self.save_counter.assign_add(1)
         try:
-            return self.write(f"{prefix}-{int(self.save_counter if number is None else number)}", options)
+            return self.write(
+                f"{prefix}-{int(self.save_counter if number is None else number)}", options
+            )
         except BaseException:
             self.save_counter.assign_sub(1)
             raise
@@ -126,7 +130,9 @@ class Checkpoint(AutoTrackable):
         reader = open_checkpoint(_as_path(save_path))
         if OBJECT_GRAPH_KEY not in reader:
             return NameStatus(root, children, reader)
-        restoration = Restoration(reader, not (options and options.experimental_skip_slot_variables))
+        restoration = Restoration(
+            reader, not (options and options.experimental_skip_slot_variables)
+        )
         restoration.match(0, root, self._attached())
         return ObjectStatus(root, children, restoration)
 

@@ -44,7 +44,9 @@ def read_fingerprint(export_dir: filesystem.Path) -> Fingerprint:
 def _hash(*contents: Any) -> int:
     digest = hashlib.blake2b(digest_size=8)
     for each in contents:
-        digest.update(each if isinstance(each, bytes) else each.SerializeToString(deterministic=True))
+        digest.update(
+            each if isinstance(each, bytes) else each.SerializeToString(deterministic=True)
+        )
     return int.from_bytes(digest.digest(), "little")
 
 

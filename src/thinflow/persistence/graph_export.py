@@ -167,7 +167,9 @@ class Exporter:
             _describe(result, tensor)
             source = reference(tensor)
             # TensorFlow's gradients need each result to be a tensor of its own.
-            if source in returned or (tensor.op.type != "Identity" and tensor.op not in placeholders):
+            if source in returned or (
+                tensor.op.type != "Identity" and tensor.op not in placeholders
+            ):
                 inputs = [source, *(f"^{node.name}" for node in last_write)]
                 copy = definition.node_def.add(name=names.fresh("Identity"), input=inputs)
                 copy.op, copy.attr["T"].type = "Identity", result.type

@@ -76,7 +76,9 @@ class Library:
     def custom_gradient(self, name: bytes, node: Any, upstreams: list[Any]) -> Any:
         """The gradient of a node that was written with a rule of its own."""
         if self.gradient_rule is None or name not in self.gradients:
-            raise UnsavedGradientError(f"The custom gradient {name.decode()!r} was not saved in the file.")
+            raise UnsavedGradientError(
+                f"The custom gradient {name.decode()!r} was not saved in the file."
+            )
         return self.gradient_rule(self.gradients[name])(node, upstreams)
 
     @functools.cached_property

@@ -239,7 +239,9 @@ class ObjectLoader:
 
     def _restore(self, objects: list[Any]) -> None:
         prefix = model_files.checkpoint_prefix(self.folder)
-        stateful = [made for made in objects if isinstance(made, Variable | loaded_objects.WithState)]
+        stateful = [
+            made for made in objects if isinstance(made, Variable | loaded_objects.WithState)
+        ]
         if not stateful:
             return
         reader = open_checkpoint(prefix)

@@ -106,7 +106,9 @@ def select_meta_graph(model: Any, tags: Any, folder: str) -> Any:
     available = [list(each.meta_info_def.tags) for each in model.meta_graphs]
     if tags is None:
         if len(available) > 1:
-            raise SeveralGraphsError(f"{folder} holds several graphs. Choose with tags= from {available}.")
+            raise SeveralGraphsError(
+                f"{folder} holds several graphs. Choose with tags= from {available}."
+            )
         return model.meta_graphs[0]
     wanted = {tags} if isinstance(tags, str) else set(tags)
     for meta_graph, its_tags in zip(model.meta_graphs, available, strict=True):
@@ -164,7 +166,7 @@ def replace_model(folder: Path, write: Callable[[str], None]) -> None:
     filesystem.make_folders(stage)
     try:
         write(stage)
-        new = list(_files_under(stage))
+        new = list(files_under(stage))
         with filesystem.translated_errors(folder):
             if target is None or not _swap(stage, target):
                 _move_in(stage, folder, new)
@@ -209,11 +211,12 @@ def _link_others(old: str, new: str, prefix: str = "") -> None:
     shutil.copymode(old, new)
 
 
-def _files_under(folder: str, prefix: str = "") -> Iterator[str]:
+def files_under(folder: str, prefix: str = "") -> Iterator[str]:
+    """The paths of the files in a folder and in those below it, relative to it."""
     for name in filesystem.list_folder(folder):
         path = filesystem.join(folder, name)
         if filesystem.is_folder(path):
-            yield from _files_under(path, f"{prefix}{name}/")
+            yield from files_under(path, f"{prefix}{name}/")
         else:
             yield prefix + name
 
@@ -221,7 +224,7 @@ def _files_under(folder: str, prefix: str = "") -> Iterator[str]:
 def _move_in(stage: str, folder: str, names: list[str]) -> None:
     old = [BINARY, TEXT]
     if filesystem.is_folder(variables := filesystem.join(folder, VARIABLES)):
-        old += filter(_SUPERSEDED.fullmatch, _files_under(variables, f"{VARIABLES}/"))
+        old += filter(_SUPERSEDED.fullmatch, files_under(variables, f"{VARIABLES}/"))
     for name in old:
         if filesystem.is_file(path := filesystem.join(folder, name)):
             filesystem.remove(path)

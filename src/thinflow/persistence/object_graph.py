@@ -140,7 +140,9 @@ class ObjectGraph:
                     message.nodes[number].attributes.add(
                         name=stored_name(name), full_name=full_name, checkpoint_key=key
                     )
-        with_values = self._ancestors({n for n, each in enumerate(message.nodes) if each.attributes})
+        with_values = self._ancestors(
+            {n for n, each in enumerate(message.nodes) if each.attributes}
+        )
         for number, each in enumerate(message.nodes):
             each.has_checkpoint_values.value = number in with_values
         tensors[OBJECT_GRAPH_KEY] = convert_to_tensor(message.SerializeToString(), dtypes.string)

@@ -219,7 +219,9 @@ class _Model:
                 saved.function_spec.CopyFrom(structures.encode_signature(node._signature, None))
         elif isinstance(node, TrackableResource):
             message.resource.SetInParent()
-            create = next(each for each in message.children if each.local_name == "_create_resource")
+            create = next(
+                each for each in message.children if each.local_name == "_create_resource"
+            )
             message.dependencies.append(create)
         else:
             saved = message.user_object

@@ -166,7 +166,11 @@ def decode_signature(function_spec: Any) -> inspect.Signature:
         (Parameter.VAR_KEYWORD, filter(None, [spec.get("varkw")])),
     )
     return inspect.Signature(
-        [parameter(name, kind, defaults.get(name, Parameter.empty)) for kind, group in groups for name in group]
+        [
+            parameter(name, kind, defaults.get(name, Parameter.empty))
+            for kind, group in groups
+            for name in group
+        ]
     )
 
 

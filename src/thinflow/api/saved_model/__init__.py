@@ -1,6 +1,5 @@
 """`tf.saved_model`: models as folders that any TensorFlow can load."""
 
-import importlib
 from typing import Any
 
 from thinflow.core.asset import Asset
@@ -47,12 +46,6 @@ def save(
     from thinflow.persistence import saving
 
     saving.save(obj, export_dir, signatures, options or SaveOptions())
-
-
-def __getattr__(name: str) -> Any:
-    if name == "experimental":
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module 'tensorflow.saved_model' has no attribute {name!r}")
 
 
 __all__ = ["Asset", "LoadOptions", "SaveOptions", "contains_saved_model", "load", "save"]

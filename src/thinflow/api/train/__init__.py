@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+from thinflow.api._namespaces import load_namespace
 from thinflow.formats import protos
 
 # A program that builds examples does not wait for checkpoints, nor the other way round.
@@ -25,10 +26,8 @@ __all__ = [*_MESSAGES, *_HOMES, "experimental"]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "experimental":
-        return importlib.import_module(f"{__name__}.{name}")
-    if name not in __all__:
-        raise AttributeError(f"module 'tensorflow.train' has no attribute {name!r}")
+    if name not in _HOMES and name not in _MESSAGES:
+        return load_namespace(__name__, name)
     home = importlib.import_module(f"thinflow.{_HOMES[name]}") if name in _HOMES else protos
     value = globals()[name] = getattr(home, name)
     return value

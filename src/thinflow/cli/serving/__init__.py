@@ -1,0 +1,1 @@
+"""The server behind `thinflow serve`, which speaks the REST API of TensorFlow Serving."""
