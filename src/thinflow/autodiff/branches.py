@@ -48,11 +48,11 @@ class _BackwardBranch(BackwardGraph):
         for sibling in self._siblings:
             if len(sibling.outputs) < len(self.forward.outputs):
                 with building(sibling):
-                    sibling.outputs.append(_stand_in(tensor))
+                    sibling.outputs.append(stand_in(tensor))
         return value
 
 
-def _stand_in(tensor: Tensor) -> Any:
+def stand_in(tensor: Tensor) -> Any:
     """What the branches that do not compute `tensor` return in its place."""
     if tensor.dtype is dtypes.variant:
         handle = tensor.handle_data
