@@ -1,5 +1,11 @@
 """The dtypes, and the functions of `tf.math` and `tf.linalg` that are also top-level names."""
 
+from thinflow.api._numerics.diagonals import eye
+from thinflow.api._numerics.factors import eig, eigvals
+from thinflow.api._numerics.factors import sqrtm as matrix_square_root
+from thinflow.api._numerics.norms import clip_by_global_norm, clip_by_norm, norm
+from thinflow.api._numerics.pointwise import atan2, saturate_cast, scalar_mul
+from thinflow.api._numerics.products import einsum, tensordot
 from thinflow.core.dtypes import (
     DType,
     as_dtype,
@@ -102,10 +108,13 @@ __all__ = [
     "asin",
     "asinh",
     "atan",
+    "atan2",
     "atanh",
     "bfloat16",
     "bool",
     "cast",
+    "clip_by_global_norm",
+    "clip_by_norm",
     "clip_by_value",
     "complex",
     "complex128",
@@ -115,8 +124,12 @@ __all__ = [
     "cumsum",
     "divide",
     "double",
+    "eig",
+    "eigvals",
+    "einsum",
     "equal",
     "exp",
+    "eye",
     "float16",
     "float32",
     "float64",
@@ -134,10 +147,12 @@ __all__ = [
     "logical_not",
     "logical_or",
     "matmul",
+    "matrix_square_root",
     "maximum",
     "minimum",
     "multiply",
     "negative",
+    "norm",
     "not_equal",
     "pow",
     "qint16",
@@ -156,6 +171,8 @@ __all__ = [
     "reduce_sum",
     "resource",
     "round",
+    "saturate_cast",
+    "scalar_mul",
     "sigmoid",
     "sign",
     "sin",
@@ -166,6 +183,7 @@ __all__ = [
     "subtract",
     "tan",
     "tanh",
+    "tensordot",
     "truediv",
     "truncatediv",
     "truncatemod",
