@@ -19,6 +19,7 @@ _AREAS: tuple[str, ...] = (
     "text",
     "autodiff",
     "tracing",
+    "data",
     "printing",
 )
 

@@ -13,6 +13,19 @@ from thinflow.core.graph import OPS
 from thinflow.core.registry import raw
 from thinflow.core.signature import REQUIRED
 
+# The few inputs and attributes that Python calls by another name than graphs do.
+_PYTHON_NAMES = {
+    "ExpandDims": {"dim": "axis"},
+    "Select": {"t": "x", "e": "y"},
+    "Split": {"split_dim": "axis"},
+    "SplitV": {"split_dim": "axis"},
+    "Squeeze": {"squeeze_dims": "axis"},
+    "Where": {"input": "condition"},
+} | {
+    name: {"reduction_indices": "axis"}
+    for name in ("All", "Any", "EuclideanNorm", "Max", "Mean", "Min", "Prod", "Sum")
+}
+
 
 def __getattr__(name: str) -> Any:
     if name == "__all__":
@@ -27,7 +40,9 @@ def __dir__() -> list[str]:
     return sorted(name for name in OPS if not name.startswith("_"))
 
 
-def _parameter_name(name: str) -> str:
+def parameter_name(op: str, name: str) -> str:
+    """The keyword by which an op's input or attribute is given."""
+    name = _PYTHON_NAMES.get(op, {}).get(name, name)
     return name + "_" * (keyword.iskeyword(name) or name == "name")
 
 
@@ -36,9 +51,11 @@ def _signature_of(op: Any) -> inspect.Signature:
     decided = {n for a in op.inputs for n in (a.type_attr, a.number_attr, a.type_list_attr)}
     free = [attribute for name, attribute in op.attributes.items() if name not in decided]
     empty = inspect.Parameter.empty
-    defaults = {_parameter_name(argument.name): empty for argument in op.inputs}
-    defaults |= {_parameter_name(a.name): empty for a in free if a.default is REQUIRED}
-    defaults |= {_parameter_name(a.name): a.default for a in free if a.default is not REQUIRED}
+    defaults = {parameter_name(op.name, argument.name): empty for argument in op.inputs}
+    defaults |= {parameter_name(op.name, a.name): empty for a in free if a.default is REQUIRED}
+    defaults |= {
+        parameter_name(op.name, a.name): a.default for a in free if a.default is not REQUIRED
+    }
     return inspect.Signature(
         [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
@@ -51,6 +68,7 @@ def _function_of(op: Any) -> Callable[..., Any]:
     names = [output.name for output in op.outputs]
     outputs = collections.namedtuple(op.name, names, rename=True)  # type: ignore[misc]
     renamed = [name for name in op.attributes if keyword.iskeyword(name)]
+    renamed += _PYTHON_NAMES.get(op.name, ())
 
     def function(*positional: Any, **arguments: Any) -> Any:
         if positional:
@@ -58,8 +76,8 @@ def _function_of(op: Any) -> Callable[..., Any]:
                 f"{op.name} only takes keyword arguments: {', '.join(signature.parameters)}."
             )
         for name in renamed:
-            if f"{name}_" in arguments:
-                arguments[name] = arguments.pop(f"{name}_")
+            if (given := parameter_name(op.name, name)) in arguments:
+                arguments[name] = arguments.pop(given)
         result = op(**arguments)
         return outputs(*result) if len(names) > 1 else result
 

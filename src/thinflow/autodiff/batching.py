@@ -351,6 +351,22 @@ def _segment_sum(use: Use) -> Any:
     return [raw.Reshape(sums, [use.size, count, *dims(sums)[1:]])]
 
 
+@_rule("DecodeCSV DecodeRaw", data=0)
+@_rule("LookupTableFindV2", data=1)
+def _each_item(use: Use, data: int) -> Any:
+    """The op treats every item of one input by itself, whatever the shape of that input."""
+    return use.run(use.inputs) if use.only(data) else None
+
+
+@_rule("ParseExampleV2")
+def _parse_example(use: Use) -> Any:
+    node = use.node
+    fixed = all(shape.is_fully_defined() for shape in node.attrs["dense_shapes"])
+    plain = fixed and not node.attrs["sparse_types"] and not node.attrs["ragged_value_types"]
+    unnamed = node.inputs[1].shape.num_elements() == 0
+    return use.run(use.inputs) if plain and unnamed and use.rank(0) == 0 and use.only(0) else None
+
+
 @_rule("L2Loss")
 def _l2_loss(use: Use) -> Any:
     rows = raw.Reshape(use.inputs[0], [use.size, math.prod(dims(use.inputs[0])[1:])])

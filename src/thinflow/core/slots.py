@@ -22,12 +22,22 @@ class Slots:
     """(op, inputs, attrs) -> outputs: runs one of those eagerly while something records."""
     named_gradient: Callable[..., Any]
     """(name, node, upstream) -> gradients: the rule that is registered under a name."""
+    open_dataset: Callable[..., Any]
+    """(plan) -> reader: starts a pass over a dataset."""
+    count_dataset: Callable[..., int]
+    """(plan) -> cardinality."""
+    fingerprint_dataset: Callable[..., int]
+    """(plan) -> a hash of how the dataset was made."""
     shape_to_proto: Callable[..., Any]
     """(shape) -> TensorShapeProto."""
     graph_to_proto: Callable[..., Any]
     """(graph, add_shapes) -> GraphDef."""
     node_to_proto: Callable[..., Any]
     """(operation) -> NodeDef."""
+    graph_scope: Callable[..., Any]
+    """(graph, kind, argument) -> a name, device or control-dependency scope in that graph."""
+    run_in_session: Callable[..., Any]
+    """(fetch, feed_dict, session) -> its value, by default from the default session."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in _PROVIDERS:
@@ -43,9 +53,14 @@ _PROVIDERS = {
     "function_gradient": "autodiff.functions",
     "run_recorded": "autodiff.functions",
     "named_gradient": "autodiff.custom",
+    "open_dataset": "datasets.readers",
+    "count_dataset": "datasets.readers",
+    "fingerprint_dataset": "datasets.codec",
     "shape_to_proto": "persistence.graph_export",
     "graph_to_proto": "persistence.graph_export",
     "node_to_proto": "persistence.graph_export",
+    "graph_scope": "v1.graphs",
+    "run_in_session": "v1.session",
 }
 
 slots = Slots()

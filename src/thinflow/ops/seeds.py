@@ -43,6 +43,13 @@ def set_seed(seed: Any) -> None:
         cell.write(start.state())
 
 
+def restart(cell: Cell) -> None:
+    """Takes the state of one op back to the start of its sequence, if it is seeded."""
+    start = _Global.starts.get(cell)
+    if start is not None:
+        cell.write(start.state())
+
+
 def global_seed() -> int | None:
     """The seed of the graph being built, or else that of the program."""
     graph = context.graph

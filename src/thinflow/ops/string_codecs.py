@@ -235,7 +235,7 @@ class ParseTensor:
         return parse_tensor(serialized.item(), out_type)
 
 
-def _csv_fields(record: bytes, delimiter: bytes, quoting: bool) -> list[bytes]:
+def csv_fields(record: bytes, delimiter: bytes, quoting: bool) -> list[bytes]:
     record = record.rstrip(b"\r\n")
     if not (quoting and b'"' in record) and b"\n" not in record and b"\r" not in record:
         return record.split(delimiter) if record else []
@@ -286,7 +286,7 @@ class DecodeCSV:
         delimiter, chosen = attribute_bytes(attrs["field_delim"]), attrs["select_cols"]
         if len(delimiter) != 1:
             raise ValueError(f"field_delim must be one byte, not {rows.shown(delimiter)}")
-        table = [_csv_fields(text, delimiter, attrs["use_quote_delim"]) for text in records.flat]
+        table = [csv_fields(text, delimiter, attrs["use_quote_delim"]) for text in records.flat]
         if chosen:
             table = [[fields[i] for i in chosen if i < len(fields)] for fields in table]
         for index, fields in enumerate(table):

@@ -1,12 +1,13 @@
-"""Settings that allow or ask for what thinflow does anyway, so they are only remembered."""
+"""Settings that allow or ask for what thinflow does anyway, most only remembered."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from thinflow.core.settings import Settings
+
 _values: dict[str, Any] = {
     "soft_placement": True,
-    "determinism": False,
     "tensor_float_32": True,
     "synchronous": True,
     "device_policy": "silent",
@@ -26,18 +27,18 @@ def set_soft_device_placement(enabled: bool) -> None:
 
 
 def enable_op_determinism() -> None:
-    """Asks for equal results from equal inputs, which thinflow's ops always give."""
-    _values["determinism"] = True
+    """Asks for equal results from equal inputs, also from parallel maps with random ops."""
+    Settings.op_determinism = True
 
 
 def disable_op_determinism() -> None:
     """Undoes `enable_op_determinism`."""
-    _values["determinism"] = False
+    Settings.op_determinism = False
 
 
 def is_op_determinism_enabled() -> bool:
     """Whether `enable_op_determinism` was called."""
-    return _values["determinism"]
+    return Settings.op_determinism
 
 
 def enable_tensor_float_32_execution(enabled: bool) -> None:

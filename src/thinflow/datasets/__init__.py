@@ -1,0 +1,1 @@
+"""`tf.data`: datasets are plans made of ops, and `readers` runs them."""

@@ -1,0 +1,195 @@
+"""Readers of records, lines and CSV rows."""
+
+from __future__ import annotations
+
+import codecs
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from thinflow.core.errors import DataLossError, InvalidArgumentError, OpError
+from thinflow.core.graph import OPS
+from thinflow.core.tensor import box
+from thinflow.datasets.readers.base import Block, Element, Reader, Tuning, reads, row, unwrap
+from thinflow.formats import filesystem
+from thinflow.formats.records import open_decompressed, read_records
+from thinflow.ops import rows
+from thinflow.ops.datasets import Plan
+from thinflow.ops.string_codecs import csv_fields
+
+
+class Files(Reader):
+    """Reads one file after another. An error in a file ends it, and the next one is read."""
+
+    saved = ("opened", "taken", "failure")
+
+    def __init__(self, plan: Plan, tuning: Tuning) -> None:
+        super().__init__(plan, tuning)
+        self.opened = self.taken = 0
+        self.failure: OpError | None = None
+        self.items: Iterator[Any] = iter(())
+
+    def read(self, path: str, compression: str) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def _open(self, number: int) -> None:
+        self.path = filesystem.as_text(self.plan.filenames[number])
+        self.items = self.read(self.path, self.plan.compression_type.decode())
+
+    def _take(self, most: int) -> list[Any]:
+        """Up to `most` items of one file. There are none at the end, or with an error waiting."""
+        items: list[Any] = []
+        while self.failure is None:
+            try:
+                items.extend(itertools.islice(self.items, most))
+            except OpError as error:
+                self.failure = error
+            if items or self.failure or self.opened == len(self.plan.filenames):
+                break
+            self._open(self.opened)
+            self.opened, self.taken = self.opened + 1, 0
+        self.taken += len(items)
+        return items
+
+    def _one(self) -> Any:
+        items = self._take(1)
+        if items:
+            return items[0]
+        failure, self.failure = self.failure, None
+        unwrap(failure)
+        raise StopIteration
+
+    def __next__(self) -> Element:
+        return [box(self._one())]
+
+    def block(self, most: int) -> Block | None:
+        items = self._take(most)
+        return [rows.objects(items)] if items else None
+
+    def load(self, state: Any) -> None:
+        super().load(state)
+        if self.opened and self.failure is None:
+            self._open(self.opened - 1)
+            self.items = itertools.islice(self.items, self.taken, None)
+
+
+@reads("TFRecordDataset")
+class Records(Files):
+    def read(self, path: str, compression: str) -> Iterator[bytes]:
+        return read_records(path, compression)
+
+
+def raw_lines(path: str, compression: str) -> Iterator[bytes]:
+    """The lines of a UTF-8 file with their endings, and without a byte-order mark."""
+    with open_decompressed(path, compression) as file, filesystem.translated_errors(path):
+        first = file.readline()
+        if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise InvalidArgumentError.of(f"{path} is UTF-16 text. Save it as UTF-8.")
+        if first := first.removeprefix(codecs.BOM_UTF8):
+            yield first
+        yield from file
+
+
+@reads("TextLineDataset")
+class Lines(Files):
+    def read(self, path: str, compression: str) -> Iterator[bytes]:
+        return (line.translate(None, b"\r\n") for line in raw_lines(path, compression))
+
+
+@reads("FixedLengthRecordDatasetV2")
+class FixedLengthRecords(Files):
+    def read(self, path: str, compression: str) -> Iterator[bytes]:
+        return _fixed_length_records(self.plan, path, compression)
+
+
+def _fixed_length_records(plan: Plan, path: str, compression: str) -> Iterator[bytes]:
+    size, header, footer = plan.record_bytes, plan.header_bytes, plan.footer_bytes
+    uneven = (
+        f"Without its header of {header} bytes and its footer of {footer}, {path} is not a whole "
+        f"number of records of {size} bytes."
+    )
+    with open_decompressed(path, compression) as file, filesystem.translated_errors(path):
+        if not compression and (filesystem.status(path).length - header - footer) % size:
+            raise InvalidArgumentError.of(uneven)
+        file.read(header)
+        held = file.read(footer)
+        while len(held := held + file.read(size)) == size + footer:
+            yield held[:size]
+            held = held[size:]
+        if len(held) != footer:
+            raise DataLossError.of(uneven)
+
+
+def csv_records(
+    path: str, compression: str, delimiter: bytes, quoting: bool
+) -> Iterator[tuple[int, bytes]]:
+    """Each row, with the number of its first line. A row may span lines."""
+    # Only a quote at the start of a field opens one, so a stray quote spoils no more than its row.
+    mark = re.escape(delimiter)
+    field = rb'(?:"(?:[^"]|"")*+"|[^"%s][^%s]*+|)' % (mark, mark)
+    unfinished = re.compile(rb'(?:%s%s)*+"(?:[^"]|"")*+' % (field, mark))
+    lines = (part for line in raw_lines(path, compression) for part in line.splitlines(True))
+    numbered = enumerate(lines, 1)
+    for number, record in numbered:
+        while quoting and b'"' in record and unfinished.fullmatch(record):
+            more = [record]
+            for _, line in numbered:
+                more.append(line)
+                if b'"' in line:
+                    break
+            else:
+                raise InvalidArgumentError.of(f"{path}, line {number}: a quote is never closed.")
+            record = b"".join(more)
+        yield number, record.rstrip(b"\r\n")
+
+
+@reads("CSVDatasetV2")
+class Csv(Files):
+    saved = (*Files.saved, "waiting")
+
+    def __init__(self, plan: Plan, tuning: Tuning) -> None:
+        super().__init__(plan, tuning)
+        self.waiting: list[Any] = []
+        """Rows, last first, that failed as a block and are to be decoded singly."""
+
+    def read(self, path: str, compression: str) -> Iterator[tuple[int, bytes]]:
+        plan = self.plan
+        records = csv_records(path, compression, plan.field_delim, plan.use_quote_delim)
+        # With a single column, a blank line is a row whose value is missing.
+        if len(plan.output_types) + len(plan.exclude_cols) > 1 or any(plan.select_cols):
+            records = (record for record in records if record[1])
+        return itertools.islice(records, int(plan.header), None)
+
+    def _decoded(self, records: list[tuple[int, bytes]]) -> Block:
+        plan, op = self.plan, OPS["DecodeCSV"]
+        chosen = plan.select_cols
+        if plan.exclude_cols:
+            width = len(csv_fields(records[0][1], plan.field_delim, plan.use_quote_delim))
+            chosen = [index for index in range(width) if index not in plan.exclude_cols]
+        missing = plan.na_value or b"\0"
+        texts = rows.objects([text or missing for _, text in records])
+        return op.kernel(
+            texts,
+            plan.record_defaults,
+            OUT_TYPE=plan.output_types,
+            field_delim=plan.field_delim.decode("utf-8", "surrogateescape"),
+            use_quote_delim=plan.use_quote_delim,
+            na_value=missing.decode("utf-8", "surrogateescape"),
+            select_cols=chosen,
+        )
+
+    def __next__(self) -> Element:
+        record = self.waiting.pop() if self.waiting else self._one()
+        try:
+            return row(self._decoded([record]), 0)
+        except ValueError as error:
+            raise InvalidArgumentError.of(f"{self.path}, line {record[0]}: {error}") from None
+
+    def block(self, most: int) -> Block | None:
+        records = [] if self.waiting else self._take(most)
+        try:
+            return self._decoded(records) if records else None
+        except ValueError:
+            self.waiting = records[::-1]
+            return None
