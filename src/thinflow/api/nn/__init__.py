@@ -16,6 +16,7 @@ from thinflow.api.nn._activations import (
     softplus,
     softsign,
 )
+from thinflow.api.nn._blocks import depth_to_space, space_to_depth
 from thinflow.api.nn._convolution import (
     atrous_conv2d,
     atrous_conv2d_transpose,
@@ -46,7 +47,9 @@ from thinflow.api.nn._dropout import dropout
 from thinflow.api.nn._embedding import (
     compute_accidental_hits,
     embedding_lookup,
+    embedding_lookup_sparse,
     nce_loss,
+    safe_embedding_lookup_sparse,
     sampled_softmax_loss,
 )
 from thinflow.api.nn._losses import (
@@ -96,6 +99,8 @@ from thinflow.api.random._stateful import (
     fixed_unigram_candidate_sampler,
     learned_unigram_candidate_sampler,
 )
+from thinflow.ops.math_functions import sigmoid, tanh
+from thinflow.ops.pattern_functions import space_to_batch
 
 lrn = local_response_normalization
 swish = silu
@@ -129,6 +134,7 @@ __all__ = [
     "ctc_greedy_decoder",
     "ctc_loss",
     "ctc_unique_labels",
+    "depth_to_space",
     "depthwise_conv2d",
     "depthwise_conv2d_backprop_filter",
     "depthwise_conv2d_backprop_input",
@@ -136,6 +142,7 @@ __all__ = [
     "dropout",
     "elu",
     "embedding_lookup",
+    "embedding_lookup_sparse",
     "erosion2d",
     "experimental",
     "fixed_unigram_candidate_sampler",
@@ -163,19 +170,24 @@ __all__ = [
     "pool",
     "relu",
     "relu6",
+    "safe_embedding_lookup_sparse",
     "sampled_softmax_loss",
     "scale_regularization_loss",
     "selu",
     "separable_conv2d",
+    "sigmoid",
     "sigmoid_cross_entropy_with_logits",
     "silu",
     "softmax",
     "softmax_cross_entropy_with_logits",
     "softplus",
     "softsign",
+    "space_to_batch",
+    "space_to_depth",
     "sparse_softmax_cross_entropy_with_logits",
     "sufficient_statistics",
     "swish",
+    "tanh",
     "top_k",
     "weighted_cross_entropy_with_logits",
     "weighted_moments",

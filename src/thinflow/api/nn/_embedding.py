@@ -8,6 +8,7 @@ from thinflow import api as tf
 from thinflow.api.nn._losses import (
     sigmoid_cross_entropy_with_logits,
     softmax_cross_entropy_with_logits,
+    widened,
 )
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
@@ -117,3 +118,82 @@ def sampled_softmax_loss(
     )
     pair = _sampled_logits(weights, biases, labels, inputs, sampled_values, remove_accidental_hits)
     return softmax_cross_entropy_with_logits(*pair, name=name)
+
+
+def _as_sparse(value: Any) -> Any:
+    if isinstance(value, tf.RaggedTensor):
+        return value.to_sparse()
+    if not isinstance(value, tf.SparseTensor):
+        raise TypeError(f"Ids and weights must be sparse or ragged, not {type(value).__name__}.")
+    return value
+
+
+def _combined(rows: Any, segments: Any, count: Any, weights: Any, combiner: str | None) -> Any:
+    if combiner not in (None, "mean", "sqrtn", "sum"):
+        raise ValueError(f"combiner must be 'mean', 'sqrtn' or 'sum', not {combiner!r}.")
+    wide = widened(rows)
+    weights = (
+        tf.ones_like(segments, wide.dtype) if weights is None else tf.cast(weights, wide.dtype)
+    )
+    weights = tf.reshape(
+        weights, tf.pad(tf.shape(weights), [[0, tf.rank(rows) - 1]], constant_values=1)
+    )
+    total = raw.UnsortedSegmentSum(wide * weights, segments, count)
+    if combiner == "sqrtn":
+        total = raw.DivNoNan(total, tf.sqrt(raw.UnsortedSegmentSum(weights**2, segments, count)))
+    elif combiner != "sum":
+        total = raw.DivNoNan(total, raw.UnsortedSegmentSum(weights, segments, count))
+    return tf.cast(total, rows.dtype)
+
+
+def embedding_lookup_sparse(
+    params: Any,
+    sp_ids: Any,
+    sp_weights: Any,
+    combiner: str | None = None,
+    max_norm: Any = None,
+    name: str | None = None,
+    allow_fast_lookup: bool = False,
+) -> Any:
+    """For each row of ids up to the last that has any, the "mean", "sum" or "sqrtn" of embeddings.
+
+    `allow_fast_lookup` is only a hint for speed, and does not change the result.
+    """
+    ids = _as_sparse(sp_ids)
+    weights = None if sp_weights is None else _as_sparse(sp_weights).values
+    rows, segments = embedding_lookup(params, ids.values, max_norm), ids.indices[:, 0]
+    count = tf.maximum(tf.reduce_max(segments), -1) + 1
+    return tf.identity(_combined(rows, segments, count, weights, combiner), name)
+
+
+def safe_embedding_lookup_sparse(
+    embedding_weights: Any,
+    sparse_ids: Any,
+    sparse_weights: Any = None,
+    combiner: str = "mean",
+    default_id: Any = None,
+    max_norm: Any = None,
+    name: str | None = None,
+    allow_fast_lookup: bool = False,
+) -> Any:
+    """`embedding_lookup_sparse` over the last axis of ids of any rank, without negative ids.
+
+    A row that is left with none gets the embedding of `default_id`, or zeros.
+    """
+    ids = _as_sparse(sparse_ids)
+    outer = ids.dense_shape[:-1]
+    segments = tf.reduce_sum(ids.indices[:, :-1] * tf.math.cumprod(outer, 0, True, True), 1)
+    kept, weights, count = ids.values >= 0, None, tf.reduce_prod(outer)
+    if sparse_weights is not None:
+        weights = _as_sparse(sparse_weights).values
+        kept = kept if combiner == "sum" else kept & (weights > 0)
+        weights = weights[kept]
+    rows, segments = embedding_lookup(embedding_weights, ids.values[kept], max_norm), segments[kept]
+    result = _combined(rows, segments, count, weights, combiner)
+    if default_id is not None:
+        empty = raw.UnsortedSegmentSum(tf.ones_like(segments), segments, count) == 0
+        empty = tf.reshape(empty, tf.pad([-1], [[0, tf.rank(rows) - 1]], constant_values=1))
+        result = tf.where(empty, embedding_lookup(embedding_weights, default_id, max_norm), result)
+    result = tf.reshape(result, tf.concat([tf.cast(outer, "int32"), tf.shape(rows)[1:]], 0), name)
+    result.set_shape(ids.shape[:-1] + rows.shape[1:])
+    return result

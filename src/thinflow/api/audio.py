@@ -1,0 +1,29 @@
+"""`tf.audio`: 16-bit WAV files."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from thinflow.core.registry import raw
+
+__all__ = ["decode_wav", "encode_wav"]
+
+
+class DecodeWav(NamedTuple):
+    """Samples from -1 to 1, `[length, channels]`, and how many there are in a second."""
+
+    audio: Any
+    sample_rate: Any
+
+
+def decode_wav(
+    contents: Any, desired_channels: int = -1, desired_samples: int = -1, name: str | None = None
+) -> DecodeWav:
+    """Reads a file. Missing samples are zeros, and missing channels repeat the last."""
+    sizes = {"desired_channels": desired_channels, "desired_samples": desired_samples}
+    return DecodeWav(*raw.DecodeWav(contents, name=name, **sizes))
+
+
+def encode_wav(audio: Any, sample_rate: Any, name: str | None = None) -> Any:
+    """The file for `[length, channels]` samples, which are held between -1 and 1."""
+    return raw.EncodeWav(audio, sample_rate, name=name)
