@@ -31,11 +31,13 @@ def __dir__() -> list[str]:
 
 _LAYERS = (
     "api",
+    "autodiff",
     "cli",
     "compiler",
     "composite",
     "core",
     "datasets",
+    "distribution",
     "dropin",
     "formats",
     "ops",

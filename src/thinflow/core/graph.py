@@ -14,6 +14,8 @@ from typing import Any
 from thinflow.core import dtypes, static
 from thinflow.core.context import building, context
 from thinflow.core.dtypes import DType
+from thinflow.core.errors import InaccessibleTensorError
+from thinflow.core.graph_collections import GraphCollections
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.shapes import SCALAR, UNKNOWN, as_shape
 from thinflow.core.slots import slots
@@ -118,6 +120,10 @@ class Operation(Application):
         """The outputs."""
         return tuple(self.outputs)
 
+    def run(self, feed_dict: Any = None, session: Any = None) -> None:
+        """Runs the node in a session, by default in the default one."""
+        slots.run_in_session(self, feed_dict, session)
+
     def describe(self) -> str:
         """Names the node, and the user's line if there is one, for an error message."""
         where = f", made at {self.source[0]}:{self.source[1]}" if self.source else ""
@@ -158,7 +164,7 @@ def user_line() -> tuple[str, int] | None:
     return frame and (frame.f_code.co_filename, frame.f_lineno)
 
 
-class Graph:
+class Graph(GraphCollections):
     """Nodes in an order in which they can run. Ops with state take effect in that order."""
 
     building_function = False
@@ -178,7 +184,23 @@ class Graph:
 
     def as_default(self) -> contextlib.AbstractContextManager[Any]:
         """A scope in which ops are added to this graph."""
-        return building(self)
+        return contextlib.nullcontext(self) if context.graph is self else building(self)
+
+    def name_scope(self, name: str | None) -> contextlib.AbstractContextManager[str]:
+        """A scope that prefixes the names of new nodes. `None` leaves the outer scopes."""
+        return slots.graph_scope(self, "name_scope", name or "")
+
+    def get_name_scope(self) -> str:
+        """The name scopes that are open, joined by slashes."""
+        return context.name_scope.rstrip("/") if context.graph is self else ""
+
+    def device(self, device_name_or_function: Any) -> contextlib.AbstractContextManager[None]:
+        """A scope that names the device of new nodes."""
+        return slots.graph_scope(self, "device", device_name_or_function)
+
+    def control_dependencies(self, control_inputs: Any) -> contextlib.AbstractContextManager[None]:
+        """A scope whose nodes wait for some others."""
+        return slots.graph_scope(self, "control_dependencies", control_inputs)
 
     @contextlib.contextmanager
     def gradient_override_map(self, op_type_map: dict[str, str]) -> Iterator[None]:
@@ -216,6 +238,7 @@ class Graph:
         self, op: OpDef, inputs: Sequence[Tensor], attrs: Attrs, name: str | None = None
     ) -> Operation:
         """Appends a node under the present scopes, capturing its inputs and inferring shapes."""
+        self._check_not_finalized()
         own = [self.capture(tensor) for tensor in inputs]
         if op.name in self._gradient_overrides:
             attrs = op.bind([tensor.dtype for tensor in own], attrs)
@@ -282,6 +305,31 @@ class Graph:
             raise KeyError(f"The name {name!r} refers to a Tensor which does not exist.")
         return self._by_name[node].outputs[int(index)]
 
+    def as_graph_element(
+        self, obj: Any, allow_tensor: bool = True, allow_operation: bool = True
+    ) -> Any:
+        """The tensor or node of this graph that a name, a variable or itself stands for."""
+        if isinstance(obj, str | bytes):
+            name = obj if isinstance(obj, str) else obj.decode()
+            is_tensor = ":" in name
+            if not (allow_tensor if is_tensor else allow_operation):
+                kinds = ("a Tensor", "an Operation")[:: 1 if is_tensor else -1]
+                raise ValueError("The name {!r} refers to {}, not {}.".format(name, *kinds))
+            return self.get_tensor_by_name(name) if is_tensor else self.get_operation_by_name(name)
+        element = obj._as_graph_element() if hasattr(type(obj), "_as_graph_element") else obj
+        if not (
+            allow_operation if isinstance(element, Operation) else allow_tensor and isinstance(element, Tensor)
+        ):
+            raise TypeError(f"Can not convert a {type(obj).__name__} into a Tensor or Operation.")
+        if getattr(element, "graph", None) is not self:
+            raise ValueError(f"{element!r} is not an element of this graph.")
+        return element
+
+    @property
+    def version(self) -> int:
+        """A number that grows with each new node."""
+        return len(self.nodes)
+
     def as_graph_def(self, from_version: None = None, add_shapes: bool = False) -> Any:
         """The graph and the functions that it calls, as a `GraphDef`."""
         if from_version is not None:
@@ -303,6 +351,8 @@ class FuncGraph(Graph):
         self.name = name
         self.outer_graph = context.graph
         self.seed = self.outer_graph.seed if self.outer_graph else None
+        if self.outer_graph is not None:
+            self.collections = self.outer_graph.collections
         self.parameters: list[SymbolicTensor] = []
         self.outputs: list[SymbolicTensor] = []
         self.control_outputs: list[Operation] = []
@@ -361,7 +411,9 @@ class FuncGraph(Graph):
             return tensor
         if id(tensor) not in self._captures:
             if isinstance(tensor, SymbolicTensor) and not self._can_see(tensor.graph):
-                raise out_of_scope(tensor)
+                nested = isinstance(tensor.graph, FuncGraph) and tensor.graph._can_see(self)
+                error = out_of_scope(tensor)
+                raise InaccessibleTensorError(*error.args) if nested else error
             name = "resource" if tensor.dtype is dtypes.resource else "captured"
             inner = self.placeholder(tensor.dtype, tensor.shape, name, tensor.handle_data)
             inner._known = tensor.known

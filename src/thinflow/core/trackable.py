@@ -311,7 +311,9 @@ def _delegate(cls: type, reading: str, writing: str) -> None:
         setattr(cls, name, method_for(name, name in writing.split()))
 
 
-_BINARY = frozenset("__eq__ __ne__ __lt__ __le__ __gt__ __ge__ __add__ __or__ __ror__".split())
+_BINARY = frozenset(
+    ["__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__add__", "__or__", "__ror__"]
+)
 _READING = "__getitem__ __len__ __iter__ __reversed__ __contains__ __eq__ __ne__ copy"
 
 

@@ -147,7 +147,9 @@ def smart_cond(
 ) -> Any:
     """`cond` that traces only one branch if the predicate is already known."""
     _require_callable(true_fn=true_fn, false_fn=false_fn)
-    known = smart_constant_value(convert_to_tensor(pred) if isinstance(pred, TensorMarker) else pred)
+    known = smart_constant_value(
+        convert_to_tensor(pred) if isinstance(pred, TensorMarker) else pred
+    )
     if known is None:
         return cond(pred, true_fn, false_fn, name)
     return true_fn() if known else false_fn()
@@ -214,7 +216,10 @@ def case(
 def _check_predicates(predicates: list[Any], at_most_one: bool, at_least_one: bool) -> None:
     stacked = raw.Pack(predicates)
     count = raw.Sum(raw.Cast(stacked, DstT=dtypes.int32), 0)
-    for wanted, holds, bound in ((at_most_one, count <= 1, "most"), (at_least_one, count > 0, "least")):
+    for wanted, holds, bound in (
+        (at_most_one, count <= 1, "most"),
+        (at_least_one, count > 0, "least"),
+    ):
         if wanted:
             message = f"Input error: at {bound} one of the conditions of tf.case must be True:"
             raw.Assert(holds, [message, stacked], summarize=len(predicates))

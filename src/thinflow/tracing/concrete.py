@@ -280,8 +280,10 @@ class ConcreteFunction(TracedCallable):
 def _type_text(pattern: Any) -> str:
     kind = nest.kind_of(pattern)
     if not kind:
-        return repr(pattern) if pattern is None or isinstance(pattern, TypeSpec) else (
-            f"Literal[{pattern!r}]"
+        return (
+            repr(pattern)
+            if pattern is None or isinstance(pattern, TypeSpec)
+            else (f"Literal[{pattern!r}]")
         )
     items = [_type_text(item) for item in nest.children(pattern, kind)]
     if kind is nest.Kind.SEQUENCE and not nest.is_namedtuple(pattern):

@@ -159,7 +159,9 @@ def traced_loop(
         return nest.pack_sequence_as(list(initial), with_tensors(specs, outputs[2:]))
 
 
-def _check_structure(before: Any, after: Any, what: str, kind: type[Exception] = ValueError) -> None:
+def _check_structure(
+    before: Any, after: Any, what: str, kind: type[Exception] = ValueError
+) -> None:
     try:
         nest.assert_same_structure(before, after, check_types=False)
     except ValueError as error:
@@ -205,7 +207,9 @@ def while_loop(
     if maximum_iterations is not None:
         maximum_iterations = convert_to_tensor(maximum_iterations)
         if maximum_iterations.shape.rank not in (0, None):
-            raise ValueError(f"maximum_iterations must be a scalar, not {maximum_iterations.shape}.")
+            raise ValueError(
+                f"maximum_iterations must be a scalar, not {maximum_iterations.shape}."
+            )
 
     def step(values: Sequence[Any]) -> Any:
         results = body(*values)

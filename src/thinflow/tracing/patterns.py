@@ -286,7 +286,9 @@ def cast(pattern: Any, value: Any, tensors: list[Any], path: str) -> None:
     else:
         pairs = _pairs(pattern, value, strict=False)
         fits = pairs is not None
-        for label, pair in zip(nest.labels(pattern, nest.kind_of(pattern)), pairs or (), strict=False):
+        for label, pair in zip(
+            nest.labels(pattern, nest.kind_of(pattern)), pairs or (), strict=False
+        ):
             cast(*pair, tensors, f"{path}[{label!r}]")
     if not fits:
         raise Mismatch(f"{path} has to be {pattern!r}, but it is {describe(value, [])!r:.400}.")

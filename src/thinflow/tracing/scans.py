@@ -147,7 +147,9 @@ def map_fn(
     fn = _prepared(fn)
     values = [as_result(leaf) for leaf in nest.flatten(elems)]
     encoded = [
-        _batchable(v._type_spec)._to_batched_tensor_list(v) if isinstance(v, CompositeTensor) else [v]
+        _batchable(v._type_spec)._to_batched_tensor_list(v)
+        if isinstance(v, CompositeTensor)
+        else [v]
         for v in values
     ]
     tensors = [tensor for group in encoded for tensor in group]

@@ -53,6 +53,11 @@ class name_scope:
             del self._outer[threading.get_ident()]
 
 
+def inside_function() -> bool:
+    """Whether a function is being traced."""
+    return context.graph is not None and context.graph.building_function
+
+
 def get_current_name_scope() -> str:
     """The scopes that are open, joined by slashes."""
     return context.name_scope.rstrip("/")

@@ -6,6 +6,7 @@ import os
 from types import TracebackType
 
 from thinflow.core.graph import PACKAGE_FOLDER
+from thinflow.tracing.autograph.analysis import PREFIX
 
 
 class Filtering:
@@ -27,6 +28,10 @@ def drop_our_frames(error: BaseException) -> None:
             kept.append(entry)
         entry = entry.tb_next
     chain = None
+    in_block = False
     for entry in reversed(kept):
-        chain = TracebackType(chain, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+        # AutoGraph's blocks are inner functions. The innermost stands for the user's function.
+        if not in_block:
+            chain = TracebackType(chain, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+        in_block = entry.tb_frame.f_code.co_qualname.rpartition(".")[2].startswith(PREFIX)
     error.__traceback__ = chain

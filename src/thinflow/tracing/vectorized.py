@@ -15,8 +15,8 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.graph import Operation
 from thinflow.core.registry import raw
 from thinflow.core.tensor import Tensor
-from thinflow.tracing.building import as_result, inside, nested_graph
 from thinflow.tracing.autograph.conversion import converted
+from thinflow.tracing.building import as_result, inside, nested_graph
 
 
 def vectorized_map(

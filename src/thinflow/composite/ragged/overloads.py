@@ -33,19 +33,22 @@ from thinflow.ops import array_functions as arrays
 overloads = RAGGED_OVERLOADS.of
 
 
-@overloads(
-    """abs acos acosh angle asin asinh atan atanh ceil conj cos cosh digamma erf erfc erfcinv erfinv
+UNARY_ELEMENTWISE = """
+    abs acos acosh angle asin asinh atan atanh ceil conj cos cosh digamma erf erfc erfcinv erfinv
     exp expm1 floor imag invert is_finite is_inf is_nan lgamma log log1p log_sigmoid logical_not
     ndtri negative real reciprocal reciprocal_no_nan rint round rsqrt sigmoid sign sin sinh softplus
     sqrt square tan tanh bessel_i0 bessel_i0e bessel_i1 bessel_i1e bessel_j0 bessel_j1 bessel_k0
     bessel_k0e bessel_k1 bessel_k1e bessel_y0 bessel_y1 dawsn expint fresnel_cos fresnel_sin spence
-    cast saturate_cast bitcast check_numerics clip_by_value ones_like zeros_like stop_gradient
-    elu gelu leaky_relu relu relu6 selu silu swish softsign
-    adjust_brightness adjust_gamma convert_image_dtype random_brightness stateless_random_brightness
-    as_string decode_base64 decode_compressed encode_base64 length lower regex_full_match
-    regex_replace strip substr to_hash_bucket to_hash_bucket_fast to_hash_bucket_strong to_number
-    unicode_script unicode_transcode upper"""
-)
+    cast saturate_cast bitcast check_numerics clip_by_value ones_like zeros_like stop_gradient elu
+    gelu leaky_relu relu relu6 selu silu swish softsign adjust_brightness adjust_gamma
+    convert_image_dtype random_brightness stateless_random_brightness as_string decode_base64
+    decode_compressed encode_base64 length lower regex_full_match regex_replace strip substr
+    to_hash_bucket to_hash_bucket_fast to_hash_bucket_strong to_number unicode_script
+    unicode_transcode upper
+"""
+
+
+@overloads(UNARY_ELEMENTWISE)
 def _of_first(function: Any, /, **arguments: Any) -> Any:
     name, value = next(iter(arguments.items()))
     if not is_ragged(value):
@@ -53,14 +56,17 @@ def _of_first(function: Any, /, **arguments: Any) -> Any:
     return value.with_flat_values(function(**arguments | {name: value.flat_values}))
 
 
-@overloads(
-    """add atan2 bitwise_and bitwise_or bitwise_xor complex divide divide_no_nan equal floordiv
+BINARY_ELEMENTWISE = """
+    add atan2 bitwise_and bitwise_or bitwise_xor complex divide divide_no_nan equal floordiv
     floormod greater greater_equal left_shift less less_equal logical_and logical_or logical_xor
     maximum minimum mod multiply multiply_no_nan nextafter not_equal pow realdiv right_shift
     scalar_mul squared_difference subtract truediv truncatediv truncatemod xdivy xlog1py xlogy zeta
     sigmoid_cross_entropy_with_logits assert_equal assert_greater assert_greater_equal assert_less
-    assert_less_equal assert_near assert_none_equal"""
-)
+    assert_less_equal assert_near assert_none_equal
+"""
+
+
+@overloads(BINARY_ELEMENTWISE)
 def _of_first_two(function: Any, /, **arguments: Any) -> Any:
     operands = [arguments.pop(name) for name in list(arguments)[:2]]
     if not any(map(is_ragged, operands)):
@@ -119,9 +125,19 @@ def _parts(shape: Any) -> tuple[Any, Any]:
     return shape, ()
 
 
-@overloads("zeros ones")
-def _filled(function: Any, shape: Any, **others: Any) -> Any:
-    return nested(function(shape.inner_shape, **others), shape.row_partitions)
+@overloads("fill ones zeros")
+def _filled(function: Any, /, **arguments: Any) -> Any:
+    name, shape = next(iter(arguments.items()))
+    if not isinstance(shape, DynamicRaggedShape):
+        return NotImplemented
+    return nested(function(**arguments | {name: shape.inner_shape}), shape.row_partitions)
+
+
+@overloads("embedding_lookup")
+def _embedding_lookup(function: Any, params: Any, ids: Any, max_norm: Any) -> Any:
+    if not is_ragged(ids):
+        return NotImplemented
+    return ids.with_flat_values(function(params, ids.flat_values, max_norm))
 
 
 @overloads("reshape")

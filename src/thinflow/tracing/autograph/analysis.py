@@ -47,6 +47,10 @@ def bound_names(roots: Iterable[ast.AST]) -> set[str]:
     return {name for name in names if name}
 
 
+def deleted_names(body: Sequence[ast.AST]) -> set[str]:
+    return bound_names(node for node in own_nodes(body) if isinstance(node, ast.Delete))
+
+
 def parameter_names(arguments: ast.arguments) -> list[str]:
     """The positional parameters come first."""
     every = [*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs]
@@ -90,7 +94,7 @@ class Liveness:
         self.after: dict[ast.AST, set[str]] = {}
         self.each_turn: dict[ast.AST, set[str]] = {}
         """For a loop, what is live where it decides whether to go on."""
-        self._block(body, at_exit)
+        self.at_entry = self._block(body, at_exit)
 
     def _block(self, body: Sequence[ast.stmt], live: set[str]) -> set[str]:
         for statement in reversed(body):

@@ -15,7 +15,13 @@ from typing import Any
 
 from thinflow.core.context import context
 from thinflow.core.graph import PACKAGE_FOLDER
-from thinflow.tracing.autograph import builtin_functions, expressions, iteration, sources, statements
+from thinflow.tracing.autograph import (
+    builtin_functions,
+    expressions,
+    iteration,
+    sources,
+    statements,
+)
 from thinflow.tracing.autograph.rewriting import RUNTIME
 
 # These never branch on a tensor, so converting them would only cost time.
@@ -170,6 +176,7 @@ _RUNTIME_CELL = types.CellType(
         if_=statements.if_,
         while_=iteration.while_,
         for_=iteration.for_,
+        local=expressions.local,
         and_=expressions.and_,
         or_=expressions.or_,
         not_=expressions.not_,

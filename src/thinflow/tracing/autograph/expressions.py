@@ -13,6 +13,16 @@ from thinflow.tracing.branches import cond
 Lazy = Callable[[], Any]
 
 
+def local(read: Any) -> Any:
+    """A variable that may be unbound. Python would report that differently inside a block."""
+    try:
+        return read()
+    except NameError:
+        (name,) = read.__code__.co_freevars
+        message = f"cannot access local variable {name!r} where it is not associated with a value"
+        raise UnboundLocalError(message, name=name) from None
+
+
 def and_(value: Any, *rest: Lazy) -> Any:
     for index, operand in enumerate(rest):
         if is_staged(value):

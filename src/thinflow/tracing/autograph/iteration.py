@@ -238,7 +238,8 @@ class _Loop:
         names = [
             name
             for name in wanted
-            if self.before[name] is None or (self.before[name] is UNBOUND and name in state.live_after)
+            if self.before[name] is None
+            or (self.before[name] is UNBOUND and name in state.live_after)
         ]
         if not names:
             return {}
@@ -252,7 +253,9 @@ class _Loop:
             finally:
                 state.set(self.before)
             found = [name for name in names if is_tensor_data(after[name])]
-            self.before |= {name: after[name] for name in names if is_ours(name) and name not in found}
+            self.before |= {
+                name: after[name] for name in names if is_ours(name) and name not in found
+            }
             return {name: nest.map_structure(as_result, after[name]) for name in found}
 
     def _invariants(self, first: dict[str, Any]) -> dict[str, Any]:

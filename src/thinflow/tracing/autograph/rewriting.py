@@ -83,7 +83,9 @@ def _is_fixed_place(node: ast.expr, changing: set[str]) -> bool:
         return _is_fixed_place(node.value, changing) and _is_fixed_place(node.slice, changing)
     if isinstance(node, ast.Attribute):
         return _is_fixed_place(node.value, changing)
-    return isinstance(node, ast.Constant) or (isinstance(node, ast.Name) and node.id not in changing)
+    return isinstance(node, ast.Constant) or (
+        isinstance(node, ast.Name) and node.id not in changing
+    )
 
 
 class _Function(ast.NodeTransformer):
@@ -91,6 +93,7 @@ class _Function(ast.NodeTransformer):
 
     def __init__(self, node: Any, class_name: str, in_method: bool) -> None:
         self.class_name, self.in_method = class_name.lstrip("_"), in_method
+        self.maybe_unbound: set[str] = set()
         self.numbers = itertools.count(1)
         self.parameters = analysis.parameter_names(node.args)
         self.first = self.parameters[0] if node.args.posonlyargs or node.args.args else None
@@ -110,6 +113,8 @@ class _Function(ast.NodeTransformer):
         self.inspected = any(map(_inspects_locals, own_nodes(body)))
         self.captured = self.locals if self.inspected else analysis.captured_names(body)
         self.liveness = analysis.Liveness(body, self.globals | nonlocals)
+        unbound = (self.liveness.at_entry - {*self.parameters}) | analysis.deleted_names(body)
+        self.maybe_unbound = {n for n in unbound & self.locals if not n.startswith(PREFIX)}
         head: list[ast.stmt] = [*self.declare(self.globals), *self.declare(nonlocals)]
         if self.locals:
             # Never run. It keeps them local, now that inner functions do the assigning.
@@ -205,6 +210,18 @@ class _Function(ast.NodeTransformer):
 
     visit_Nonlocal = visit_Global
 
+    def visit_Name(self, node: ast.Name) -> Any:
+        if node.id not in self.maybe_unbound or not isinstance(node.ctx, ast.Load):
+            return node
+        return ast.copy_location(_runtime("local", _lazy(node)), node)
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        self.generic_visit(node)
+        if not isinstance(node.target, ast.Name) or node.target.id not in self.maybe_unbound:
+            return node
+        read = self.visit(ast.copy_location(_load(node.target.id), node))
+        return [ast.copy_location(ast.Expr(read), node), node]
+
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
         # A shared variable cannot be annotated, and a local one's annotation has no effect.
         plain = ast.Assign([node.target], node.value) if node.value else ast.Pass()
@@ -216,9 +233,9 @@ class _Function(ast.NodeTransformer):
     visit_Lambda = visit_FunctionDef
 
     def visit_ClassDef(self, node: ast.AST) -> Any:
-        return node  # Its methods are converted when they are called.
+        return node  # A class's methods are converted when they are called.
 
-    visit_AsyncFunctionDef = visit_ClassDef
+    visit_AsyncFunctionDef = visit_MatchValue = visit_MatchClass = visit_ClassDef
 
     def visit_Call(self, node: ast.Call) -> Any:
         self.generic_visit(node)

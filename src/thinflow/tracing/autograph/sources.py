@@ -1,7 +1,6 @@
 """From a code object to its syntax tree, and from a rewritten tree back to a code object."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -79,7 +78,9 @@ def syntax_of(code: CodeType, module_globals: dict[str, Any]) -> Any:
         raise NoSource("its source file is no longer valid Python") from None
     if code.co_name == "<lambda>":
         # Of nested lambdas, the innermost that holds all the instructions is the one.
-        nodes = [n for n in nodes if isinstance(n, ast.Lambda) and _holds_instructions(n.body, code)]
+        nodes = [
+            n for n in nodes if isinstance(n, ast.Lambda) and _holds_instructions(n.body, code)
+        ]
     else:
         nodes = [node for node in nodes if getattr(node, "name", None) == code.co_name]
     if not nodes:

@@ -1,0 +1,5 @@
+"""`tf.__internal__.types`."""
+
+from thinflow.core.tensor import TensorMarker as Tensor
+
+__all__ = ["Tensor"]

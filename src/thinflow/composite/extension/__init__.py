@@ -1,0 +1,1 @@
+"""Extension types: composite values that users declare by annotating fields."""

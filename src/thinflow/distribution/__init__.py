@@ -1,0 +1,1 @@
+"""Strategies for distributing a computation."""
