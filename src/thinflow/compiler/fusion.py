@@ -18,7 +18,7 @@ from thinflow.compiler.extents import hint, same
 from thinflow.compiler.ir import Scope, Value
 from thinflow.compiler.simplify import POINTWISE, uniform
 
-LEAVES = frozenset({"parameter", "const", "result"})
+LEAVES = frozenset({"parameter", "const", "result", "undefined"})
 RENAMES = frozenset({"reshape", "pin"})
 VIEWS = RENAMES | {"transpose", "broadcast", "slice", "unfold", "dynamic_slice"}
 ANCHORS = frozenset({"reduce", "tiled_dot"})

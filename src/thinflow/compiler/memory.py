@@ -113,7 +113,7 @@ class Plan:
             self._walk(inner, inside)
         self._clock += 1
         for buffer in inside if control.is_loop else ():
-            if self._storages[buffer].first <= start or self._storages[buffer].outside:
+            if self._storages[buffer].first <= start or self._storages[buffer].outside is not None:
                 self._touch(buffer, None)
         for place in places:
             self._touch(place, block)
@@ -123,7 +123,7 @@ class Plan:
         if storage.first < into.first:
             into.first, into.writer = storage.first, storage.writer
         into.last = max(into.last, storage.last)
-        into.outside = into.outside or storage.outside
+        into.outside = storage.outside if into.outside is None else into.outside
         storage.merged = into
 
     def _share(self, block: Block, loop: Control | None) -> None:
@@ -176,7 +176,8 @@ class Plan:
         if old is new:
             return True
         carried = old in inner_last
-        if new.writer is not kernel or not (carried or (old.block is block and not old.outside)):
+        local = old.block is block and old.outside is None
+        if new.writer is not kernel or not (carried or local):
             return False
         last, now = inner_last[old] if carried else old.last, self._times[kernel]
         if last > now + 1 or (last > now and not self._reads_in_step(source, target, last)):

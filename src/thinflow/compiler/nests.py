@@ -276,7 +276,8 @@ def _writers(group: Group) -> Iterator[Writer]:
     elif root.op not in PIECEWISE:
         yield root.shape, lambda nest, shape: _write_whole(nest, root)
     elif root.op == "loop":
-        yield _block(root.params[0].parameters[part], root.args[part])
+        if root.args[part].op != "undefined":
+            yield _block(root.params[0].parameters[part], root.args[part])
     elif root.op == "concat":
         corner: list[Dim] = [0] * root.ndim
         corner[root.params[0]] = sum(arg.shape[root.params[0]] for arg in root.args[:part])

@@ -200,7 +200,7 @@ class OpDef:
         bound = attrs.rules.get(rule)
         if bound is None:
             bound = getattr(self, rule)
-            code = getattr(bound, "__code__", None)
+            code = getattr(getattr(bound, "__wrapped__", bound), "__code__", None)
             if code is not None:
                 named = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
                 takes_all = code.co_flags & 0x08

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from thinflow.core.dtypes import DType
 from thinflow.core.graph import FuncGraph, Operation
 from thinflow.ops.basics import PASSES_THROUGH
 from thinflow.ops.functional import CALLS
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class Step:
     """One node, with its inputs and outputs as numbers of registers."""
 
@@ -30,10 +31,15 @@ class FlatGraph:
     registers: int
     steps: list[Step]
     outputs: list[int]
+    dtypes: list[DType]
+    """Of the inputs."""
+    captured_from: int
+    """The first input that is a capture, and so is the same in most calls."""
 
 
 def flatten(graph: FuncGraph) -> FlatGraph:
-    flat = FlatGraph(graph.name, len(graph.inputs), len(graph.inputs), [], [])
+    dtypes = [tensor.dtype.base_dtype for tensor in graph.inputs]
+    flat = FlatGraph(graph.name, len(dtypes), len(dtypes), [], [], dtypes, len(graph.parameters))
     flat.outputs = _inline(flat, graph, range(flat.arity))
     flat.steps = prune(flat.steps, flat.outputs)
     return flat

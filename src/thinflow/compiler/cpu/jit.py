@@ -37,7 +37,7 @@ class _Engine:
         llvm = _llvm()
         self.context = llvm.create_context()
         empty = llvm.parse_assembly("", self.context)
-        self.jit = llvm.create_mcjit_compiler(empty, _new_machine(target), use_lmm=True)
+        self.jit = llvm.create_mcjit_compiler(empty, _new_machine(target))
 
     def __del__(self) -> None:
         with lock:
@@ -59,7 +59,7 @@ def _llvm() -> Any:
 
 def _new_machine(target: Target) -> Any:
     processor = _llvm().Target.from_triple(target.triple)
-    return processor.create_target_machine(target.cpu, target.features, 2, "pic", "small", jit=True)
+    return processor.create_target_machine(target.cpu, target.features, opt=2, jit=True)
 
 
 _machine = functools.cache(_new_machine)

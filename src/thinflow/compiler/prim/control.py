@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import NotLowerable, Scope, Value, state
 from thinflow.compiler.prim.layout import reshape
 from thinflow.core import dtypes
+from thinflow.core.dtypes import DType
 
 
 def new_scope() -> Scope:
@@ -26,6 +28,11 @@ def pin(value: Value, scope: Scope) -> Value:
 def copy(value: Value, scope: Scope) -> Value:
     """The same value in memory of its own."""
     return state.builder.place(Value("copy", (value,), (), value.shape, value.dtype), scope)
+
+
+def undefined(shape: Sequence[Dim], dtype: DType, scope: Scope) -> Value:
+    """The first value of a loop variable that is written before it is read."""
+    return state.builder.place(Value("undefined", (), (), tuple(shape), dtype), scope)
 
 
 def own_results(values: Sequence[Value], scope: Scope) -> list[Value]:
