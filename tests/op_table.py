@@ -19,6 +19,7 @@ import thinflow.ops
 from answers import answer
 from outcomes import Raised, Values, assert_matches, assert_same, plain
 from samples import bools, floats, ints
+from thinflow.api.raw_ops import parameter_name
 from thinflow.core.dtypes import as_dtype
 from thinflow.core.graph import OPS, FuncGraph
 from thinflow.core.registry import forget_eager_state
@@ -143,8 +144,13 @@ def _gradients(tf, function, call, tensors, order):
 
 
 def _reference(call, order=0):
+    keywords = {name: parameter_name(call[0], name) for name in (*call[1], *call[3])}
+
     def question(tf):
-        function = getattr(tf.raw_ops, call[0])
+        def function(**given):
+            renamed = {keywords[name]: value for name, value in given.items()}
+            return getattr(tf.raw_ops, call[0])(**renamed)
+
         tensors = [
             tf.bitcast(array, dtype) if dtype.startswith("q") else tf.constant(array, dtype)
             for array, dtype in call[2]

@@ -140,8 +140,5 @@ def open_endpoint(
     fetches = fetches or sources.last_nodes(meta_graph.graph_def)
     if not fetches:
         raise InputError(f"Nothing in {path} looks like an output. Name one with --fetch.")
-    try:
-        outputs = {name: model.element(name if ":" in name else f"{name}:0") for name in fetches}
-    except KeyError as error:
-        raise InputError(f"{error.args[0]} Name the outputs with --fetch.") from None
+    outputs = {name: model.element(name if ":" in name else f"{name}:0") for name in fetches}
     return Endpoint(model.function(model.placeholders_of(outputs.values()), outputs))

@@ -131,7 +131,7 @@ class SparseTensor(NativeComposite):
         return self.with_values(quotients)
 
     def __repr__(self) -> str:
-        return "SparseTensor(indices={}, values={}, dense_shape={})".format(*self.parts)
+        return "SparseTensor(indices={!s}, values={!s}, dense_shape={!s})".format(*self.parts)
 
 
 def is_sparse(value: Any) -> bool:

@@ -109,6 +109,12 @@ def make_eager(value: Any, dtype: DType | None = None, lossless_kind: bool = Fal
     if value is None:
         raise ValueError("None cannot be converted to a tensor.")
     typed = hasattr(value, "__array__")
+    first = value
+    while type(first) in (list, tuple) and first:
+        first = first[0]
+    if isinstance(first, str | bytes):
+        # Left to itself, NumPy would pad every string to the length of the longest.
+        return _from_objects(np.array(value, object), dtype)
     try:
         array = np.asarray(value)
     except ValueError:

@@ -13,6 +13,7 @@ from thinflow.core.context import context
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import OperatorNotAllowedInGraphError
 from thinflow.core.shapes import UNKNOWN, TensorShape, as_shape
+from thinflow.core.slots import slots
 
 
 @dataclass(frozen=True)
@@ -319,6 +320,10 @@ class SymbolicTensor(Tensor):
     def consumers(self) -> list[Any]:
         """The nodes that take this tensor."""
         return [node for node in self.graph.nodes if any(t is self for t in node.inputs)]
+
+    def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
+        """Its value in a session, by default in the default one."""
+        return slots.run_in_session(self, feed_dict, session)
 
     def _refuse(self, action: str) -> Any:
         advice = (

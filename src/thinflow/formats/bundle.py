@@ -7,6 +7,7 @@ the tensors. An entry is checked against the length of its data file before anyt
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import math
 import os
@@ -87,7 +88,7 @@ class BundleReader:
         self._files: dict[int, tuple[BinaryIO, int]] = {}
         self._lock = threading.Lock()
         weakref.finalize(self, _close_all, self._files)
-        self.header, self.entries = _read_index(self._index_path)
+        self.header, self.entries = _last_index(filesystem.read_bytes(self._index_path), self._index_path)
 
     def __enter__(self) -> Self:
         return self
@@ -201,8 +202,8 @@ def _shape(entry: Any) -> Shape:
     return tuple([dim.size for dim in entry.shape.dim])
 
 
-def _read_index(path: str) -> tuple[Any, dict[bytes, Any]]:
-    values = dict(read_table(io.BytesIO(filesystem.read_bytes(path)), path))
+def _parse_index(content: bytes, path: str) -> tuple[Any, dict[bytes, Any]]:
+    values = dict(read_table(io.BytesIO(content), path))
     if b"" not in values:
         raise damaged(path, "it has no header")
     header = parse_binary(protos.BundleHeaderProto, values.pop(b""), path)
@@ -210,6 +211,10 @@ def _read_index(path: str) -> tuple[Any, dict[bytes, Any]]:
         raise UnimplementedError.of(f"{path} is in a later checkpoint format than thinflow reads.")
     entry = protos.BundleEntryProto
     return header, {key: parse_binary(entry, value, path) for key, value in values.items()}
+
+
+# An old saver opens its checkpoint once for each variable.
+_last_index = functools.lru_cache(maxsize=1)(_parse_index)
 
 
 def _pieces(array: np.ndarray) -> Iterator[np.ndarray]:
@@ -324,7 +329,7 @@ def merge_bundles(sources: Sequence[str], prefix: str) -> None:
     shard_of_path: dict[str, int] = {}
     unused = []
     for source in sources:
-        header, found = _read_index(f"{source}.index")
+        header, found = _parse_index(filesystem.read_bytes(f"{source}.index"), f"{source}.index")
         paths = [data_path(source, n, header.num_shards) for n in range(header.num_shards)]
         for key, entry in found.items():
             if not entry.slices:

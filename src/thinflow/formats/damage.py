@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+
 from google_crc32c import extend as extend_checksum
 from google_crc32c import value as checksum
 
 from thinflow.core.errors import DataLossError
 
-__all__ = ["checksum", "damaged", "extend_checksum", "masked", "refuse_lfs_pointer"]
+__all__ = ["checksum", "damaged", "extend_checksum", "inconsistency_as_damage", "masked", "refuse_lfs_pointer"]
 
 _LFS_POINTER = b"version https://git-lfs"
 HEAD_SIZE = len(_LFS_POINTER)
@@ -22,6 +25,15 @@ def masked(crc: int) -> int:
 def damaged(path: str, problem: str) -> Exception:
     """The error for a file that cannot be what it should be."""
     return DataLossError.of(f"{path} is damaged or cut short: {problem}.")
+
+
+@contextlib.contextmanager
+def inconsistency_as_damage(path: str, part: str) -> Iterator[None]:
+    """For code that follows a message: no check beforehand could list all that may not agree."""
+    try:
+        yield
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise damaged(path, f"{part} cannot be rebuilt ({error!r:.300})") from error
 
 
 def refuse_lfs_pointer(head: bytes, path: str) -> None:

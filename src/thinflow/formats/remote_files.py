@@ -59,10 +59,16 @@ def _connect(scheme: str) -> Any:
             f"File system scheme '{scheme}' not implemented. "
             "Register one with fsspec.register_implementation."
         )
-    # An emulator takes no credentials, and looking for some would contact real hosts.
-    emulated = scheme in ("gs", "gcs") and os.environ.get("STORAGE_EMULATOR_HOST")
+    emulator = os.environ.get("STORAGE_EMULATOR_HOST", "default") if scheme in ("gs", "gcs") else ""
     try:
-        return fsspec.filesystem(scheme, **({"token": "anon"} if emulated else {}))
+        if emulator in ("", "default"):
+            return fsspec.filesystem(scheme)
+        # An emulator takes no credentials, and looking for some would contact real hosts. Nor does
+        # it speak gRPC, which the class that gcsfs registers also uses.
+        os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")  # It would ask a cloud's metadata server.
+        from gcsfs.core import GCSFileSystem
+
+        return GCSFileSystem(token="anon")
     except ImportError as error:
         raise UnimplementedError.of(f"{scheme}:// paths need another library: {error}") from None
 

@@ -22,6 +22,8 @@ _BLOCK_SIZE = 256 << 10
 _RESTART_INTERVAL = 16
 # Snappy's longest copy makes 64 bytes out of 3.
 _MAX_EXPANSION = 22
+# Writers start a key afresh every 16 entries, so keys come to at most 16 times their block.
+_MAX_KEY_EXPANSION = 256
 
 Entry = tuple[bytes, bytes]
 
@@ -44,8 +46,12 @@ def read_table(file: BinaryIO, path: str) -> Iterator[Entry]:
             refuse_lfs_pointer(file.read(HEAD_SIZE), path)
             raise ValueError("it does not end as a checkpoint's table does")
         _, position = varint.decode(footer, varint.decode(footer, 0)[1])
+        end = 0
         for _, handle in _entries(_read_block(file, size, footer[position:])):
-            yield from _entries(_read_block(file, size, handle))
+            if varint.decode(handle, 0)[0] < end:
+                raise ValueError("its blocks overlap")
+            block, end = _read_block(file, size, handle), file.tell()
+            yield from _entries(block)
     except ValueError as error:
         raise damaged(path, str(error)) from None
 
@@ -76,13 +82,14 @@ def _entries(block: bytes) -> Iterator[Entry]:
     end = len(block) - 4 * (int.from_bytes(block[-4:], "little") + 1)
     if end < 0:
         raise ValueError("a block is too short")
-    key, position = b"", 0
+    key, position, allowance = b"", 0, _MAX_KEY_EXPANSION * len(block)
     while position < end:
         shared, position = varint.decode(block, position)
         unshared, position = varint.decode(block, position)
         value_size, position = varint.decode(block, position)
         value_start = position + unshared
-        if shared > len(key) or value_start + value_size > end:
+        allowance -= shared
+        if shared > len(key) or allowance < 0 or value_start + value_size > end:
             raise ValueError("an entry does not fit in its block")
         key = key[:shared] + block[position:value_start]
         position = value_start + value_size

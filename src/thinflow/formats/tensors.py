@@ -16,6 +16,7 @@ from thinflow.formats import protos, varint
 
 MAX_FILLED_BYTES = 2**31
 """A message may leave out repeats of its last value; this bounds what they can expand to."""
+_MOST_REPEATS = 1 << 16
 
 Dims = tuple[int | None, ...] | None
 
@@ -150,7 +151,9 @@ def _filled(values: np.ndarray, count: int) -> np.ndarray:
     if count * values.itemsize > MAX_FILLED_BYTES:
         raise ValueError(f"filling it would take more than {MAX_FILLED_BYTES} bytes")
     if not len(values):
-        return np.full(count, b"" if values.dtype == object else 0, values.dtype)
+        values = np.array([b"" if values.dtype == object else 0], values.dtype)
+    if len(values) == 1 and count > _MOST_REPEATS:
+        return np.broadcast_to(values, count)
     filled = np.empty(count, values.dtype)
     filled[: len(values)] = values
     filled[len(values) :] = values[-1:]

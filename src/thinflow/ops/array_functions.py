@@ -122,6 +122,7 @@ def _sizes(shape: Any) -> Any:
     return raw.Reshape(sizes, as_indices((-1,))) if sizes.shape.rank == 0 else sizes
 
 
+@overloadable
 def fill(dims: Any, value: Any, name: str | None = None, layout: Any = None) -> Any:
     """A tensor of shape `dims` with the scalar `value` everywhere."""
     refuse_layout(layout)
@@ -144,6 +145,7 @@ def _filled(number: int, shape: Any, dtype: Any, name: str) -> Any:
     return raw.Fill(_sizes(shape), value, name=name)
 
 
+@overloadable
 def zeros(
     shape: Any, dtype: Any = dtypes.float32, name: str | None = None, layout: Any = None
 ) -> Any:
@@ -152,6 +154,7 @@ def zeros(
     return _filled(0, shape, dtype, name or "zeros")
 
 
+@overloadable
 def ones(
     shape: Any, dtype: Any = dtypes.float32, name: str | None = None, layout: Any = None
 ) -> Any:

@@ -19,6 +19,7 @@ from thinflow.core.tensor import Tensor
 
 FILE_OPS = frozenset(
     {
+        "CreateSummaryFileWriter",
         "InitializeTableFromTextFile",
         "InitializeTableFromTextFileV2",
         "MatchingFiles",

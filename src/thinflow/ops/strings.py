@@ -199,9 +199,14 @@ class StringSplit(_Split):
 @op("StringSplitV2", "input: string, sep: string", _SPARSE_STRINGS, "maxsplit: int = -1")
 class StringSplitV2(_Split):
     def kernel(input: Any, sep: Any, *, maxsplit: int) -> Any:
-        # Unlike Python, TensorFlow takes 0 to mean no limit.
-        split = operator.methodcaller("split", sep.item() or None, maxsplit or -1)
-        return _as_sparse(list(map(split, input.tolist())))
+        if maxsplit == 0:  # Python would still strip white space.
+            return _as_sparse([[text] for text in input.tolist()])
+        split = operator.methodcaller("split", sep.item() or None, maxsplit)
+        pieces = list(map(split, input.tolist()))
+        if maxsplit > 0 and not sep.item():
+            # After the last split that is allowed, TensorFlow keeps the rest even if it is empty.
+            pieces = [row + [b""] * (len(row) == maxsplit) for row in pieces]
+        return _as_sparse(pieces)
 
 
 def _substring(text: Any, start: int, length: int) -> Any:

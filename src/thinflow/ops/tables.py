@@ -23,6 +23,7 @@ from thinflow.ops.string_codecs import numbers_from
 from thinflow.ops.strings import attribute_bytes
 
 WHOLE_LINE, LINE_NUMBER = -2, -1
+_NAMES = "container: string = '', shared_name: string = '', use_node_name_sharing: bool = False"
 
 
 class Table(Resource):
@@ -242,7 +243,7 @@ def _define_maker(name: str, kind: type[Table], inputs: str = "", attrs: str = "
         return kept(*arrays, **given).repeat(2)
 
     attrs = f"key_dtype: type, value_dtype: type{attrs}"
-    named = f"container: string = '', shared_name: string = '', use_node_name_sharing: bool = False, {attrs}"
+    named = f"{_NAMES}, {attrs}"
     common: dict[str, Any] = {"differentiable": False, "stateful": True}
     private = common | {"state": lambda: Cell(dtypes.resource, SCALAR, name)}
     handle, old_inputs = "table_handle: resource", inputs.partition(",")[0]

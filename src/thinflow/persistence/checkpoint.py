@@ -155,11 +155,11 @@ class PythonState(Trackable, abc.ABC):
         """The state."""
 
     @abc.abstractmethod
-    def deserialize(self, string_value: str) -> None:
+    def deserialize(self, string_value: bytes) -> None:
         """Takes on a state that `serialize` gave."""
 
     def _serialize_to_tensors(self) -> dict[str, Any]:
         return {"py_state": convert_to_tensor(self.serialize(), dtypes.string)}
 
     def _restore_from_tensors(self, restored_tensors: dict[str, Any]) -> None:
-        self.deserialize(restored_tensors["py_state"].numpy().decode())
+        self.deserialize(restored_tensors["py_state"].numpy())

@@ -132,11 +132,13 @@ def find_loops(nodes: Sequence[Operation], ends: Iterable[Operation]) -> dict[Op
 class Guards:
     """Under which conditions each unit of one frame runs, and each of its tensors has a value."""
 
-    def __init__(self, units: Sequence[Any], producer: Callable[[Operation], Any]) -> None:
+    def __init__(
+        self, units: Sequence[Any], producer: Callable[[Operation], Any], given: Collection[int]
+    ) -> None:
+        """`given` has the ids of the tensors that come from elsewhere."""
         self.units: dict[Any, Guard] = {}
         self.tensors: dict[int, Guard] = {}
         self.predicates: dict[int, SymbolicTensor] = {}
-        """A tensor that has the value of each predicate."""
         for unit in units:
             guards = [self.of(tensor) for tensor in unit.inputs]
             if kind(unit) == "Merge":
@@ -149,8 +151,10 @@ class Guards:
             self.units[unit] = guard
             self.tensors.update(dict.fromkeys(map(id, unit.outputs), guard))
             if kind(unit) == "Switch" and not is_loop_switch(unit):
-                key = id(origin(unit.inputs[1]))
-                self.predicates.setdefault(key, unit.inputs[1])
+                predicate = unit.inputs[1]
+                while predicate.op.type == "Identity" and id(predicate) not in given:
+                    predicate = predicate.op.inputs[0]
+                self.predicates[key := id(predicate)] = predicate
                 for value, output in zip((False, True), unit.outputs, strict=True):
                     self.tensors[id(output)] = tuple(dict.fromkeys((*guard, (key, value))))
 

@@ -15,7 +15,7 @@ from typing import Any
 from thinflow.core import dtypes
 from thinflow.core.context import building
 from thinflow.core.dtypes import DType
-from thinflow.core.errors import InvalidArgumentError, OpError, UnimplementedError
+from thinflow.core.errors import InvalidArgumentError, OpError, ResourceExhaustedError, UnimplementedError
 from thinflow.core.graph import OPS, FuncGraph, Graph, Operation
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.registry import Op
@@ -27,7 +27,14 @@ from thinflow.persistence.attributes import attribute_from_proto, shape_from_pro
 
 # The one op whose output may feed an earlier node, closing a loop of TensorFlow 1.
 _BACK_EDGE = "NextIteration"
+# Up to this version of a `GraphDef`, a placeholder of any shape has the shape of a scalar.
+_LAST_WITHOUT_UNKNOWN_SHAPES = 21
 GRADIENT_ATTRIBUTE = "_gradient_op_type"
+
+# Far above real use, and low enough that a small file cannot exhaust the stack or the memory.
+MAX_CALL_DEPTH = 64
+MAX_INLINED_NODES = 10_000_000
+MAX_LIST_LENGTH = 100_000
 
 
 class UnsavedGradientError(LookupError):
@@ -62,6 +69,8 @@ class Library:
         """`op_list` has the signatures that the ops had for the file's writer."""
         self.message = library
         self.lock = threading.RLock()
+        self.importing = 0
+        """How many functions wait, each for the one that it calls, to be imported."""
         self._op_list = op_list
         self._graphs: dict[str, ImportedGraph] = {}
         self.gradient_rule: Callable[[str], Any] | None = None
@@ -104,6 +113,11 @@ class Library:
         return any(each.name == name and each.default_value == value for each in declared)
 
 
+def library_of(meta_graph: Any) -> Library:
+    """The functions of a `MetaGraphDef`."""
+    return Library(meta_graph.graph_def.library, meta_graph.meta_info_def.stripped_op_list)
+
+
 class Importer:
     """Adds nodes to `graph`, in an order in which they can run."""
 
@@ -117,6 +131,14 @@ class Importer:
         self.nodes: dict[str, Operation] = {}
         """By their names in the file."""
         self.definitions: dict[str, Any] = {}
+
+    def add_graph(self, graph_def: Any, prefix: str = "") -> None:
+        """Imports the nodes of a `GraphDef`, as its version means them."""
+        self.add(graph_def.node, prefix)
+        if graph_def.versions.producer <= _LAST_WITHOUT_UNKNOWN_SHAPES:
+            for node in self.nodes.values():
+                if node.type == "Placeholder" and node.attrs["shape"].rank == 0:
+                    node.attrs["shape"] = UNKNOWN
 
     def add(self, node_defs: Iterable[Any], prefix: str = "") -> None:
         """Imports the nodes, with `prefix` before their names."""
@@ -237,6 +259,9 @@ class Importer:
                 op.name, name, stored[name]
             ):
                 raise TypeError(f"{op.name} has no attribute {name!r}.")
+        for argument in (*op.inputs, *op.outputs):
+            if not 0 <= given.get(argument.number_attr or "", 0) <= MAX_LIST_LENGTH:
+                raise ValueError(f"{argument.number_attr} is not from 0 to {MAX_LIST_LENGTH}.")
         return given
 
     def _function(self, reference: Any) -> FuncGraph:
@@ -325,16 +350,32 @@ class ImportedGraph(FuncGraph):
         if self._state == "importing":
             raise InvalidArgumentError.of(f"The function {self.name} calls itself.")
         if self._state == "waiting":
+            self._check_limits(self.library.importing + 1, 0)
             self._state = "importing"
+            self.library.importing += 1
             try:
                 with building(None):
                     body = self._build()
+                called: list[Any] = [each for node in body.nodes for each in node.functions]
+                for function in called:
+                    function._import()
             finally:
                 self._state = "waiting"
+                self.library.importing -= 1
+            self._depth: int = 1 + max((each._depth for each in called), default=0)
+            self._size: int = len(body.nodes) + sum(each._size for each in called)
+            self._check_limits(self._depth, self._size)
             # Other threads see a member only once the whole graph is there.
             for node in body.nodes:
                 node.graph = self
             vars(self).update({**vars(body), **vars(self), "_state": "imported"})
+
+    def _check_limits(self, depth: int, size: int) -> None:
+        if depth > MAX_CALL_DEPTH or size > MAX_INLINED_NODES:
+            raise ResourceExhaustedError.of(
+                f"The function {self.name} is past the limits for a file: calls nested "
+                f"{MAX_CALL_DEPTH} deep, and {MAX_INLINED_NODES:,} nodes with all calls written out."
+            )
 
     def _build(self) -> FuncGraph:
         definition, body = self.definition, FuncGraph(self.name)

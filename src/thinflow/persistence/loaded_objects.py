@@ -7,11 +7,19 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
+from thinflow.core import nest
+from thinflow.core.context import init_scope
 from thinflow.core.graph import FuncGraph
+from thinflow.core.tensor import EagerTensor
 from thinflow.core.trackable import CHECKPOINT, AutoTrackable, Trackable, TrackableResource
+from thinflow.core.type_spec import TypeSpec
+from thinflow.core.variable import Variable
+from thinflow.formats.damage import inconsistency_as_damage
 from thinflow.persistence import structures
 from thinflow.persistence.graph_import import ImportedGraph
-from thinflow.persistence.object_graph import stored_name
+from thinflow.persistence.object_graph import OWN_TENSORS, stored_name
 from thinflow.tracing.concrete import ConcreteFunction
 
 _LOCK = threading.RLock()
@@ -20,8 +28,9 @@ _LOCK = threading.RLock()
 class SavedTrace(ConcreteFunction):
     """A concrete function that is set up at its first use, since a model calls few of its own."""
 
-    def __init__(self, graph: ImportedGraph, message: Any) -> None:
-        """`message` is its `SavedConcreteFunction`."""
+    def __init__(self, graph: ImportedGraph, message: Any, path: str) -> None:
+        """`message` is its `SavedConcreteFunction`, from the file at `path`."""
+        self.path = path
         self.graph = graph
         self.message = message
         self.function_spec: Any = None
@@ -31,14 +40,19 @@ class SavedTrace(ConcreteFunction):
 
     @functools.cached_property
     def pattern(self) -> Any:  # type: ignore[override]
-        args, kwargs = structures.decode(self.message.canonicalized_input_signature)
-        return tuple(args), dict(kwargs)
+        with self._damage_reported():
+            args, kwargs = structures.decode(self.message.canonicalized_input_signature)
+            return tuple(args), dict(kwargs)
+
+    def _damage_reported(self) -> Any:
+        return inconsistency_as_damage(self.path, f"the function {self.graph.name}")
 
     def __getattr__(self, name: str) -> Any:
         if name in _SET_UP:
             with _LOCK:
                 if self._waiting:
-                    self._set_up()
+                    with self._damage_reported():
+                        self._set_up()
                     self._waiting = False
             return vars(self)[name]
         raise AttributeError(f"'ConcreteFunction' object has no attribute {name!r}")
@@ -47,6 +61,10 @@ class SavedTrace(ConcreteFunction):
         spec = self.function_spec
         outputs = structures.decode(self.message.output_signature)
         signature = None if spec is None else structures.decode_signature(spec)
+        for specs, tensors in ((self.pattern, self.graph.parameters), (outputs, self.graph.outputs)):
+            leaves = nest.flatten(specs, expand_composites=True)
+            if sum(isinstance(leaf, TypeSpec) for leaf in leaves) != len(tensors):
+                raise ValueError("its signature is not that of its graph")
         made = ConcreteFunction(self.graph, self.pattern, outputs, signature)
         if self.bare is not None and len(self.bare.argument_keywords) == len(made._arg_keywords):
             made._arg_keywords = list(self.bare.argument_keywords)
@@ -55,6 +73,15 @@ class SavedTrace(ConcreteFunction):
 
 
 _SET_UP = frozenset(vars(ConcreteFunction(FuncGraph())))
+
+
+def unset_variable(dtype: Any, shape: Any, name: str, trainable: bool, **more: Any) -> Variable:
+    """A variable that takes no memory until it is restored."""
+    first = EagerTensor(np.empty((), dtype.numpy), dtype)
+    variable = Variable(first, trainable, validate_shape=False, name=name or None, **more)
+    variable.set_shape(shape)
+    variable.handle._value[()].array = None
+    return variable
 
 
 class SignatureMap(Mapping[str, Any], Trackable):
@@ -119,18 +146,18 @@ class WithState:
     """Mixed into an object that reads and writes its tensors through saved functions."""
 
     _self_saveables: dict[str, tuple[Any, Any]]
-    """A function that saves and one that restores, by name. TensorFlow 2.10 and on use ""."""
+    """A function that saves and one that restores, by name."""
 
     def _serialize_to_tensors(self) -> dict[str, Any]:
         tensors = {}
         for name, (save, _) in self._self_saveables.items():
-            tensors.update(_older_tensors(name, save) if name else save())
+            tensors.update(save() if name == OWN_TENSORS else _older_tensors(name, save))
         return tensors
 
     def _restore_from_tensors(self, restored_tensors: dict[str, Any]) -> None:
         given = {stored_name(name): tensor for name, tensor in restored_tensors.items()}
         for name, (save, restore) in self._self_saveables.items():
-            if name:
+            if name != OWN_TENSORS:
                 restore(*(given[key] for key in _older_tensors(name, save)))
             else:
                 (wanted,), _ = getattr(restore, "concrete_functions", [restore])[0].pattern
@@ -138,7 +165,9 @@ class WithState:
 
 
 def _older_tensors(name: str, save: Any) -> dict[str, Any]:
-    return {each["name"].numpy().decode(): each["tensor"] for each in save(name)}
+    with init_scope():
+        names = [each["name"].numpy().decode() for each in save(name)]
+    return {own: each["tensor"] for own, each in zip(names, save(name), strict=True)}
 
 
 @functools.cache

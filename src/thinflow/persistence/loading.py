@@ -5,28 +5,24 @@ A model file is data. Loading runs only its graphs, and looks up no Python code 
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
-from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
 
 from thinflow.core.asset import Asset
 from thinflow.core.context import building
-from thinflow.core.errors import AbortedError, OpError, UnimplementedError
+from thinflow.core.errors import AbortedError, OpError
 from thinflow.core.tensor import EagerTensor
 from thinflow.core.trackable import ListWrapper, _DictWrapper
 from thinflow.core.variable import Variable
 from thinflow.formats import filesystem
 from thinflow.formats.checkpoints import open_checkpoint
-from thinflow.formats.damage import damaged
+from thinflow.formats.damage import damaged, inconsistency_as_damage
 from thinflow.formats.tensors import array_from_proto, dtype_from_enum
 from thinflow.persistence import loaded_objects, model_files, structures
 from thinflow.persistence.attributes import shape_from_proto
 from thinflow.persistence.custom_gradients import CapturedTensor, saved_rule
-from thinflow.persistence.graph_import import Library
+from thinflow.persistence.graph_import import library_of
 from thinflow.persistence.loaded_objects import RestoredResource, SavedTrace, SignatureMap
 from thinflow.persistence.options import LoadOptions
 from thinflow.persistence.restoring import Restoration, check_references
@@ -66,9 +62,13 @@ def _version(folder: str) -> Any:
 
 def _load(folder: str, tags: Any, options: LoadOptions) -> Any:
     meta_graph = model_files.select_meta_graph(model_files.read_saved_model(folder), tags, folder)
-    if not meta_graph.HasField("object_graph_def"):
-        raise UnimplementedError.of(f"{folder} was saved by TensorFlow 1 and has no objects.")
-    root = ObjectLoader(folder, meta_graph, options).load()
+    if meta_graph.HasField("object_graph_def"):
+        root = ObjectLoader(folder, meta_graph, options).load()
+    else:
+        from thinflow.persistence.graph_models import load_graph_model
+
+        with inconsistency_as_damage(model_files.message_path(folder) or folder, "its graph"):
+            root = load_graph_model(folder, meta_graph, options.experimental_skip_checkpoint)
     info = meta_graph.meta_info_def
     vars(root).update(
         tensorflow_version=info.tensorflow_version,
@@ -77,22 +77,12 @@ def _load(folder: str, tags: Any, options: LoadOptions) -> Any:
     return root
 
 
-def library_of(meta_graph: Any) -> Library:
-    """The model's functions."""
-    return Library(meta_graph.graph_def.library, meta_graph.meta_info_def.stripped_op_list)
-
-
-def absolute_asset_path(folder: str, name: str) -> str:
-    """The path of an asset, which stays right if the working directory changes."""
-    path = model_files.asset_path(folder, name)
-    return path if filesystem.is_absolute(path) else os.path.abspath(path)
-
-
 class ObjectLoader:
     """Makes each object of a `SavedObjectGraph` once, when it is first needed."""
 
     def __init__(self, folder: str, meta_graph: Any, options: LoadOptions) -> None:
         self.folder, self.meta_graph, self.options = folder, meta_graph, options
+        self.path = model_files.message_path(folder) or folder
         self.messages = meta_graph.object_graph_def.nodes
         self.library = library_of(meta_graph)
         self._objects: dict[int, Any] = {}
@@ -107,11 +97,11 @@ class ObjectLoader:
             objects = list(map(self._object, range(len(self.messages))))
             for made, message in zip(objects, self.messages, strict=True):
                 self._connect(made, message)
-        if not self.options.experimental_skip_checkpoint:
-            self._restore(objects)
-        for made in objects:
-            if isinstance(made, RestoredResource):
-                made._initialize()
+            if not self.options.experimental_skip_checkpoint:
+                self._restore(objects)
+            for made in objects:
+                if isinstance(made, RestoredResource):
+                    made._initialize()
         if self.options.experimental_load_function_aliases:
             aliases: dict[str, list[Any]] = {}
             for name, alias in self.meta_graph.meta_info_def.function_aliases.items():
@@ -119,14 +109,8 @@ class ObjectLoader:
             vars(objects[0])["function_aliases"] = aliases
         return objects[0]
 
-    @contextlib.contextmanager
-    def _damage_reported(self) -> Iterator[None]:
-        """No check beforehand could list every way in which the messages can fail to agree."""
-        try:
-            yield
-        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-            path = model_files.message_path(self.folder) or self.folder
-            raise damaged(path, f"its objects do not fit together ({error!r})") from error
+    def _damage_reported(self) -> Any:
+        return inconsistency_as_damage(self.path, "its objects")
 
     def _object(self, number: int) -> Any:
         if number not in self._objects:
@@ -149,22 +133,18 @@ class ObjectLoader:
         return resource
 
     def _make_variable(self, saved: Any, message: Any) -> Variable:
-        dtype = dtype_from_enum(saved.dtype)
-        variable = Variable(
-            EagerTensor(np.empty((), dtype.numpy), dtype),
-            trainable=saved.trainable,
-            validate_shape=False,
-            name=saved.name or None,
+        return loaded_objects.unset_variable(
+            dtype_from_enum(saved.dtype),
+            shape_from_proto(saved.shape),
+            saved.name,
+            saved.trainable,
             synchronization=saved.synchronization,
             aggregation=saved.aggregation,
         )
-        variable.set_shape(shape_from_proto(saved.shape))
-        variable.handle._value[()].array = None
-        return variable
 
     def _make_asset(self, saved: Any, message: Any) -> Asset:
         name = self.meta_graph.asset_file_def[saved.asset_file_def_index].filename
-        return Asset(os.fsencode(absolute_asset_path(self.folder, name)))
+        return Asset(os.fsencode(model_files.absolute_asset_path(self.folder, name)))
 
     @functools.cached_property
     def _constants(self) -> dict[str, Any]:
@@ -211,7 +191,7 @@ class ObjectLoader:
                 raise KeyError(name)
             graph = self.library.graph(name)
             graph.bind([_capture(self._object(number)) for number in described[name].bound_inputs])
-            self._traces[name] = SavedTrace(graph, described[name])
+            self._traces[name] = SavedTrace(graph, described[name], self.path)
         return self._traces[name]
 
     def _connect(self, made: Any, message: Any) -> None:

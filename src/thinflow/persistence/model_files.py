@@ -48,6 +48,12 @@ def asset_path(folder: Path, name: str) -> str:
     return filesystem.join(folder, ASSETS, name)
 
 
+def absolute_asset_path(folder: str, name: str) -> str:
+    """The path of an asset, which stays right if the working directory changes."""
+    path = asset_path(folder, name)
+    return path if filesystem.is_absolute(path) else os.path.abspath(path)
+
+
 def message_path(folder: Path) -> str | None:
     """The file that holds a folder's `SavedModel` message, if there is one."""
     paths = (filesystem.join(folder, name) for name in (BINARY, TEXT))

@@ -13,6 +13,8 @@ from thinflow.core.variable import Variable, is_variable
 from thinflow.formats import protos
 
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
+OWN_TENSORS = ".TENSORS"
+"""The name of an object's functions that save and restore, from TensorFlow 2.10 on."""
 ATTRIBUTES = "/.ATTRIBUTES/"
 # A table calls its tensors "-keys" and "-values", and files have them under this older name.
 _TABLE = "table"

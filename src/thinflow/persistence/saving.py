@@ -16,10 +16,12 @@ from thinflow.formats import filesystem, protos
 from thinflow.formats.bundle import Stored, write_bundle
 from thinflow.persistence import model_files, structures
 from thinflow.persistence.attributes import shape_to_proto
+from thinflow.persistence.checkpoint import PythonState
 from thinflow.persistence.custom_gradients import trace_gradient
 from thinflow.persistence.fingerprint import make_fingerprint
 from thinflow.persistence.graph_export import Exporter, Names
 from thinflow.persistence.object_graph import (
+    OWN_TENSORS,
     ObjectGraph,
     children_of,
     has_state,
@@ -118,7 +120,7 @@ class _Model:
         """Gives each object that has tensors of its own a function to save and one to restore."""
         saveables = {}
         for number, node in enumerate(list(self.objects.nodes)):
-            if has_state(node) and not isinstance(node, Variable):
+            if has_state(node) and not isinstance(node, Variable | PythonState):
                 saver, restorer = _state_functions(node)
                 saveables[number] = self._add_function(saver), self._add_function(restorer)
         return saveables
@@ -160,7 +162,7 @@ class _Model:
             else:
                 self._describe_object(node, message)
             if number in self.saveables:
-                saveable = message.saveable_objects[""]
+                saveable = message.saveable_objects[OWN_TENSORS]
                 saveable.save_function, saveable.restore_function = self.saveables[number]
         for key, signature in self.signatures.items():
             serving.add_signature(key, signature)

@@ -61,7 +61,7 @@ class Structurer:
             for unit in units:
                 self.copy(unit, values)
             return
-        guards = Guards(units, self.unit)
+        guards = Guards(units, self.unit, values)
         conditions = dict.fromkeys(pair for tensor in tensors for pair in guards.of(tensor))
         wanted = [*tensors, *(guards.predicates[key] for key, _ in conditions)]
         _Region(self, guards, units, wanted, values, {}).emit()
@@ -145,7 +145,8 @@ class _Region:
         self.users: dict[int, list[Any]] = {}
         for unit in self.units:
             for tensor in unit.inputs:
-                self.users.setdefault(id(tensor), []).append(unit)
+                for key in (id(tensor), *(key for key, _ in guards.of(tensor))):
+                    self.users.setdefault(key, []).append(unit)
 
     def _is_live(self, guard: Any) -> bool:
         return all(self.known.get(key, value) == value for key, value in guard)

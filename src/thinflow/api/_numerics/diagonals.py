@@ -91,7 +91,7 @@ def eye(
     return basic.cast(ones, dtype, name)
 
 
-def _compact(diagonals: Any, diagonals_format: str) -> Any:
+def compact_diagonals(diagonals: Any, diagonals_format: str) -> Any:
     """The upper, main and lower diagonal as three rows, each indexed by the matrix's row."""
     if diagonals_format == "compact":
         return convert_to_tensor(diagonals)
@@ -119,7 +119,7 @@ def tridiagonal_matmul(
     diagonals: Any, rhs: Any, diagonals_format: str = "compact", name: str | None = None
 ) -> Any:
     """The product of tridiagonal matrices, given as for `tridiagonal_solve`, and `rhs`."""
-    rows = array.split(_compact(diagonals, diagonals_format), 3, -2)
+    rows = array.split(compact_diagonals(diagonals, diagonals_format), 3, -2)
     return raw.TridiagonalMatMul(*rows, rhs, name=name)
 
 
@@ -139,7 +139,7 @@ def tridiagonal_solve(
     """
     if perturb_singular and not partial_pivoting:
         raise ValueError("`perturb_singular` needs `partial_pivoting`.")
-    rows = _compact(diagonals, diagonals_format)
+    rows = compact_diagonals(diagonals, diagonals_format)
     rhs = convert_to_tensor(rhs, dtype_hint=rows.dtype)
     rhs = basic.conj(rhs) if conjugate_rhs else rhs
     vector = rows.shape and rhs.shape and len(rhs.shape) == len(rows.shape) - 1

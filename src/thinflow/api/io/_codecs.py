@@ -8,10 +8,8 @@ from typing import Any
 from thinflow.composite.sparse import SparseTensor, as_sparse
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
-from thinflow.core.dtypes import DType
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
-from thinflow.ops import array_functions as arrays
 
 
 def decode_csv(
@@ -24,7 +22,7 @@ def decode_csv(
     name: str | None = None,
 ) -> list[Any]:
     """A tensor for each column of lines of CSV. An empty default makes its column required."""
-    defaults = [arrays.zeros([0], d) if isinstance(d, DType) else d for d in record_defaults]
+    defaults = list(map(convert_to_tensor, record_defaults))
     if select_cols is not None:
         if any(a >= b for a, b in itertools.pairwise([-1, *select_cols])):
             raise ValueError(
@@ -34,7 +32,7 @@ def decode_csv(
             raise ValueError("select_cols and record_defaults must have the same length.")
     return raw.DecodeCSV(
         records,
-        list(map(convert_to_tensor, defaults)),
+        defaults,
         field_delim=field_delim,
         use_quote_delim=use_quote_delim,
         na_value=na_value,

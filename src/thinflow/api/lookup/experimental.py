@@ -7,6 +7,7 @@ from typing import Any
 from thinflow.api.lookup._base import StoredTable, constant, of_keys
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
+from thinflow.core.tensor import EagerTensor
 
 __all__ = ["DenseHashTable", "MutableHashTable"]
 
@@ -76,18 +77,18 @@ class DenseHashTable(MutableHashTable):
         checkpoint: bool = True,
         experimental_is_anonymous: bool = False,
     ) -> None:
-        self._empty_key = constant(empty_key, key_dtype)
-        self._deleted_key = constant(deleted_key, key_dtype)
+        self._reserved_keys = constant(empty_key, key_dtype), constant(deleted_key, key_dtype)
         self._initial_num_buckets = initial_num_buckets
         super().__init__(
             key_dtype, value_dtype, default_value, name, checkpoint, experimental_is_anonymous
         )
 
     def _create_resource(self) -> Any:
+        # TensorFlow cannot save a loaded table again if making it captures tensors.
+        keys = [k.numpy() if isinstance(k, EagerTensor) else k for k in self._reserved_keys]
         return self._make(
             "MutableDenseHashTable",
-            self._empty_key,
-            self._deleted_key,
+            *keys,
             value_shape=self._default_value.shape,
             initial_num_buckets=self._initial_num_buckets,
         )

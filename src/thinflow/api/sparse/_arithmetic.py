@@ -41,8 +41,8 @@ def add(a: Any, b: Any, threshold: Any = 0) -> Any:
         sparse, dense = (a, b) if is_sparse(a) else (b, a)
         return raw.SparseTensorDenseAdd(*as_sparse(sparse).parts, dense)
     a, b = as_sparse(a), as_sparse(b)
-    shape, threshold = a.shape.merge_with(b.shape), convert_to_tensor(threshold, a.dtype.real_dtype)
-    return shaped(raw.SparseAdd(*a.parts, *b.parts, threshold), shape)
+    parts = raw.SparseAdd(*a.parts, *b.parts, convert_to_tensor(threshold, a.dtype.real_dtype))
+    return shaped(parts, a.shape.merge_with(b.shape))
 
 
 def _extreme(op: Any, a: SparseTensor, b: SparseTensor, name: str | None) -> SparseTensor:
@@ -190,7 +190,7 @@ def bincount(
         weights = None if weights is None else arrays.reshape(weights, [-1])
     parts = op(
         *inputs,
-        arrays.zeros([0], dtypes.int64) if weights is None else weights,
+        arrays.zeros([0], flat.dtype) if weights is None else weights,
         minlength=-1 if minlength is None else minlength,
         maxlength=-1 if maxlength is None else maxlength,
         binary_output=binary_output,

@@ -66,9 +66,9 @@ def reshape(sp_input: Any, shape: Any, name: str | None = None) -> SparseTensor:
     """The same elements in another shape, in which one size may be -1."""
     sparse, shape = as_sparse(sp_input), cast(shape, dtypes.int64)
     wanted, known = static.partial_value(shape), None
-    if wanted is not None and wanted.ndim == 1:
-        known = resolved_shape(sparse.shape.as_list() if sparse.shape else None, wanted.tolist())
     indices, new_shape = raw.SparseReshape(sparse.indices, sparse.dense_shape, shape, name=name)
+    if wanted is not None:
+        known = resolved_shape(sparse.shape.as_list() if sparse.shape else None, wanted.tolist())
     return shaped((indices, sparse.values, new_shape), known)
 
 

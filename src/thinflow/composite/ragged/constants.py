@@ -63,7 +63,7 @@ def constant(
         raise TypeError("pylist may not be a RaggedTensor.")
     depth, has_values = _depth(pylist)
     if ragged_rank is None:
-        ragged_rank = max(0 if has_values else 1, depth - 1 - len(inner_shape or ()))
+        ragged_rank = max(int(depth > 1 and not has_values), depth - 1 - len(inner_shape or ()))
     if ragged_rank < 0 or (has_values and ragged_rank >= max(depth, 1)):
         raise ValueError(f"ragged_rank={ragged_rank} does not fit lists that are {depth} deep.")
     values, levels = pylist, []
@@ -73,8 +73,9 @@ def constant(
         values = _joined(list(values))
     if isinstance(values, np.ndarray) and values.dtype == object:
         values = values.tolist()
-    if isinstance(values, np.ndarray) and dtype is not None and values.dtype.kind in "biufc":
-        values = arrays.constant(values, dtype)
+    if ragged_rank and dtype is None and isinstance(values, np.ndarray) and values.dtype.kind in "iu":
+        # As for a list of NumPy integers, the dtype is int32 unless the values need more.
+        dtype = dtypes.int32 if (values.astype(np.int32) == values).all() else dtypes.int64
     flat = convert_to_tensor(values, dtype, name=name)
     if inner_shape is not None and ragged_rank:
         if flat.shape[0] and flat.shape[1:] != tuple(inner_shape):

@@ -20,7 +20,7 @@ from thinflow.composite.ragged.tensor import (
     positive_axis,
     splits_dtype,
 )
-from thinflow.core import static
+from thinflow.core import dtypes, static
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
 from thinflow.ops import array_functions as arrays
@@ -65,7 +65,7 @@ def _join(values: list[Any], axis: int, stacking: bool) -> Any:
     rank = values[0].shape.rank
     if not any(map(is_ragged, values)):
         if stacking and rank == 1 and axis == 0:
-            lengths = raw.Pack([nrows_of(value) for value in values])
+            lengths = raw.Pack([nrows_of(value, dtypes.int32) for value in values])
             return nested(arrays.concat(values, 0), [partitions.of_lengths(lengths)])
         if rank is not None and axis >= rank - 1:
             return dense_join(values, axis)

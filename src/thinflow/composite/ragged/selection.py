@@ -224,7 +224,7 @@ def stack_dynamic_partitions(
 ) -> Any:
     """Row `i` of the result holds the slices of `data` whose partition is `i`."""
     data, ids = convert(data), convert(partitions, dtypes.int32)
-    dtype = splits_dtype(data, ids)
+    dtype = splits_dtype(data, ids) if is_ragged(data) or is_ragged(ids) else ids.dtype
     if not ids.shape:
         raise ValueError("The rank of the partitions has to be known.")
     if ids.shape.rank == 0:

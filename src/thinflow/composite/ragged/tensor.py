@@ -341,7 +341,7 @@ class RaggedTensor(NativeComposite):
     def to_tensor(
         self, default_value: Any = None, name: str | None = None, shape: Any = None
     ) -> Any:
-        """The dense tensor in which `default_value` fills the rows up. `shape` may cut or pad it."""
+        """The dense tensor, with `default_value` to fill the rows. `shape` may cut or pad it."""
         values, dtype = self.flat_values, self.row_splits.dtype
         if default_value is None:
             default_value = arrays.zeros([], self.dtype)
