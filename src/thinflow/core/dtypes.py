@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import builtins
+import functools
+import importlib
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 _REFERENCE_OFFSET = 100
@@ -17,14 +18,19 @@ class DType:
 
     name: str
     as_datatype_enum: int
-    numpy: np.dtype
-    """The dtype of the arrays that hold it; `object` for strings, resources and variants."""
     kind: str
     """One of bool, int, uint, float, complex, quantized, string, resource and variant."""
     base_dtype: DType
 
     def __new__(cls, type_enum: Any) -> DType:
         return as_dtype(type_enum)
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype:
+        """The dtype of the arrays that hold it; `object` for strings, resources and variants."""
+        storage = np.dtype(getattr(_narrow_types(), self.base_dtype.name))
+        _BY_KEY[storage] = self.base_dtype
+        return storage
 
     @property
     def as_numpy_dtype(self) -> Any:
@@ -91,11 +97,15 @@ class DType:
     def _as_ref(self) -> DType:
         return _BY_KEY[self.base_dtype.as_datatype_enum + _REFERENCE_OFFSET]
 
+    @property
+    def info(self) -> Any:
+        """NumPy's `finfo` or `iinfo`."""
+        library = np if self.numpy.isbuiltin == 1 else _narrow_types()
+        return (library.finfo if self.is_floating else library.iinfo)(self.numpy)
+
     def _range(self) -> Any:
-        if self.is_floating:
-            return ml_dtypes.finfo(self.numpy)
-        if self.is_integer or self.is_quantized:
-            return ml_dtypes.iinfo(self.numpy)
+        if self.is_floating or self.is_integer or self.is_quantized:
+            return self.info
         raise TypeError(f"{self.name} has no smallest or largest value.")
 
     def is_compatible_with(self, other: Any) -> builtins.bool:
@@ -128,6 +138,11 @@ class DType:
         return f"<dtype: {self.name!r}>"
 
 
+def _narrow_types() -> Any:
+    """The types that NumPy lacks. Their library takes longer to import than all of thinflow."""
+    return importlib.import_module("ml_dtypes")
+
+
 def as_dtype(type_value: Any) -> DType:
     """The `DType` that a name, an enum number, a NumPy type or a Python type stands for."""
     if type(type_value) is DType:
@@ -144,7 +159,7 @@ def as_dtype(type_value: Any) -> DType:
     if isinstance(described, np.dtype):
         if described.kind in "SUOT":
             return string
-        found = _BY_KEY.get(described.newbyteorder("="))
+        found = _BY_KEY.get(described.newbyteorder("=")) or _BY_KEY.get(described.name)
         if found is not None:
             return found
     raise TypeError(f"Cannot convert {type_value!r} to a TensorFlow DType.")
@@ -154,10 +169,12 @@ def _define(name: str, number: int, storage: Any, kind: str, *aliases: Any) -> D
     base, reference = object.__new__(DType), object.__new__(DType)
     for made, suffix, offset in ((base, "", 0), (reference, "_ref", _REFERENCE_OFFSET)):
         made.name, made.as_datatype_enum = name + suffix, number + offset
-        made.numpy, made.kind, made.base_dtype = np.dtype(storage), kind, base
+        made.kind, made.base_dtype = kind, base
         _BY_KEY[made.name] = _BY_KEY[made.as_datatype_enum] = made
-    for key in (base.numpy, base.numpy.type, *aliases):
-        _BY_KEY.setdefault(key, base)
+    if storage is not None:
+        base.numpy = reference.numpy = np.dtype(storage)
+        for key in (base.numpy, base.numpy.type, *aliases):
+            _BY_KEY.setdefault(key, base)
     return base
 
 
@@ -174,7 +191,7 @@ bool = _define("bool", 10, np.bool_, "bool", builtins.bool)
 qint8 = _define("qint8", 11, np.int8, "quantized")
 quint8 = _define("quint8", 12, np.uint8, "quantized")
 qint32 = _define("qint32", 13, np.int32, "quantized")
-bfloat16 = _define("bfloat16", 14, ml_dtypes.bfloat16, "float")
+bfloat16 = _define("bfloat16", 14, None, "float")
 qint16 = _define("qint16", 15, np.int16, "quantized")
 quint16 = _define("quint16", 16, np.uint16, "quantized")
 uint16 = _define("uint16", 17, np.uint16, "uint")
@@ -184,15 +201,15 @@ resource = _define("resource", 20, object, "resource")
 variant = _define("variant", 21, object, "variant")
 uint32 = _define("uint32", 22, np.uint32, "uint")
 uint64 = _define("uint64", 23, np.uint64, "uint")
-float8_e5m2 = _define("float8_e5m2", 24, ml_dtypes.float8_e5m2, "float")
-float8_e4m3fn = _define("float8_e4m3fn", 25, ml_dtypes.float8_e4m3fn, "float")
-float8_e4m3fnuz = _define("float8_e4m3fnuz", 26, ml_dtypes.float8_e4m3fnuz, "float")
-float8_e4m3b11fnuz = _define("float8_e4m3b11fnuz", 27, ml_dtypes.float8_e4m3b11fnuz, "float")
-float8_e5m2fnuz = _define("float8_e5m2fnuz", 28, ml_dtypes.float8_e5m2fnuz, "float")
-int4 = _define("int4", 29, ml_dtypes.int4, "int")
-uint4 = _define("uint4", 30, ml_dtypes.uint4, "uint")
-int2 = _define("int2", 31, ml_dtypes.int2, "int")
-uint2 = _define("uint2", 32, ml_dtypes.uint2, "uint")
+float8_e5m2 = _define("float8_e5m2", 24, None, "float")
+float8_e4m3fn = _define("float8_e4m3fn", 25, None, "float")
+float8_e4m3fnuz = _define("float8_e4m3fnuz", 26, None, "float")
+float8_e4m3b11fnuz = _define("float8_e4m3b11fnuz", 27, None, "float")
+float8_e5m2fnuz = _define("float8_e5m2fnuz", 28, None, "float")
+int4 = _define("int4", 29, None, "int")
+uint4 = _define("uint4", 30, None, "uint")
+int2 = _define("int2", 31, None, "int")
+uint2 = _define("uint2", 32, None, "uint")
 
 # The families that op signatures allow. Combine them with `|`.
 BOOL = frozenset({bool})

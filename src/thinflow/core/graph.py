@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from thinflow.core import dtypes, static
+from thinflow.core.catalog import OPS
 from thinflow.core.context import building, context
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import InaccessibleTensorError
@@ -23,9 +24,6 @@ from thinflow.core.tensor import EagerTensor, Handle, SymbolicTensor, Tensor
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _INVALID_IN_NAMES = re.compile(r"[^A-Za-z0-9_./>-]")
-
-OPS: dict[str, OpDef] = {}
-"""The registry's table, kept here because a function graph makes its own placeholders."""
 
 
 class Application:

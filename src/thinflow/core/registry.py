@@ -178,7 +178,7 @@ def define_op(
     name: str, inputs: str, outputs: str, attrs: str, allowed: Mapping[str, Any], /, **members: Any
 ) -> Op:
     """`op` without a class, for the constructors of op families."""
-    if name in OPS:
+    if name in OPS.defined:
         raise ValueError(f"The op {name} is already defined.")
     made = Op(name, inputs, outputs, attrs, allowed)
     made.define(members)
@@ -194,7 +194,7 @@ def unknown_op(name: str, output_dtypes: Sequence[DType]) -> tuple[OpDef, Attrs]
 
 def forget_eager_state() -> None:
     """Drops the hidden variables of eager ops, so that seeded random streams start again."""
-    for each in OPS.values():
+    for each in list(OPS.defined.values()):
         if each.state is not None and isinstance(each, Op):
             each.cached_attrs.clear()
 

@@ -10,6 +10,8 @@ from typing import Any
 class Slots:
     """A slot is filled by importing its provider, which happens when it is first needed."""
 
+    load_families: Callable[..., None]
+    """(name) -> None: imports the family of an op, or with `None` every family."""
     run_function: Callable[..., list[Any]]
     """(graph, arrays) -> arrays: runs a `FuncGraph`, compiled. Captures come last."""
     run_lowering: Callable[..., list[Any]]
@@ -47,6 +49,7 @@ class Slots:
 
 
 _PROVIDERS = {
+    "load_families": "ops",
     "run_function": "runtime.executable",
     "run_lowering": "ops.lowering",
     "run_compiled": "runtime.eager",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from thinflow.compiler import prim
@@ -23,7 +22,7 @@ def _truncated(x: np.ndarray, target: DType) -> np.ndarray:
     """Clears the bits of the fraction that `target` lacks, so that a cast has none to round."""
     if x.dtype.kind == "c":
         return _complex(_truncated(x.real, target), _truncated(x.imag, target))
-    lost = ml_dtypes.finfo(x.dtype).nmant - ml_dtypes.finfo(target.numpy).nmant
+    lost = dtypes.as_dtype(x.dtype).info.nmant - target.info.nmant
     if lost <= 0:
         return x
     bits = np.asarray(x.view(f"u{x.itemsize}") >> lost << lost)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from thinflow.core.context import context
-from thinflow.core.dtypes import INEXACT, INTEGERS, DType
+from thinflow.core.dtypes import INEXACT, INTEGERS, DType, bfloat16, float16
 from thinflow.core.opdef import COMPILE_FROM, QUIET, as_array
 from thinflow.core.registry import raw
 from thinflow.core.tensor import EagerTensor
@@ -20,7 +20,7 @@ from thinflow.core.tensor import EagerTensor
 _ACCEPTS = {**dict.fromkeys(INEXACT, (float, int)), **dict.fromkeys(INTEGERS, (int,))}
 _LIMITS = {
     dtype: (float(dtype.real_dtype.min), float(min(dtype.real_dtype.max, 2**62)))
-    if dtype.size > 2 or dtype in INTEGERS
+    if dtype not in (float16, bfloat16)
     else (-6e4, 6e4)
     for dtype in _ACCEPTS
 }

@@ -55,7 +55,7 @@ _update("Assign", "AssignVariableOp", "ref: ref T, value: T", "validate_shape: b
 OPS["Assign"].shape = _assigned_shape
 for _kind in ("Add", "Sub"):
     _update(f"Assign{_kind}", f"Assign{_kind}VariableOp", "ref: ref T, value: T", _LOCKING)
-for _name, _op in list(OPS.items()):
+for _name, _op in list(OPS.defined.items()):
     _inputs, _, _attrs, _ = _op._declaration
     if re.fullmatch("ResourceScatter(?!Nd).*", _name):
         _update(_name[8:], _name, "ref: ref T, indices: Tindices, updates: T", _LOCKING)

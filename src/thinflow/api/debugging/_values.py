@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from thinflow.core import dtypes
@@ -128,7 +127,7 @@ def assert_near(
     """Asserts that `|x - y| <= atol + rtol * |y|`. Both default to ten times the dtype's epsilon."""
     x, y = _pair(x, y)
     real = x.dtype.real_dtype
-    default = 10 * float(ml_dtypes.finfo(real.numpy).eps)
+    default = 10 * float(real.info.eps)
     rtol, atol = (convert_to_tensor(default if t is None else t, real) for t in (rtol, atol))
     with recording_with(()):
         holds = abs(x - y) <= atol + rtol * abs(y)

@@ -1,0 +1,36 @@
+"""The table of ops by name. A family's module is imported when one of its ops is first wanted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, MutableMapping
+from typing import Any
+
+from thinflow.core.slots import slots
+
+
+class Catalog(MutableMapping[str, Any]):
+    def __init__(self) -> None:
+        self.defined: dict[str, Any] = {}
+        """Those whose families have been imported so far."""
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.defined:
+            slots.load_families(name)
+        return self.defined[name]
+
+    def __setitem__(self, name: str, op: Any) -> None:
+        self.defined[name] = op
+
+    def __delitem__(self, name: str) -> None:
+        del self.defined[name]
+
+    def __iter__(self) -> Iterator[str]:
+        slots.load_families(None)
+        return iter(list(self.defined))
+
+    def __len__(self) -> int:
+        slots.load_families(None)
+        return len(self.defined)
+
+
+OPS = Catalog()
