@@ -55,6 +55,7 @@ class Plan:
         self._times: dict[Any, int] = {}
         self._reads: dict[Value, list[tuple[int, Any]]] = {}
         self._clock = 0
+        self._last_check = -1
         self._walk(self.main, [])
         for output in outputs:
             storage = self._touch(output, None)
@@ -93,6 +94,7 @@ class Plan:
                 for store in step.stores:
                     self._touch(store.buffer, block, step)
             elif isinstance(step, Check):
+                self._last_check = self._clock
                 for buffer in step.buffers:
                     self._read(buffer, step, used)
             else:
@@ -212,6 +214,8 @@ class Plan:
 
     def may_overwrite(self, output: Value, old: Value) -> bool:
         """Whether the caller may pass one array as both the input `old` and `output`."""
+        if self.storage(output).first < self._last_check:
+            return False  # A call that fails leaves its variables as they were.
         if old not in self._storages:
             return True
         return self._replaces(self.storage(output), old, self.storage(old).last)
