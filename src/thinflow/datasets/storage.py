@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from thinflow.composite import structures
 from thinflow.core import dtypes, nest
 from thinflow.core.context import context
 from thinflow.core.errors import NotFoundError, UnimplementedError
@@ -37,13 +38,6 @@ def _compression(name: str | None) -> str:
     if name not in (None, "", "NONE", "GZIP", "ZLIB"):
         raise UnimplementedError.of(f"compression must be 'GZIP', 'ZLIB' or None, not {name!r}.")
     return "" if name in (None, "NONE") else str(name)
-
-
-def _structures() -> Any:
-    # It brings in all of persistence, which most pipelines never need.
-    from thinflow.persistence import structures
-
-    return structures
 
 
 def _write(dataset: Any, path: str, compression: str, shard_func: Any) -> None:
@@ -78,7 +72,7 @@ def _write(dataset: Any, path: str, compression: str, shard_func: Any) -> None:
         finalized=True,
     )
     # The record of the run comes last, so an interrupted save leaves an earlier one readable.
-    for name, message in ((_SPEC_FILE, _structures().encode(spec)), (_RUN_FILE, record)):
+    for name, message in ((_SPEC_FILE, structures.encode(spec)), (_RUN_FILE, record)):
         filesystem.replace_bytes(filesystem.join(path, name), message.SerializeToString())
 
 
@@ -132,7 +126,7 @@ class Storage(DatasetBase):
             )
         if element_spec is None:
             content = filesystem.read_bytes(filesystem.join(path, _SPEC_FILE))
-            element_spec = _structures().decode(parse_message(protos.StructuredValue, content))
+            element_spec = structures.decode(parse_message(protos.StructuredValue, content))
         spec = nest.list_to_tuple(element_spec)
         source = _Shards(_compression(compression), spec).make_handle()
         folder = filesystem.join(path, run.run_id)

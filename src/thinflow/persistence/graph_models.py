@@ -11,6 +11,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from thinflow.composite import structures
 from thinflow.core import dtypes, nest
 from thinflow.core.asset import Asset
 from thinflow.core.convert import convert_to_tensor
@@ -22,7 +23,7 @@ from thinflow.core.type_spec import TensorSpec
 from thinflow.core.variable import Variable
 from thinflow.formats import messages, protos
 from thinflow.formats.tensors import dtype_from_enum
-from thinflow.persistence import model_files, structures
+from thinflow.persistence import model_files
 from thinflow.persistence.copying import State
 from thinflow.persistence.frames import reached
 from thinflow.persistence.graph_import import Importer, library_of

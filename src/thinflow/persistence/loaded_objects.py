@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from thinflow.composite import structures
 from thinflow.core import nest
 from thinflow.core.context import init_scope
 from thinflow.core.graph import FuncGraph
@@ -17,7 +18,6 @@ from thinflow.core.trackable import CHECKPOINT, AutoTrackable, Trackable, Tracka
 from thinflow.core.type_spec import TypeSpec
 from thinflow.core.variable import Variable
 from thinflow.formats.damage import inconsistency_as_damage
-from thinflow.persistence import structures
 from thinflow.persistence.graph_import import ImportedGraph
 from thinflow.persistence.object_graph import OWN_TENSORS, stored_name
 from thinflow.tracing.concrete import ConcreteFunction

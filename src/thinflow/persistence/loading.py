@@ -9,6 +9,7 @@ import functools
 import os
 from typing import Any
 
+from thinflow.composite import structures
 from thinflow.core.asset import Asset
 from thinflow.core.context import building
 from thinflow.core.errors import AbortedError, OpError
@@ -19,7 +20,7 @@ from thinflow.formats import filesystem
 from thinflow.formats.checkpoints import open_checkpoint
 from thinflow.formats.damage import damaged, inconsistency_as_damage
 from thinflow.formats.tensors import array_from_proto, dtype_from_enum
-from thinflow.persistence import loaded_objects, model_files, structures
+from thinflow.persistence import loaded_objects, model_files
 from thinflow.persistence.attributes import shape_from_proto
 from thinflow.persistence.custom_gradients import CapturedTensor, saved_rule
 from thinflow.persistence.graph_import import library_of

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+from thinflow.composite import structures
 from thinflow.core import dtypes, nest
 from thinflow.core.asset import Asset
 from thinflow.core.context import building, context
@@ -14,7 +15,7 @@ from thinflow.core.trackable import SAVEDMODEL, Trackable, TrackableResource
 from thinflow.core.variable import Variable
 from thinflow.formats import filesystem, protos
 from thinflow.formats.bundle import Stored, write_bundle
-from thinflow.persistence import model_files, structures
+from thinflow.persistence import model_files
 from thinflow.persistence.attributes import shape_to_proto
 from thinflow.persistence.checkpoint import PythonState
 from thinflow.persistence.custom_gradients import trace_gradient

@@ -12,6 +12,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from thinflow.composite import structures
 from thinflow.core import dtypes, nest
 from thinflow.core.graph import Graph
 from thinflow.core.registry import raw
@@ -20,7 +21,7 @@ from thinflow.core.trackable import TrackableResource
 from thinflow.core.variable import Variable
 from thinflow.formats import protos
 from thinflow.formats.tensors import array_to_proto
-from thinflow.persistence import model_files, structures
+from thinflow.persistence import model_files
 from thinflow.persistence.attributes import shape_to_proto
 from thinflow.persistence.checkpoint import write_tensors
 from thinflow.persistence.object_graph import OBJECT_GRAPH_KEY, ObjectGraph

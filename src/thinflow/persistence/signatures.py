@@ -6,12 +6,12 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from thinflow.composite import structures
 from thinflow.core import dtypes, nest
 from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.tensor import EagerTensor, Tensor
 from thinflow.core.trackable import SAVEDMODEL
 from thinflow.core.type_spec import TensorSpec
-from thinflow.persistence import structures
 from thinflow.persistence.graph_export import Names
 from thinflow.persistence.loaded_objects import SignatureMap
 from thinflow.persistence.object_graph import children_of

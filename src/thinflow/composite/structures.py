@@ -17,8 +17,13 @@ from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import EagerTensor
 from thinflow.core.type_spec import TensorSpec, TypeSpec
 from thinflow.formats import protos
-from thinflow.formats.tensors import array_from_proto, array_to_proto, dtype_from_enum
-from thinflow.persistence.attributes import shape_from_proto, shape_to_proto
+from thinflow.formats.tensors import (
+    array_from_proto,
+    array_to_proto,
+    dims_from_proto,
+    dims_to_proto,
+    dtype_from_enum,
+)
 
 # The classes that `TypeSpecProto` has a number for. Others go by their registered names.
 _SPEC_CLASSES = {
@@ -56,7 +61,7 @@ def decode(message: Any) -> Any:
         case None | "none_value":
             return None
         case "tensor_spec_value" | "bounded_tensor_spec_value":
-            shape = shape_from_proto(value.shape)
+            shape = TensorShape(dims_from_proto(value.shape))
             return TensorSpec(shape, dtype_from_enum(value.dtype), value.name or None)
         case "list_value":
             return list(map(decode, value.values))
@@ -68,7 +73,7 @@ def decode(message: Any) -> Any:
             made: Any = collections.namedtuple(value.name, [pair.key for pair in value.values])  # type: ignore[misc]
             return made(*(decode(pair.value) for pair in value.values))
         case "tensor_shape_value":
-            return shape_from_proto(value)
+            return TensorShape(dims_from_proto(value))
         case "tensor_dtype_value":
             return dtype_from_enum(value)
         case "tensor_value":
@@ -78,6 +83,10 @@ def decode(message: Any) -> Any:
         case "type_spec_value":
             return _spec_class(value)._deserialize(decode(value.type_state))
     return value
+
+
+def _shape_to_proto(shape: TensorShape) -> Any:
+    return dims_to_proto(None if shape.rank is None else shape.as_list())
 
 
 def _descendants(cls: type) -> Iterator[Any]:
@@ -111,12 +120,12 @@ def _fields(value: Any) -> dict[str, Any]:
         if isinstance(value, kind):
             return {field: value}
     if isinstance(value, TensorSpec):
-        shape, number = shape_to_proto(value.shape), value.dtype.as_datatype_enum
+        shape, number = _shape_to_proto(value.shape), value.dtype.as_datatype_enum
         return {"tensor_spec_value": {"name": value.name, "shape": shape, "dtype": number}}
     if isinstance(value, TypeSpec):
         return {"type_spec_value": spec_to_proto(value)}
     if isinstance(value, TensorShape):
-        return {"tensor_shape_value": shape_to_proto(value)}
+        return {"tensor_shape_value": _shape_to_proto(value)}
     if isinstance(value, DType):
         return {"tensor_dtype_value": value.as_datatype_enum}
     if isinstance(value, EagerTensor) and value.dtype.is_numpy_compatible:
