@@ -9,8 +9,7 @@ from thinflow.formats import filesystem, protos
 from thinflow.formats.checkpoints import open_checkpoint
 from thinflow.formats.filesystem import Path
 from thinflow.persistence.checkpoint_state import latest_checkpoint
-from thinflow.persistence.object_graph import OBJECT_GRAPH_KEY, children_of, node_of
-from thinflow.persistence.object_graph import TrackableView
+from thinflow.persistence.object_graph import OBJECT_GRAPH_KEY, TrackableView, children_of, node_of
 from thinflow.persistence.restoring import read_object_graph
 
 

@@ -81,7 +81,9 @@ class Copier:
             for source in (*(tensor.op for tensor in node.inputs), *node.control_inputs):
                 users.get(source, []).append(node)
         writers = [node for node in nodes if node.has_effects and _takes_references(node)]
-        self._after_writes = reached((user for n in writers for user in users[n]), users.__getitem__)
+        self._after_writes = reached(
+            (user for n in writers for user in users[n]), users.__getitem__
+        )
         self._as_lists = old_arrays.can_be_lists(nodes, users, ends)
 
     def read(self, value: Any, reader: Operation | None = None) -> Any:
@@ -137,7 +139,11 @@ class Copier:
             value = self.read(value, node)
         if node.type != "Identity" or not value.dtype.is_numpy_compatible:
             return [value]
-        return self._same(node, [value], node.attrs).outputs if value.dtype is node.attrs["T"] else [value]
+        return (
+            self._same(node, [value], node.attrs).outputs
+            if value.dtype is node.attrs["T"]
+            else [value]
+        )
 
     def _update(self, node: Operation, inputs: list[Any]) -> Sequence[Any]:
         tensors = []
@@ -194,7 +200,9 @@ class Copier:
                     parameter = graph.placeholder(dtypes.resource, SCALAR, "variable", held)
                     values[id(tensor)] = Reference(parameter, argument.dtype, argument.shape)
                 else:
-                    parameter = graph.placeholder(tensor.dtype, tensor.shape, "arg", tensor.handle_data)
+                    parameter = graph.placeholder(
+                        tensor.dtype, tensor.shape, "arg", tensor.handle_data
+                    )
                     values[id(tensor)] = parameter
                 graph.parameters.append(parameter)
             for node in old.nodes:

@@ -15,7 +15,12 @@ from typing import Any
 from thinflow.core import dtypes
 from thinflow.core.context import building
 from thinflow.core.dtypes import DType
-from thinflow.core.errors import InvalidArgumentError, OpError, ResourceExhaustedError, UnimplementedError
+from thinflow.core.errors import (
+    InvalidArgumentError,
+    OpError,
+    ResourceExhaustedError,
+    UnimplementedError,
+)
 from thinflow.core.graph import OPS, FuncGraph, Graph, Operation
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.registry import Op

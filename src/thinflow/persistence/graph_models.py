@@ -96,7 +96,10 @@ class GraphModel:
         listed = self.meta_graph.collection_def.get(collection)
         if listed is None:
             return []
-        parsed = (messages.parse_binary(protos.VariableDef, v, collection) for v in listed.bytes_list.value)
+        parsed = (
+            messages.parse_binary(protos.VariableDef, v, collection)
+            for v in listed.bytes_list.value
+        )
         return [*listed.node_list.value, *(each.variable_name for each in parsed)]
 
     def variables(self) -> list[Variable]:
@@ -151,7 +154,9 @@ class GraphModel:
 
     def prune(self, feeds: Any, fetches: Any, name: str | None = None) -> ConcreteFunction:
         """The function from some tensors to a nest of others, each of which may be a name."""
-        body, outputs = self._body(list(map(self.element, nest.flatten(feeds))), fetches, name or "pruned")
+        body, outputs = self._body(
+            list(map(self.element, nest.flatten(feeds))), fetches, name or "pruned"
+        )
         return ConcreteFunction(body, None, outputs)
 
     def function(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> ConcreteFunction:
@@ -175,7 +180,9 @@ class GraphModel:
             parts = _SPARSE_PARTS if info.HasField("coo_sparse") else parts
             keys = [key] if info.HasField("name") else [f"{key}_{part}" for part in parts]
             inputs.update(zip(keys, map(self._importer.tensor, names), strict=True))
-        return self.function(inputs, {key: self._value(info) for key, info in message.outputs.items()})
+        return self.function(
+            inputs, {key: self._value(info) for key, info in message.outputs.items()}
+        )
 
     def _value(self, info: Any) -> Any:
         if info.HasField("name"):
@@ -192,7 +199,9 @@ class GraphModel:
         """Gives the variables the values in a checkpoint, by the graph's own saver."""
         saver = self.meta_graph.saver_def
         if saver.restore_op_name:
-            path = convert_to_tensor(prefix if isinstance(prefix, EagerTensor) else os.fsencode(prefix))
+            path = convert_to_tensor(
+                prefix if isinstance(prefix, EagerTensor) else os.fsencode(prefix)
+            )
             filename = self._importer.tensor(saver.filename_tensor_name)
             _run_once(self.prune([filename], saver.restore_op_name), path)
 

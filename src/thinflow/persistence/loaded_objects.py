@@ -61,7 +61,10 @@ class SavedTrace(ConcreteFunction):
         spec = self.function_spec
         outputs = structures.decode(self.message.output_signature)
         signature = None if spec is None else structures.decode_signature(spec)
-        for specs, tensors in ((self.pattern, self.graph.parameters), (outputs, self.graph.outputs)):
+        for specs, tensors in (
+            (self.pattern, self.graph.parameters),
+            (outputs, self.graph.outputs),
+        ):
             leaves = nest.flatten(specs, expand_composites=True)
             if sum(isinstance(leaf, TypeSpec) for leaf in leaves) != len(tensors):
                 raise ValueError("its signature is not that of its graph")

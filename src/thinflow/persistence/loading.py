@@ -104,9 +104,15 @@ class ObjectLoader:
                 if isinstance(made, RestoredResource):
                     made._initialize()
         if self.options.experimental_load_function_aliases:
-            aliases: dict[str, list[Any]] = {}
+            aliases: dict[str, Any] = {}
             for name, alias in self.meta_graph.meta_info_def.function_aliases.items():
                 aliases.setdefault(alias, []).append(self._trace(name))
+            for made in objects:
+                # An alias that covers a whole function stands for the function.
+                traces = set(map(id, made._traces)) if isinstance(made, RestoredFunction) else None
+                for alias, named in aliases.items():
+                    if isinstance(named, list) and traces == set(map(id, named)):
+                        aliases[alias] = made
             vars(objects[0])["function_aliases"] = aliases
         return objects[0]
 

@@ -47,7 +47,9 @@ def prune(
         values: dict[int, Any] = {}
         for tensor in feeds:
             shape = static_shape(tensor)
-            parameter = function.placeholder(tensor.dtype, shape, tensor.op.name, tensor.handle_data)
+            parameter = function.placeholder(
+                tensor.dtype, shape, tensor.op.name, tensor.handle_data
+            )
             function.parameters.append(values.setdefault(id(tensor), parameter))
         used = {id(tensor) for node in nodes for tensor in node.inputs}.union(map(id, fetches))
         for outer, inner in captures:

@@ -1,0 +1,274 @@
+"""The variables of a graph: references, collections, initializers and assignments."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from thinflow.api.compat.v1._graphs import (
+    GraphKeys,
+    get_collection,
+    get_default_graph,
+    resource_variables_enabled,
+)
+from thinflow.core import dtypes, variable
+from thinflow.core.context import context, init_scope
+from thinflow.core.convert import convert_to_tensor
+from thinflow.core.graph import Graph
+from thinflow.core.registry import raw
+from thinflow.core.variable import VariableAggregation, VariableSynchronization
+from thinflow.formats import protos
+from thinflow.ops.references import RESOURCE_FORMS
+from thinflow.persistence.copying import static_shape
+from thinflow.tracing.scopes import group
+
+_REFERENCE_FORMS = {resource: reference for reference, resource in RESOURCE_FORMS.items()}
+
+
+class RefVariable(variable.Variable):
+    """A variable of TensorFlow 1. Its handle is the reference, and an update gives a tensor."""
+
+    def _allocate(self, value: Any, name: str, local: bool) -> None:
+        graph = context.graph
+        self._handle = raw.VariableV2(shape=self._shape, dtype=self._dtype, name=name)
+        name = self._shared_name = self._unique_id = self._handle.op.name
+        self._name, self._initial_value = self._handle.name, value
+        self._initializer = raw.Assign(
+            self._handle, value, validate_shape=self._validate_shape, name=f"{name}/Assign/"
+        ).op
+        self._snapshot = raw.Identity(self._handle, name=f"{name}/read/")
+        self._graph_element = self._handle
+        keys = GraphKeys.GLOBAL_VARIABLES, GraphKeys.TRAINABLE_VARIABLES
+        graph.add_to_collections(keys[: 1 + self._trainable], self)
+
+    def value(self) -> Any:
+        """The tensor that reads it."""
+        return self._snapshot
+
+    def read_value(self) -> Any:
+        """A new read, under the present control dependencies."""
+        return raw.Identity(self._handle, name="read")
+
+    def sparse_read(self, indices: Any, name: str | None = None) -> Any:
+        """The rows at `indices`."""
+        return raw.GatherV2(self._snapshot, indices, 0, name=name)
+
+    def gather_nd(self, indices: Any, name: str | None = None) -> Any:
+        """The elements or slices at the index vectors in `indices`."""
+        return raw.GatherNd(self._snapshot, indices, name=name)
+
+    def is_initialized(self, name: str | None = None) -> Any:
+        """Whether it has a value."""
+        return raw.IsVariableInitialized(self._handle, name=name)
+
+    def _update(self, op_name: str, *inputs: Any, read_value: bool = True, **named: Any) -> Any:
+        values = convert_to_tensor(inputs[-1], self._dtype)
+        result = getattr(raw, _REFERENCE_FORMS[op_name])(
+            self._handle, *inputs[:-1], values, **named
+        )
+        return result if read_value else result.op
+
+
+class _MakesEitherKind(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, variable.Variable)
+
+
+class Variable(metaclass=_MakesEitherKind):
+    """Makes a resource or a reference variable, and adds it to `collections`."""
+
+    def __new__(
+        cls,
+        initial_value: Any = None,
+        trainable: bool | None = None,
+        collections: Sequence[str] | None = None,
+        validate_shape: bool = True,
+        caching_device: Any = None,
+        name: str | None = None,
+        variable_def: Any = None,
+        dtype: Any = None,
+        expected_shape: Any = None,
+        import_scope: str | None = None,
+        constraint: Any = None,
+        use_resource: bool | None = None,
+        synchronization: Any = VariableSynchronization.AUTO,
+        aggregation: Any = VariableAggregation.NONE,
+        shape: Any = None,
+    ) -> Any:
+        if variable_def is not None:
+            prefix = f"{import_scope}/" if import_scope else ""
+            graph = get_default_graph()
+            return from_proto(variable_def, lambda name: graph.as_graph_element(prefix + name))
+        with init_scope():
+            outermost = context.graph
+        resource = resource_variables_enabled() if use_resource is None else use_resource
+        kind = variable.Variable if resource or outermost is None else RefVariable
+        made = kind(
+            initial_value,
+            trainable,
+            validate_shape,
+            caching_device,
+            name,
+            dtype=dtype,
+            constraint=constraint,
+            synchronization=synchronization,
+            aggregation=aggregation,
+            shape=shape,
+        )
+        if context.graph is not None:
+            _collect(made, outermost or context.graph, collections)
+        return made
+
+
+def _collect(made: Any, graph: Graph, collections: Sequence[str] | None) -> None:
+    """Leaves a new variable in just these collections, and among the trainable ones if it is."""
+    for key in (GraphKeys.GLOBAL_VARIABLES, GraphKeys.TRAINABLE_VARIABLES):
+        if (items := graph.collections.get(key)) and items[-1] is made:
+            items.pop()
+    keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
+    graph.add_to_collections(keys + [GraphKeys.TRAINABLE_VARIABLES] * made.trainable, made)
+
+
+def to_proto(each: Any) -> Any:
+    """The `VariableDef` of a variable of a graph."""
+    is_resource = not isinstance(each, RefVariable)
+    return protos.VariableDef(
+        variable_name=each.handle.name,
+        initializer_name=each.initializer and each.initializer.name,
+        initial_value_name=getattr(each._initial_value, "name", None),
+        snapshot_name=(each._graph_element if is_resource else each._snapshot).name,
+        is_resource=is_resource,
+        trainable=each.trainable,
+        synchronization=each.synchronization.value,
+        aggregation=each.aggregation.value,
+    )
+
+
+def from_proto(message: Any, element: Callable[[str], Any]) -> Any:
+    """The variable whose nodes a `VariableDef` names. `element` finds those by their names."""
+    made: Any = object.__new__(variable.Variable if message.is_resource else RefVariable)
+    handle = made._handle = element(message.variable_name)
+    snapshot = made._snapshot = element(message.snapshot_name) if message.snapshot_name else handle
+    made._graph_element = snapshot if message.is_resource else handle
+    made._dtype = handle.op.attrs["dtype"]
+    made._shape = handle.op.attrs["shape"] if message.is_resource else static_shape(handle)
+    made._name, made._shared_name, made._unique_id = handle.name, handle.op.name, handle.name
+    if message.initializer_name:
+        made._initializer = element(message.initializer_name)
+    if message.initial_value_name:
+        made._initial_value = element(message.initial_value_name)
+    made._trainable, made._constraint, made._validate_shape = message.trainable, None, True
+    made._synchronization = VariableSynchronization(message.synchronization)
+    made._aggregation = VariableAggregation(message.aggregation)
+    handle.variable = weakref.ref(made)
+    return made
+
+
+def _lister(key: str) -> Callable[..., list[Any]]:
+    def variables(scope: str | None = None) -> list[Any]:
+        return get_collection(key, scope)
+
+    variables.__doc__ = f"The collection {key!r} of the default graph."
+    return variables
+
+
+global_variables = _lister(GraphKeys.GLOBAL_VARIABLES)
+local_variables = _lister(GraphKeys.LOCAL_VARIABLES)
+model_variables = _lister(GraphKeys.MODEL_VARIABLES)
+moving_average_variables = _lister(GraphKeys.MOVING_AVERAGE_VARIABLES)
+trainable_variables = _lister(GraphKeys.TRAINABLE_VARIABLES)
+
+
+def variables_initializer(var_list: Sequence[Any], name: str = "init") -> Any:
+    """The node that gives these variables their initial values."""
+    return group(*(each.initializer for each in var_list), name=name)
+
+
+def global_variables_initializer() -> Any:
+    """The node that initializes the global variables that exist by now."""
+    return variables_initializer(global_variables())
+
+
+def local_variables_initializer() -> Any:
+    """The node that initializes the local variables that exist by now."""
+    return variables_initializer(local_variables())
+
+
+def tables_initializer(name: str = "init_all_tables") -> Any:
+    """The node that fills the lookup tables."""
+    return group(*get_collection(GraphKeys.TABLE_INITIALIZERS), name=name)
+
+
+def is_variable_initialized(variable: Any) -> Any:
+    """Whether the variable has a value."""
+    return variable.is_initialized()
+
+
+def report_uninitialized_variables(
+    var_list: Sequence[Any] | None = None, name: str = "report_uninitialized_variables"
+) -> Any:
+    """The names of the variables that have no value."""
+    variables = global_variables() + local_variables() if var_list is None else var_list
+    names = convert_to_tensor([each.op.name for each in variables], dtypes.string)
+    missing = convert_to_tensor([~each.is_initialized() for each in variables], dtypes.bool)
+    return raw.GatherNd(names, raw.Where(missing), name=name)
+
+
+def _reference(ref: Any) -> Any:
+    """The reference that a variable or a tensor stands for, or `None` for a resource."""
+    if isinstance(ref, RefVariable):
+        return ref.handle
+    return None if variable.is_variable(ref) else ref
+
+
+def assign(
+    ref: Any,
+    value: Any,
+    validate_shape: bool | None = None,
+    use_locking: bool | None = None,
+    name: str | None = None,
+) -> Any:
+    """Replaces the value of a variable, and gives the new one."""
+    if (reference := _reference(ref)) is None:
+        return ref.assign(value, name=name)
+    return raw.Assign(reference, value, validate_shape=validate_shape, name=name)
+
+
+def _combination(method: str, op: str) -> Callable[..., Any]:
+    def update(ref: Any, value: Any, use_locking: Any = None, name: str | None = None) -> Any:
+        """Adds to a variable or subtracts from it, and gives the new value."""
+        if (reference := _reference(ref)) is None:
+            return getattr(ref, method)(value, name=name)
+        return getattr(raw, op)(reference, value, name=name)
+
+    return update
+
+
+def _scatter(op: str) -> Callable[..., Any]:
+    def scatter(
+        ref: Any, indices: Any, updates: Any, use_locking: Any = None, name: str | None = None
+    ) -> Any:
+        """Combines parts of a variable with `updates`, and gives the new value."""
+        if (reference := _reference(ref)) is None:
+            return ref._update(f"Resource{op}", indices, updates, name=name)
+        return getattr(raw, op)(reference, indices, updates, name=name)
+
+    return scatter
+
+
+assign_add = _combination("assign_add", "AssignAdd")
+assign_sub = _combination("assign_sub", "AssignSub")
+scatter_update, scatter_add, scatter_sub, scatter_mul, scatter_div, scatter_min, scatter_max = (
+    _scatter(f"Scatter{kind}") for kind in ("Update", "Add", "Sub", "Mul", "Div", "Min", "Max")
+)
+scatter_nd_update, scatter_nd_add, scatter_nd_sub = (
+    _scatter(f"ScatterNd{kind}") for kind in ("Update", "Add", "Sub")
+)
+
+
+def count_up_to(ref: Any, limit: int, name: str | None = None) -> Any:
+    """Adds one to a variable and gives what it was. At `limit` it is an `OutOfRangeError`."""
+    if (reference := _reference(ref)) is None:
+        return raw.ResourceCountUpTo(ref.handle, limit=limit, T=ref.dtype, name=name)
+    return raw.CountUpTo(reference, limit=limit, name=name)
