@@ -41,7 +41,9 @@ test_conversion = program_tests(
         lambda tf: tf.convert_to_tensor(tf.TensorShape([2, 3])),
         lambda tf: tf.convert_to_tensor(tf.TensorShape([None])),
         lambda tf: [tf.is_tensor(x) for x in (1, X, tf.constant(1), tf.Variable(1))],
-        lambda tf: [tf.get_static_value(x) for x in (tf.constant(1), tf.ones(2), 3, tf.Variable(1))],
+        lambda tf: [
+            tf.get_static_value(x) for x in (tf.constant(1), tf.ones(2), 3, tf.Variable(1))
+        ],
     ]
 )
 
@@ -147,9 +149,19 @@ def test_function_eagerly_and_traced(name, shape):
 
 test_arguments = program_tests(
     [
-        lambda tf: [tf.range(3), tf.range(1, 2.5), tf.range(3, dtype=tf.float64), tf.range(5, 0, -2)],
+        lambda tf: [
+            tf.range(3),
+            tf.range(1, 2.5),
+            tf.range(3, dtype=tf.float64),
+            tf.range(5, 0, -2),
+        ],
         lambda tf: [tf.range(np.int64(2)), tf.range(tf.constant(2, tf.int64), 4)],
-        lambda tf: [tf.zeros(2), tf.zeros([]), tf.zeros([1], tf.string), tf.ones((tf.constant(2), 1))],
+        lambda tf: [
+            tf.zeros(2),
+            tf.zeros([]),
+            tf.zeros([1], tf.string),
+            tf.ones((tf.constant(2), 1)),
+        ],
         lambda tf: tf.zeros([-1]),
         lambda tf: tf.zeros([None, 2]),
         lambda tf: tf.zeros([2.0]),
@@ -169,7 +181,11 @@ test_arguments = program_tests(
         lambda tf: tf.one_hot([0, 1], 2, 1.0, 0),
         lambda tf: tf.one_hot([0, 1], 2, dtype=tf.bool),
         lambda tf: tf.scatter_nd(np.int64([[1]]), [2.0], [3]),
-        lambda tf: [tf.sort(ints(9, dtype="uint8")), tf.sort([-(2**31), 5, 0]), tf.argsort(ints(9))],
+        lambda tf: [
+            tf.sort(ints(9, dtype="uint8")),
+            tf.sort([-(2**31), 5, 0]),
+            tf.argsort(ints(9)),
+        ],
         lambda tf: tf.sort(floats(0, 3), 0),
         lambda tf: tf.sort([1], direction="up"),
         lambda tf: tf.searchsorted([1.0, 2.0], [0.0, 2.0]),
@@ -187,7 +203,10 @@ test_arguments = program_tests(
 test_initializers = program_tests(
     [
         lambda tf: [tf.zeros_initializer()([2]), tf.ones_initializer()([1], tf.int32)],
-        lambda tf: [tf.constant_initializer(2)([2]), tf.constant_initializer([1, 2])([2, 1], "double")],
+        lambda tf: [
+            tf.constant_initializer(2)([2]),
+            tf.constant_initializer([1, 2])([2, 1], "double"),
+        ],
         lambda tf: tf.constant_initializer([1, 2])([3]),
         lambda tf: tf.constant_initializer(tf.constant(1)),
         lambda tf: [tf.random_normal_initializer(1.0, 2.0, seed=3)([4]) for _ in range(2)],

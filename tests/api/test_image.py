@@ -14,7 +14,16 @@ BATCH = floats(4, 9, 6, 3, low=0, high=1)
 BYTES = ints(12, 17, 3, high=256, dtype="uint8")
 LARGE = floats(2, 2, 25, 24, 2, low=0, high=1)
 BOXES, SCORES = floats(2, 12, 4, low=0, high=1), floats(2, 12, low=0, high=1)
-METHODS = "bilinear nearest bicubic area lanczos3 lanczos5 gaussian mitchellcubic".split(" ")
+METHODS = [
+    "bilinear",
+    "nearest",
+    "bicubic",
+    "area",
+    "lanczos3",
+    "lanczos5",
+    "gaussian",
+    "mitchellcubic",
+]
 
 CHANGES = [
     lambda tf, x: [tf.image.resize(x, [5, 20], m, antialias=a) for m in METHODS for a in (0, 1)],
@@ -86,7 +95,10 @@ test_programs = program_tests(
         lambda tf: [tf.image.convert_image_dtype(x, to) for x in (PHOTO, BYTES) for to in KINDS],
         lambda tf: tf.image.convert_image_dtype(PHOTO * 3 - 1, "uint8", saturate=True),
         lambda tf: tf.image.adjust_brightness(BYTES, 0.3),
-        lambda tf: [tf.image.sobel_edges(tf.constant(BATCH)), tf.image.image_gradients(tf.constant(BATCH))],
+        lambda tf: [
+            tf.image.sobel_edges(tf.constant(BATCH)),
+            tf.image.image_gradients(tf.constant(BATCH)),
+        ],
         lambda tf: [tf.image.psnr(LARGE[0], LARGE[1], 1), tf.image.psnr(BYTES, BYTES[::-1], 255)],
         lambda tf: tf.image.ssim(LARGE, LARGE**2, 1.0),
         lambda tf: tf.image.ssim(LARGE[0], LARGE[0] ** 2, 1.0, 5, return_index_map=True),

@@ -51,41 +51,56 @@ def made_while_tracing(tf):
     return tf.function(lambda keys: table(tf).lookup(keys))(tf.constant(KEYS))
 
 
-test_tables = program_tests([
-    lambda tf: [table(tf)[tf.constant(keys)] for keys in (KEYS, "a", [KEYS, KEYS])],
-    lambda tf: [table(tf).size(), table(tf).key_dtype, table(tf).default_value],
-    lambda tf: [sorted(part.numpy().tolist()) for part in table(tf).export()],
-    lambda tf: table(tf).lookup(tf.ragged.constant([KEYS, []])),
-    lambda tf: table(tf).lookup(tf.sparse.from_dense([KEYS, [""] * 4])),
-    lambda tf: table(tf).lookup(tf.constant([1])),
-    lambda tf: tf.lookup.StaticHashTable(pairs(tf, [1, 2], "xy"), "?")[tf.constant([2, 3])],
-    lambda tf: tf.lookup.StaticHashTable(pairs(tf, "aa", [1, 2]), 0),
-    lambda tf: tf.lookup.StaticHashTable(pairs(tf, "ab", [1]), 0),
-    lambda tf: tf.data.Dataset.from_tensor_slices(KEYS).map(table(tf).lookup).batch(3),
-    made_while_tracing,
-    lambda tf: tf.lookup.StaticVocabularyTable(pairs(tf, value_dtype=tf.int64), 5)[tf.constant(KEYS)],
-    lambda tf: tf.lookup.StaticVocabularyTable(pairs(tf, value_dtype=tf.int64), 5).size(),
-    lambda tf: tf.lookup.StaticVocabularyTable(pairs(tf, [7, 8, 9], key_dtype=tf.int64, value_dtype=tf.int64), 9)[tf.range(6, 12, dtype=tf.int64)],
-    lambda tf: tf.lookup.StaticVocabularyTable(None, 5)[tf.ragged.constant([KEYS, []])],
-    lambda tf: tf.lookup.StaticVocabularyTable(pairs(tf), 5),
-    lambda tf: tf.lookup.StaticVocabularyTable(None, 0),
-    lambda tf: from_file(tf, "a\r\nb\r\né".encode(), KEYS, value_index_offset=1),
-    lambda tf: from_file(tf, b"a\nb\nzz\n", KEYS, vocab_size=2),
-    lambda tf: from_file(tf, b"a\nb\n", KEYS, vocab_size=3),
-    lambda tf: from_file(tf, b"a\n\nb\n", KEYS),
-    lambda tf: from_file(tf, b"a\nb\n", [1, 2], tf.int64, -1, tf.string, -2),
-    lambda tf: from_file(tf, b"1.5,a\n2,b\n", KEYS, tf.string, 1, tf.float32, 0, delimiter=","),
-    lambda tf: from_file(tf, b"a\n", KEYS, tf.string, 0, tf.int64, 1),
-    lambda tf: from_file(tf, b"a\n", KEYS, tf.string, -1, tf.int64, -1),
-    lambda tf: changing(tf, tf.lookup.experimental.MutableHashTable(tf.string, tf.float32, [0.0, -1])),
-    lambda tf: changing(tf, tf.lookup.experimental.DenseHashTable(tf.string, tf.float32, [0.0, -1], "", "$")),
-    lambda tf: tf.lookup.experimental.MutableHashTable(tf.string, tf.int32, 0).lookup(tf.constant(KEYS), [1, 2, 3, 4]),
-    dense_buckets,
-])
+test_tables = program_tests(
+    [
+        lambda tf: [table(tf)[tf.constant(keys)] for keys in (KEYS, "a", [KEYS, KEYS])],
+        lambda tf: [table(tf).size(), table(tf).key_dtype, table(tf).default_value],
+        lambda tf: [sorted(part.numpy().tolist()) for part in table(tf).export()],
+        lambda tf: table(tf).lookup(tf.ragged.constant([KEYS, []])),
+        lambda tf: table(tf).lookup(tf.sparse.from_dense([KEYS, [""] * 4])),
+        lambda tf: table(tf).lookup(tf.constant([1])),
+        lambda tf: tf.lookup.StaticHashTable(pairs(tf, [1, 2], "xy"), "?")[tf.constant([2, 3])],
+        lambda tf: tf.lookup.StaticHashTable(pairs(tf, "aa", [1, 2]), 0),
+        lambda tf: tf.lookup.StaticHashTable(pairs(tf, "ab", [1]), 0),
+        lambda tf: tf.data.Dataset.from_tensor_slices(KEYS).map(table(tf).lookup).batch(3),
+        made_while_tracing,
+        lambda tf: tf.lookup.StaticVocabularyTable(pairs(tf, value_dtype=tf.int64), 5)[
+            tf.constant(KEYS)
+        ],
+        lambda tf: tf.lookup.StaticVocabularyTable(pairs(tf, value_dtype=tf.int64), 5).size(),
+        lambda tf: tf.lookup.StaticVocabularyTable(
+            pairs(tf, [7, 8, 9], key_dtype=tf.int64, value_dtype=tf.int64), 9
+        )[tf.range(6, 12, dtype=tf.int64)],
+        lambda tf: tf.lookup.StaticVocabularyTable(None, 5)[tf.ragged.constant([KEYS, []])],
+        lambda tf: tf.lookup.StaticVocabularyTable(pairs(tf), 5),
+        lambda tf: tf.lookup.StaticVocabularyTable(None, 0),
+        lambda tf: from_file(tf, "a\r\nb\r\né".encode(), KEYS, value_index_offset=1),
+        lambda tf: from_file(tf, b"a\nb\nzz\n", KEYS, vocab_size=2),
+        lambda tf: from_file(tf, b"a\nb\n", KEYS, vocab_size=3),
+        lambda tf: from_file(tf, b"a\n\nb\n", KEYS),
+        lambda tf: from_file(tf, b"a\nb\n", [1, 2], tf.int64, -1, tf.string, -2),
+        lambda tf: from_file(tf, b"1.5,a\n2,b\n", KEYS, tf.string, 1, tf.float32, 0, delimiter=","),
+        lambda tf: from_file(tf, b"a\n", KEYS, tf.string, 0, tf.int64, 1),
+        lambda tf: from_file(tf, b"a\n", KEYS, tf.string, -1, tf.int64, -1),
+        lambda tf: changing(
+            tf, tf.lookup.experimental.MutableHashTable(tf.string, tf.float32, [0.0, -1])
+        ),
+        lambda tf: changing(
+            tf, tf.lookup.experimental.DenseHashTable(tf.string, tf.float32, [0.0, -1], "", "$")
+        ),
+        lambda tf: tf.lookup.experimental.MutableHashTable(tf.string, tf.int32, 0).lookup(
+            tf.constant(KEYS), [1, 2, 3, 4]
+        ),
+        dense_buckets,
+    ]
+)
 
 
 def test_a_vocabulary_with_a_byte_order_mark_reads_as_a_clean_one():
-    marked, clean = (from_file(thinflow, mark + b"b\na\n", KEYS, value_index_offset=1) for mark in (b"\xef\xbb\xbf", b""))
+    marked, clean = (
+        from_file(thinflow, mark + b"b\na\n", KEYS, value_index_offset=1)
+        for mark in (b"\xef\xbb\xbf", b"")
+    )
     assert_same(plain(marked), plain(clean))
 
 

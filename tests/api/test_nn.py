@@ -28,7 +28,10 @@ LAYERS = [
     lambda nn, x: nn.normalize_moments(*nn.sufficient_statistics(x, [0, 1], 0.5)),
     lambda nn, x: [nn.softmax_cross_entropy_with_logits(abs(X), x, axis) for axis in (-1, 1)],
     lambda nn, x: nn.sparse_softmax_cross_entropy_with_logits(LABELS, x),
-    lambda nn, x: [nn.sigmoid_cross_entropy_with_logits(X, x), nn.log_poisson_loss(abs(X), x, True)],
+    lambda nn, x: [
+        nn.sigmoid_cross_entropy_with_logits(X, x),
+        nn.log_poisson_loss(abs(X), x, True),
+    ],
     lambda nn, x: nn.weighted_cross_entropy_with_logits(X, x, 3.0),
     lambda nn, x: nn.compute_average_loss(x[:, 0, 0, 0], [1.0, 3.0]),
     lambda nn, x: nn.ctc_loss([[1, 1, 2], [3, 0, 0]], x[:, :, 0], [3, 1], [6, 4], False),

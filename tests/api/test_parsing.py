@@ -40,11 +40,30 @@ ROWS = [
     {"id": [-5], "x": [2.0, 3.0], "other": [1.0]},
 ]
 NESTED = [
-    {"v": [1, 2, 3, 4], "splits": [0, 1, 1, 4], "lengths": [1, 0, 3], "starts": [0, 1, 1], "limits": [1, 1, 4], "ids": [0, 2, 2, 2], "outer": [2, 1]},
-    {"v": [5, 6], "splits": [0, 2], "lengths": [2], "starts": [0], "limits": [2], "ids": [0, 0], "outer": [0, 1]},
+    {
+        "v": [1, 2, 3, 4],
+        "splits": [0, 1, 1, 4],
+        "lengths": [1, 0, 3],
+        "starts": [0, 1, 1],
+        "limits": [1, 1, 4],
+        "ids": [0, 2, 2, 2],
+        "outer": [2, 1],
+    },
+    {
+        "v": [5, 6],
+        "splits": [0, 2],
+        "lengths": [2],
+        "starts": [0],
+        "limits": [2],
+        "ids": [0, 0],
+        "outer": [0, 1],
+    },
 ]
 SEQUENCES = [
-    ({"id": [1], "tags": [b"a", b"b"]}, {"x": [[1.0, 2.0], [3.0, 4.0]], "v": [[1, 2, 3], [], [4]], "lengths": [[1, 2], [], [1]]}),
+    (
+        {"id": [1], "tags": [b"a", b"b"]},
+        {"x": [[1.0, 2.0], [3.0, 4.0]], "v": [[1, 2, 3], [], [4]], "lengths": [[1, 2], [], [1]]},
+    ),
     ({"id": [2]}, {"x": [[5.0, 6.0]], "w": [[b"a"], [b"b", b"c"]]}),
 ]
 
@@ -116,66 +135,109 @@ def static_shapes(tf):
     return concrete(tf.constant(batch(tf))), shapes["x"], shapes["n"], shapes["tags"]
 
 
-test_examples = program_tests([
-    lambda tf: tf.io.parse_example(batch(tf), every_kind(tf)),
-    lambda tf: [tf.io.parse_single_example(record, every_kind(tf)) for record in batch(tf)],
-    lambda tf: tf.io.parse_example(batch(tf)[0], every_kind(tf)),
-    lambda tf: tf.io.parse_example(tf.zeros([0], tf.string), every_kind(tf)),
-    lambda tf: tf.io.parse_example(batch(tf, NESTED), partitioned(tf)),
-    lambda tf: tf.io.parse_single_example(batch(tf, NESTED)[0], partitioned(tf)),
-    lambda tf: tf.io.parse_single_example(b"".join(batch(tf)[:2]), every_kind(tf)),
-    lambda tf: tf.data.Dataset.from_tensor_slices(batch(tf)).map(lambda r: tf.io.parse_single_example(r, {"x": every_kind(tf)["x"], "tags": every_kind(tf)["tags"]})).batch(2),
-    large_batch,
-    static_shapes,
-    lambda tf: one(tf, "x", tf.io.FixedLenFeature([2], tf.float32)),
-    lambda tf: one(tf, "id", tf.io.FixedLenFeature([2], tf.int64)),
-    lambda tf: one(tf, "id", tf.io.FixedLenFeature([], tf.float32)),
-    lambda tf: one(tf, "id", tf.io.FixedLenFeature([None], tf.int64)),
-    lambda tf: one(tf, "id", tf.io.FixedLenFeature([], tf.int32)),
-    lambda tf: one(tf, "id", tf.io.FixedLenSequenceFeature([], tf.int64)),
-    lambda tf: one(tf, "at", tf.io.FixedLenSequenceFeature([2], tf.int64, True)),
-    lambda tf: one(tf, "id", tf.int64),
-    lambda tf: tf.io.parse_example(batch(tf), {}),
-    lambda tf: tf.io.parse_example([b"\x0a\x7fnot a record"], every_kind(tf)),
-    lambda tf: tf.io.parse_single_example(batch(tf), every_kind(tf)),
-    lambda tf: tf.io.parse_sequence_example([sequence(tf, *s) for s in SEQUENCES], *of_sequences(tf)),
-    lambda tf: tf.io.parse_single_sequence_example(sequence(tf, *SEQUENCES[0]), *of_sequences(tf)),
-    lambda tf: tf.io.parse_single_sequence_example(b"", None, {"x": of_sequences(tf)[1]["x"]}),
-    lambda tf: tf.io.parse_example(tf.io.decode_json_example(['{"features": {"feature": {"id": {"int64List": {"value": ["4"]}}}}}']), every_kind(tf)),
-])
+test_examples = program_tests(
+    [
+        lambda tf: tf.io.parse_example(batch(tf), every_kind(tf)),
+        lambda tf: [tf.io.parse_single_example(record, every_kind(tf)) for record in batch(tf)],
+        lambda tf: tf.io.parse_example(batch(tf)[0], every_kind(tf)),
+        lambda tf: tf.io.parse_example(tf.zeros([0], tf.string), every_kind(tf)),
+        lambda tf: tf.io.parse_example(batch(tf, NESTED), partitioned(tf)),
+        lambda tf: tf.io.parse_single_example(batch(tf, NESTED)[0], partitioned(tf)),
+        lambda tf: tf.io.parse_single_example(b"".join(batch(tf)[:2]), every_kind(tf)),
+        lambda tf: (
+            tf.data.Dataset.from_tensor_slices(batch(tf))
+            .map(
+                lambda r: tf.io.parse_single_example(
+                    r, {"x": every_kind(tf)["x"], "tags": every_kind(tf)["tags"]}
+                )
+            )
+            .batch(2)
+        ),
+        large_batch,
+        static_shapes,
+        lambda tf: one(tf, "x", tf.io.FixedLenFeature([2], tf.float32)),
+        lambda tf: one(tf, "id", tf.io.FixedLenFeature([2], tf.int64)),
+        lambda tf: one(tf, "id", tf.io.FixedLenFeature([], tf.float32)),
+        lambda tf: one(tf, "id", tf.io.FixedLenFeature([None], tf.int64)),
+        lambda tf: one(tf, "id", tf.io.FixedLenFeature([], tf.int32)),
+        lambda tf: one(tf, "id", tf.io.FixedLenSequenceFeature([], tf.int64)),
+        lambda tf: one(tf, "at", tf.io.FixedLenSequenceFeature([2], tf.int64, True)),
+        lambda tf: one(tf, "id", tf.int64),
+        lambda tf: tf.io.parse_example(batch(tf), {}),
+        lambda tf: tf.io.parse_example([b"\x0a\x7fnot a record"], every_kind(tf)),
+        lambda tf: tf.io.parse_single_example(batch(tf), every_kind(tf)),
+        lambda tf: tf.io.parse_sequence_example(
+            [sequence(tf, *s) for s in SEQUENCES], *of_sequences(tf)
+        ),
+        lambda tf: tf.io.parse_single_sequence_example(
+            sequence(tf, *SEQUENCES[0]), *of_sequences(tf)
+        ),
+        lambda tf: tf.io.parse_single_sequence_example(b"", None, {"x": of_sequences(tf)[1]["x"]}),
+        lambda tf: tf.io.parse_example(
+            tf.io.decode_json_example(
+                ['{"features": {"feature": {"id": {"int64List": {"value": ["4"]}}}}}']
+            ),
+            every_kind(tf),
+        ),
+    ]
+)
 
 CSV = ['1,2.5,"a,""b""",x', ",,,", ' 7 ,1e3,é,""']
 
-test_codecs = program_tests([
-    lambda tf: tf.io.decode_csv(CSV, [[-1], [0.5], "none", ""]),
-    lambda tf: tf.io.decode_csv(CSV[0], [np.int64(0), tf.constant([], tf.float64), "", ""]),
-    lambda tf: tf.io.decode_csv(CSV, [0.0, ""], select_cols=[1, 3]),
-    lambda tf: tf.io.decode_csv([['NA;"q'], ["2;NA"]], [9, "-"], ";", False, "NA"),
-    lambda tf: tf.io.decode_csv("1,2", tf.zeros([2, 1])),
-    lambda tf: tf.io.decode_csv(CSV, [tf.constant([], tf.int32), 0.0, "", ""]),
-    lambda tf: tf.io.decode_csv(CSV, [0, 0, "", ""]),
-    lambda tf: tf.io.decode_csv(CSV, [0, 0.0]),
-    lambda tf: tf.io.decode_csv('a"b,c', ["", ""]),
-    lambda tf: tf.io.decode_csv(CSV, [0, 0], select_cols=[1, 0]),
-    lambda tf: [tf.io.decode_raw([b"abcd", b"\0\1\2\3"], t) for t in (tf.uint8, tf.int16, tf.half, tf.float32)],
-    lambda tf: tf.io.decode_raw(b"abcdefgh", tf.int32, little_endian=False),
-    lambda tf: tf.io.decode_raw([b"a", b"abcdef"], tf.int16, fixed_length=4),
-    lambda tf: tf.io.decode_raw([b"a", b"ab"], tf.uint8),
-    lambda tf: tf.io.decode_raw(b"abc", tf.int16),
-    lambda tf: [tf.io.encode_base64([b"\xfb\xff", b"", b"abcd"], pad) for pad in (False, True)],
-    lambda tf: tf.io.decode_base64(["-_8", "YWJjZA==", ""]),
-    lambda tf: tf.io.decode_base64("a+b/"),
-    lambda tf: tf.io.decode_compressed([zlib.compress(b"abc")], "ZLIB"),
-    lambda tf: tf.io.decode_compressed(gzip.compress(b"abc"), "GZIP"),
-    lambda tf: [tf.io.serialize_tensor(x) for x in (floats(2, 3), 7, ["a", ""], True, np.zeros((0, 2)))],
-    lambda tf: tf.io.parse_tensor(tf.io.serialize_tensor(floats(2, 3)), tf.float32),
-    lambda tf: tf.io.parse_tensor(tf.io.serialize_tensor([1]), tf.float32),
-    lambda tf: tf.io.parse_tensor(b"\xff", tf.float32),
-    lambda tf: list(tf.io.decode_proto([b"\x0d\0\0\x80?\x0d\0\0\0@", b""], "tensorflow.FloatList", ["value"], [tf.float32])),
-    lambda tf: list(tf.io.decode_proto("tag: 'a' simple_value: 2", "tensorflow.Summary.Value", ["tag", "simple_value", "image"], [tf.string, tf.float32, tf.string], message_format="text")),
-    lambda tf: tf.io.encode_proto([[1, 1], [1, 0]], [[["a"], ["b"]], [[2.0], [0.0]]], ["tag", "simple_value"], "tensorflow.Summary.Value"),
-    lambda tf: tf.io.decode_proto(b"", "no.Such", ["value"], [tf.float32]),
-])
+test_codecs = program_tests(
+    [
+        lambda tf: tf.io.decode_csv(CSV, [[-1], [0.5], "none", ""]),
+        lambda tf: tf.io.decode_csv(CSV[0], [np.int64(0), tf.constant([], tf.float64), "", ""]),
+        lambda tf: tf.io.decode_csv(CSV, [0.0, ""], select_cols=[1, 3]),
+        lambda tf: tf.io.decode_csv([['NA;"q'], ["2;NA"]], [9, "-"], ";", False, "NA"),
+        lambda tf: tf.io.decode_csv("1,2", tf.zeros([2, 1])),
+        lambda tf: tf.io.decode_csv(CSV, [tf.constant([], tf.int32), 0.0, "", ""]),
+        lambda tf: tf.io.decode_csv(CSV, [0, 0, "", ""]),
+        lambda tf: tf.io.decode_csv(CSV, [0, 0.0]),
+        lambda tf: tf.io.decode_csv('a"b,c', ["", ""]),
+        lambda tf: tf.io.decode_csv(CSV, [0, 0], select_cols=[1, 0]),
+        lambda tf: [
+            tf.io.decode_raw([b"abcd", b"\0\1\2\3"], t)
+            for t in (tf.uint8, tf.int16, tf.half, tf.float32)
+        ],
+        lambda tf: tf.io.decode_raw(b"abcdefgh", tf.int32, little_endian=False),
+        lambda tf: tf.io.decode_raw([b"a", b"abcdef"], tf.int16, fixed_length=4),
+        lambda tf: tf.io.decode_raw([b"a", b"ab"], tf.uint8),
+        lambda tf: tf.io.decode_raw(b"abc", tf.int16),
+        lambda tf: [tf.io.encode_base64([b"\xfb\xff", b"", b"abcd"], pad) for pad in (False, True)],
+        lambda tf: tf.io.decode_base64(["-_8", "YWJjZA==", ""]),
+        lambda tf: tf.io.decode_base64("a+b/"),
+        lambda tf: tf.io.decode_compressed([zlib.compress(b"abc")], "ZLIB"),
+        lambda tf: tf.io.decode_compressed(gzip.compress(b"abc"), "GZIP"),
+        lambda tf: [
+            tf.io.serialize_tensor(x) for x in (floats(2, 3), 7, ["a", ""], True, np.zeros((0, 2)))
+        ],
+        lambda tf: tf.io.parse_tensor(tf.io.serialize_tensor(floats(2, 3)), tf.float32),
+        lambda tf: tf.io.parse_tensor(tf.io.serialize_tensor([1]), tf.float32),
+        lambda tf: tf.io.parse_tensor(b"\xff", tf.float32),
+        lambda tf: list(
+            tf.io.decode_proto(
+                [b"\x0d\0\0\x80?\x0d\0\0\0@", b""], "tensorflow.FloatList", ["value"], [tf.float32]
+            )
+        ),
+        lambda tf: list(
+            tf.io.decode_proto(
+                "tag: 'a' simple_value: 2",
+                "tensorflow.Summary.Value",
+                ["tag", "simple_value", "image"],
+                [tf.string, tf.float32, tf.string],
+                message_format="text",
+            )
+        ),
+        lambda tf: tf.io.encode_proto(
+            [[1, 1], [1, 0]],
+            [[["a"], ["b"]], [[2.0], [0.0]]],
+            ["tag", "simple_value"],
+            "tensorflow.Summary.Value",
+        ),
+        lambda tf: tf.io.decode_proto(b"", "no.Such", ["value"], [tf.float32]),
+    ]
+)
 
 
 @pytest.mark.parametrize(

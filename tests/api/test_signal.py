@@ -32,7 +32,11 @@ def test_values_and_gradients(transform, shape):
                 tape.watch(x)
                 results = tf.nest.flatten(transform(tf.signal, x))
                 loss = sum(tf.reduce_sum(result**2) for result in results)
-            return results, tape.gradient(loss, x), shape == [2, 50] and [r.shape.as_list() for r in results]
+            return (
+                results,
+                tape.gradient(loss, x),
+                shape == [2, 50] and [r.shape.as_list() for r in results],
+            )
 
         if shape != "eager":
             run = tf.function(run, input_signature=[tf.TensorSpec(shape)], autograph=False)

@@ -72,26 +72,32 @@ def closed(tf):
         writer.set_as_default()
 
 
-test_summaries = program_tests([
-    lambda tf: written(tf, lambda: [tf.summary.scalar("a", n / 3, n, "About *a*") for n in range(3)]),
-    lambda tf: written(tf, lambda: tf.summary.scalar("a", np.int64(2), np.int64(4))),
-    lambda tf: written(tf, lambda: tf.summary.scalar("a", [1, 2], 0)),
-    lambda tf: written(tf, lambda: tf.summary.scalar("a", 1)),
-    lambda tf: written(tf, lambda: tf.summary.text("t", [["é", "b"]]), step=5),
-    lambda tf: written(tf, lambda: tf.summary.text("t", 1, 0)),
-    lambda tf: written(tf, lambda: tf.summary.histogram("h", floats(20, 5), 1)),
-    lambda tf: written(tf, lambda: [tf.summary.histogram("h", x, 1, 3) for x in ([2, 2], [], 1.5)]),
-    lambda tf: written(tf, lambda: tf.summary.histogram("h", tf.Variable([1.0, 2.0]), 1, 0)),
-    lambda tf: written(tf, lambda: tf.summary.audio("s", floats(3, 8, 2), 8000, 1, 2)),
-    lambda tf: written(tf, lambda: tf.summary.write("w", [[1, 2]], 3, b"\n\x03\n\x01p")),
-    lambda tf: written(tf, lambda: scoped(tf)),
-    lambda tf: written(tf, lambda: switched_off(tf)),
-    lambda tf: images(tf, floats(3, 4, 5, 3)),
-    lambda tf: images(tf, np.arange(6, dtype=np.uint8).reshape(1, 2, 3, 1)),
-    lambda tf: [tf.summary.scalar("a", 1.0), tf.summary.should_record_summaries()],
-    in_a_function,
-    closed,
-])
+test_summaries = program_tests(
+    [
+        lambda tf: written(
+            tf, lambda: [tf.summary.scalar("a", n / 3, n, "About *a*") for n in range(3)]
+        ),
+        lambda tf: written(tf, lambda: tf.summary.scalar("a", np.int64(2), np.int64(4))),
+        lambda tf: written(tf, lambda: tf.summary.scalar("a", [1, 2], 0)),
+        lambda tf: written(tf, lambda: tf.summary.scalar("a", 1)),
+        lambda tf: written(tf, lambda: tf.summary.text("t", [["é", "b"]]), step=5),
+        lambda tf: written(tf, lambda: tf.summary.text("t", 1, 0)),
+        lambda tf: written(tf, lambda: tf.summary.histogram("h", floats(20, 5), 1)),
+        lambda tf: written(
+            tf, lambda: [tf.summary.histogram("h", x, 1, 3) for x in ([2, 2], [], 1.5)]
+        ),
+        lambda tf: written(tf, lambda: tf.summary.histogram("h", tf.Variable([1.0, 2.0]), 1, 0)),
+        lambda tf: written(tf, lambda: tf.summary.audio("s", floats(3, 8, 2), 8000, 1, 2)),
+        lambda tf: written(tf, lambda: tf.summary.write("w", [[1, 2]], 3, b"\n\x03\n\x01p")),
+        lambda tf: written(tf, lambda: scoped(tf)),
+        lambda tf: written(tf, lambda: switched_off(tf)),
+        lambda tf: images(tf, floats(3, 4, 5, 3)),
+        lambda tf: images(tf, np.arange(6, dtype=np.uint8).reshape(1, 2, 3, 1)),
+        lambda tf: [tf.summary.scalar("a", 1.0), tf.summary.should_record_summaries()],
+        in_a_function,
+        closed,
+    ]
+)
 
 
 def test_tensorboard_finds_the_graphs(tmp_path):

@@ -129,7 +129,13 @@ def test_saved_models(root, tmp_path):
         model.run = tf.function(lambda m=model: (m.scale * 3, tf.io.read_file(m.note)), [])
         tf.saved_model.save(model, root)
     assert [each.numpy() for each in tf.saved_model.load(root).run()] == [6.0, b"version 2.0"]
-    assert gfile.listdir(root) == ["assets", "fingerprint.pb", "mine.txt", "saved_model.pb", "variables"]
+    assert gfile.listdir(root) == [
+        "assets",
+        "fingerprint.pb",
+        "mine.txt",
+        "saved_model.pb",
+        "variables",
+    ]
 
 
 def test_records(root):
@@ -208,7 +214,11 @@ def local_mistakes(_writer, reader, folder):
         lambda: files.copy(absent, f"{absent}2"),
         lambda: reader.io.read_file(absent),
     ]
-    return list(map(error_of, actions)), files.GFile(folder / "file").readlines(), files.glob(absent + "*")
+    return (
+        list(map(error_of, actions)),
+        files.GFile(folder / "file").readlines(),
+        files.glob(absent + "*"),
+    )
 
 
 test_like_tensorflow = exchange_tests([local_mistakes])

@@ -100,7 +100,9 @@ def table_of(block, compression=0, repeats=1):
     """A table with one block of any bytes."""
 
     def sealed(content, kind=0):
-        return content + bytes([kind]) + struct.pack("<I", masked(checksum(content + bytes([kind]))))
+        return (
+            content + bytes([kind]) + struct.pack("<I", masked(checksum(content + bytes([kind]))))
+        )
 
     data = sealed(block, compression)
     index = table._encode_block([(b"k", b"\0" + varint.encode(len(block)))] * repeats)
@@ -149,9 +151,13 @@ def test_bundles(tmp_path):
 
     def attempt(draw):
         key = draw.choice(sorted(original))
-        message = (protos.BundleEntryProto if key else protos.BundleHeaderProto).FromString(original[key])
+        message = (protos.BundleEntryProto if key else protos.BundleHeaderProto).FromString(
+            original[key]
+        )
         change_message(message, draw)
-        index.write_bytes(table.encode_table((original | {key: message.SerializeToString()}).items()))
+        index.write_bytes(
+            table.encode_table((original | {key: message.SerializeToString()}).items())
+        )
         reader = tf.train.load_checkpoint(prefix)
         for name in reader.get_variable_to_shape_map():
             reader.get_tensor(name)
@@ -231,17 +237,23 @@ def test_saved_models(tmp_path):
         return {"y": tf.cond(left[0, 0] > 0, lambda: left + 1, lambda: right)}
 
     model.run = tf.function(run, [tf.TensorSpec([None, 2], name="x")], autograph=False)
-    tf.saved_model.save(model, tmp_path, options=tf.saved_model.SaveOptions(experimental_skip_saver=True))
+    tf.saved_model.save(
+        model, tmp_path, options=tf.saved_model.SaveOptions(experimental_skip_saver=True)
+    )
     original = model_files.read_saved_model(tmp_path)
     x = tf.ones([1, 2])
 
     def attempt(draw):
         changed = protos.SavedModel.FromString(original.SerializeToString())
         meta_graph = changed.meta_graphs[0]
-        change_message(draw.choice([meta_graph.graph_def.library, meta_graph.object_graph_def]), draw)
+        change_message(
+            draw.choice([meta_graph.graph_def.library, meta_graph.object_graph_def]), draw
+        )
         (tmp_path / "saved_model.pb").write_bytes(changed.SerializeToString())
         loaded = tf.saved_model.load(tmp_path)
-        for signature in getattr(loaded, "signatures", {}).values() if hasattr(loaded, "run") else ():
+        for signature in (
+            getattr(loaded, "signatures", {}).values() if hasattr(loaded, "run") else ()
+        ):
             parameters = signature.graph.parameters
             fits = [p.dtype == x.dtype and p.shape.is_compatible_with(x.shape) for p in parameters]
             if fits == [True]:
@@ -266,7 +278,9 @@ def test_calls_may_be_nested_up_to_the_limit():
     assert len(chain_of_functions(graph_import.MAX_CALL_DEPTH, 1).graph("f0").nodes) == 1
 
 
-@pytest.mark.parametrize(("length", "calls_each"), [(graph_import.MAX_CALL_DEPTH + 1, 1), (5000, 1), (40, 2)])
+@pytest.mark.parametrize(
+    ("length", "calls_each"), [(graph_import.MAX_CALL_DEPTH + 1, 1), (5000, 1), (40, 2)]
+)
 def test_calls_that_go_too_deep_or_multiply_are_refused(length, calls_each):
     with pytest.raises(tf.errors.ResourceExhaustedError, match="past the limits"):
         chain_of_functions(length, calls_each).graph("f0").nodes  # noqa: B018

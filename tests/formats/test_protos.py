@@ -41,12 +41,16 @@ def test_every_field_is_as_in_tensorflow():
 
     expected = answer(theirs)
     assert isinstance(expected, dict), expected
-    differing = {name: layout(getattr(protos, name).DESCRIPTOR) - expected[name] for name in expected}
+    differing = {
+        name: layout(getattr(protos, name).DESCRIPTOR) - expected[name] for name in expected
+    }
     assert {name: fields for name, fields in differing.items() if fields} == {}
 
 
 def test_messages_are_real_ones():
-    graph = text_format.Parse('node { name: "a" attr { key: "T" value { type: DT_INT32 } } }', protos.GraphDef())
+    graph = text_format.Parse(
+        'node { name: "a" attr { key: "T" value { type: DT_INT32 } } }', protos.GraphDef()
+    )
     assert pickle.loads(pickle.dumps(graph)).node[0].attr["T"].type == 3
     with pytest.raises(AttributeError, match="Nothing"):
         protos.Nothing  # noqa: B018

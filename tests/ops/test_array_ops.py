@@ -116,7 +116,9 @@ PADDING = [
     case("Pad", input=WORDS, paddings=[[0, 1], [1, 0]]),
     case("Pad", input=floats(2), paddings=[[-1, 0]]),
     case("PadV2", input=floats(2, 3), paddings=[[0, 1], [1, 1]], constant_values=-1.0),
-    case("MirrorPad", input=floats(3, 4), paddings=[[2, 1], [0, 3]], mode="REFLECT", gradient_order=2),
+    case(
+        "MirrorPad", input=floats(3, 4), paddings=[[2, 1], [0, 3]], mode="REFLECT", gradient_order=2
+    ),
     case("MirrorPad", input=floats(2, 3), paddings=[[2, 2], [1, 0]], mode="SYMMETRIC"),
     case("MirrorPad", input=floats(2), paddings=[[2, 0]], mode="REFLECT"),
     case("ReverseV2", tensor=floats(2, 3, 4), axis=[0, -1]),

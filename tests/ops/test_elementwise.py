@@ -7,15 +7,28 @@ import numpy as np
 from op_table import bools, case, floats, ints, table_tests
 
 EDGES = np.float32([-inf, -100, -1.5, -1, -0.5, -0.0, 0, 0.5, 1, 2.5, 100, inf, nan])
-ANALYTIC = "Neg Square Tanh Sigmoid Exp Expm1 Sin Cos Atan Sinh Cosh Asinh".split()
-ON_UNIT = "Sqrt Rsqrt Reciprocal Inv Log Log1p Tan Asin Acos Atanh".split()
-STEPS = "Abs Sign Floor Ceil Rint Round".split()
-BACKWARD = "TanhGrad SigmoidGrad SqrtGrad RsqrtGrad ReciprocalGrad".split()
-ARITHMETIC = "Add AddV2 Sub Mul SquaredDifference RealDiv Div DivNoNan".split()
-GUARDED = "DivNoNan MulNoNan Xdivy Xlogy Xlog1py".split()
-DIVISIONS = "Div FloorDiv FloorMod TruncateDiv TruncateMod Mod".split()
-ORDERS = "Less LessEqual Greater GreaterEqual Equal NotEqual".split()
-BITWISE = "BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift".split()
+ANALYTIC = [
+    "Neg",
+    "Square",
+    "Tanh",
+    "Sigmoid",
+    "Exp",
+    "Expm1",
+    "Sin",
+    "Cos",
+    "Atan",
+    "Sinh",
+    "Cosh",
+    "Asinh",
+]
+ON_UNIT = ["Sqrt", "Rsqrt", "Reciprocal", "Inv", "Log", "Log1p", "Tan", "Asin", "Acos", "Atanh"]
+STEPS = ["Abs", "Sign", "Floor", "Ceil", "Rint", "Round"]
+BACKWARD = ["TanhGrad", "SigmoidGrad", "SqrtGrad", "RsqrtGrad", "ReciprocalGrad"]
+ARITHMETIC = ["Add", "AddV2", "Sub", "Mul", "SquaredDifference", "RealDiv", "Div", "DivNoNan"]
+GUARDED = ["DivNoNan", "MulNoNan", "Xdivy", "Xlogy", "Xlog1py"]
+DIVISIONS = ["Div", "FloorDiv", "FloorMod", "TruncateDiv", "TruncateMod", "Mod"]
+ORDERS = ["Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual"]
+BITWISE = ["BitwiseAnd", "BitwiseOr", "BitwiseXor", "LeftShift", "RightShift"]
 C64 = {"dtype": "complex64"}
 UNIT = {"low": 0.1, "high": 0.9}
 
@@ -25,11 +38,14 @@ test_unary = table_tests(
         *(case(op, x=floats(5, **UNIT), gradient_order=2) for op in [*ON_UNIT, "Lgamma"]),
         *(case(op, x=floats(3, **UNIT, **C64)) for op in ANALYTIC + ON_UNIT),
         *(case(op, x=EDGES, gradient_order=0) for op in ANALYTIC + ON_UNIT + STEPS),
-        *(case(op, x=EDGES, gradient_order=0) for op in "IsNan IsInf IsFinite Erf Erfc".split()),
+        *(
+            case(op, x=EDGES, gradient_order=0)
+            for op in ["IsNan", "IsInf", "IsFinite", "Erf", "Erfc"]
+        ),
         *(case(op, x=floats(4)) for op in STEPS),
-        *(case(op, x=ints(5, low=-5)) for op in "Neg Abs Sign Square Invert".split()),
-        *(case(op, x=floats(4, dtype="float16", **UNIT)) for op in "Sigmoid Rsqrt Tanh".split()),
-        *(case(op, x=floats(4, dtype="bfloat16", **UNIT)) for op in "Sigmoid Exp Erf".split()),
+        *(case(op, x=ints(5, low=-5)) for op in ["Neg", "Abs", "Sign", "Square", "Invert"]),
+        *(case(op, x=floats(4, dtype="float16", **UNIT)) for op in ["Sigmoid", "Rsqrt", "Tanh"]),
+        *(case(op, x=floats(4, dtype="bfloat16", **UNIT)) for op in ["Sigmoid", "Exp", "Erf"]),
         *(case(op, y=floats(4, **UNIT), dy=floats(4)) for op in BACKWARD),
         *(case(op, y=floats(4, **C64), dy=floats(4, **C64), gradient_order=0) for op in BACKWARD),
         case("Acosh", x=floats(4, low=1.1, high=5), gradient_order=2),
@@ -53,7 +69,10 @@ test_binary = table_tests(
         *(case(op, x=[[-7.5], [7.5], [6]], y=[2.0, -2, 3]) for op in DIVISIONS[:4]),
         *(case(op, x=[1], y=[0]) for op in DIVISIONS),
         *(case(op, x=EDGES[:, None], y=EDGES, gradient_order=0) for op in ORDERS + ["Pow"]),
-        *(case(op, x=[nan, 1, 2], y=[1, nan, 2], gradient_order=0) for op in ("Maximum", "Minimum")),
+        *(
+            case(op, x=[nan, 1, 2], y=[1, nan, 2], gradient_order=0)
+            for op in ("Maximum", "Minimum")
+        ),
         *(case(op, x=ints(6, low=-99, high=99), y=[-1, 0, 1, 5, 31, 40]) for op in BITWISE),
         *(case(op, x=bools(3, 1), y=bools(4)) for op in ("LogicalAnd", "LogicalOr")),
         case("AddV2", x=floats(2), y=floats(3)),
@@ -98,7 +117,17 @@ test_several_inputs = table_tests(
     ]
 )
 
-TYPES = "bool uint8 int32 int64 float16 bfloat16 float32 float64 complex64".split()
+TYPES = [
+    "bool",
+    "uint8",
+    "int32",
+    "int64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+    "complex64",
+]
 test_casts = table_tests(
     [
         *(case("Cast", x=np.float32([0, 0.7, 1.5, 100.9]), DstT=name) for name in TYPES),
@@ -115,8 +144,11 @@ test_casts = table_tests(
     ]
 )
 
-BESSELS = [f"Bessel{kind}" for kind in "I0 I0e I1 I1e J0 J1 K0 K0e K1 K1e Y0 Y1".split()]
-INTEGRALS = "Dawsn Expint FresnelCos FresnelSin Spence".split()
+BESSELS = [
+    f"Bessel{kind}"
+    for kind in ["I0", "I0e", "I1", "I1e", "J0", "J1", "K0", "K0e", "K1", "K1e", "Y0", "Y1"]
+]
+INTEGRALS = ["Dawsn", "Expint", "FresnelCos", "FresnelSin", "Spence"]
 POSITIVE = {"low": 0.2, "high": 6, "dtype": "float64"}
 TAILS = np.float64([0, 1e-300, 1e-12, 0.02, 0.3, 0.495, 0.5, 0.9, 1 - 1e-12, 1])
 test_special_functions = table_tests(

@@ -26,12 +26,20 @@ def definite(matrices):
 test_products = table_tests(
     [
         *(
-            case("MatMul", a=floats(3, 3, **kind), b=floats(3, 3, **kind), transpose_a=a, transpose_b=b)
+            case(
+                "MatMul",
+                a=floats(3, 3, **kind),
+                b=floats(3, 3, **kind),
+                transpose_a=a,
+                transpose_b=b,
+            )
             for a, b in FLAGS
             for kind in ({}, C)
         ),
         *(
-            case("BatchMatMulV2", x=floats(*x, 3, 3, **C), y=floats(*y, 3, 3, **C), adj_x=a, adj_y=b)
+            case(
+                "BatchMatMulV2", x=floats(*x, 3, 3, **C), y=floats(*y, 3, 3, **C), adj_x=a, adj_y=b
+            )
             for a, b in FLAGS
             for x, y in (((2, 1), (4,)), ((2,), ()), ((), (2,)))
         ),
@@ -67,7 +75,7 @@ test_products = table_tests(
     ]
 )
 
-ALIGNS = "LEFT_RIGHT RIGHT_LEFT LEFT_LEFT RIGHT_RIGHT".split()
+ALIGNS = ["LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT"]
 FREE = {"num_rows": -1, "num_cols": -1, "padding_value": 9.0}
 test_diagonals = table_tests(
     [
@@ -76,8 +84,20 @@ test_diagonals = table_tests(
             for align in ALIGNS
             for row in (
                 case("MatrixDiagV3", diagonal=floats(2, 4, 3), k=[-1, 2], align=align, **FREE),
-                case("MatrixDiagPartV3", input=floats(3, 5), k=[-2, 3], padding_value=9.0, align=align),
-                case("MatrixSetDiagV3", input=floats(4, 3), diagonal=floats(4, 3), k=[-2, 1], align=align),
+                case(
+                    "MatrixDiagPartV3",
+                    input=floats(3, 5),
+                    k=[-2, 3],
+                    padding_value=9.0,
+                    align=align,
+                ),
+                case(
+                    "MatrixSetDiagV3",
+                    input=floats(4, 3),
+                    diagonal=floats(4, 3),
+                    k=[-2, 1],
+                    align=align,
+                ),
             )
         ),
         case("MatrixDiagV2", diagonal=floats(2), k=-1, **FREE),
@@ -107,16 +127,36 @@ test_solvers = table_tests(
             for kind, adjoint in ((D, False), (C, True))
             for row in (
                 case("MatrixInverse", input=dominant(floats(2, 3, 3, **kind)), adjoint=adjoint),
-                case("MatrixSolve", matrix=dominant(floats(3, 3, **kind)), rhs=floats(3, 2, **kind), adjoint=adjoint),
+                case(
+                    "MatrixSolve",
+                    matrix=dominant(floats(3, 3, **kind)),
+                    rhs=floats(3, 2, **kind),
+                    adjoint=adjoint,
+                ),
                 case("Cholesky", input=definite(floats(2, 3, 3, **kind))),
                 case("Lu", input=floats(2, 5, 5, **kind)),
-                case("TridiagonalSolve", diagonals=floats(2, 3, 5, **kind), rhs=floats(2, 5, 2, **kind)),
-                case("MatrixSolveLs", matrix=floats(4, 2, **kind), rhs=floats(4, 3, **kind), l2_regularizer=0.1, gradient_order=0),
+                case(
+                    "TridiagonalSolve",
+                    diagonals=floats(2, 3, 5, **kind),
+                    rhs=floats(2, 5, 2, **kind),
+                ),
+                case(
+                    "MatrixSolveLs",
+                    matrix=floats(4, 2, **kind),
+                    rhs=floats(4, 3, **kind),
+                    l2_regularizer=0.1,
+                    gradient_order=0,
+                ),
             )
         ),
         *(
-            case(op, matrix=floats(*shape, low=1, **C), rhs=floats(2, 5, 2, **C), lower=a, adjoint=b)
-            for op, shape in (("MatrixTriangularSolve", (5, 5)), ("BandedTriangularSolve", (2, 3, 5)))
+            case(
+                op, matrix=floats(*shape, low=1, **C), rhs=floats(2, 5, 2, **C), lower=a, adjoint=b
+            )
+            for op, shape in (
+                ("MatrixTriangularSolve", (5, 5)),
+                ("BandedTriangularSolve", (2, 3, 5)),
+            )
             for a, b in FLAGS
         ),
         case("MatrixInverse", input=np.ones((2, 2))),
@@ -127,9 +167,22 @@ test_solvers = table_tests(
         case("LogMatrixDeterminant", input=floats(2, 3, 3, **D)),
         case("LogMatrixDeterminant", input=floats(3, 3, **C), gradient_order=0),
         case("Cholesky", input=np.float32([[[1, 0], [2, 1]], [[4, 0], [2, 5]]]), gradient_order=0),
-        case("MatrixSolveLs", matrix=np.ones((3, 2)), rhs=floats(3, 1, **D), l2_regularizer=0.0, fast=False, gradient_order=0),
+        case(
+            "MatrixSolveLs",
+            matrix=np.ones((3, 2)),
+            rhs=floats(3, 1, **D),
+            l2_regularizer=0.0,
+            fast=False,
+            gradient_order=0,
+        ),
         case("TridiagonalSolve", diagonals=floats(3, 1), rhs=floats(1, 2)),
-        case("TridiagonalMatMul", superdiag=floats(1, 4, **C), maindiag=floats(1, 4, **C), subdiag=floats(1, 4, **C), rhs=floats(4, 2, **C)),
+        case(
+            "TridiagonalMatMul",
+            superdiag=floats(1, 4, **C),
+            maindiag=floats(1, 4, **C),
+            subdiag=floats(1, 4, **C),
+            rhs=floats(4, 2, **C),
+        ),
         case("MatrixSquareRoot", input=dominant(floats(2, 3, 3, **D))),
         case("MatrixLogarithm", input=dominant(floats(3, 3, **C))),
         case("Qr", input=floats(4, 3, **D), full_matrices=True, gradient_order=0),

@@ -27,7 +27,16 @@ test_fourier = table_tests(
 )
 
 FLAGS = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
-FILTERS = "lanczos1 lanczos3 lanczos5 gaussian box triangle keyscubic mitchellcubic".split(" ")
+FILTERS = [
+    "lanczos1",
+    "lanczos3",
+    "lanczos5",
+    "gaussian",
+    "box",
+    "triangle",
+    "keyscubic",
+    "mitchellcubic",
+]
 test_resizing = table_tests(
     [
         *(
@@ -55,12 +64,25 @@ test_resizing = table_tests(
 )
 
 CROPS = {"boxes": [[0.1, 0.2, 0.9, 0.75], [0.95, -0.2, 0.3, 1.2]], "box_ind": [1, 0]}
-TRANSFORMS = [[0.9, 0.4, -3.3, -0.35, 1.6, 2.2, 0.0, 0.0], [1.7, 0.1, 0.6, 0.2, 0.9, -6.1, 0.01, 0.02]]
+TRANSFORMS = [
+    [0.9, 0.4, -3.3, -0.35, 1.6, 2.2, 0.0, 0.0],
+    [1.7, 0.1, 0.6, 0.2, 0.9, -6.1, 0.01, 0.02],
+]
 test_warping = table_tests(
     [
-        case("CropAndResize", image=floats(2, 6, 7, 2), **CROPS, crop_size=[3, 4], extrapolation_value=5),
-        case("CropAndResize", image=floats(2, 6, 7, 2), **CROPS, crop_size=[1, 3], method="nearest"),
-        case("CropAndResize", image=floats(1, 6, 7, 2), **CROPS, crop_size=[2, 2], gradient_order=0),
+        case(
+            "CropAndResize",
+            image=floats(2, 6, 7, 2),
+            **CROPS,
+            crop_size=[3, 4],
+            extrapolation_value=5,
+        ),
+        case(
+            "CropAndResize", image=floats(2, 6, 7, 2), **CROPS, crop_size=[1, 3], method="nearest"
+        ),
+        case(
+            "CropAndResize", image=floats(1, 6, 7, 2), **CROPS, crop_size=[2, 2], gradient_order=0
+        ),
         case(
             "CropAndResize",
             image=ints(1, 38, 24, 1, dtype="uint8"),
@@ -108,9 +130,21 @@ test_boxes = table_tests(
         case("NonMaxSuppression", **BOXES, max_output_size=5),
         case("NonMaxSuppressionV2", **BOXES, max_output_size=50, iou_threshold=0.1),
         case("NonMaxSuppressionV2", **BOXES, max_output_size=50, iou_threshold=1.5),
-        case("NonMaxSuppressionV2", boxes=floats(0, 4), scores=floats(0), max_output_size=3, iou_threshold=0.5),
+        case(
+            "NonMaxSuppressionV2",
+            boxes=floats(0, 4),
+            scores=floats(0),
+            max_output_size=3,
+            iou_threshold=0.5,
+        ),
         case("NonMaxSuppressionV3", **BOXES, max_output_size=50, **LIMITS),
-        case("NonMaxSuppressionV4", **BOXES, max_output_size=25, **LIMITS, pad_to_max_output_size=True),
+        case(
+            "NonMaxSuppressionV4",
+            **BOXES,
+            max_output_size=25,
+            **LIMITS,
+            pad_to_max_output_size=True,
+        ),
         case("NonMaxSuppressionV5", **BOXES, max_output_size=25, **LIMITS, soft_nms_sigma=0.4),
         case(
             "NonMaxSuppressionWithOverlaps",
@@ -143,7 +177,12 @@ test_boxes = table_tests(
             )
             for seed in range(3)
         ),
-        case("DrawBoundingBoxesV2", images=floats(2, 7, 8, 3), boxes=floats(2, 9, 4, low=-0.3, high=1.3), colors=floats(2, 4)),
+        case(
+            "DrawBoundingBoxesV2",
+            images=floats(2, 7, 8, 3),
+            boxes=floats(2, 9, 4, low=-0.3, high=1.3),
+            colors=floats(2, 4),
+        ),
         *(
             case(
                 "ExtractGlimpseV2",

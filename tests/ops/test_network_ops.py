@@ -103,14 +103,18 @@ THREE, SOLID = [1, 3, 3, 1], {"ksize": [1, 2, 3, 2, 1], "strides": [1, 2, 1, 2, 
 TIES = np.ones((1, 4, 4, 1), "float32")
 test_pooling = table_tests(
     [
-        case("MaxPool", input=floats(2, 5, 6, 3), ksize=TWO, strides=TWO, **VALID, gradient_order=2),
+        case(
+            "MaxPool", input=floats(2, 5, 6, 3), ksize=TWO, strides=TWO, **VALID, gradient_order=2
+        ),
         case("MaxPool", input=floats(1, 7, 6, 2), ksize=THREE, strides=TWO, **SAME),
         case("MaxPool", input=floats(1, 5, 5, 2), ksize=THREE, strides=ONE, **EXPLICIT),
         case("MaxPool", input=TIES, ksize=THREE, strides=ONE, **SAME),
         case("MaxPool", input=ints(1, 4, 4, 2, low=-9), ksize=THREE, strides=TWO, **SAME),
         case("MaxPoolV2", input=floats(1, 5, 4, 2), ksize=TWO, strides=ONE, **SAME),
         case("MaxPool3D", input=floats(1, 4, 5, 3, 2), **SOLID, **SAME),
-        case("AvgPool", value=floats(2, 5, 6, 3), ksize=THREE, strides=TWO, **SAME, gradient_order=2),
+        case(
+            "AvgPool", value=floats(2, 5, 6, 3), ksize=THREE, strides=TWO, **SAME, gradient_order=2
+        ),
         case("AvgPool", value=floats(1, 5, 7, 2), ksize=TWO, strides=THREE, **VALID),
         case("AvgPool3D", input=floats(1, 4, 5, 3, 2), **SOLID, **SAME),
         case("MaxPoolWithArgmax", input=floats(2, 5, 4, 2), ksize=THREE, strides=TWO, **SAME),
@@ -138,8 +142,21 @@ test_pooling = table_tests(
         ),
         conv(floats(2, 5, 6, 2), floats(2, 3, 2), TWO, op="Dilation2D", rates=ONE, **SAME),
         conv(floats(1, 6, 6, 2), floats(2, 2, 2), op="Dilation2D", rates=TWO, **VALID),
-        case("ExtractImagePatches", images=floats(2, 6, 5, 2), ksizes=TWO, strides=TWO, rates=TWO, **SAME),
-        case("ExtractVolumePatches", input=floats(1, 3, 4, 3, 2), ksizes=[1, 2, 2, 2, 1], strides=[1] * 5, **VALID),
+        case(
+            "ExtractImagePatches",
+            images=floats(2, 6, 5, 2),
+            ksizes=TWO,
+            strides=TWO,
+            rates=TWO,
+            **SAME,
+        ),
+        case(
+            "ExtractVolumePatches",
+            input=floats(1, 3, 4, 3, 2),
+            ksizes=[1, 2, 2, 2, 1],
+            strides=[1] * 5,
+            **VALID,
+        ),
     ]
 )
 
@@ -153,7 +170,9 @@ test_normalization = table_tests(
     [
         batch_norm("FusedBatchNorm", floats(2, 3, 4, 3), gradient_order=2),
         batch_norm("FusedBatchNormV2", floats(2, 3, 2, 3), is_training=False, gradient_order=2),
-        batch_norm("FusedBatchNormV2", floats(2, 3, 2, 2), data_format="NCHW", exponential_avg_factor=0.3),
+        batch_norm(
+            "FusedBatchNormV2", floats(2, 3, 2, 2), data_format="NCHW", exponential_avg_factor=0.3
+        ),
         case("LRN", input=floats(1, 2, 2, 7), depth_radius=2, bias=1.5, alpha=0.4, beta=0.75),
     ]
 )
@@ -169,7 +188,19 @@ test_ranking = table_tests(
         case("InTopKV2", predictions=[[1.0, 1.0], [nan, 0.0]], targets=[1, 1], k=1),
         case("IsotonicRegression", input=floats(3, 7)),
         case("CTCGreedyDecoder", inputs=floats(6, 3, 3), sequence_length=[6, 0, 4]),
-        case("CTCGreedyDecoder", inputs=floats(6, 2, 3), sequence_length=[6, 5], merge_repeated=True, blank_index=0),
-        case("CTCBeamSearchDecoder", inputs=floats(5, 2, 3), sequence_length=[5, 3], beam_width=100, top_paths=2),
+        case(
+            "CTCGreedyDecoder",
+            inputs=floats(6, 2, 3),
+            sequence_length=[6, 5],
+            merge_repeated=True,
+            blank_index=0,
+        ),
+        case(
+            "CTCBeamSearchDecoder",
+            inputs=floats(5, 2, 3),
+            sequence_length=[5, 3],
+            beam_width=100,
+            top_paths=2,
+        ),
     ]
 )

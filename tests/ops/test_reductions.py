@@ -6,7 +6,7 @@ import numpy as np
 
 from op_table import bools, case, floats, ints, table_tests
 
-REDUCTIONS = "Sum Mean Prod Max Min EuclideanNorm".split()
+REDUCTIONS = ["Sum", "Mean", "Prod", "Max", "Min", "EuclideanNorm"]
 NONE = np.int32([])
 
 test_reductions = table_tests(
@@ -20,7 +20,10 @@ test_reductions = table_tests(
         *(case(op, input=floats(0, 2), reduction_indices=0) for op in REDUCTIONS),
         *(case(op, input=floats(3, dtype="float16"), reduction_indices=0) for op in REDUCTIONS),
         *(case(op, input=floats(2, 2), reduction_indices=NONE) for op in REDUCTIONS[:5]),
-        *(case(op, input=floats(2, 3, dtype="complex64"), reduction_indices=0) for op in REDUCTIONS[:3]),
+        *(
+            case(op, input=floats(2, 3, dtype="complex64"), reduction_indices=0)
+            for op in REDUCTIONS[:3]
+        ),
         *(case(op, input=bools(3, 2), reduction_indices=np.int64([1])) for op in ("All", "Any")),
         case("Sum", input=floats(2), reduction_indices=1),
         case("Sum", input=floats(2, 2), reduction_indices=[0, 0]),
@@ -67,7 +70,7 @@ test_running_totals = table_tests(
     ]
 )
 
-KINDS = "Sum Prod Max Min".split()
+KINDS = ["Sum", "Prod", "Max", "Min"]
 test_segments = table_tests(
     [
         *(
@@ -83,7 +86,11 @@ test_segments = table_tests(
         *(
             case(f"Segment{kind}", data=data, segment_ids=ids)
             for kind in [*KINDS, "Mean"]
-            for data, ids in ((floats(5, 2), [0, 0, 2, 2, 3]), (ints(3), [1, 1, 2]), (ints(2), [1, 0]))
+            for data, ids in (
+                (floats(5, 2), [0, 0, 2, 2, 3]),
+                (ints(3), [1, 1, 2]),
+                (ints(2), [1, 0]),
+            )
         ),
         case("SegmentSum", data=floats(0, 2), segment_ids=NONE),
         case("UnsortedSegmentSum", data=floats(3), segment_ids=[0, 1], num_segments=2),

@@ -64,7 +64,9 @@ def resumed_training(writer, reader, folder):
 
 def deferred_restore(writer, reader, folder):
     layers = [writer.train.Checkpoint(bias=writer.Variable([float(n)])) for n in (1, 2)]
-    path = writer.train.Checkpoint(layers=layers, named={"k": writer.Variable(9)}).save(str(folder / "c"))
+    path = writer.train.Checkpoint(layers=layers, named={"k": writer.Variable(9)}).save(
+        str(folder / "c")
+    )
     root = reader.train.Checkpoint()
     status = root.restore(path)
     before = error_of(status.assert_consumed)
@@ -73,11 +75,18 @@ def deferred_restore(writer, reader, folder):
         root.layers.append(reader.train.Checkpoint())
         root.layers[-1].bias = reader.Variable([0.0])
     root.named["k"] = reader.Variable(0)
-    return before, error_of(status.assert_consumed), [each.bias for each in root.layers], root.named["k"]
+    return (
+        before,
+        error_of(status.assert_consumed),
+        [each.bias for each in root.layers],
+        root.named["k"],
+    )
 
 
 def status_assertions(writer, reader, folder):
-    path = writer.train.Checkpoint(a=writer.Variable(1), b=writer.Variable(2)).save(str(folder / "c"))
+    path = writer.train.Checkpoint(a=writer.Variable(1), b=writer.Variable(2)).save(
+        str(folder / "c")
+    )
     outcomes = []
     for names in ("ab", "a", "abc", "c"):
         root = reader.train.Checkpoint(**{name: reader.Variable(0) for name in names})
@@ -92,7 +101,9 @@ def mistakes(writer, reader, folder):
     path = writer.train.Checkpoint(a=writer.Variable([1.0, 2.0])).save(str(folder / "c"))
 
     def restore(value, path=path):
-        return lambda: reader.train.Checkpoint(a=reader.Variable(value)).restore(path).expect_partial()
+        return lambda: (
+            reader.train.Checkpoint(a=reader.Variable(value)).restore(path).expect_partial()
+        )
 
     actions = [
         restore([1.0]),
@@ -109,7 +120,9 @@ def tables(writer, reader, folder):
     def state(tf):
         kinds = tf.lookup.experimental
         dense = kinds.DenseHashTable(tf.int64, tf.float32, 0.0, -1, -2, initial_num_buckets=8)
-        return tf.train.Checkpoint(words=kinds.MutableHashTable(tf.string, tf.int64, -1), dense=dense)
+        return tf.train.Checkpoint(
+            words=kinds.MutableHashTable(tf.string, tf.int64, -1), dense=dense
+        )
 
     saved, restored = state(writer), state(reader)
     saved.words.insert(["a", "b"], np.array([1, 2]))
@@ -117,7 +130,11 @@ def tables(writer, reader, folder):
     path = saved.save(str(folder / "c"))
     restored.restore(path).assert_consumed()
     words = restored.words.lookup(reader.constant(["b", "c"]))
-    return words, restored.dense.lookup(reader.constant(np.array([13, 5, 6]))), listing(reader, path)
+    return (
+        words,
+        restored.dense.lookup(reader.constant(np.array([13, 5, 6]))),
+        listing(reader, path),
+    )
 
 
 def python_state(writer, reader, folder):
@@ -154,7 +171,9 @@ def written_inside_a_function(writer, reader, folder):
 def slices_and_shards(writer, reader, folder):
     parts = [str(folder / f"parts/{number}") for number in range(2)]
     for prefix, spec, part in zip(parts, ["4 3 0,1:-", "4 3 1,3:-"], [X[:1], X[1:]], strict=True):
-        writer.raw_ops.SaveV2(prefix=prefix, tensor_names=["x"], shape_and_slices=[spec], tensors=[part])
+        writer.raw_ops.SaveV2(
+            prefix=prefix, tensor_names=["x"], shape_and_slices=[spec], tensors=[part]
+        )
     path = str(folder / "whole")
     writer.raw_ops.MergeV2Checkpoints(checkpoint_prefixes=parts, destination_prefix=path)
     column = reader.raw_ops.RestoreV2(
@@ -176,7 +195,12 @@ def manager_with_an_interval(writer, reader, folder):
     def run(tf):
         state = tf.train.Checkpoint(step=tf.Variable(0))
         manager = tf.train.CheckpointManager(
-            state, str(folder), 3, checkpoint_name="m", step_counter=state.step, checkpoint_interval=2
+            state,
+            str(folder),
+            3,
+            checkpoint_name="m",
+            step_counter=state.step,
+            checkpoint_interval=2,
         )
         manager.restore_or_initialize()
         return [manager.save(state.step.assign_add(1)) is None for _ in range(5)]

@@ -105,7 +105,9 @@ def test_a_kill_leaves_one_model_or_says_so(tmp_path, monkeypatch, may_exchange)
     tf.saved_model.save(model_of(1), folder)
     (folder / "assets.extra").mkdir()
     (folder / "assets.extra/mine").write_text("kept")
-    exchanges = may_exchange and local_files.exchange(str(folder / "assets"), str(folder / "assets"))
+    exchanges = may_exchange and local_files.exchange(
+        str(folder / "assets"), str(folder / "assets")
+    )
     if not may_exchange:
         monkeypatch.setattr(model_files, "exchange", lambda *_: False)
         monkeypatch.chdir(folder)
@@ -137,11 +139,16 @@ def flipped(content):
 
 
 @pytest.mark.parametrize(
-    "name", ["saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001"]
+    "name",
+    ["saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001"],
 )
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [(flipped, "damaged"), (lambda old: old[: len(old) // 2], "cut short"), (lambda _: LFS_POINTER, "git lfs pull")],
+    [
+        (flipped, "damaged"),
+        (lambda old: old[: len(old) // 2], "cut short"),
+        (lambda _: LFS_POINTER, "git lfs pull"),
+    ],
     ids=["flipped", "cut", "pointer"],
 )
 def test_damage_names_the_file(tmp_path, name, change, cause):

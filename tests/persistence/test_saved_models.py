@@ -242,7 +242,9 @@ def the_fingerprint(writer, reader, folder):
         model = dense(writer)
         model.extra = writer.Variable([0.0] * (name == "a"))
         writer.saved_model.save(model, str(folder / name))
-    first, second = (reader.saved_model.experimental.read_fingerprint(str(folder / n)) for n in "ab")
+    first, second = (
+        reader.saved_model.experimental.read_fingerprint(str(folder / n)) for n in "ab"
+    )
     same_signature = first.signature_def_hash == second.signature_def_hash
     return same_signature, first.singleprint() == second.singleprint()
 

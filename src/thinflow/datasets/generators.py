@@ -9,7 +9,6 @@ import numpy as np
 
 from thinflow.core import dtypes, nest
 from thinflow.core.context import building, context
-from thinflow.core.convert import make_eager
 from thinflow.core.dtypes import as_dtype
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.resources import Resource
@@ -76,7 +75,7 @@ class Source(Resource):
         else:
             leaf = elements.as_value(leaf, getattr(spec, "dtype", None))
             if spec.is_compatible_with(leaf):
-                return [make_eager(tensor)._value for tensor in elements.to_tensors(spec, leaf)]
+                return [tensor._value for tensor in elements.to_tensors(spec, leaf)]
         raise ValueError(f"It has {elements.spec_of(leaf)} in the place of {spec}.")
 
 

@@ -64,6 +64,8 @@ class Iterator(Trackable, CompositeTensor):
             attrs = elements.attrs_of(self._element_spec)
             tensors = raw.IteratorGetNext(self._iterator_resource, **attrs)
             return elements.from_tensors(self._element_spec, tensors)
+        if context.executor is not None:  # Pending ops may take elements too.
+            context.executor.wait()
         arrays = self._cursor.advance()
         if arrays is None:
             raise StopIteration
@@ -81,7 +83,7 @@ class Iterator(Trackable, CompositeTensor):
     def get_next_as_optional(self) -> Optional:
         """The next element, or an empty optional after the last."""
         spec = self._element_spec
-        if context.graph is not None or self._cursor is None:
+        if context.graph is not None or self._cursor is None or context.executor is not None:
             attrs = elements.attrs_of(spec)
             return Optional(raw.IteratorGetNextAsOptional(self._iterator_resource, **attrs), spec)
         content = box(Maybe(self._cursor.advance()))

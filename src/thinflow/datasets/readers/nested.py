@@ -102,15 +102,14 @@ class Interleave(Stage):
         self.gate = threading.Semaphore(tuning.threads(length if calls == AUTOTUNE else calls or 1))
 
     def __next__(self) -> Element:
-        if self.pace is None:
+        if self.pace is None or self.pace.wants_threads:
             return self._in_turn()
-        if not self.pace.wants_threads:
-            return self.pace.timed(self._in_turn)
-        self._read_ahead()
-        return self._in_turn()
+        return self.pace.timed(self._in_turn)
 
     def _in_turn(self) -> Element:
         while not self.ended or self.failures or any(branch.reader for branch in self.cycle):
+            if self.pace is not None and self.pace.wants_threads:
+                self._read_ahead()
             branch = self.cycle[self.turn]
             unwrap(self.failures.pop(self.turn, None))
             if branch.reader is None:

@@ -78,6 +78,7 @@ class _Producer(threading.Thread):
                         self.buffer.append(outcome)
                         self.changed.notify()
         finally:
+            del self.source  # Whoever holds this thread must not keep the input's threads alive.
             self.stop()
 
     def _wait_for_room(self) -> bool:
