@@ -4,13 +4,15 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-import thinflow.ops  # noqa: F401
+import thinflow.ops
+import thinflow.runtime.devices.default  # noqa: F401
 from thinflow.api import _namespaces
 from thinflow.api.version import VERSION
 from thinflow.core.discovery import likeliest_first
 
 if TYPE_CHECKING:
     from thinflow.api._arrays import *  # noqa: F403
+    from thinflow.api._assorted import *  # noqa: F403
     from thinflow.api._autodiff import *  # noqa: F403
     from thinflow.api._core import *  # noqa: F403
     from thinflow.api._data import *  # noqa: F403
@@ -35,6 +37,7 @@ _AREAS: tuple[str, ...] = (
     "tracing",
     "data",
     "printing",
+    "assorted",
 )
 
 

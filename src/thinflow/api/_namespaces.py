@@ -61,7 +61,10 @@ class _Missing:
 
     def _similar(self, path: str) -> str | None:
         members = vars(sys.modules[self.package])
-        names = [*getattr(sys.modules[self.package], "__all__", members), *namespaces_in(self.package)]
+        names = [
+            *getattr(sys.modules[self.package], "__all__", members),
+            *namespaces_in(self.package),
+        ]
         by_lower_case = {name.lower(): name for name in names if name[0] != "_"}
         close = difflib.get_close_matches(self.name.lower(), by_lower_case, n=1)
         return f"tf{path}.{by_lower_case[close[0]]}" if close else None

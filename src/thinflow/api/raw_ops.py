@@ -58,7 +58,7 @@ def _signature_of(op: Any) -> inspect.Signature:
     }
     return inspect.Signature(
         [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+            inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default)
             for name, default in {**defaults, "name": None}.items()
         ]
     )

@@ -18,6 +18,7 @@ from thinflow.core.graph import OPS, FuncGraph
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.shapes import UNKNOWN
+from thinflow.core.slots import slots
 from thinflow.core.tensor import Handle, Tensor
 
 Mask = tuple[bool, ...]
@@ -197,7 +198,7 @@ def run_recorded(op: OpDef, inputs: Sequence[Tensor], attrs: Attrs) -> list[Any]
         persistent = any(tape.persistent for tape in tapes)
         call = _cached(function, _EagerCall, wanted, _handles(inputs), len(tapes), persistent)
         op, attrs = call.op, call.attrs
-    outputs = run_eagerly(op, inputs, attrs)
+    outputs = (slots.run_placed if context.placed else run_eagerly)(op, inputs, attrs)
     for recorder in context.recorders:
         recorder.record(op, inputs, attrs, outputs)
     return outputs[:count]

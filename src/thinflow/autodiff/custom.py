@@ -43,7 +43,7 @@ class VariableWatcher:
             if tensor.dtype is dtypes.resource and outputs and is_differentiable(op, attrs):
                 variable = variable_of(tensor)
                 if variable is not None and variable.trainable:
-                    self.variables[id(tensor)] = variable
+                    self.variables[id(variable.handle)] = variable
 
 
 class _Decorated:
@@ -52,6 +52,10 @@ class _Decorated:
     def __init__(self, run: Callable[..., Any], function: Any) -> None:
         functools.update_wrapper(self, function, updated=())
         self._run, self._function = run, function
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self._function)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         if instance is None or not hasattr(self._function, "__get__"):

@@ -118,7 +118,8 @@ class BaseTape:
         for leaf in structures.leaves(tensor):
             for part in structures.source_tensors(leaf):
                 if is_variable(leaf):
-                    self._tape.variables[id(part)] = variable_of(part) or leaf
+                    owner = variable_of(part)
+                    self._tape.variables[id(part)] = leaf if owner is None else owner
                 self._tape.watch(part)
             if isinstance(leaf, Tensor):
                 _warn_unless_differentiable(leaf, "watched tensor")

@@ -10,6 +10,7 @@ import numpy as np
 from thinflow.core import dtypes
 from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
+from thinflow.core.device_tensor import in_scope
 from thinflow.core.dtypes import DType
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import raw
@@ -110,7 +111,7 @@ def _filled_like(tensor: Tensor, number: int) -> Any:
     dtype, shape = gradient_type(tensor)
     if dtype is not dtypes.variant and shape.is_fully_defined():
         if context.graph is None:
-            return EagerTensor(np.full(tuple(shape), number, dtype.numpy), dtype)
+            return in_scope(EagerTensor(np.full(tuple(shape), number, dtype.numpy), dtype))
         value = convert_to_tensor(np.array(number, dtype.numpy))
         return raw.Fill(np.array(shape.as_list(), np.int32), value) if shape.rank else value
     if tensor.dtype is dtypes.resource:

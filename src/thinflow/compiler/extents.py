@@ -233,7 +233,9 @@ def evaluator(sizes: Sequence[Any]) -> Callable[[Mapping[str, int]], list[Any]]:
         return lambda symbols: values
 
     def text(item: Any) -> str:
-        return f"({''.join(source(n) + ',' for n in item)})" if type(item) is tuple else source(item)
+        return (
+            f"({''.join(source(n) + ',' for n in item)})" if type(item) is tuple else source(item)
+        )
 
     code = compile(f"[{','.join(map(text, sizes))}]", "<sizes>", "eval")
     return lambda symbols: eval(code, {}, symbols)

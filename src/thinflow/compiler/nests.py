@@ -134,7 +134,9 @@ class Nest:
         if op == "broadcast":
             return [ZERO if same(n, 1) else form for n, form in zip(source.shape, at, strict=True)]
         if op == "slice":
-            return [Form(a).plus(form, step) for a, step, form in zip(*view.params, at, strict=True)]
+            return [
+                Form(a).plus(form, step) for a, step, form in zip(*view.params, at, strict=True)
+            ]
         if op == "dynamic_slice":
             return self.shifted(at, view.args[1:], source.shape, view.shape)
         if op == "unfold":
@@ -155,7 +157,9 @@ class Nest:
         if (expr, extent) not in self._data_indices:
             wide = dtypes.int64
             clamped = self.expr("max", wide, self.as_int64(expr), self.number(0, wide))
-            clamped = self.expr("min", wide, clamped, self.expr("position", wide, form=Form(extent - 1)))
+            clamped = self.expr(
+                "min", wide, clamped, self.expr("position", wide, form=Form(extent - 1))
+            )
             self._data_indices[expr, extent] = Var("data", extent, value=clamped)
         return Form(0, {self._data_indices[expr, extent]: 1})
 
@@ -198,7 +202,9 @@ class Nest:
     def scan(self, value: Value) -> None:
         (operand,), (kind, axis) = value.args, value.params
         variables: list[Var] = []
-        at = list(self.space([1 if a == axis else n for a, n in enumerate(value.shape)]).coordinates)
+        at = list(
+            self.space([1 if a == axis else n for a, n in enumerate(value.shape)]).coordinates
+        )
         at[axis] = self.space([value.shape[axis]], "r", variables).coordinates[0]
         index = Index(value.shape, at)
         self._reducing = True
@@ -340,4 +346,6 @@ def _write_scattered(nest: Nest, root: Value) -> None:
     old, new = nest.expr("reload", root.dtype, payload=root, form=at), nest.pull(updates, index)
     if kind != "set":
         new = nest.expr(kind, root.dtype, old, new)
-    nest.store(root, at, nest.expr("select", root.dtype, nest.expr("and", truth, *bounds), new, old))
+    nest.store(
+        root, at, nest.expr("select", root.dtype, nest.expr("and", truth, *bounds), new, old)
+    )

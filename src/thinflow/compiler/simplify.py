@@ -204,7 +204,9 @@ _MOST_HOISTED_ELEMENTS = 1 << 23
 
 
 @rewrite("dot")
-def multiply_all_steps_at_once(node: Value, a: Value, b: Value, batch: int, summed: int) -> Value | None:
+def multiply_all_steps_at_once(
+    node: Value, a: Value, b: Value, batch: int, summed: int
+) -> Value | None:
     """`xs[t] @ w` in a loop is `(xs @ w)[t]`, and one tall product is far faster than many thin."""
     row = a.args[0] if a.op == "reshape" else a
     if batch or row.op != "dynamic_slice":

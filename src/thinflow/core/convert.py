@@ -10,6 +10,7 @@ import numpy as np
 
 from thinflow.core import dtypes
 from thinflow.core.context import context
+from thinflow.core.device_tensor import in_scope
 from thinflow.core.dispatch import apply
 from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.graph import OPS
@@ -62,9 +63,13 @@ def _convert(value: Any, dtype: DType | None, name: str | None, lossless_kind: b
                 if result is not NotImplemented:
                     return convert_to_tensor(result, dtype)
         if isinstance(value, list | tuple) and (found := _first_tensor(value)) is not None:
-            return _pack(value, dtype or convert_to_tensor(found).dtype, name)
+            own = convert_to_tensor(found).dtype
+            # As in TensorFlow, asking for another dtype than the first tensor's casts them all.
+            return _pack(value, dtype or own, name, dtype not in (None, own) and not lossless_kind)
     tensor = make_eager(value, dtype, lossless_kind)
-    return tensor if context.graph is None else context.graph.add_constant(tensor, name)
+    if context.plain:
+        return tensor
+    return in_scope(tensor) if context.graph is None else context.graph.add_constant(tensor, name)
 
 
 def _first_tensor(values: Any) -> Any:
@@ -79,13 +84,12 @@ def _first_tensor(values: Any) -> Any:
     return None
 
 
-def _pack(values: Any, dtype: DType, name: str | None) -> Any:
+def _pack(values: Any, dtype: DType, name: str | None, casts: bool) -> Any:
     items = []
     for item in values:
         if isinstance(item, Tensor) and item.dtype is not dtype:
-            if not isinstance(item, EagerTensor) or not np.can_cast(
-                item.dtype.numpy, dtype.numpy, "same_kind"
-            ):
+            rule: Any = "same_kind" if isinstance(item, EagerTensor) else "safe"
+            if not casts and not np.can_cast(item.dtype.numpy, dtype.numpy, rule):
                 raise TypeError(
                     f"Cannot convert a list containing a tensor of dtype {item.dtype.name} "
                     f"to {dtype.name}. Give its items one dtype with tf.cast."

@@ -9,7 +9,6 @@ import numpy as np
 
 from thinflow.core.context import context
 from thinflow.core.errors import InvalidArgumentError, ResourceExhaustedError
-from thinflow.core.graph import out_of_scope
 from thinflow.core.opdef import QUIET, Attrs, OpDef, as_array
 from thinflow.core.slots import slots
 from thinflow.core.tensor import EagerTensor, Tensor, box
@@ -27,7 +26,7 @@ def apply(
     if graph is None:
         if op.has_functions and op.gradient is not None:
             return slots.run_recorded(op, inputs, attrs)
-        outputs = run_eagerly(op, inputs, attrs)
+        outputs = (slots.run_placed if context.placed else run_eagerly)(op, inputs, attrs)
     else:
         outputs = list(graph.add_node(op, inputs, attrs, name).outputs)
     for recorder in context.recorders:
@@ -41,7 +40,7 @@ def run_eagerly(op: OpDef, inputs: Sequence[Any], attrs: Attrs) -> list[Any]:
     large = False
     for tensor in inputs:
         if type(tensor) is not EagerTensor:
-            raise out_of_scope(tensor)
+            return slots.run_placed(op, inputs, attrs)
         array = tensor._value
         arrays.append(array)
         if array.size >= op.compile_from:

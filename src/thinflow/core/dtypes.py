@@ -173,7 +173,8 @@ def _define(name: str, number: int, storage: Any, kind: str, *aliases: Any) -> D
         _BY_KEY[made.name] = _BY_KEY[made.as_datatype_enum] = made
     if storage is not None:
         base.numpy = reference.numpy = np.dtype(storage)
-        for key in (base.numpy, base.numpy.type, *aliases):
+        # A quantized type is stored as a plain integer, which must not come to mean it.
+        for key in () if base.is_quantized else (base.numpy, base.numpy.type, *aliases):
             _BY_KEY.setdefault(key, base)
     return base
 

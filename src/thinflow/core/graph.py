@@ -316,7 +316,9 @@ class Graph(GraphCollections):
             return self.get_tensor_by_name(name) if is_tensor else self.get_operation_by_name(name)
         element = obj._as_graph_element() if hasattr(type(obj), "_as_graph_element") else obj
         if not (
-            allow_operation if isinstance(element, Operation) else allow_tensor and isinstance(element, Tensor)
+            allow_operation
+            if isinstance(element, Operation)
+            else allow_tensor and isinstance(element, Tensor)
         ):
             raise TypeError(f"Can not convert a {type(obj).__name__} into a Tensor or Operation.")
         if getattr(element, "graph", None) is not self:

@@ -40,6 +40,26 @@ class Slots:
     """(graph, kind, argument) -> a name, device or control-dependency scope in that graph."""
     run_in_session: Callable[..., Any]
     """(fetch, feed_dict, session) -> its value, by default from the default session."""
+    run_placed: Callable[..., list[Any]]
+    """(op, inputs, attrs) -> outputs: chooses a device for an eager op, and issues it there."""
+    place_constant: Callable[..., Any]
+    """(tensor) -> the same on the device of the present scope."""
+    place_variable: Callable[..., Any]
+    """(cell) -> its handle on that device, or `None` if the device keeps its own variables."""
+    means_host: Callable[..., bool]
+    """(device name) -> whether ops in its scope simply run on the first CPU device."""
+    require_traceable: Callable[..., None]
+    """(device name): raises if a function cannot have a scope for it."""
+    export_tensor: Callable[..., Any]
+    """(tensor, **options) -> a DLPack capsule."""
+    dlpack_device: Callable[..., tuple[int, int]]
+    """(tensor) -> the type and the number of its device, as DLPack has them."""
+    load_plugins: Callable[..., None]
+    """(kind): registers the installed plug-ins of a kind, once."""
+    register_plugin: Callable[..., Any]
+    """(kind, plug-in): checks it and puts it to work."""
+    optimize_graph: Callable[..., Any]
+    """(graph, optimizers) -> graph: takes a `FuncGraph` through the optimizer plug-ins."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in _PROVIDERS:
@@ -51,6 +71,16 @@ class Slots:
 _PROVIDERS = {
     "load_families": "ops",
     "run_function": "runtime.executable",
+    "run_placed": "runtime.devices.placement",
+    "place_constant": "runtime.devices.placement",
+    "place_variable": "runtime.devices.placement",
+    "means_host": "runtime.devices.placement",
+    "require_traceable": "runtime.devices.placement",
+    "export_tensor": "runtime.devices.dlpack",
+    "dlpack_device": "runtime.devices.dlpack",
+    "load_plugins": "runtime.plugins.discovery",
+    "register_plugin": "runtime.plugins.registry",
+    "optimize_graph": "persistence.optimizing",
     "run_lowering": "ops.lowering",
     "run_compiled": "runtime.eager",
     "function_gradient": "autodiff.functions",

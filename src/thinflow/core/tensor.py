@@ -127,6 +127,11 @@ class Tensor(Operand):
     def ndim(self) -> Any:
         return self.shape.rank
 
+    @property
+    def name(self) -> str:
+        """The name in its graph. An eager tensor has none."""
+        raise AttributeError("Only a tensor in a graph has a name.")
+
     def get_shape(self) -> TensorShape:
         """The static shape."""
         return self.shape
@@ -217,6 +222,12 @@ class EagerTensor(Tensor):
         view = np.asarray(self._readable(), dtype, copy=False).view()
         view.flags.writeable = False
         return view
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return slots.export_tensor(self, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return slots.dlpack_device(self)
 
     def _scalar(self) -> Any:
         if self._value.size != 1:
@@ -338,6 +349,13 @@ class SymbolicTensor(Tensor):
 
     def __bool__(self) -> bool:
         return self._refuse("Using as a Python `bool`")
+
+    def __int__(self) -> int:
+        # Programs call `int` where `tf.get_static_value` gives a value, and ours does more often.
+        known = self.known
+        if known is None or known.dtype == object:
+            self._refuse("Using as a Python `int`")
+        return int(known)  # type: ignore[arg-type]
 
     def __iter__(self) -> Iterator[Any]:
         if self.shape.rank == 0:

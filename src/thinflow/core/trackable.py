@@ -322,8 +322,8 @@ class ListWrapper(TrackableDataStructure, list):  # type: ignore[type-arg]
 
     _object_identifier = "trackable_list_wrapper"
 
-    def __init__(self, values: Iterable[Any] = ()) -> None:
-        self._storage = values if type(values) is list else list(values)
+    def __init__(self, wrapped_list: Iterable[Any] = ()) -> None:
+        self._storage = wrapped_list if type(wrapped_list) is list else list(wrapped_list)
         self._changed()
 
     def _named_items(self) -> Iterator[tuple[str, Any]]:
@@ -375,10 +375,9 @@ class _DictWrapper(TrackableDataStructure, dict):  # type: ignore[type-arg]
 
     _object_identifier = "trackable_dict_wrapper"
 
-    def __init__(self, value: Any = ()) -> None:
-        self._storage = (
-            value if type(value) in _WRAPPERS and type(value) is not list else dict(value)
-        )
+    def __init__(self, wrapped_dict: Any = ()) -> None:
+        shared = type(wrapped_dict) in _WRAPPERS and type(wrapped_dict) is not list
+        self._storage = wrapped_dict if shared else dict(wrapped_dict)
         self._changed()
 
     def _named_items(self) -> Iterable[tuple[Any, Any]]:

@@ -23,6 +23,7 @@ from thinflow.core.lifting import lift
 from thinflow.core.registry import raw
 from thinflow.core.resources import Cell
 from thinflow.core.shapes import UNKNOWN, TensorShape, as_shape
+from thinflow.core.slots import slots
 from thinflow.core.tensor import EagerTensor, Operand, Tensor
 from thinflow.core.trackable import Trackable
 
@@ -125,7 +126,7 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
     """A tensor whose value can be changed. Every update is atomic, whatever `use_locking` says."""
 
     _cell: Cell | None = None
-    """The storage, unless the handle is a node of a graph."""
+    """The storage, unless the handle is a node of a graph or is on a custom device."""
     _initializer: Any = None
     _initial_value: Any = None
 
@@ -183,8 +184,14 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
         self._shared_name = context.name_scope + name
         if graph is None:
             self._cell = Cell(self._dtype, self._shape, self._shared_name)
-            self._cell.array = value._value
-            self._handle: Any = self._cell.make_handle()
+            place = slots.place_variable if context.placed else Cell.make_handle
+            self._handle: Any = place(self._cell)
+            if self._handle is not None:
+                self._cell.array = value._value
+            else:
+                self._cell = None
+                self._handle = raw.VarHandleOp(dtype=self._dtype, shape=self._shape)
+                raw.AssignVariableOp(self._handle, value)
         else:
             self._shared_name = graph.unique_name(name, mark_as_used=False)
             shared = "" if local else self._shared_name
@@ -263,7 +270,7 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
 
     @property
     def _in_graph_mode(self) -> bool:
-        return self._cell is None
+        return not isinstance(self._handle, EagerTensor)
 
     def _should_act_as_resource_variable(self) -> None:
         """Marks the objects that tapes identify by their `handle`."""
@@ -391,10 +398,13 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
         return result
 
     def _present(self) -> EagerTensor:
-        if self._cell is None or context.graph is not None:
+        if self._in_graph_mode or context.graph is not None:
             raise NotImplementedError(
                 f"The variable {self._name!r} has a NumPy value only when executing eagerly."
             )
+        if self._cell is None or context.executor is not None:
+            with recording_with(()):
+                return self.value()
         return EagerTensor(self._cell.read(), self._dtype)
 
     def numpy(self) -> Any:

@@ -88,7 +88,9 @@ class BundleReader:
         self._files: dict[int, tuple[BinaryIO, int]] = {}
         self._lock = threading.Lock()
         weakref.finalize(self, _close_all, self._files)
-        self.header, self.entries = _last_index(filesystem.read_bytes(self._index_path), self._index_path)
+        self.header, self.entries = _last_index(
+            filesystem.read_bytes(self._index_path), self._index_path
+        )
 
     def __enter__(self) -> Self:
         return self

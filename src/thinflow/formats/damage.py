@@ -10,7 +10,14 @@ from google_crc32c import value as checksum
 
 from thinflow.core.errors import DataLossError
 
-__all__ = ["checksum", "damaged", "extend_checksum", "inconsistency_as_damage", "masked", "refuse_lfs_pointer"]
+__all__ = [
+    "checksum",
+    "damaged",
+    "extend_checksum",
+    "inconsistency_as_damage",
+    "masked",
+    "refuse_lfs_pointer",
+]
 
 _LFS_POINTER = b"version https://git-lfs"
 HEAD_SIZE = len(_LFS_POINTER)

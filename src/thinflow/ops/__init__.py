@@ -24,6 +24,8 @@ def load_families(name: str | None) -> None:
             _imported.add(family.__name__)
         if name in OPS.defined:
             return
+    if name not in OPS.defined:
+        slots.load_plugins("ops")
 
 
 _imported: set[str] = set()

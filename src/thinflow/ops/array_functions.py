@@ -17,6 +17,7 @@ from thinflow.core.convert import (
     make_eager,
     register_tensor_conversion_function,
 )
+from thinflow.core.device_tensor import in_scope
 from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
@@ -64,6 +65,8 @@ def as_indices(value: Any, dtype: DType | None = None, fresh: bool = False) -> A
             value, kind = tuple(value), int
         elif any(item is None for item in value):
             raise ValueError(f"Sizes must be known, but got {value}. Use tf.shape, or -1.")
+        elif isinstance(value[0], Tensor) and value[0].dtype.is_floating:
+            dtype = dtype or dtypes.int32  # TensorFlow casts the tensors in a list of sizes.
     if kind is not int:
         return convert_to_tensor(value, dtype)
     tensor = _shared_indices(value, dtype)
@@ -102,7 +105,7 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Cons
             tensor = convert_to_tensor(value, dtype)
     if shape is not None:
         tensor = _fit(tensor, tuple(as_shape(shape)))
-    return tensor if graph is None else graph.add_constant(tensor, name)
+    return in_scope(tensor) if graph is None else graph.add_constant(tensor, name)
 
 
 def _fit(tensor: EagerTensor, sizes: tuple[Any, ...]) -> EagerTensor:
@@ -142,6 +145,8 @@ def _filled(number: int, shape: Any, dtype: Any, name: str) -> Any:
     value: Tensor = _scalar(number, as_dtype(dtype).base_dtype)
     if context.graph is not None:
         value = context.graph.add_constant(value)
+    elif context.placed:
+        value = in_scope(value)  # type: ignore[arg-type]
     return raw.Fill(_sizes(shape), value, name=name)
 
 

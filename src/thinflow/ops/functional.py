@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from thinflow.core.cancellation import check_cancelled
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.registry import define_op
 from thinflow.core.shapes import UNKNOWN
@@ -85,6 +86,7 @@ def _while_shape(input: Any, *, body: Any, output_shapes: Any) -> Any:
 def _while_kernel(input: Any, *, cond: Any, body: Any) -> Any:
     values = list(input)
     while truth(slots.run_function(cond, values)[0]):
+        check_cancelled()
         values = slots.run_function(body, values)
     return values
 

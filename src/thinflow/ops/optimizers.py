@@ -61,7 +61,9 @@ def _rounds(indices: np.ndarray) -> list[np.ndarray]:
     return groups
 
 
-def _define(name: str, variables: list[str], others: list[str], flag: str, formula: Formula) -> None:
+def _define(
+    name: str, variables: list[str], others: list[str], flag: str, formula: Formula
+) -> None:
     count = len(variables)
 
     def by_name(inputs: Any) -> dict[str, Any]:
@@ -152,20 +154,26 @@ def _proximal(var: Any, *, alpha: Any, l1: Any, l2: Any, grad: Any) -> Any:
 
 
 @_step("Momentum", "var accum", "lr grad momentum", "lr grad indices momentum", _NESTEROV)
-def _momentum(var: Any, accum: Any, *, lr: Any, grad: Any, momentum: Any, use_nesterov: bool) -> Any:
+def _momentum(
+    var: Any, accum: Any, *, lr: Any, grad: Any, momentum: Any, use_nesterov: bool
+) -> Any:
     accum = accum * momentum + grad
     return var - (grad * lr + accum * momentum * lr if use_nesterov else accum * lr), accum
 
 
 @_step("KerasMomentum", "var accum", "lr grad momentum", "lr grad indices momentum", _NESTEROV)
-def _velocity(var: Any, accum: Any, *, lr: Any, grad: Any, momentum: Any, use_nesterov: bool) -> Any:
+def _velocity(
+    var: Any, accum: Any, *, lr: Any, grad: Any, momentum: Any, use_nesterov: bool
+) -> Any:
     accum = accum * momentum - grad * lr
     return var + (accum * momentum - grad * lr if use_nesterov else accum), accum
 
 
 @_step("Adagrad", "var accum", "lr grad", "lr grad indices", _UPDATE_SLOTS)
 @_step("AdagradV2", "var accum", "lr epsilon grad", "lr epsilon grad indices", _UPDATE_SLOTS)
-def _adagrad(var: Any, accum: Any, *, lr: Any, grad: Any, update_slots: bool, epsilon: Any = 0) -> Any:
+def _adagrad(
+    var: Any, accum: Any, *, lr: Any, grad: Any, update_slots: bool, epsilon: Any = 0
+) -> Any:
     accum = accum + grad * grad if update_slots else accum
     return var - grad * lr / (prim.sqrt(accum) + epsilon), accum
 
@@ -191,7 +199,9 @@ def _dual_averaging(
 
 
 @_step("Adadelta", "var accum accum_update", "lr rho epsilon grad", "lr rho epsilon grad indices")
-def _adadelta(var: Any, accum: Any, moves: Any, *, lr: Any, rho: Any, epsilon: Any, grad: Any) -> Any:
+def _adadelta(
+    var: Any, accum: Any, moves: Any, *, lr: Any, rho: Any, epsilon: Any, grad: Any
+) -> Any:
     accum = _averaged(accum, grad * grad, rho)
     move = prim.sqrt(moves + epsilon) / prim.sqrt(accum + epsilon) * grad
     return var - move * lr, accum, _averaged(moves, move * move, rho)
@@ -273,7 +283,9 @@ def _adamax(var: Any, m: Any, v: Any, *, lr: Any, epsilon: Any, grad: Any, **giv
 
 
 @_step("AddSign", "var m", "lr alpha sign_decay beta grad")
-def _add_sign(var: Any, m: Any, *, lr: Any, alpha: Any, sign_decay: Any, beta: Any, grad: Any) -> Any:
+def _add_sign(
+    var: Any, m: Any, *, lr: Any, alpha: Any, sign_decay: Any, beta: Any, grad: Any
+) -> Any:
     m = _averaged(m, grad, beta)
     return var - lr * (alpha + sign_decay * _sign(grad) * _sign(m)) * grad, m
 

@@ -115,7 +115,9 @@ _with_variable_range("FakeQuantWithMinMaxVarsPerChannel", per_channel=True)
 
 def _along(bound: Any, input: Any, axis: int) -> Any:
     """One bound for each slice along `axis`, or with -1 one for all, ready to broadcast."""
-    return prim.reshape(bound, [] if axis == -1 else [input.shape[axis]] + [1] * (input.ndim - 1 - axis))
+    return prim.reshape(
+        bound, [] if axis == -1 else [input.shape[axis]] + [1] * (input.ndim - 1 - axis)
+    )
 
 
 def _round_trip_shape(input: Any, input_min: Any, input_max: Any, *, axis: int) -> Any:

@@ -30,7 +30,9 @@ def _first(first: Any, *others: Any) -> Any:
     return first
 
 
-def _update(name: str, resource_form: str, inputs: str, attrs: str, output: str = "output_ref") -> None:
+def _update(
+    name: str, resource_form: str, inputs: str, attrs: str, output: str = "output_ref"
+) -> None:
     RESOURCE_FORMS[name] = resource_form
     _define(name, inputs, f"{output}: ref T", attrs, _first, effects=True, differentiable=False)
 
@@ -41,9 +43,25 @@ _LOCKING = "use_locking: bool = False"
 
 _define("VariableV2", "", "ref: ref dtype", _NAMED, lambda *, shape: shape, **_STATE)
 # The first version of the op could not tell a scalar from an unknown shape.
-_define("Variable", "", "ref: ref dtype", _NAMED, lambda *, shape: shape if shape.rank else UNKNOWN, **_STATE)
-_define("IsVariableInitialized", "ref: ref dtype", "is_initialized: bool", "", lambda _: SCALAR, **_STATE)
-_define("CountUpTo", "ref: ref T", "output: T", "limit: int", _first, effects=True, differentiable=False)
+_define(
+    "Variable",
+    "",
+    "ref: ref dtype",
+    _NAMED,
+    lambda *, shape: shape if shape.rank else UNKNOWN,
+    **_STATE,
+)
+_define(
+    "IsVariableInitialized",
+    "ref: ref dtype",
+    "is_initialized: bool",
+    "",
+    lambda _: SCALAR,
+    **_STATE,
+)
+_define(
+    "CountUpTo", "ref: ref T", "output: T", "limit: int", _first, effects=True, differentiable=False
+)
 RESOURCE_FORMS.update(IsVariableInitialized="VarIsInitializedOp", CountUpTo="ResourceCountUpTo")
 
 
@@ -51,7 +69,12 @@ def _assigned_shape(ref: Any, value: Any, *, validate_shape: bool) -> TensorShap
     return ref.shape.merge_with(value.shape) if validate_shape else value.shape
 
 
-_update("Assign", "AssignVariableOp", "ref: ref T, value: T", "validate_shape: bool = True, use_locking: bool = True")
+_update(
+    "Assign",
+    "AssignVariableOp",
+    "ref: ref T, value: T",
+    "validate_shape: bool = True, use_locking: bool = True",
+)
 OPS["Assign"].shape = _assigned_shape
 for _kind in ("Add", "Sub"):
     _update(f"Assign{_kind}", f"Assign{_kind}VariableOp", "ref: ref T, value: T", _LOCKING)
@@ -80,6 +103,8 @@ for _prefix, _type in (("", "T"), ("Ref", "ref T")):
     _define(f"{_prefix}Enter", _data, _result, _frame, _first)
     _define(f"{_prefix}Exit", _data, _result, "", _first)
     _define(f"{_prefix}NextIteration", _data, _result, "", _first)
-_define("RefIdentity", "input: ref T", "output: ref T", "", _first, gradient=OPS["Identity"].gradient)
+_define(
+    "RefIdentity", "input: ref T", "output: ref T", "", _first, gradient=OPS["Identity"].gradient
+)
 _define("LoopCond", "input: bool", "output: bool", "", lambda _: SCALAR)
 _define("ControlTrigger", "", "", "", None)

@@ -43,7 +43,9 @@ class DenseList:
             if shape is None or any(size is None for size in shape):
                 raise NotLowerable("the shape of a list's items is not known")
             whole = (self.capacity, *shape)
-            self.buffer = self.make_buffer(whole) if self.make_buffer else prim.full(whole, 0, self.dtype)
+            self.buffer = (
+                self.make_buffer(whole) if self.make_buffer else prim.full(whole, 0, self.dtype)
+            )
         return self.buffer
 
     def changed(self, **fields: Any) -> DenseList:
@@ -52,7 +54,9 @@ class DenseList:
     def to_host(self) -> Callable[..., TensorList]:
         """A function from the length and the buffer, if it has one, to the list."""
         declared = self.declared and [size if type(size) is int else None for size in self.declared]
-        empty = TensorList(self.dtype, TensorShape(declared), self.most if type(self.most) is int else -1)
+        empty = TensorList(
+            self.dtype, TensorShape(declared), self.most if type(self.most) is int else -1
+        )
 
         def build(length: np.ndarray, buffer: np.ndarray | None = None) -> TensorList:
             if buffer is None:
@@ -147,7 +151,11 @@ def _get(ranges: Ranges, attrs: Any, items: DenseList, index: Value, sizes: Valu
 
 def _set(ranges: Ranges, attrs: Any, items: DenseList, index: Value, item: Value) -> Any:
     if attrs["resize_if_index_out_of_bounds"] and not _within(index, items, ranges):
-        if index.array is None or items.length.array is None or prim.ints(index) != prim.ints(items.length):
+        if (
+            index.array is None
+            or items.length.array is None
+            or prim.ints(index) != prim.ints(items.length)
+        ):
             raise NotLowerable("a list grows to a place that is known only at run time")
         return _push(ranges, attrs, items, item)
     _require_index(index, items, ranges)

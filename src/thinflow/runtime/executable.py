@@ -11,9 +11,9 @@ from thinflow.compiler.cpu.routine import CheckFailed
 from thinflow.core.errors import ResourceExhaustedError
 from thinflow.core.graph import FuncGraph
 from thinflow.core.slots import slots
-from thinflow.runtime.flatten import FlatGraph, flatten
+from thinflow.runtime.flatten import FlatGraph
 from thinflow.runtime.interpreter import Interpreter, located
-from thinflow.runtime.settings import interpreting
+from thinflow.runtime.plugins.optimizers import compiling, flat_graph
 from thinflow.runtime.stages import Stage, Whole
 
 
@@ -40,7 +40,7 @@ class Executable:
 
 def run_function(graph: FuncGraph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
     if graph.executable is None:
-        graph.executable = (Interpreter if interpreting() else Executable)(flatten(graph))
+        graph.executable = (Executable if compiling() else Interpreter)(flat_graph(graph))
     return graph.executable(arrays)
 
 

@@ -78,7 +78,9 @@ def _reached(graph: FuncGraph, given: set[int]) -> Iterator[tuple[Operation, boo
     reached.update(id(tensor.op) for tensor in graph.outputs if id(tensor) not in given)
     found = []
     for node in reversed(graph.nodes):
-        if id(node) in reached and not (node.type == "Placeholder" and id(node.outputs[0]) in given):
+        if id(node) in reached and not (
+            node.type == "Placeholder" and id(node.outputs[0]) in given
+        ):
             found.append(node)
             reached.update(id(tensor.op) for tensor in node.inputs if id(tensor) not in given)
             reached.update(map(id, node.control_inputs))

@@ -66,7 +66,13 @@ class _Loop:
     """One attempt at a loop. `resized` are the lists whose length is a loop variable."""
 
     def __init__(
-        self, translator: Any, attrs: Any, inputs: list[Any], going: Value, changing: list[int], resized: set[int]
+        self,
+        translator: Any,
+        attrs: Any,
+        inputs: list[Any],
+        going: Value,
+        changing: list[int],
+        resized: set[int],
     ) -> None:
         self.translator, self.builder = translator, translator.builder
         self.condition, self.body = attrs["cond"], attrs["body"]
@@ -110,7 +116,10 @@ class _Loop:
         if trips.most is not None:
             for counter, step in counters.items():
                 if self.initial[counter].array is not None:
-                    ends = (first := prim.ints(self.initial[counter]), first + (trips.most - 1) * step)
+                    ends = (
+                        first := prim.ints(self.initial[counter]),
+                        first + (trips.most - 1) * step,
+                    )
                     self.translator.ranges[counter] = ends[:: 1 if step > 0 else -1]
 
     def _trips_allowed(self, test: Value, counters: dict[Value, int]) -> Dim | None:
@@ -139,7 +148,10 @@ class _Loop:
             return self._carry(prim.pad(items.items(shape[1:]), room))
 
         inside = self.arguments[number].changed(
-            capacity=items.capacity + added, buffer=None, make_buffer=make_buffer, has_room=added > 0
+            capacity=items.capacity + added,
+            buffer=None,
+            make_buffer=make_buffer,
+            has_room=added > 0,
         )
         if items.buffer is not None:
             inside.items(items.buffer.shape[1:])
@@ -152,7 +164,9 @@ class _Loop:
             for state, parameter in zip(self.variables, self.held, strict=True):
                 state.replace(parameter)
             self._count_trips()
-            pushed = any(step.node.type == "TensorListPushBack" for step in translator.flat(self.body).steps)
+            pushed = any(
+                step.node.type == "TensorListPushBack" for step in translator.flat(self.body).steps
+            )
             lists = [n for n in self.changing if isinstance(self.inputs[n], DenseList)]
             for n in lists:
                 self.arguments[n] = self._enter_list(n, pushed)
@@ -162,9 +176,13 @@ class _Loop:
                 self.following[parameter] = state.read()
         for n in self.changing:
             before, after = self.arguments[n], self.results[n]
-            if type(before) is not type(after) or not (before is after or isinstance(before, Value | DenseList)):
+            if type(before) is not type(after) or not (
+                before is after or isinstance(before, Value | DenseList)
+            ):
                 raise NotLowerable("a loop variable is a resource or a string")
-        return {n for n in lists if self.results[n].length is not self.arguments[n].length} - self.resized
+        return {
+            n for n in lists if self.results[n].length is not self.arguments[n].length
+        } - self.resized
 
     def finish(self) -> list[Any]:
         for n in self.changing:
@@ -178,14 +196,23 @@ class _Loop:
                 if known is not None:
                     self.following[before.items(known.shape[1:])] = after.items(known.shape[1:])
         parameters = self.scope.parameters
-        initial, following = ([table[p] for p in parameters] for table in (self.initial, self.following))
+        initial, following = (
+            [table[p] for p in parameters] for table in (self.initial, self.following)
+        )
         last = dict(zip(parameters, control.loop(self.scope, initial, following), strict=True))
         if self.trips.exact and self.trips.most is not None:
-            last.update(filter(None, map(functools.partial(self._counted, self.trips.most), parameters)))
+            last.update(
+                filter(None, map(functools.partial(self._counted, self.trips.most), parameters))
+            )
         for state, parameter in zip(self.variables, self.held, strict=True):
             state.replace(last[parameter])
         return [
-            x.changed(buffer=last.get(x.buffer), length=last.get(x.length, x.length), make_buffer=None, has_room=False)
+            x.changed(
+                buffer=last.get(x.buffer),
+                length=last.get(x.length, x.length),
+                make_buffer=None,
+                has_room=False,
+            )
             if isinstance(x, DenseList) and n in self.changing
             else last.get(x, x)
             for n, x in enumerate(self.arguments)
@@ -201,4 +228,6 @@ class _Loop:
         if parameter.dtype not in dtypes.INDICES or after.args[1].array is None:
             return None
         distance = after.args[1] * prim.constant(trips, parameter.dtype)
-        return parameter, (prim.add if after.op == "add" else prim.sub)(self.initial[parameter], distance)
+        return parameter, (prim.add if after.op == "add" else prim.sub)(
+            self.initial[parameter], distance
+        )

@@ -101,7 +101,10 @@ class Call:
             small = np.prod(shape, dtype=float) * dtype.size < POOLED_FROM_BYTES
             self.results.append((np.empty if small else allocate, shape, dtype.numpy))
         self.derived = [
-            (operator.methodcaller("reshape", next(shapes)) if isinstance(how, tuple) else how, items)
+            (
+                operator.methodcaller("reshape", next(shapes)) if isinstance(how, tuple) else how,
+                items,
+            )
             for how, items in segment.derived
         ]
 
@@ -109,7 +112,11 @@ class Call:
         """Adds to `values`, and gives those of the next stage."""
         segment = self.segment
         prepared = segment.prepared
-        if prepared is None or prepared[0] is not binding or (prepared[2] and prepared[1] is not Cell.epoch):
+        if (
+            prepared is None
+            or prepared[0] is not binding
+            or (prepared[2] and prepared[1] is not Cell.epoch)
+        ):
             del prepared
             prepared = segment.prepare(binding, values)
         if segment.variables:

@@ -130,7 +130,9 @@ class Specializer:
         if given.cell is not None:
             if given.cell not in self._variables:
                 frozen = given.cell not in self._written
-                state = VariableState(builder, self.translator.journal, given.cell, given.shape, frozen)
+                state = VariableState(
+                    builder, self.translator.journal, given.cell, given.shape, frozen
+                )
                 state.register, self._variables[given.cell] = register, state
             return self._variables[given.cell]
         if given.content is not None:
@@ -147,7 +149,9 @@ class Specializer:
         sources: dict[Any, Source] = {p: positions[n] for p, n in self._parameters.items()}
         states: dict[VariableState, Source] = {s: c for c, s in self.translator.hidden.items()}
         states.update((s, positions[s.register]) for s in self._variables.values())  # type: ignore[index]
-        locked = [s for s in states if s.written is not None or not (s.frozen or s.parameter is None)]
+        locked = [
+            s for s in states if s.written is not None or not (s.frozen or s.parameter is None)
+        ]
         sources.update((s.parameter, source) for s, source in states.items() if s.frozen)
         sources.update((s.parameter, count + number) for number, s in enumerate(locked))
         segment = Segment(variables=[states[state] for state in locked])
@@ -155,9 +159,12 @@ class Specializer:
         segment.parameters = [sources[p] for p in self.builder.main.parameters]  # type: ignore[misc]
         collector = _Collector(self.builder, segment, sources, positions)
         wanted = [
-            ("value", positions[n]) if n in positions else collector.find(self.value(n)) for n in outputs
+            ("value", positions[n]) if n in positions else collector.find(self.value(n))
+            for n in outputs
         ]
-        changed = {n: s.written for n, s in enumerate(locked) if s.written not in (None, s.parameter)}
+        changed = {
+            n: s.written for n, s in enumerate(locked) if s.written not in (None, s.parameter)
+        }
         writes = {number: collector.find(value) for number, value in changed.items()}
         replaced = collector.replacements({n: locked[n].parameter for n in changed}, changed)
         if collector.results or self.builder.main.effects:
@@ -184,7 +191,12 @@ class _Collector:
     """Works out where a call finds each value that leaves the segment."""
 
     def __init__(self, builder: Builder, segment: Segment, sources: Any, positions: Any) -> None:
-        self.builder, self.segment, self.sources, self.positions = builder, segment, sources, positions
+        self.builder, self.segment, self.sources, self.positions = (
+            builder,
+            segment,
+            sources,
+            positions,
+        )
         self.results: dict[Value, int] = {}
         self._passed_on: set[Value] = set()
         self._derived: list[tuple[Any, list[Found]]] = []
@@ -230,9 +242,15 @@ class _Collector:
 
     def finish(self, first_result: int) -> Callable[[Found], int]:
         segment = self.segment
-        sizes = len(segment.results), len(segment.constants), len(segment.weights) * segment.passes_weights
+        sizes = (
+            len(segment.results),
+            len(segment.constants),
+            len(segment.weights) * segment.passes_weights,
+        )
         firsts = np.cumsum([first_result, *sizes]).tolist()
-        starts = dict(zip(("result", "constant", "weight", "derived"), firsts, strict=True), value=0)
+        starts = dict(
+            zip(("result", "constant", "weight", "derived"), firsts, strict=True), value=0
+        )
 
         def locate(found: Found) -> int:
             return starts[found[0]] + found[1]

@@ -68,7 +68,9 @@ class Stage:
         self._positions = positions = {n: at for at, n in enumerate(layout)}
         self._host = [(step.node, [positions[n] for n in step.inputs]) for step in self.before]
         used = (n for step in self.native for n in step.inputs)
-        self._inputs = [n for n in dict.fromkeys(used) if n in positions and n not in whole.constants]
+        self._inputs = [
+            n for n in dict.fromkeys(used) if n in positions and n not in whole.constants
+        ]
         self._successors: dict[Any, Stage] = {}
         self.current = _Specialization(self, pinned.intersection(self._inputs))
 
@@ -161,7 +163,9 @@ class Stage:
             steps = [step for step in self.steps if step in remaining]
             made = {n for step in steps for n in step.outputs}
             used = itertools.chain((n for step in steps for n in step.inputs), self.whole.outputs)
-            registers = [n for n in dict.fromkeys(used) if n not in made and n not in self.whole.constants]
+            registers = [
+                n for n in dict.fromkeys(used) if n not in made and n not in self.whole.constants
+            ]
             # What was known while lowering is mostly shapes, which the next stage will need too.
             known = {
                 n
@@ -208,7 +212,9 @@ class _Specialization:
         if len(self._calls) >= _MOST_CALLS:
             self._calls.clear()
         calls = self._calls.setdefault(tuple(key), {})
-        self.binding = binding = Binding(held, cells, dict(zip(self.held, key, strict=True)), steady, calls)
+        self.binding = binding = Binding(
+            held, cells, dict(zip(self.held, key, strict=True)), steady, calls
+        )
         return binding
 
     def _parts(self, values: Any, binding: Binding) -> Any:
@@ -219,7 +225,11 @@ class _Specialization:
                 kind, given.shape = binding.key[at]
                 given.frozen = True
                 varies = given.shape is not None and kind is not None and kind[2] != given.shape
-                yield (register, given, (kind, len(given.shape)), given.shape) if varies else (register, given, (kind, given.shape), ())  # type: ignore[arg-type]
+                yield (
+                    (register, given, (kind, len(given.shape)), given.shape)
+                    if varies
+                    else (register, given, (kind, given.shape), ())
+                )  # type: ignore[arg-type]
             elif dtype.name not in ir.NATIVE:
                 yield register, given, None, ()
             elif register not in self.pinned or array.size > ir.FOLD_LIMIT:
@@ -228,7 +238,12 @@ class _Specialization:
             else:
                 given.content = array.copy()
                 sizes = dtype in dtypes.INDICES and array.size <= 8
-                yield register, given, (array.shape, sizes or array.tobytes()), array.ravel().tolist() * sizes
+                yield (
+                    register,
+                    given,
+                    (array.shape, sizes or array.tobytes()),
+                    array.ravel().tolist() * sizes,
+                )
 
     def describe(self, values: Any, binding: Binding) -> tuple[Any, list[int]]:
         parts = list(self._parts(values, binding))

@@ -36,7 +36,8 @@ def may_lower(node: Operation) -> bool:
     if op in _CONTROL or op.name in dense_lists.RULES:
         return True
     return op.lower is not None and all(
-        dtype.name in ir.NATIVE or not dtype.is_numpy_compatible for dtype in node.attrs.output_dtypes
+        dtype.name in ir.NATIVE or not dtype.is_numpy_compatible
+        for dtype in node.attrs.output_dtypes
     )
 
 
@@ -118,7 +119,9 @@ class Translator:
                 arguments = inputs if op in WHILES else inputs[1:]
                 for graph in node.functions:
                     inner = self._writes_in(graph)
-                    found.registers.update(arguments[n] for n in inner.registers if n < len(arguments))
+                    found.registers.update(
+                        arguments[n] for n in inner.registers if n < len(arguments)
+                    )
                     found.nodes.update(inner.nodes)
                 if op in WHILES:  # A loop passes its handles through.
                     origin_of.update(zip(step.outputs, inputs, strict=True))
@@ -134,7 +137,9 @@ class Translator:
             self._writes[graph] = self.writes_of(self.flat(graph).steps)
         return self._writes[graph]
 
-    def written_by(self, graphs: Sequence[FuncGraph], arguments: Sequence[Any]) -> list[VariableState]:
+    def written_by(
+        self, graphs: Sequence[FuncGraph], arguments: Sequence[Any]
+    ) -> list[VariableState]:
         found: list[Any] = []
         for writes in map(self._writes_in, graphs):
             found += [arguments[n] for n in sorted(writes.registers) if n < len(arguments)]

@@ -40,7 +40,9 @@ class Variants:
         self.all: list[Variant] = []
         self._seen: dict[Hashable, list[Sequence[int]]] = {}
 
-    def find(self, structure: Hashable, numbers: Sequence[int]) -> tuple[Any, dict[str, int]] | None:
+    def find(
+        self, structure: Hashable, numbers: Sequence[int]
+    ) -> tuple[Any, dict[str, int]] | None:
         for variant in self.all:
             if variant.structure == structure and (symbols := variant.match(numbers)) is not None:
                 return variant.segment, symbols
@@ -58,7 +60,9 @@ class Variants:
             for history in zip(*seen, strict=True)
         ]
 
-    def add(self, structure: Hashable, sizes: Sequence[Dim], guards: Iterable[str], segment: Any) -> None:
+    def add(
+        self, structure: Hashable, sizes: Sequence[Dim], guards: Iterable[str], segment: Any
+    ) -> None:
         pattern = [source(size) if isinstance(size, Extent) else size for size in sizes]
         guard = compile(" and ".join(guards) or "True", "<guards>", "eval")
         self.all.append(Variant(structure, pattern, guard, segment))

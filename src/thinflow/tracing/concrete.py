@@ -8,6 +8,8 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from thinflow.core import nest
 from thinflow.core.context import context
 from thinflow.core.graph import FuncGraph
@@ -114,7 +116,7 @@ class ConcreteFunction(TracedCallable):
 
     def runs_eagerly(self) -> bool:
         """Whether all that it captures has a value."""
-        return all(type(tensor) is EagerTensor for tensor in self.graph.external_captures)
+        return all(isinstance(tensor, EagerTensor) for tensor in self.graph.external_captures)
 
     def is_in_scope(self) -> bool:
         """Whether all that it captures can be used in the graph that is being built."""
@@ -193,8 +195,16 @@ class ConcreteFunction(TracedCallable):
         tensors: list[Any] = []
         values = [*args, *(kwargs[name] for name in names[len(args) :])]
         for parameter, value, name in zip(self.graph.parameters, values, names, strict=True):
-            patterns.cast(spec_of(parameter), value, tensors, name)
+            patterns.cast(self._flat_spec(parameter), value, tensors, name)
         return tensors
+
+    def _flat_spec(self, parameter: SymbolicTensor) -> Any:
+        """What a flat call may give. TensorFlow checks no shape there, and Keras saves the size of
+        its first batch. So that size is free, unless the graph may have taken it as a constant."""
+        size = parameter.shape[0] if parameter.shape.rank else None
+        if size is None or not context.plain or _mentions(self.graph, size):
+            return spec_of(parameter)
+        return TensorSpec([None] + parameter.shape[1:], parameter.dtype)
 
     @property
     def name(self) -> bytes:
@@ -291,3 +301,14 @@ def _type_text(pattern: Any) -> str:
     pairs = zip(nest.labels(pattern, kind), items, strict=True)
     title = "Dict" if kind is nest.Kind.MAPPING else type(pattern).__name__
     return f"{title}[{', '.join(f'[{label!r}, {item}]' for label, item in pairs)}]"
+
+
+def _mentions(graph: FuncGraph, size: int) -> bool:
+    """Whether a small constant or a sized attribute of a graph, or of one it calls, holds `size`."""
+    for node in graph.nodes:
+        value = node.outputs[0].known if node.type == "Const" else node.attrs.get("num")
+        if value is not None and np.size(value) <= 8 and np.any(np.asarray(value, object) == size):
+            return True
+        if any(_mentions(function, size) for function in node.functions):
+            return True
+    return False

@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from thinflow.compiler import statistics
 from thinflow.core import nest
 from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.context import building, context
@@ -176,12 +177,29 @@ class Function(TracedCallable):
         functools.update_wrapper(self, python_function, updated=())
         self.__name__ = self._name = name or getattr(python_function, "__name__", "function")
         self._python_function = python_function
-        self._signature = signature_of(python_function)
+        self.__signature__ = self._signature = signature_of(python_function)
         self._input_signature = input_signature
+        if input_signature is not None:
+            self._check_input_signature()
         self._autograph = autograph
         self._jit_compile = jit_compile
         self._reduce_retracing = reduce_retracing
         self._start_afresh()
+
+    def _check_input_signature(self) -> None:
+        """A method that is still unbound is checked when it is traced."""
+        owner = getattr(self._python_function, "__qualname__", "").rpartition(".")[0]
+        if (
+            owner.rpartition(".")[2] in ("", "<locals>")
+            and "self" not in self._signature.parameters
+        ):
+            self._bound_signature()
+
+    def _bound_signature(self) -> tuple[Any, Any]:
+        try:
+            return self._bind(self._input_signature, {})
+        except TypeError as error:
+            raise TypeError(f"The input_signature does not fit the function. {error}") from None
 
     def _start_afresh(self) -> None:
         self._traces: list[ConcreteFunction] = []
@@ -286,11 +304,7 @@ class Function(TracedCallable):
     def _signature_trace(self) -> ConcreteFunction:
         if self._traces and self._traces[-1].is_in_scope():
             return self._traces[-1]
-        try:
-            arguments = self._bind(self._input_signature, {})
-        except TypeError as error:
-            raise TypeError(f"The input_signature does not fit the function. {error}") from None
-        return self._trace_for(patterns.describe(arguments, []), [])
+        return self._trace_for(patterns.describe(self._bound_signature(), []), [])
 
     def _find(self, pattern: Any) -> Any:
         fitting = [c for c in list(self._traces) if patterns.covers(c.pattern, pattern)]
@@ -328,6 +342,7 @@ class Function(TracedCallable):
 
     def _trace(self, pattern: Any, tensors: list[Any], on_variable: Any) -> ConcreteFunction:
         self._tracing_count += 1
+        statistics.count("traces")
         args, kwargs = pattern
         options = self._autograph, self._name, self._signature, tensors, on_variable
         return trace(self.python_function, args, kwargs, *options)
@@ -441,6 +456,11 @@ class RestoredFunction(Function):
         return list(self._traces)
 
     def _select(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, list[Any]]:
+        if not self._traces:
+            raise ValueError(
+                f"Found zero restored functions for {self._name}: it was saved without a trace. "
+                "Give it an input_signature, or call it before saving."
+            )
         arguments = self._bind(args, kwargs)
         tensors: list[Any] = []
         pattern = patterns.describe(arguments, tensors)
@@ -455,7 +475,7 @@ class RestoredFunction(Function):
         raise (ValueError if self._input_signature is None else TypeError)(
             f"Could not find matching concrete function to call loaded from the SavedModel. Got "
             f"the positional arguments {pattern[0]} and the keyword arguments {pattern[1]}. It was "
-            f"saved with these signatures:{options or ' none'}"
+            f"saved with these signatures:{options}"
         )
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:

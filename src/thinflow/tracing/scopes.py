@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-import dataclasses
 import re
 import threading
 from collections.abc import Iterator
@@ -15,8 +14,10 @@ from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.graph import Operation
 from thinflow.core.registry import raw
+from thinflow.core.slots import slots
 from thinflow.core.tensor import Tensor
 from thinflow.core.variable import is_variable
+from thinflow.runtime.devices.names import DeviceSpec, merged
 
 _SCOPE_NAME = re.compile(r"[A-Za-z0-9_.\\/>-]*")
 
@@ -63,57 +64,6 @@ def get_current_name_scope() -> str:
     return context.name_scope.rstrip("/")
 
 
-@dataclasses.dataclass(frozen=True)
-class DeviceSpec:
-    """A device's name, any part of which may be left open."""
-
-    job: str | None = None
-    replica: int | None = None
-    task: int | None = None
-    device_type: str | None = None
-    device_index: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.device_type in ("cpu", "gpu"):
-            object.__setattr__(self, "device_type", self.device_type.upper())
-
-    @classmethod
-    def from_string(cls, spec: str) -> DeviceSpec:
-        """Reads a name such as "/job:worker/task:1/device:GPU:0" or "CPU:0"."""
-        fields: dict[str, Any] = {}
-        for part in filter(None, spec.split("/")):
-            key, *values = part.removeprefix("device:").split(":")
-            number = int(values[0]) if values and values[0].isdigit() else None
-            is_device = part.startswith("device:") or key.upper() in ("CPU", "GPU", "TPU")
-            if is_device and "device_type" not in fields and values[1:] == []:
-                fields.update(device_type=key, device_index=number)
-            elif key in ("job", "replica", "task") and len(values) == 1:
-                fields[key] = values[0] if key == "job" else number
-            else:
-                raise ValueError(f"Unknown attribute {key!r} in the device name {spec!r}.")
-        return cls(**fields)
-
-    def parse_from_string(self, spec: str) -> DeviceSpec:
-        """`from_string`."""
-        return self.from_string(spec)
-
-    def to_string(self) -> str:
-        """The name in its canonical form."""
-        parts = [(key, getattr(self, key)) for key in ("job", "replica", "task")]
-        if self.device_type is not None:
-            index = "*" if self.device_index is None else self.device_index
-            parts.append(("device", f"{self.device_type}:{index}"))
-        return "".join(f"/{key}:{value}" for key, value in parts if value is not None)
-
-    def replace(self, **kwargs: Any) -> DeviceSpec:
-        """A copy with some parts changed."""
-        return dataclasses.replace(self, **kwargs)
-
-    def make_merged_spec(self, dev: DeviceSpec) -> DeviceSpec:
-        """A copy in which the parts that `dev` gives take precedence."""
-        return self.replace(**{key: part for key, part in vars(dev).items() if part is not None})
-
-
 @contextlib.contextmanager
 def _setting(name: str, value: Any) -> Iterator[None]:
     before = getattr(context, name)
@@ -135,12 +85,15 @@ class device:
         self._outer: list[str] = []
 
     def __enter__(self) -> None:
-        self._outer.append(context.device)
-        outer = DeviceSpec.from_string(context.device)
-        context.device = outer.make_merged_spec(self._spec).to_string() if self._spec else ""
+        outer = context.device
+        name = merged(outer, self._spec.to_string()) if self._spec else ""
+        if name and inside_function():
+            slots.require_traceable(name)
+        context.move_to(name)
+        self._outer.append(outer)
 
     def __exit__(self, *exception: Any) -> None:
-        context.device = self._outer.pop()
+        context.move_to(self._outer.pop())
 
 
 def _nodes_of(values: Any) -> Iterator[Operation]:

@@ -120,7 +120,8 @@ class TracedCallable(TrackableFunction):
         concrete, tensors = self._select(args, kwargs)
         if any(tensor is None for tensor in tensors):
             raise TypeError("A function is called with tensors, but an argument is a TypeSpec.")
-        if all(part is not _NO_SHORTCUT for part in key) and concrete.runs_eagerly():
+        on_host = context.plain and all(type(t) is EagerTensor for t in concrete.captured_inputs)
+        if on_host and all(part is not _NO_SHORTCUT for part in key):
             run = _shortcut(concrete.run, tensors, arrays, bool(kwargs))
             if run is not None:
                 if len(self._shortcuts) >= _MOST_SHORTCUTS:

@@ -26,7 +26,10 @@ def _kept_norm(x: Any, ord: Any, axis: Any, of_matrices: bool) -> Any:
     if of_matrices and ord == 2:
         return _largest_singular_value(x, axis)
     if ord in ("fro", "euclidean", 2):
-        return basic.sqrt(basic.reduce_sum(x * basic.conj(x), axis, keepdims=True))
+        squares = basic.reduce_sum(x * basic.conj(x), axis, keepdims=True)
+        # The root has no slope at 0, where the norm's gradient counts as 0.
+        zero = raw.Equal(squares, 0)
+        return raw.SelectV2(zero, 0, basic.sqrt(raw.SelectV2(zero, 1, squares)))
     sizes = basic.abs(x)
     if of_matrices:
         summed, compared = axis if ord == 1 else axis[::-1]

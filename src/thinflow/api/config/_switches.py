@@ -1,29 +1,24 @@
-"""Settings that allow or ask for what thinflow does anyway, most only remembered."""
+"""The switches of placement, precision and graph optimization."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from thinflow.core.settings import Settings
+from thinflow.runtime.devices.placement import INPUT_POLICIES, Policy
+from thinflow.runtime.plugins import optimizers
 
-_values: dict[str, Any] = {
-    "soft_placement": True,
-    "tensor_float_32": True,
-    "synchronous": True,
-    "device_policy": "silent",
-    "jit": "",
-    "optimizer": {},
-}
+_values: dict[str, Any] = {"jit": ""}
 
 
 def get_soft_device_placement() -> bool:
     """Whether an op may run on another device than the one that it names."""
-    return _values["soft_placement"]
+    return Policy.soft
 
 
 def set_soft_device_placement(enabled: bool) -> None:
     """Allows an op to run on another device than the one that it names."""
-    _values["soft_placement"] = bool(enabled)
+    Policy.soft = bool(enabled)
 
 
 def enable_op_determinism() -> None:
@@ -43,34 +38,24 @@ def is_op_determinism_enabled() -> bool:
 
 def enable_tensor_float_32_execution(enabled: bool) -> None:
     """Allows a GPU to round the operands of float32 products. A CPU never does."""
-    _values["tensor_float_32"] = bool(enabled)
+    Settings.tensor_float_32 = bool(enabled)
 
 
 def tensor_float_32_execution_enabled() -> bool:
     """What `enable_tensor_float_32_execution` was given."""
-    return _values["tensor_float_32"]
-
-
-def set_synchronous_execution(enable: bool | None) -> None:
-    """`False` allows an eager op to return before it is done. On a CPU none does."""
-    _values["synchronous"] = enable is None or bool(enable)
-
-
-def get_synchronous_execution() -> bool:
-    """What `set_synchronous_execution` was given."""
-    return _values["synchronous"]
+    return Settings.tensor_float_32
 
 
 def set_device_policy(device_policy: str | None) -> None:
-    """Says what to do about an input on another device. CPU devices share their memory."""
-    if device_policy not in (None, "silent", "silent_for_int32", "warn", "explicit"):
+    """Says what to do about an input on another device: copy it, warn too, or fail."""
+    if device_policy not in (None, *INPUT_POLICIES):
         raise ValueError(f"Invalid argument `device_policy`: {device_policy!r}.")
-    _values["device_policy"] = device_policy or "silent"
+    Policy.inputs = device_policy or "silent"
 
 
 def get_device_policy() -> str:
     """What `set_device_policy` was given."""
-    return _values["device_policy"]
+    return Policy.inputs
 
 
 def set_jit(enabled: bool | str) -> None:
@@ -84,10 +69,10 @@ def get_jit() -> str:
 
 
 def set_experimental_options(options: dict[str, Any]) -> None:
-    """Turns passes of TensorFlow's graph optimiser on or off. thinflow has its own passes."""
-    _values["optimizer"] |= options
+    """Turns optimizer plug-ins, and the passes that prepare a graph for them, on or off."""
+    optimizers.options |= options
 
 
 def get_experimental_options() -> dict[str, Any]:
     """The options that have been set, over the defaults."""
-    return {"disable_model_pruning": False, "disable_meta_optimizer": False} | _values["optimizer"]
+    return {"disable_model_pruning": False, "disable_meta_optimizer": False} | optimizers.options

@@ -10,6 +10,7 @@ from thinflow.core.context import context
 from thinflow.core.dtypes import FLOATS
 from thinflow.core.graph import PACKAGE_FOLDER
 from thinflow.core.registry import raw
+from thinflow.runtime.devices.base import HOST
 from thinflow.tracing.tracebacks import Filtering
 
 _NOT_COMPUTED = frozenset({"Const", "Placeholder", "Identity", "IdentityN", "CheckNumerics"})
@@ -26,7 +27,7 @@ class _Observer:
         if op.name in _NOT_COMPUTED:
             return
         if self.logs_placement and context.graph is None:
-            device = "/job:localhost/replica:0/task:0/device:CPU:0"
+            device = (outputs or inputs)[0].device if outputs or inputs else HOST.name
             print(f"Executing op {op.name} in device {device}", file=sys.stderr)
         if self.limits is None or op.has_functions:
             return

@@ -19,6 +19,7 @@ from thinflow.composite.extension.types import (
 from thinflow.composite.ragged.partitions import RowPartition
 from thinflow.composite.ragged.shape import DynamicRaggedShape
 from thinflow.datasets.optional import Optional
+from thinflow.runtime.devices.executors import async_clear_error, async_scope
 
 __all__ = [
     "BatchableExtensionType",
@@ -36,13 +37,3 @@ __all__ = [
     "dispatch_for_unary_elementwise_apis",
     "unregister_dispatch_for",
 ]
-
-
-@contextlib.contextmanager
-def async_scope() -> Iterator[None]:
-    """A scope in which ops may end after their calls return. In thinflow they never do."""
-    yield
-
-
-def async_clear_error() -> None:
-    """Drops the errors of pending ops. There are none, since each op raises its own at once."""

@@ -107,4 +107,4 @@ class RaggedFeature(_RaggedFields):
                 f"partitions must be a list of values such as RaggedFeature.RowLengths(key), not "
                 f"{partitions!r}."
             )
-        return super().__new__(cls, dtype, value_key, partitions, row_splits_dtype, validate)
+        return super().__new__(cls, dtype, value_key, tuple(partitions), row_splits_dtype, validate)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, Self
 
@@ -162,7 +163,7 @@ def join(path: Path, *paths: Path) -> str:
 
 def glob(pattern: Any) -> list[str]:
     """The paths that match a pattern, or any in a list of patterns."""
-    patterns = pattern if isinstance(pattern, list | tuple) else [pattern]
+    patterns = [pattern] if isinstance(pattern, str | bytes | os.PathLike) else pattern
     return [path for each in patterns for path in filesystem.glob(each)]
 
 

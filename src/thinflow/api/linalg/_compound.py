@@ -49,7 +49,8 @@ class _Blocks(Compound):
             return False
         shapes = [convert_to_tensor(piece).shape for piece in x]
         return all(
-            shape.rank is None or (len(shape) >= -along and shape[along] in (None, part.shape[axis]))
+            shape.rank is None
+            or (len(shape) >= -along and shape[along] in (None, part.shape[axis]))
             for shape, part in zip(shapes, self._main(), strict=True)
         )
 
@@ -152,7 +153,9 @@ class LinearOperatorBlockLowerTriangular(_Blocks):
     def __init__(self, operators: Sequence[Sequence[LinearOperator]], hints: Any = None) -> Any:
         for index, row in enumerate(operators):
             if len(row) != index + 1 or row[-1].is_square is False:
-                raise ValueError(f"Row {index} must have {index + 1} blocks, the last of them square.")
+                raise ValueError(
+                    f"Row {index} must have {index + 1} blocks, the last of them square."
+                )
             for above, part in zip(operators, row, strict=False):
                 part.shape[-2:].assert_is_compatible_with([row[-1].shape[-2], above[-1].shape[-1]])
         imply(hints, square=True, non_singular=all(row[-1].is_non_singular for row in operators))
@@ -177,7 +180,9 @@ class LinearOperatorKronecker(Compound):
         x = with_batch(x, self.batch_shape_tensor())
         batch, columns = array.shape(x)[:-2], array.shape(x)[-1]
         for part in self.operators:
-            table = array.reshape(x, array.concat([batch, [part._size(-2 if adjoint else -1), -1]], 0))
+            table = array.reshape(
+                x, array.concat([batch, [part._size(-2 if adjoint else -1), -1]], 0)
+            )
             x = matrix_transpose(getattr(part, method)(table, adjoint))
         rows = self._size(-1 if adjoint else -2)
         return matrix_transpose(array.reshape(x, array.concat([batch, [columns, rows]], 0)))

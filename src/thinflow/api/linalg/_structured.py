@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-
 from typing import Any
 
 import numpy as np
 
-from thinflow.api._numerics.diagonals import compact_diagonals, diag, tridiagonal_matmul, tridiagonal_solve
+from thinflow.api._numerics.diagonals import (
+    compact_diagonals,
+    diag,
+    tridiagonal_matmul,
+    tridiagonal_solve,
+)
 from thinflow.api.linalg._operator import (
     LinearOperator,
     Triangular,
@@ -23,7 +27,7 @@ from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import as_dtype
 from thinflow.core.registry import raw
-from thinflow.core.shapes import TensorShape, broadcast_shapes
+from thinflow.core.shapes import TensorShape
 from thinflow.core.static import constant_value_as_shape
 from thinflow.ops import array_functions as array
 from thinflow.ops import math_functions as basic
@@ -67,7 +71,9 @@ class _Diagonal(Triangular):
     def _times(self, other: LinearOperator) -> LinearOperator:
         if not isinstance(other, _Diagonal):
             return super()._times(other)
-        shared = {hint: value and getattr(other, hint) or None for hint, value in self._hints().items()}
+        shared = {
+            hint: value and getattr(other, hint) or None for hint, value in self._hints().items()
+        }
         return LinearOperatorDiag(self._diag_part() * other._diag_part(), **shared)
 
     def _adjoint(self) -> LinearOperator:
@@ -114,7 +120,9 @@ class _OfSizes(LinearOperator):
         sizes = [basic.cast(part, dtypes.int32) for part in parts]
         self._sizes = array.concat([sizes[0], sizes[1:]], 0)
         if min(array.static_ints(self._sizes) or [0]) < 0:
-            raise ValueError(f"Sizes must not be negative, but are {array.static_ints(self._sizes)}.")
+            raise ValueError(
+                f"Sizes must not be negative, but are {array.static_ints(self._sizes)}."
+            )
 
     def _shape(self) -> TensorShape:
         return constant_value_as_shape(self._sizes)
@@ -389,8 +397,12 @@ class _Circulant(LinearOperator):
     def assert_hermitian_spectrum(self, name: str = "assert_hermitian_spectrum") -> Any:
         """Fails unless the kernel is real, up to rounding."""
         kernel = _transform("IFFT", self.block_depth, _complex(self._spectrum))
-        limit = basic.cast(self._size(-1), kernel.dtype.real_dtype) * np.finfo(kernel.dtype.numpy).eps
-        return require(basic.abs(basic.imag(kernel)) <= limit, "The spectrum is not Hermitian.", name)
+        limit = (
+            basic.cast(self._size(-1), kernel.dtype.real_dtype) * np.finfo(kernel.dtype.numpy).eps
+        )
+        return require(
+            basic.abs(basic.imag(kernel)) <= limit, "The spectrum is not Hermitian.", name
+        )
 
 
 class LinearOperatorCirculant(_Circulant):

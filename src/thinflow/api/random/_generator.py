@@ -48,7 +48,7 @@ def create_rng_state(seed: Any, alg: Any) -> Any:
     state = _as_state(seed)
     if isinstance(state, np.ndarray):
         state = state.ravel()[:size]
-        return np.pad(state, (size - len(state), 0))
+        return tf.constant(np.pad(state, (size - len(state), 0)))
     state = tf.reshape(state, [-1])[:size]
     return tf.ensure_shape(tf.pad(state, [[size - tf.size(state), 0]]), [size])
 

@@ -7,10 +7,19 @@ from thinflow.api._namespaces import load_namespace
 from thinflow.formats import protos
 
 # A program that builds examples does not wait for checkpoints, nor the other way round.
-_MESSAGES = (
-    "BytesList ClusterDef Example Feature FeatureList FeatureLists Features FloatList Int64List "
-    "JobDef SequenceExample"
-).split()
+_MESSAGES = [
+    "BytesList",
+    "ClusterDef",
+    "Example",
+    "Feature",
+    "FeatureList",
+    "FeatureLists",
+    "Features",
+    "FloatList",
+    "Int64List",
+    "JobDef",
+    "SequenceExample",
+]
 _MODULES = {
     "persistence.checkpoint": "Checkpoint",
     "persistence.checkpoint_manager": "CheckpointManager",

@@ -78,7 +78,9 @@ def _drive(e: Emitter, target: Target, arrays: Reg) -> Reg:
             code, position = e.word(here, 0), at.value
 
             def address(word: int) -> Reg:
-                return e.offset(e.word(bases, e.word(here, word), "ptr"), "i8", e.word(here, word + 1))
+                return e.offset(
+                    e.word(bases, e.word(here, word), "ptr"), "i8", e.word(here, word + 1)
+                )
 
             with e.when(code.equals(int(Code.RUN)), at, fuel, status):
                 kernel, units, cycles = e.word(here, 2, "ptr"), e.word(here, 3), e.word(here, 4)
@@ -101,7 +103,9 @@ def _drive(e: Emitter, target: Target, arrays: Reg) -> Reg:
                     true = e.load(address(2), "i8").differs(0)
                     jumps = e.select(true, code.equals(1), code.equals(int(Code.JUMP_IF_FALSE)))
                     at.value = e.select(jumps, e.word(here, 1), position + 4)
-                    status.value = e.select(code.equals(int(Code.CHECK)) & ~true, -position, at.value)
+                    status.value = e.select(
+                        code.equals(int(Code.CHECK)) & ~true, -position, at.value
+                    )
             fuel.value -= 16
             again.value = (status.value > 0) & (fuel.value > 0)
         with e.when(sharing.value):
@@ -150,7 +154,9 @@ class Driver:
             return
         api, pointer = ctypes.pythonapi, ctypes.c_void_p
         allocate = ctypes.PYFUNCTYPE(pointer)(("PyThread_allocate_lock", api))
-        start = ctypes.PYFUNCTYPE(ctypes.c_long, pointer, pointer)(("PyThread_start_new_thread", api))
+        start = ctypes.PYFUNCTYPE(ctypes.c_long, pointer, pointer)(
+            ("PyThread_start_new_thread", api)
+        )
         with jit.lock:
             wanted = threads.thread_count()
             while self._started < wanted:

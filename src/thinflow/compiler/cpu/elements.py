@@ -126,7 +126,9 @@ def _from_half(e: Emitter, half: Reg) -> Reg:
     size = bits & 0x7FFF
     normal = (size << 13) + e.select(size >= 0x7C00, e.constant(224 << 23, "i32"), 112 << 23)
     subnormal = (size.cast("sitofp", "float") * 2.0**-24).cast("bitcast", "i32")
-    return (e.select(size < 0x400, subnormal, normal) | (bits & 0x8000) << 16).cast("bitcast", "float")
+    return (e.select(size < 0x400, subnormal, normal) | (bits & 0x8000) << 16).cast(
+        "bitcast", "float"
+    )
 
 
 def _to_half(e: Emitter, x: Reg) -> Reg:
@@ -143,7 +145,9 @@ def _to_half(e: Emitter, x: Reg) -> Reg:
 def philox(e: Emitter, words: Sequence[Reg], position: Reg, lanes: int) -> Reg:
     """`lanes` random words from `position`, a multiple of 4, given the key's and counter's words."""
     blocks = lanes // 4
-    first, second = (a.cast("zext", "i64") | b.cast("zext", "i64") << 32 for a, b in (words[2:4], words[4:]))
+    first, second = (
+        a.cast("zext", "i64") | b.cast("zext", "i64") << 32 for a, b in (words[2:4], words[4:])
+    )
     low = e.counting(blocks) + (first + (position >> 2))
     high = e.compare("ult", low, first).cast("zext", "i64") + second
     # Each word stays in the low half of 64 bits, where one instruction multiplies it in full.

@@ -282,7 +282,9 @@ class Emitter:
 
     def stack(self, count: Any, element: str) -> Reg:
         text = f"alloca {element}, {self.reg(count)}, align 64"
-        return self.filling(self.entry if type(count) is int else self.lines, self.make, text, "ptr")
+        return self.filling(
+            self.entry if type(count) is int else self.lines, self.make, text, "ptr"
+        )
 
     def offset(self, pointer: Reg, element: str, index: Any) -> Reg:
         if type(index) is int and index == 0:
@@ -296,7 +298,9 @@ class Emitter:
         if mask is None and not pointer.lanes:
             return self.make(f"load {type_of(element, lanes)}, {pointer}, align 1", element, lanes)
         zeros = self.constant(0, element, lanes)
-        name = f"llvm.masked.{'gather' if pointer.lanes else 'load'}.{zeros.suffix}.{pointer.suffix}"
+        name = (
+            f"llvm.masked.{'gather' if pointer.lanes else 'load'}.{zeros.suffix}.{pointer.suffix}"
+        )
         return self.call(name, element, lanes, pointer, *self._masking(mask, lanes), zeros)
 
     def store(self, pointer: Reg, value: Any, mask: Reg | None = None) -> None:

@@ -90,7 +90,9 @@ class Frame:
         slot, bytes_in = self._words - 2, self._words - 1
 
         def write() -> Reg:
-            return e.offset(e.word(bases, e.word(words, slot), "ptr"), "i8", e.word(words, bytes_in))
+            return e.offset(
+                e.word(bases, e.word(words, slot), "ptr"), "i8", e.word(words, bytes_in)
+            )
 
         return e.filling(e.entry, write)
 
@@ -170,13 +172,19 @@ class Cursor:
         """The address, or with no buffer the position, as far as these loops decide it."""
         place = self.home([var for var, step in form.terms.items() if not same(step, 0)])
         if (buffer, form) not in place._values:
-            place._values[buffer, form] = self.frame.e.filling(place._gap, place._start, buffer, form)
+            place._values[buffer, form] = self.frame.e.filling(
+                place._gap, place._start, buffer, form
+            )
         return place._values[buffer, form]
 
     def _start(self, buffer: Value | None, form: Form) -> Reg:
         frame = self.frame
         if self.outer is None:
-            return frame.parameter(form.offset) if buffer is None else frame.address(buffer, form.offset)
+            return (
+                frame.parameter(form.offset)
+                if buffer is None
+                else frame.address(buffer, form.offset)
+            )
         result = self.outer.start(buffer, form)
         for var, index in self.indices.items():
             if not same(form.coefficient(var), 0):

@@ -19,7 +19,9 @@ from thinflow.compiler.cpu.target import Target, host
 lock = threading.RLock()
 """Held while LLVM works. A fork waits for it, since llvmlite's own lock would stay taken."""
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit
+    )  # type: ignore[attr-defined]
 
 
 class Code:
@@ -88,7 +90,9 @@ def load(texts: Sequence[str]) -> list[Code]:
         if missing:
             engine = _Engine(target)
             for key, text in missing.items():
-                engine.jit.add_object_file(_llvm().ObjectFileRef.from_data(_object(key, text, target)))
+                engine.jit.add_object_file(
+                    _llvm().ObjectFileRef.from_data(_object(key, text, target))
+                )
             engine.jit.finalize_object()
             for key in missing:
                 address = engine.jit.get_global_value_address(f"k{key}")

@@ -118,7 +118,9 @@ class LoopNest:
         return frame.first * granule, stop
 
     @contextlib.contextmanager
-    def _nested(self, cursor: Cursor, loops: Sequence[Loop], *carried: Variable) -> Iterator[Cursor]:
+    def _nested(
+        self, cursor: Cursor, loops: Sequence[Loop], *carried: Variable
+    ) -> Iterator[Cursor]:
         with contextlib.ExitStack() as entered:
             for loop in loops:
                 opened = self.e.loop(*self._bounds(loop), 1, *carried, nonempty=True)
@@ -188,7 +190,9 @@ class LoopNest:
                 step(place)
         return total.value.cast("fptrunc", element_of(dtype))
 
-    def _unroll(self, cursor: Cursor, loops: Sequence[Loop], step: Callable[[Cursor], None]) -> None:
+    def _unroll(
+        self, cursor: Cursor, loops: Sequence[Loop], step: Callable[[Cursor], None]
+    ) -> None:
         if not loops:
             return step(cursor)
         for index in range(loops[0].extent):
@@ -218,11 +222,18 @@ class LoopNest:
                 return [e.offset(start, element, stride * line) for line in lines]
 
             stride = self.frame.stride(load.form, written.var)
-            tile = [e.load(at, element, side, masks[0]) for at in places(source, stride, rows - row, masks[1])]
+            tile = [
+                e.load(at, element, side, masks[0])
+                for at in places(source, stride, rows - row, masks[1])
+            ]
             half = side // 2
             zipped = [[n // 2 + start + n % 2 * side for n in range(side)] for start in (0, half)]
             for _ in range(side.bit_length() - 1):
-                tile = [e.shuffle(tile[n], tile[n + half], order) for n in range(half) for order in zipped]
+                tile = [
+                    e.shuffle(tile[n], tile[n + half], order)
+                    for n in range(half)
+                    for order in zipped
+                ]
             stride = self.frame.stride(store.form, read.var)
             targets = places(target, stride, columns - column, masks[0])
             # Backward, so that the last real line overwrites those that only repeat its place.

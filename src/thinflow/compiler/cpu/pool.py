@@ -71,7 +71,9 @@ def _change(e: Emitter, how: str, pointer: Reg, word: int, value: Any) -> Reg:
 
 
 def _replace(e: Emitter, pointer: Reg, word: int, old: Any, new: Any) -> Reg:
-    pair = e.make(f"cmpxchg {_at(e, pointer, word)}, {e.reg(old)}, {e.reg(new)} seq_cst seq_cst", "i64")
+    pair = e.make(
+        f"cmpxchg {_at(e, pointer, word)}, {e.reg(old)}, {e.reg(new)} seq_cst seq_cst", "i64"
+    )
     return e.make(f"extractvalue {{i64, i1}} {pair.text}, 1", "i1")
 
 
@@ -178,7 +180,14 @@ def _worker(e: Emitter, target: Target, seat: Reg) -> None:
 
 
 def _share(
-    e: Emitter, target: Target, pool: Reg, kernel: Reg, bases: Reg, parameters: Reg, units: Reg, cycles: Reg
+    e: Emitter,
+    target: Target,
+    pool: Reg,
+    kernel: Reg,
+    bases: Reg,
+    parameters: Reg,
+    units: Reg,
+    cycles: Reg,
 ) -> None:
     threads = e.intrinsic("smax", e.word(pool, int(Pool.THREADS)), 1)
     parties = e.least(e.least(threads, units), cycles // (SHARE_FROM_CYCLES // 2))
@@ -187,7 +196,9 @@ def _share(
     with e.loop(0, parties, nonempty=True) as turn:
         number = parties - 1 - turn
         seat = _seat(e, pool, number)
-        for word, value in zip(list(Seat)[1:], (kernel, bases, parameters, grain, parties), strict=False):
+        for word, value in zip(
+            list(Seat)[1:], (kernel, bases, parameters, grain, parties), strict=False
+        ):
             e.store(_at(e, seat, word), value)
         first, end = units * number // parties, units * (number + 1) // parties
         e.emit(f"store atomic {first | end << 32}, {seat} release, align 8")

@@ -91,9 +91,14 @@ class ProductNest:
         self.places = [e.stack(_MOST_BLOCK_ROWS, "i64") for _ in self.rows]
         self.strides = e.stack(4, "i64")
         for number, (loop, load) in enumerate(
-            (loop, load) for loop in (self.outer, self.inner) for load in (product.left, product.right)
+            (loop, load)
+            for loop in (self.outer, self.inner)
+            for load in (product.left, product.right)
         ):
-            e.store(e.offset(self.strides, "i64", number), frame.parameter(load.form.coefficient(loop.var)))
+            e.store(
+                e.offset(self.strides, "i64", number),
+                frame.parameter(load.form.coefficient(loop.var)),
+            )
         root = Cursor(frame)
         panels, blocks, block_rows, height = map(
             frame.parameter, (self.panels, self.blocks, self.block_rows, self.height)
@@ -165,7 +170,9 @@ class ProductNest:
             with e.loop(0, rows, self.tile_rows, ahead, nonempty=True) as row:
                 height = e.least(rows - row, self.tile_rows)
                 # With one block of depth, every tile can use the same few lines of cache.
-                sums = e.offset(self.sums, self.element, e.select(covered.equals(total), 0, row) * width)
+                sums = e.offset(
+                    self.sums, self.element, e.select(covered.equals(total), 0, row) * width
+                )
                 operands = left, e.offset(self.offsets, "i64", row), right, sums, self.strides
                 tile = e.word(functions, height - 1, "ptr")
                 e.call(tile, "void", 0, *operands, ahead.value, *counts[-2:], resume, pace)

@@ -42,7 +42,9 @@ class Program:
     results. `updates` pairs results with the parameters that they replace.
     """
 
-    def __init__(self, builder: Builder, results: Sequence[Value], updates: Mapping[int, Value]) -> None:
+    def __init__(
+        self, builder: Builder, results: Sequence[Value], updates: Mapping[int, Value]
+    ) -> None:
         statistics.count("compilations")
         with statistics.timed("fuse"):
             before, steps = schedule(builder, results)
@@ -59,7 +61,9 @@ class Program:
         self._constants = [np.ascontiguousarray(constant.array) for constant in large]
         sizes = [aligned(byte_size(x)) for x in hoisted]
         *starts, self._hoisted_bytes = itertools.accumulate(sizes, initial=0)
-        places: dict[Value, Place] = {x: (2, start) for x, start in zip(hoisted, starts, strict=True)}
+        places: dict[Value, Place] = {
+            x: (2, start) for x, start in zip(hoisted, starts, strict=True)
+        }
         weights = [*large, *builder.prologue.parameters]
         places.update((x, (slot, 0)) for slot, x in enumerate(weights, 3))
         self.prologue = Routine(prologue_plan, places.__getitem__) if before else None
@@ -83,7 +87,10 @@ class Program:
 
     def instantiate(self, symbols: Mapping[str, int]) -> Instance:
         instance = self.main.instantiate(symbols)
-        if max(instance.arena_bytes, self._hoisted_bytes) > _LARGE_ARENA_BYTES and not self._frees_arena:
+        if (
+            max(instance.arena_bytes, self._hoisted_bytes) > _LARGE_ARENA_BYTES
+            and not self._frees_arena
+        ):
             self._frees_arena = True
             weakref.finalize(self, buffers.release)
         return instance

@@ -25,6 +25,7 @@ from thinflow.compiler.memory import Plan
 from thinflow.compiler.prim.checks import describe_failure
 from thinflow.compiler.schedule import Check, Control, Step
 from thinflow.compiler.summary import Summary, summarize
+from thinflow.core.cancellation import check_cancelled
 
 # About a twentieth of a second.
 _FUEL = 200_000_000
@@ -100,7 +101,9 @@ class Routine:
                 *(size for c, _ in constants if c.holds_extents for size in c.array.flat),
             ]
         )
-        self._table = np.array([0 if isinstance(w, Extent) else min(w, 2**63 - 1) for w in words], np.int64)
+        self._table = np.array(
+            [0 if isinstance(w, Extent) else min(w, 2**63 - 1) for w in words], np.int64
+        )
         for constant, at in constants:
             if not constant.holds_extents:
                 content = np.frombuffer(constant.array.tobytes(), np.uint8)
@@ -157,6 +160,7 @@ class Instance:
     def _resume(self, status: int, everything: tuple[np.ndarray, ...]) -> int:
         if status < 0:
             raise self._failure(-status, everything)
+        check_cancelled()
         self.routine.driver.start_workers()
         everything[ARENA][0] = status
         return self.drive(everything)
@@ -227,7 +231,9 @@ class _Writer:
 
     def kernel(self, kernel: Kernel) -> None:
         source, target, jumps = kernel.copied(), kernel.stores[0].buffer, []
-        if source is not None and all(self.plan.storage(x).outside is not None for x in (source, target)):
+        if source is not None and all(
+            self.plan.storage(x).outside is not None for x in (source, target)
+        ):
             jumps.append(self.jump(Code.JUMP_IF_SAME, source, target))  # Updated in place.
         text, parameters, units, cycles = emit(kernel, self.target)
         self.routine.summaries[len(self.words)] = summarize(kernel)
@@ -247,7 +253,9 @@ class _Writer:
     def check(self, check: Check) -> None:
         ok, *value = check.buffers
         dtype = value[0].dtype if value else None
-        self.routine.failures[len(self.words)] = Failure(check.node.origin, *check.node.params, dtype)
+        self.routine.failures[len(self.words)] = Failure(
+            check.node.origin, *check.node.params, dtype
+        )
         self.jump(Code.CHECK, ok)
         if value:  # A jump that changes nothing, to hold the address.
             self.land(self.jump(Code.JUMP_IF_TRUE, *value))

@@ -61,7 +61,9 @@ def _tile(e: Emitter, element: str, rows: int, vectors: int, lanes: int, adjacen
             row = [e.load(address, element, lanes) for address in row]
             e.prefetch(ahead.value, 2)
             for i in range(rows):
-                factor = e.splat(e.load(e.offset(starts[i], element, position.value), element), lanes)
+                factor = e.splat(
+                    e.load(e.offset(starts[i], element, position.value), element), lanes
+                )
                 for j in range(vectors):
                     sums[i, j].value = e.fma(factor, row[j], sums[i, j].value)
             position.value += left_step

@@ -46,7 +46,9 @@ def own_results(values: Sequence[Value], scope: Scope) -> list[Value]:
     return results
 
 
-def _finish(op: str, args: Sequence[Value], scopes: Sequence[Scope], like: Sequence[Value]) -> list[Value]:
+def _finish(
+    op: str, args: Sequence[Value], scopes: Sequence[Scope], like: Sequence[Value]
+) -> list[Value]:
     builder = state.builder
     node = builder.place(Value(op, tuple(args), tuple(scopes), (), dtypes.bool), builder.scope)
     if any(scope.effects for scope in scopes):
@@ -57,7 +59,9 @@ def _finish(op: str, args: Sequence[Value], scopes: Sequence[Scope], like: Seque
     ]
 
 
-def branch(condition: Value, scopes: Sequence[Scope], results: Sequence[Sequence[Value]]) -> list[Value]:
+def branch(
+    condition: Value, scopes: Sequence[Scope], results: Sequence[Sequence[Value]]
+) -> list[Value]:
     """The first scope's results if the scalar `condition` is true, else the second's."""
     for a, b in zip(*results, strict=True):
         if a.shape != b.shape:

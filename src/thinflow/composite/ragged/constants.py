@@ -46,7 +46,9 @@ def _depth(pylist: Any) -> tuple[int, bool]:
 
 def _joined(level: list[Any]) -> Any:
     if level and all(isinstance(row, np.ndarray) and row.dtype.kind in "biufc" for row in level):
-        return np.concatenate([row for row in level if len(row)] or level[:1])
+        filled = [row for row in level if len(row)] or level[:1]
+        if len({row.shape[1:] for row in filled}) == 1:
+            return np.concatenate(filled)
     return list(itertools.chain.from_iterable(level))
 
 
@@ -73,7 +75,12 @@ def constant(
         values = _joined(list(values))
     if isinstance(values, np.ndarray) and values.dtype == object:
         values = values.tolist()
-    if ragged_rank and dtype is None and isinstance(values, np.ndarray) and values.dtype.kind in "iu":
+    if (
+        ragged_rank
+        and dtype is None
+        and isinstance(values, np.ndarray)
+        and values.dtype.kind in "iu"
+    ):
         # As for a list of NumPy integers, the dtype is int32 unless the values need more.
         dtype = dtypes.int32 if (values.astype(np.int32) == values).all() else dtypes.int64
     flat = convert_to_tensor(values, dtype, name=name)

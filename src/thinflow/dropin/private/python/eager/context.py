@@ -2,6 +2,7 @@
 
 from thinflow.core.context import executing_eagerly
 from thinflow.core.registry import forget_eager_state
+from thinflow.runtime.devices import inventory
 
 __all__ = ["async_wait", "context", "executing_eagerly"]
 
@@ -14,6 +15,14 @@ class _Context:
     def clear_kernel_cache(self) -> None:
         """Drops what eager ops keep between calls, such as the positions of seeded streams."""
         forget_eager_state()
+
+
+def _reset_context() -> None:
+    """Tests call it before they divide the CPU into logical devices."""
+    forget_eager_state()
+    for piece in inventory.hardware():
+        piece.splits = None
+    inventory.changed()
 
 
 def context() -> _Context:

@@ -7,16 +7,38 @@ from thinflow import api
 tf: Any = api
 
 
-def sparse_tensor_to_csr_sparse_matrix(indices: Any, values: Any, dense_shape: Any) -> Any:
+def sparse_tensor_to_csr_sparse_matrix(
+    indices: Any, values: Any, dense_shape: Any, name: str | None = None
+) -> Any:
     return tf.sparse.reorder(tf.SparseTensor(indices, values, dense_shape))
 
 
-def csr_sparse_matrix_to_sparse_tensor(sparse_matrix: Any, type: Any) -> Any:
-    return tf.cast(sparse_matrix, type)
+def csr_sparse_matrix_to_sparse_tensor(
+    sparse_matrix: Any, type: Any, name: str | None = None
+) -> Any:
+    return tf.cast(sparse_matrix, type, name)
 
 
-def sparse_matrix_sparse_mat_mul(a: Any, b: Any, type: Any) -> Any:
+def _oriented(matrix: Any, transpose: bool, adjoint: bool) -> Any:
+    if not (transpose or adjoint):
+        return matrix
+    rank = len(matrix.shape)
+    matrix = tf.sparse.transpose(matrix, [*range(rank - 2), rank - 1, rank - 2])
+    return matrix.with_values(tf.math.conj(matrix.values)) if adjoint else matrix
+
+
+def sparse_matrix_sparse_mat_mul(
+    a: Any,
+    b: Any,
+    type: Any,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+    name: str | None = None,
+) -> Any:
     """Pairs each entry of `a` with the row of `b` that it multiplies, and sums by position."""
+    a, b = _oriented(a, transpose_a, adjoint_a), _oriented(b, transpose_b, adjoint_b)
     tf.debugging.assert_equal(a.dense_shape[-1], b.dense_shape[-2], "Inner dimensions differ.")
     depth, shape = a.dense_shape[-1], tf.concat([a.dense_shape[:-1], b.dense_shape[-1:]], 0)
     batch_a, batch_b = (tf.reduce_sum(each.indices[:, :-2], 1) for each in (a, b))

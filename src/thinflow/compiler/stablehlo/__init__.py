@@ -1,0 +1,1 @@
+"""The back end for accelerators: primitives as StableHLO text, which PJRT compiles."""

@@ -1,0 +1,107 @@
+"""Rewrites for PJRT: convolutions and windows stay whole, and Philox is spelled out."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from thinflow.compiler import prim, simplify
+from thinflow.compiler.evaluate import PHILOX_KEY_STEPS, PHILOX_MULTIPLIERS
+from thinflow.compiler.ir import Builder, NotLowerable, Rule, Scope, Value, make
+from thinflow.compiler.simplify import rewrite
+from thinflow.compiler.stablehlo.primitives import PRINTERS
+from thinflow.core import dtypes
+
+# The order of sums and products is for XLA to choose.
+RULES: dict[str, list[Rule]] = {
+    op: list(rules) for op, rules in simplify.RULES.items() if op not in ("reduce", "dot")
+}
+_STRUCTURE = frozenset({"const", "parameter", "check", "branch", "loop", "result"})
+
+
+class StableHloBuilder(Builder):
+    """Refuses what it could not print, so that the op runs as a host step."""
+
+    def __init__(self) -> None:
+        super().__init__(RULES)
+
+    def place(self, value: Value, scope: Scope) -> Value:
+        if value.op not in PRINTERS and value.op not in _STRUCTURE:
+            raise NotLowerable(f"StableHLO has no form for the primitive {value.op}")
+        return super().place(value, scope)
+
+
+def _places(x: Value, sizes: Any, strides: Any, padding: Any, dilations: Any) -> list[int]:
+    axes = zip(x.shape[1:-1], sizes, strides, padding, dilations, strict=True)
+    return [
+        (whole + sum(pad) - (size - 1) * gap - 1) // step + 1
+        for whole, size, step, pad, gap in axes
+    ]
+
+
+def _geometry(strides: Any, padding: Any, dilations: Any) -> tuple[Any, ...]:
+    return tuple(strides), tuple(map(tuple, padding)), tuple(dilations)
+
+
+@rewrite("conv", into=RULES)
+def whole_convolution(
+    x: Value, filters: Value, strides: Any, padding: Any, dilations: Any, groups: int
+) -> Value | None:
+    if min(*strides, *dilations, x.size, filters.size) < 1 or filters.shape[-1] % groups:
+        return None
+    places = _places(x, filters.shape[:-2], strides, padding, dilations)
+    if min(places) < 1 or not x.dtype.is_floating:
+        return None
+    params = "[b, *, f]x[*, i, o]->[b, *, f]", *_geometry(strides, padding, dilations), groups
+    shape = x.shape[0], *places, filters.shape[-1]
+    return make("convolution", [x, filters], params, shape, x.dtype)
+
+
+@rewrite("conv_filter_gradient", into=RULES)
+def whole_filter_gradient(
+    x: Value, upstream: Value, sizes: Any, strides: Any, padding: Any, dilations: Any, groups: int
+) -> Value | None:
+    """It is a convolution over the batch, in which strides and dilations change places."""
+    if groups != 1 or min(*strides, *dilations, x.size, upstream.size) < 1:
+        return None
+    places = _places(x, sizes, strides, padding, dilations)
+    if upstream.shape[:-1] != (x.shape[0], *places) or not x.dtype.is_floating:
+        return None
+    axes = zip(x.shape[1:-1], sizes, places, strides, padding, dilations, strict=True)
+    reached = [
+        (pad[0], (count - 1) * step + (size - 1) * gap + 1 - whole - pad[0])
+        for whole, size, count, step, pad, gap in axes
+    ]
+    params = "[f, *, b]x[i, *, o]->[*, b, f]", *_geometry(dilations, reached, strides), 1
+    shape = *sizes, x.shape[-1], upstream.shape[-1]
+    return make("convolution", [x, upstream], params, shape, x.dtype)
+
+
+@rewrite("reduce", into=RULES)
+def reduce_windows(node: Value, x: Value, kind: str, axes: Any) -> Value | None:
+    """A reduction over the taps of an `unfold` is a pooling."""
+    rank = (x.ndim - 2) // 2
+    taps = range(rank + 1, 2 * rank + 1)
+    if x.op != "unfold" or tuple(axes) != tuple(axis for axis in taps if x.shape[axis] != 1):
+        return None
+    params = kind, x.shape[rank + 1 : -1], *x.params
+    pooled = make("window", x.args, params, (*x.shape[: rank + 1], x.shape[-1]), x.dtype)
+    return prim.reshape(pooled, node.shape)
+
+
+@rewrite("philox", into=RULES)
+def philox_in_arithmetic(node: Value, key: Value, counter: Value) -> Value | None:
+    """StableHLO leaves the bits of its own generator to each implementation."""
+
+    def word(vector: Value, index: int) -> Value:
+        return prim.convert(prim.slice_axis(vector, 0, index, 1), dtypes.uint64)
+
+    mask = 0xFFFFFFFF
+    first, second = (word(counter, i) | word(counter, i + 1) << 32 for i in (0, 2))
+    low = prim.iota(node.shape[:1], 0, dtypes.uint64) + first
+    high = prim.convert(low < first, dtypes.uint64) + second
+    words = [low & mask, low >> 32, high & mask, high >> 32]
+    for step in range(10):
+        k0, k1 = ((word(key, i) + step * PHILOX_KEY_STEPS[i]) & mask for i in (0, 1))
+        p, q = words[0] * PHILOX_MULTIPLIERS[0], words[2] * PHILOX_MULTIPLIERS[1]
+        words = [(q >> 32) ^ words[1] ^ k0, q & mask, (p >> 32) ^ words[3] ^ k1, p & mask]
+    return prim.stack([prim.convert(each, dtypes.uint32) for each in words], 1)

@@ -1,0 +1,134 @@
+"""Writes MLIR in its generic form: types, attributes, operations and their regions."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thinflow.core import dtypes
+from thinflow.core.dtypes import DType
+
+_ELEMENTS = {"bool": "i1", "float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
+
+
+class Ref(NamedTuple):
+    """A value of the text."""
+
+    name: str
+    shape: tuple[Any, ...]
+    dtype: DType
+
+    @property
+    def type(self) -> str:
+        return tensor_type(self.shape, self.dtype)
+
+
+def tensor_type(shape: Sequence[Any], dtype: DType) -> str:
+    element = _ELEMENTS.get(dtype.name) or dtype.name.replace("int", "i")
+    return f"tensor<{''.join(f'{size}x' for size in shape)}{element}>"
+
+
+def listed(numbers: Iterable[Any]) -> str:
+    return f"[{', '.join(map(str, numbers))}]"
+
+
+def array(numbers: Iterable[Any]) -> str:
+    text = ", ".join(map(str, numbers))
+    return f"array<i64: {text}>" if text else "array<i64>"
+
+
+def pairs(padding: Sequence[Sequence[Any]]) -> str:
+    return f"dense<{listed(map(listed, padding))}> : tensor<{len(padding)}x2xi64>"
+
+
+class Writer:
+    """Collects the lines of one function."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._numbers = itertools.count()
+
+    def fresh(self, shape: Sequence[Any], dtype: DType) -> Ref:
+        return Ref(f"%{next(self._numbers)}", tuple(shape), dtype)
+
+    def many(
+        self,
+        name: str,
+        operands: Sequence[Ref],
+        like: Sequence[Any],
+        regions: Sequence[str] = (),
+        **attributes: Any,
+    ) -> list[Ref]:
+        """An operation with one result for each of `like`, which give the shapes and dtypes."""
+        results = [self.fresh(each.shape, each.dtype) for each in like]
+        line = f"{', '.join(ref.name for ref in results)} = " if results else ""
+        line += f'"{name if "." in name else f"stablehlo.{name}"}"'
+        line += f"({', '.join(ref.name for ref in operands)})"
+        if regions:
+            line += f" ({', '.join(regions)})"
+        if attributes:
+            line += f" {{{', '.join(f'{key} = {value}' for key, value in attributes.items())}}}"
+        types = (", ".join(ref.type for ref in refs) for refs in (operands, results))
+        self.lines.append(line + " : ({}) -> ({})".format(*types))
+        return results
+
+    def op(
+        self,
+        name: str,
+        operands: Sequence[Ref],
+        shape: Sequence[Any] | None = None,
+        dtype: DType | None = None,
+        regions: Sequence[str] = (),
+        **attributes: Any,
+    ) -> Ref:
+        """An operation with one result, by default of the type of its last operand."""
+        shape = operands[-1].shape if shape is None else tuple(shape)
+        like = Ref("", shape, dtype or operands[-1].dtype)
+        return self.many(name, operands, [like], regions, **attributes)[0]
+
+    @contextlib.contextmanager
+    def _apart(self) -> Iterator[list[str]]:
+        outer, self.lines = self.lines, []
+        try:
+            yield self.lines
+        finally:
+            self.lines = outer
+
+    def region(self, like: Sequence[Any], body: Callable[..., Sequence[Ref]]) -> str:
+        """A block that returns what `body` makes of its arguments."""
+        arguments = [self.fresh(each.shape, each.dtype) for each in like]
+        with self._apart() as lines:
+            if arguments:
+                lines.append(f"^bb0({', '.join(f'{a.name}: {a.type}' for a in arguments)}):")
+            self.many("return", body(*arguments), [])
+        return "\n".join(["{", *lines, "}"])
+
+    def constant(self, content: np.ndarray, dtype: DType) -> Ref:
+        if not content.size:
+            literal = ""
+        elif dtype.is_bool:
+            literal = str(content.tolist()).lower()
+        else:
+            literal = f'"0x{content.tobytes().hex()}"'
+        value = f"dense<{literal}> : {tensor_type(content.shape, dtype)}"
+        return self.op("constant", [], content.shape, dtype, value=value)
+
+    def full(self, shape: Sequence[Any], number: Any, dtype: DType) -> Ref:
+        scalar = self.constant(np.array(number, dtype.numpy), dtype)
+        if not shape:
+            return scalar
+        return self.op("broadcast_in_dim", [scalar], shape, broadcast_dimensions=array([]))
+
+    def reshape(self, x: Ref, shape: Sequence[Any]) -> Ref:
+        return x if x.shape == tuple(shape) else self.op("reshape", [x], shape)
+
+    def convert(self, x: Ref, dtype: DType) -> Ref:
+        return x if x.dtype is dtype else self.op("convert", [x], dtype=dtype)
+
+    def compare(self, direction: str, x: Ref, y: Ref) -> Ref:
+        how = f"#stablehlo<comparison_direction {direction}>"
+        return self.op("compare", [x, y], dtype=dtypes.bool, comparison_direction=how)

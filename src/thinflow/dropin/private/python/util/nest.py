@@ -1,0 +1,3 @@
+"""The private home of `tf.nest`."""
+
+from thinflow.api.nest import *  # noqa: F403

@@ -1,0 +1,1 @@
+"""Devices: their names, where an op runs, and how it is issued."""

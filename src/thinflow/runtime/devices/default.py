@@ -1,0 +1,27 @@
+"""Finds out at import, and without loading anything, whether ops may go to an accelerator."""
+
+import importlib.util
+import os
+
+from thinflow.core.context import Context, context
+
+
+def requested_device() -> str:
+    return os.environ.get("THINFLOW_DEVICE", "")
+
+
+def has_vendor_plugin() -> bool:
+    """Vendors install their PJRT plug-ins into this namespace package."""
+    return importlib.util.find_spec("jax_plugins") is not None
+
+
+def set_default_elsewhere(elsewhere: bool) -> None:
+    """Says, for all threads, whether ops outside any device scope have to be placed."""
+    Context.default_elsewhere = Context.placed = elsewhere
+    Context.plain = not elsewhere
+
+
+if requested_device() or has_vendor_plugin():
+    set_default_elsewhere(True)
+    if "plain" in vars(context):
+        context.move_to(context.device)

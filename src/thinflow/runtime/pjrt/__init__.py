@@ -1,0 +1,1 @@
+"""Runs ops and functions on accelerators, through the PJRT client of jaxlib."""

@@ -1,0 +1,99 @@
+"""All that touches JAX: one device of a PJRT client, its buffers and its executables."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from thinflow.compiler import statistics
+from thinflow.core import errors
+
+_MOST_EXECUTABLES = 1024
+
+
+@functools.cache
+def _jax() -> Any:
+    # A program asks for memory growth only after it has listed the devices, which is too late.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    try:
+        import jax
+    except ImportError as error:
+        raise errors.UnimplementedError.of(
+            f"PJRT devices need the library jax, from thinflow's extra `pjrt` or `cuda`: {error}."
+        ) from None
+    return jax
+
+
+def platform_devices(platform: str) -> list[Any]:
+    try:
+        return _jax().local_devices(backend=platform)
+    except RuntimeError as error:
+        raise errors.UnavailableError.of(f"PJRT has no {platform} device: {error}") from None
+
+
+@contextlib.contextmanager
+def translated_errors() -> Iterator[None]:
+    """XLA's messages start with the name of their status code."""
+    try:
+        yield
+    except _jax().errors.JaxRuntimeError as error:
+        code = getattr(errors, str(error).partition(":")[0], None)
+        known = isinstance(code, int) and code != errors.OK
+        kind = errors.exception_type_from_error_code(code) if known else errors.InternalError  # type: ignore[arg-type]
+        raise kind.of(f"PJRT failed: {error}") from None
+
+
+class Client:
+    """One logical device. It counts the bytes of its own buffers."""
+
+    def __init__(self, name: str, device: Any, memory_limit: int | None) -> None:
+        self.name = name
+        self.device = device
+        self.memory_limit = memory_limit
+        self.bytes_in_use = self.peak_bytes = 0
+        self.compile = functools.lru_cache(_MOST_EXECUTABLES)(self._compile)
+
+    def reserve(self, size: int) -> None:
+        if self.memory_limit is not None and self.bytes_in_use + size > self.memory_limit:
+            raise errors.ResourceExhaustedError.of(
+                f"{self.name} is out of memory: {self.bytes_in_use} of its {self.memory_limit} "
+                f"bytes are in use, and {size} more are needed."
+            )
+        self.bytes_in_use += size
+        self.peak_bytes = max(self.peak_bytes, self.bytes_in_use)
+
+    def put(self, array: Any) -> Any:
+        """A new buffer with a copy of a NumPy array, or of another buffer."""
+        with translated_errors(), _jax().enable_x64(True):
+            return _jax().device_put(array, self.device, may_alias=False)
+
+    def get(self, buffer: Any) -> np.ndarray:
+        with translated_errors():
+            return np.array(buffer)
+
+    def from_dlpack(self, exporter: Any) -> Any:
+        with translated_errors(), _jax().enable_x64(True):
+            return _jax().dlpack.from_dlpack(exporter, self.device)
+
+    def _compile(self, text: str) -> Any:
+        from jaxlib import xla_client
+
+        statistics.count("PJRT compilations")
+        options = xla_client.CompileOptions()
+        options.device_assignment = xla_client.DeviceAssignment.create(np.array([[self.device.id]]))
+        # Otherwise XLA leaves out the roundings of 16-bit floats.
+        options.env_option_overrides = [("xla_allow_excess_precision", False)]
+        devices = xla_client.DeviceList((self.device,))
+        with translated_errors(), statistics.timed("PJRT"):
+            return self.device.client.compile_and_load(text, devices, options)
+
+    def run(self, executable: Any, buffers: Sequence[Any]) -> list[Any]:
+        statistics.count("PJRT calls")
+        with translated_errors():
+            results = executable.execute_sharded(buffers).disassemble_into_single_device_arrays()
+        return [shards[0] for shards in results]

@@ -1,0 +1,81 @@
+"""Loads the plug-ins of one kind when that kind is first needed. A broken one is only reported."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import os
+import sys
+import threading
+from typing import Any, NamedTuple
+
+from thinflow.core.context import building
+from thinflow.core.slots import slots
+
+KINDS = ("devices", "ops", "optimizers", "file_systems")
+"""The entry points of a kind are in the group `thinflow.<kind>`."""
+
+
+class Outcome(NamedTuple):
+    kind: str
+    name: str
+    package: str
+    error: Exception | None
+
+
+outcomes: list[Outcome] = []
+_loaded: set[str] = set()
+_lock = threading.RLock()
+
+
+@functools.cache
+def _any_declared() -> bool:
+    """A look at the files takes a tenth of the time that `importlib.metadata` does."""
+    for folder in sys.path:
+        with contextlib.suppress(OSError):
+            for name in os.listdir(folder or "."):
+                if name.endswith((".dist-info", ".egg-info")):
+                    path = os.path.join(folder, name, "entry_points.txt")
+                    with contextlib.suppress(OSError), open(path, "rb") as file:
+                        if b"[thinflow." in file.read():
+                            return True
+    return False
+
+
+def load(kind: str) -> None:
+    """Registers the installed plug-ins of a kind, once."""
+    with _lock:
+        if kind in _loaded:
+            return
+        _loaded.add(kind)
+        if _any_declared():
+            import importlib.metadata
+
+            entries = importlib.metadata.entry_points(group=f"thinflow.{kind}")
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                _load_entry(kind, entry)
+
+
+def _load_entry(kind: str, entry: Any) -> None:
+    package, failure = getattr(entry.dist, "name", ""), None
+    try:
+        with building(None):
+            slots.register_plugin(kind, entry.load())
+    except Exception as error:
+        failure = error
+        logging.getLogger("tensorflow").warning(
+            "The plug-in %r of the package %s is left out. %s: %s",
+            *(entry.name, package, type(error).__name__, error),
+        )
+    outcomes.append(Outcome(kind, entry.name, package, failure))
+
+
+def installed_plugins() -> list[Outcome]:
+    """Loads every installed plug-in, and gives for each its kind, name, package and any error."""
+    for kind in KINDS:
+        load(kind)
+    return list(outcomes)
+
+
+slots.load_plugins = load
