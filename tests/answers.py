@@ -16,6 +16,7 @@ import platformdirs
 
 from outcomes import Raised
 from samples import fresh_draws
+from thinflow.core.catalog import OPS
 
 TESTS = Path(__file__).parent
 
@@ -84,6 +85,8 @@ def _content(value, seen):
         return type(value).__name__, str(array.dtype), array.shape, hashlib.sha256(data).digest()
     if isinstance(value, types.ModuleType):
         return value.__name__
+    if value is OPS:
+        return "the ops"  # Only the side that is tested uses them.
     if isinstance(value, set | frozenset):
         return sorted(repr(_content(item, {})) for item in value)
     if isinstance(value, tuple):

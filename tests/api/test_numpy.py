@@ -13,12 +13,13 @@ N = np.array([[4, -6, 0], [9, 3, -2]], np.int32)
 ODD = np.array([np.nan, -np.inf, -0.0, 2.5, np.inf])
 
 UNARY = """abs arccos arcsin arcsinh arctan arctanh cbrt ceil conj cos cosh deg2rad exp exp2 expm1
-    fix floor log log10 log1p log2 negative positive rad2deg reciprocal sign sin sinc sinh sqrt square
-    tan tanh angle real imag sum prod mean var std max min ptp cumsum cumprod argmax argmin sort
-    argsort ravel transpose flip flipud fliplr rot90 diag diagonal trace tril triu diff zeros_like
-    atleast_3d average all any"""
-BINARY = """add subtract multiply divide floor_divide mod power maximum minimum arctan2 hypot heaviside
-    logaddexp logaddexp2 less equal greater_equal isclose logical_xor inner outer vdot kron append"""
+    fix floor log log10 log1p log2 negative positive rad2deg reciprocal sign sin sinc sinh sqrt
+    square tan tanh angle real imag sum prod mean var std max min ptp cumsum cumprod argmax argmin
+    sort argsort ravel transpose flip flipud fliplr rot90 diag diagonal trace tril triu diff
+    zeros_like atleast_3d average all any"""
+BINARY = """add subtract multiply divide floor_divide mod power maximum minimum arctan2 hypot
+    heaviside logaddexp logaddexp2 less equal greater_equal isclose logical_xor inner outer
+    vdot kron append"""
 CALLS = [
     *((name, X) for name in UNARY.split()),
     *((name, X, Y) for name in BINARY.split()),

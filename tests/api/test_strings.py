@@ -54,7 +54,7 @@ test_whole_strings = program_tests(
         lambda tf: tf.strings.regex_replace(LINES, r"(\w)(x)?(\w)", r"\3\2\1\\\0", False),
         lambda tf: tf.strings.regex_replace(BROKEN, tf.constant("[^a]"), "."),
         lambda tf: tf.strings.regex_replace(
-            WORDS, "[%s]" % r"!\"#$%&()\*\+,-\./:;<=>?@\[\\\]^_`{|}~\'", ""
+            WORDS, r"[!\"#$%&()\*\+,-\./:;<=>?@\[\\\]^_`{|}~\']", ""
         ),
         lambda tf: tf.strings.to_hash_bucket(LENGTHS, 2**62),
         lambda tf: tf.strings.to_hash_bucket_fast(LENGTHS, 2**62),

@@ -1,4 +1,4 @@
-"""`vectorized_map` gives what mapping one example at a time gives, with no loop where it says so."""
+"""`vectorized_map` gives what mapping example by example gives, with no loop where it says so."""
 
 import numpy as np
 import pytest

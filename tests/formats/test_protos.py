@@ -65,6 +65,7 @@ def test_generated_modules_are_imported_by_their_names(run_script):
 
         assert example_pb2.Example is tf.train.Example
         model = SavedModel(meta_graphs=[{"graph_def": graph_pb2.GraphDef(version=4)}])
-        print(types_pb2.DT_STRING, types_pb2.DataType.Name(1), model.meta_graphs[0].graph_def.version)
+        version = model.meta_graphs[0].graph_def.version
+        print(types_pb2.DT_STRING, types_pb2.DataType.Name(1), version)
     """)
     assert done.stdout == "7 DT_FLOAT 4\n"

@@ -93,7 +93,7 @@ def conv(
     groups: int = 1,
     name: str | None = None,
 ) -> Any:
-    """A convolution over 1 to 3 axes. The lists have entries for one batch axis and the channels."""
+    """A convolution over 1 to 3 axes. The lists also cover one batch axis and the channels."""
     if data_format not in ("CHANNELS_FIRST", "CHANNELS_LAST"):
         raise ValueError(f"data_format is CHANNELS_FIRST or CHANNELS_LAST, not {data_format!r}.")
     x, spatial = tf.convert_to_tensor(input), len(strides) - 2

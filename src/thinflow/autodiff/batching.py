@@ -46,7 +46,7 @@ class Use:
         return apply(self.node.op_def, inputs, attrs)
 
 
-# A rule gives the batched outputs, with `(tensor, False)` for one that is not; or `None` to decline.
+# A rule gives batched outputs, with `(tensor, False)` for one that is not; or `None` to decline.
 Rule = Callable[[Use], Any]
 _RULES: dict[str, Rule] = {}
 

@@ -188,5 +188,5 @@ class BackwardBody(BackwardGraph):
             with building(self.forward):
                 inputs = self.forward.add_node(op, [source], attrs).outputs
             op = raw.Identity
-            attrs = op.attrs_for([inputs[0].dtype], {})  # type: ignore[attr-defined]
+            attrs = op.attrs_for([inputs[0].dtype], {})
         return super().add_node(op, inputs, attrs, name)

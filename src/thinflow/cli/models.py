@@ -59,7 +59,7 @@ class Endpoint:
 
     @functools.cached_property
     def takes_any_batch(self) -> bool:
-        """Whether, going by their shapes, its inputs and outputs may all have any number of rows."""
+        """Whether, going by their shapes, its inputs and outputs may have any number of rows."""
         required = [spec for name, spec in self.inputs.items() if name not in self.defaults]
         specs = [*required, *self.outputs.values()]
         return bool(required) and all(s.shape.rank != 0 and s.shape[0] is None for s in specs)
@@ -85,7 +85,7 @@ def joined(batches: Sequence[Arrays]) -> Arrays:
 
 def _flat(outputs: Mapping[str, Any]) -> dict[str, Any]:
     """By name, with the components of a ragged or sparse output numbered after it."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, output in sorted(outputs.items()):
         parts = [] if output is None else nest.flatten(output, expand_composites=True)
         flat |= {name if p is output else f"{name}/{n}": p for n, p in enumerate(parts)}

@@ -55,7 +55,7 @@ def identify(path: str) -> Source:
     if path.endswith((".keras", ".h5")):
         raise InputError(f"{path} is a Keras file. Load it in Keras and call model.export(folder).")
     raise InputError(
-        f"{path} is not a SavedModel, a checkpoint, a graph (.pb, .pbtxt, .meta) or a TFRecord file."
+        f"{path} is not a SavedModel, checkpoint, graph (.pb, .pbtxt, .meta) or TFRecord file."
     )
 
 

@@ -147,7 +147,8 @@ class _Ops:
 
     def _reached(self, names: list[str]) -> set[str]:
         """The types that these nodes or functions need. All of a function's body counts."""
-        types, seen = set(), set()
+        types: set[str] = set()
+        seen: set[Any] = set()
         waiting = list(map(source_node, names))
         while waiting:
             name = waiting.pop()

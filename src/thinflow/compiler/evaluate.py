@@ -119,8 +119,8 @@ def _convert(node: Any, x: Array) -> Array:
 def _slice(node: Any, x: Array, starts: Any, strides: Any) -> Array:
     if not node.size:
         return np.empty(node.shape, x.dtype)
-    whole = x[(*(slice(a, None, step) for a, step in zip(starts, strides, strict=True)), ...)]
-    return whole[(*(slice(size) for size in node.shape), ...)]
+    whole = x[(*(slice(a, None, step) for a, step in zip(starts, strides, strict=True)), ...)]  # type: ignore[arg-type]
+    return whole[(*(slice(size) for size in node.shape), ...)]  # type: ignore[arg-type]
 
 
 def _pad(node: Any, x: Array, fill: Array, before: Any) -> Array:

@@ -79,7 +79,8 @@ class Index:
         result = [ZERO] * len(shape)
         while wanted:
             # The shortest runs of axes, one from each shape, that hold equally many elements.
-            axes, form, have, need = [], ZERO, 1, 1
+            axes: list[int] = []
+            form, have, need = ZERO, 1, 1
             while not axes or not same(have, need):
                 if hint(need) <= hint(have) and wanted:
                     axes.append(wanted.pop(0))

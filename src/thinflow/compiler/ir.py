@@ -52,7 +52,7 @@ class Scope:
 
 
 class Value:
-    """The result of one primitive. Operators broadcast and take Python scalars; `==` is identity."""
+    """One primitive's result. Operators broadcast and take Python scalars; `==` is identity."""
 
     __slots__ = ("args", "array", "dtype", "index", "op", "origin", "params", "scope", "shape")
     __array_ufunc__ = None

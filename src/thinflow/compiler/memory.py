@@ -106,7 +106,8 @@ class Plan:
             self._read(result, block, used)
 
     def _walk_control(self, control: Control, block: Block, used: list[Value]) -> None:
-        start, inside = self._clock, []
+        start = self._clock
+        inside: list[Value] = []
         self._read(control.condition, control, used)
         places = [place for inner in control.blocks for _, place in inner.handovers]
         for place in places:

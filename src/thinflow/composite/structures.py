@@ -90,7 +90,7 @@ def _shape_to_proto(shape: TensorShape) -> Any:
 
 
 def _descendants(cls: type) -> Iterator[Any]:
-    for subclass in cls.__subclasses__():
+    for subclass in cls.__subclasses__():  # type: ignore[var-annotated]
         yield subclass
         yield from _descendants(subclass)
 

@@ -24,7 +24,7 @@ class Context(threading.local):
     """The graph that ops are added to, or `None` when they run eagerly."""
     recorders: tuple[Recorder, ...] = ()
     plain: bool = True
-    """No graph, no recorder and not `placed`: the one thing that `apply` checks on its fast path."""
+    """No graph, no recorder and not `placed`: all that `apply` checks on its fast path."""
     name_scope: str = ""
     """Empty, or ends in a slash."""
     device: str = ""

@@ -35,7 +35,7 @@ class DeviceTensor(EagerTensor):
         return self._device_name
 
     @property
-    def backing_device(self) -> str:  # type: ignore[override]
+    def backing_device(self) -> str:
         return self._device_name
 
     @property

@@ -92,8 +92,8 @@ _PROVIDERS = {
     "shape_to_proto": "persistence.graph_export",
     "graph_to_proto": "persistence.graph_export",
     "node_to_proto": "persistence.graph_export",
-    "graph_scope": "v1.graphs",
-    "run_in_session": "v1.session",
+    "graph_scope": "api.compat.v1._graphs",
+    "run_in_session": "api.compat.v1._sessions",
 }
 
 slots = Slots()

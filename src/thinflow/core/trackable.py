@@ -317,7 +317,7 @@ _BINARY = frozenset(
 _READING = "__getitem__ __len__ __iter__ __reversed__ __contains__ __eq__ __ne__ copy"
 
 
-class ListWrapper(TrackableDataStructure, list):  # type: ignore[type-arg]
+class ListWrapper(TrackableDataStructure, list):
     """A list that is part of the object graph."""
 
     _object_identifier = "trackable_list_wrapper"
@@ -367,7 +367,7 @@ _delegate(
 )
 
 
-class _DictWrapper(TrackableDataStructure, dict):  # type: ignore[type-arg]
+class _DictWrapper(TrackableDataStructure, dict):
     """A dict that is part of the object graph.
 
     The items are also kept in the base class, where code written in C looks for them.

@@ -94,7 +94,7 @@ class TypeSpec:
         return self._relabel(lambda p: p._without_tensor_names() if isinstance(p, TypeSpec) else p)
 
     def __eq__(self, other: object) -> bool:
-        return type(self) is type(other) and self._key() == other._key()  # type: ignore[attr-defined]
+        return type(self) is type(other) and self._key() == other._key()
 
     def __hash__(self) -> int:
         return hash(self._key())

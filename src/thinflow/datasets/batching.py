@@ -95,7 +95,7 @@ class Batching(Mapping):
         drop_remainder: Any = False,
         name: str | None = None,
     ) -> Dataset:
-        """`batch`, after padding to `padded_shapes`, where `None` means the largest in the batch."""
+        """`batch`, after padding to `padded_shapes`, where `None` means the largest in a batch."""
         structure = self.element_spec
         specs = nest.flatten(structure)
         for spec in specs:
@@ -152,7 +152,7 @@ class Batching(Mapping):
         structure = nest.map_structure(ragged, self.element_spec)
 
         def as_ragged(spec: Any, value: Any) -> Any:
-            if not (isinstance(value, Tensor) and getattr(spec, "ragged_rank", 0)):
+            if not (isinstance(value, Tensor) and getattr(spec, "ragged_rank", 0) > 0):
                 return value
             return spec.value_type.from_tensor(
                 value, ragged_rank=spec.ragged_rank, row_splits_dtype=row_splits_dtype

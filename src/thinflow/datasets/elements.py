@@ -1,4 +1,4 @@
-"""An element is a nest of values, in which a list is a tensor. Ops see it as a flat list of tensors.
+"""An element is a nest of values, in which a list is a tensor. Ops see a flat list of tensors.
 
 A ragged or sparse value is one variant tensor there, so that it can be batched like any other.
 """

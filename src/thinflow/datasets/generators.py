@@ -75,7 +75,7 @@ class Source(Resource):
         else:
             leaf = elements.as_value(leaf, getattr(spec, "dtype", None))
             if spec.is_compatible_with(leaf):
-                return [tensor._value for tensor in elements.to_tensors(spec, leaf)]
+                return [tensor._value for tensor in elements.to_tensors(spec, leaf)]  # type: ignore[attr-defined]
         raise ValueError(f"It has {elements.spec_of(leaf)} in the place of {spec}.")
 
 

@@ -48,7 +48,7 @@ class Optional(CompositeTensor):
     def has_value(self, name: str | None = None) -> Any:
         """A boolean tensor."""
         if context.plain and type(self._variant_tensor) is EagerTensor:
-            present = self._variant_tensor._value[()].components is not None
+            present = self._variant_tensor._value.item().components is not None
             return EagerTensor(_TRUTHS[present], dtypes.bool)
         return raw.OptionalHasValue(self._variant_tensor, name=name)
 

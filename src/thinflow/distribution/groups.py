@@ -76,11 +76,13 @@ class _Component(Group):
         with when_cancelled(shared.wake), shared.changed:
             own.append((label, arrays))
             shared.changed.notify_all()
-            while check_cancelled() or not all(
+            check_cancelled()
+            while not all(
                 len(offers) > turn or rank in shared.ended
                 for rank, offers in enumerate(shared.offers)
             ):
                 shared.changed.wait()
+                check_cancelled()
             offered = [
                 offers[turn] if len(offers) > turn else (_ENDED, ()) for offers in shared.offers
             ]

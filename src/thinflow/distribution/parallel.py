@@ -50,7 +50,7 @@ class ParallelDevice:
     def _require_eager(self) -> None:
         if context.graph is not None:
             raise NotImplementedError(
-                "A ParallelDevice cannot be used inside a tf.function. Call the function in its scope."
+                "A ParallelDevice cannot be used in a tf.function. Call the function in its scope."
             )
 
     @functools.cached_property

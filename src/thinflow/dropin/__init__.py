@@ -27,7 +27,7 @@ def install() -> None:
             "Call thinflow.install() before importing tensorflow or keras, or start the program "
             "with `thinflow run`."
         )
-    sys.meta_path.insert(0, _Importer)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _Importer)
     # The workers that `multiprocessing` spawns inherit the path, but not the importer.
     sys.path.insert(1, os.path.join(_HERE, "path"))
 

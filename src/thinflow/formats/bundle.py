@@ -270,7 +270,7 @@ def _write_values(file: BinaryIO, tensor: Stored) -> tuple[int, int]:
             f"{tensor.name!r} has dtype {tensor.dtype.name}, which cannot be saved."
         )
     for piece in pieces:
-        size += file.write(piece)
+        size += file.write(piece)  # type: ignore[arg-type]
         crc = extend_checksum(crc, piece)
     return size, crc
 

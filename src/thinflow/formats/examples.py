@@ -232,7 +232,7 @@ def read_sequence_examples(
     lists = []
     for key, dtype in sequences:
         name = key.decode()
-        steps = [each[name].feature[:] if name in each else [] for each in maps]
+        steps: list[Any] = [each[name].feature[:] if name in each else [] for each in maps]
         inner: Any = _column_of(list(itertools.chain.from_iterable(steps)), key, dtype)
         counts = np.array(list(map(len, steps)), np.int64)
         lists.append(Column(inner, counts, np.array([name in each for each in maps], np.bool_)))

@@ -69,7 +69,7 @@ def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
 
 
 def jpeg_pixels(image: Any, channels: int, ratio: int, smooth: bool, fast: bool) -> np.ndarray:
-    """Shrunk by `ratio`. `smooth` interpolates colour, and `fast` asks for the quicker transform."""
+    """Shrunk by `ratio`. `smooth` interpolates colour, and `fast` asks for a quicker transform."""
     if channels not in (0, 1, 3):
         raise ValueError(f"A JPEG has 1 or 3 channels, not {channels}")
     mode = "L" if channels == 1 or (channels == 0 and image.mode == "L") else "RGB"

@@ -68,7 +68,7 @@ def exchange(first: str, second: str) -> bool:
         here = _AT_WORKING_DIRECTORY
         failed = library.renameat2(here, one, here, other, _RENAME_EXCHANGE)  # type: ignore[union-attr]
     elif hasattr(library, "renamex_np"):
-        failed = library.renamex_np(one, other, _RENAME_EXCHANGE)  # type: ignore[union-attr]
+        failed = library.renamex_np(one, other, _RENAME_EXCHANGE)  # type: ignore[attr-defined]
     else:
         return False
     return not failed

@@ -41,6 +41,16 @@ def read_message(message_class: Any, path: filesystem.Path) -> Any:
     return parse(message_class, filesystem.read_bytes(path), path)
 
 
+def read_either(message_class: Any, path: filesystem.Path) -> Any:
+    """The message in a file whose name does not say whether it is binary or text."""
+    path = filesystem.as_text(path)
+    content = filesystem.read_bytes(path)
+    try:
+        return parse_binary(message_class, content, path)
+    except DataLossError:
+        return parse_text(message_class, content, path)
+
+
 def to_text(message: Any) -> str:
     """The message in protobuf's text format."""
     from google.protobuf import text_format

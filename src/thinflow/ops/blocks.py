@@ -38,7 +38,7 @@ def _unbatched(sizes: Any, blocks: Any, crops: Any) -> list[Any]:
     for size, row, block in zip(sizes[1:], crops, blocks, strict=False):
         known = total(size, block, *row) is not None
         space.append(size * block - sum(row) if known else None)
-        if known and space[-1] < 0:
+        if known and space[-1] < 0:  # type: ignore[operator]
             raise ValueError(f"crops {list(row)} are more than the size {size * block}")
     batch = quotient(sizes[0], product(blocks), "The batch size")
     return [batch, *space, *sizes[1 + len(blocks) :]]

@@ -183,9 +183,9 @@ class CombinedNonMaxSuppression:
 
 def _random_rectangle(draws: Draws, height: int, width: int, attrs: Any) -> Any:
     """One try at the top, left, bottom and right of a crop; `None` if it does not fit."""
-    narrowest, widest = np.float32(attrs["aspect_ratio_range"])
+    narrowest, widest = np.array(attrs["aspect_ratio_range"], np.float32)
     ratio = draws.single() * (widest - narrowest) + narrowest
-    least, most = np.float32(attrs["area_range"]) * np.float32(width) * np.float32(height)
+    least, most = np.array(attrs["area_range"], np.float32) * np.float32(width) * np.float32(height)
     shortest, tallest = (round(np.sqrt(area / ratio)) for area in (least, most))
     if round(tallest * ratio) > width:
         tallest = int((width + 0.5 - 1e-7) / float(ratio))
@@ -211,7 +211,7 @@ def _distorted_box(size: Array, boxes: Array, covered: Any, stream: Philox, attr
         raise ValueError("All bounding box coordinates must be in [0.0, 1.0]")
     if not boxes.size and not attrs["use_image_if_no_bounding_boxes"]:
         raise ValueError("There are no bounding boxes; set use_image_if_no_bounding_boxes=True")
-    whole, scale = np.array([0, 0, height, width]), np.float32([height, width] * 2)
+    whole, scale = np.array([0, 0, height, width]), np.array([height, width] * 2, np.float32)
     objects = (boxes.reshape(-1, 4) * scale).astype(int) if boxes.size else whole[None]
     areas = (objects[:, 2:] - objects[:, :2]).prod(axis=1)
     draws, chosen = Draws(stream), whole
@@ -287,7 +287,7 @@ def _draw(images: Array, boxes: Array, colors: Any = ()) -> Array:
         colors = np.pad(_PALETTE, [(0, 0), (0, 1)], constant_values=1)
     if colors.ndim != 2 or colors.shape[1] < depth:
         raise ValueError(f"colors must be a matrix with {depth} columns, but is {colors.shape}")
-    edges = (boxes * np.float32([height - 1, width - 1] * 2)).astype(np.int64)
+    edges = (boxes * np.array([height - 1, width - 1] * 2, np.float32)).astype(np.int64)
     for image, number in np.ndindex(boxes.shape[:2]):
         top, left, bottom, right = edges[image, number].tolist()
         if top > bottom or left > right or min(bottom, right) < 0:

@@ -68,7 +68,7 @@ def _unpack(packed: Any, band: tuple[int, int], sizes: Any, rest: Any, align: st
     (low, high), longest = band, packed.shape[-1]
     row, column = prim.iota(sizes, 0), prim.iota(sizes, 1)
     d = column - row
-    _, shift = _length_and_shift(d, *sizes, longest, align)
+    _, shift = _length_and_shift(d, *sizes, longest, align)  # type: ignore[call-arg]
     kept = packed.shape[: -1 - (low != high)]
     flat = prim.reshape(packed, [*kept, (high - low + 1) * longest])
     values = prim.take(flat, (high - d) * longest + prim.min(row, column) + shift, -1)
@@ -127,7 +127,7 @@ def _set_shape(input: Any, diagonal: Any, k: Any = None) -> Any:
 
 def _set(input: Any, diagonal: Any, k: Any = None, *, align: str = "LEFT_LEFT") -> Any:
     band, sizes = _band_in_lowering(k), input.shape[-2:]
-    if list(diagonal.shape) != [*input.shape[:-2], *_packed_shape(*sizes, *band)]:
+    if list(diagonal.shape) != [*input.shape[:-2], *_packed_shape(*sizes, *band)]:  # type: ignore[call-arg]
         raise ValueError(f"{list(diagonal.shape)} are no diagonals of {list(input.shape)}")
     return _unpack(diagonal, band, sizes, input, align)
 

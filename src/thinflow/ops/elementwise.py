@@ -73,7 +73,7 @@ def unary(
     """`y = f(x)`, with `gradient(upstream, x, y)`."""
 
     def rule(node: Any, upstream: Any) -> Any:
-        return gradient(upstream, node.inputs[0], node.outputs[0])  # type: ignore[misc]
+        return gradient(upstream, node.inputs[0], node.outputs[0])
 
     return elementwise_op(name, "x: T", "y: T", types, kernel, lower, gradient=gradient and rule)
 
@@ -84,7 +84,7 @@ def slope(derivative: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def partials(*gradients: Formula) -> Callable[..., Any]:
-    """A rule from one `gradient(upstream, *inputs, output)` for each input, before unbroadcasting."""
+    """A rule from one `gradient(upstream, *inputs, output)` per input, before unbroadcasting."""
 
     def rule(node: Any, upstream: Any) -> Any:
         inputs, output = node.inputs, node.outputs[0]

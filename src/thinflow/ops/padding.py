@@ -27,7 +27,7 @@ def padded_array(input: np.ndarray, rows: Any, fill: np.ndarray) -> np.ndarray:
     """`input` with `rows[i]` = (before, after) copies of `fill` along axis `i`."""
     spans = [(before, size, after) for (before, after), size in zip(rows, input.shape, strict=True)]
     result = full([sum(span) for span in spans], fill)
-    result[(*(slice(before, before + size) for before, size, _ in spans), ...)] = input
+    result[(*(slice(before, before + size) for before, size, _ in spans), ...)] = input  # type: ignore[index]
     return result
 
 

@@ -154,7 +154,7 @@ def _gathered(value: Any, cells: Any) -> Any:
 
 def _scattered(shares: Any, cells: Any, shape: Any) -> Any:
     sums = np.zeros((shape[0], shape[1] * shape[2], shape[3]), shares.dtype)
-    np.add.at(sums, (slice(None), cells), shares)
+    np.add.at(sums, (slice(None), cells), shares)  # type: ignore[arg-type]
     return sums.reshape(shape)
 
 

@@ -54,7 +54,7 @@ class FakeQuantWithMinMaxArgs:
         return inputs.shape
 
     def lower(inputs: Any, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Any:
-        return _rounded(inputs, *_bounds(min, max), num_bits, narrow_range)
+        return _rounded(inputs, *_bounds(min, max), num_bits, narrow_range)  # type: ignore[call-arg]
 
     def gradient(node: Any, upstream: Any) -> Any:
         return raw.FakeQuantWithMinMaxArgsGradient(upstream, node.inputs[0], **node.attrs)
@@ -74,7 +74,7 @@ class FakeQuantWithMinMaxArgsGradient:
 
     def lower(gradients: Any, inputs: Any, **attrs: Any) -> Any:
         bounds = _bounds(attrs["min"], attrs["max"])
-        within, _, _ = _sides(inputs, *bounds, attrs["num_bits"], attrs["narrow_range"])
+        within, _, _ = _sides(inputs, *bounds, attrs["num_bits"], attrs["narrow_range"])  # type: ignore[call-arg]
         return prim.select(within, gradients, 0)
 
 

@@ -52,8 +52,10 @@ class Queue(Resource):
 
     def _wait_until(self, ready: Callable[[], Any]) -> None:
         with when_cancelled(self._wake):
-            while check_cancelled() or not ready():
+            check_cancelled()
+            while not ready():
                 self._changed.wait()
+                check_cancelled()
 
     def put(self, elements: list[Element]) -> None:
         for element in elements:
@@ -118,7 +120,7 @@ class Queue(Resource):
             )
             batch.append(rows.zeros((len(arrays), *sizes), dtype.numpy))
             for row, array in enumerate(arrays):
-                batch[-1][(row, *map(slice, array.shape), ...)] = array
+                batch[-1][(row, *map(slice, array.shape), ...)] = array  # type: ignore[index]
         return batch
 
     def close(self, cancel_pending_enqueues: bool) -> None:

@@ -176,7 +176,7 @@ class RaggedTensorToTensor:
         inner = [slice(min(pair)) for pair in zip(sizes, own, strict=True)][len(places) :]
         dense = np.empty(sizes, values.dtype)
         dense[...] = np.broadcast_to(default, sizes[len(places) :])
-        dense[(*places, *inner)] = values[(slice(None), *inner)]
+        dense[(*places, *inner)] = values[(slice(None), *inner)]  # type: ignore[index]
         return dense
 
     def gradient(node: Any, upstream: Any) -> Any:

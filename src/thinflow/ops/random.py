@@ -265,7 +265,8 @@ def _bounded_gradient(node: Any, upstream: Any) -> Any:
 
 
 _gamma, _poisson, _binomial = map(
-    _by_rejection, (sampling.gamma, sampling.poisson, sampling.binomial)
+    _by_rejection,  # type: ignore[arg-type]
+    (sampling.gamma, sampling.poisson, sampling.binomial),
 )
 _define(
     "RandomGamma",

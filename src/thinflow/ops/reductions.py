@@ -146,14 +146,14 @@ def _sum(x: Any, axes: Any, keep: bool) -> Any:
     if x.size > _LONG_SUM and x.dtype == np.float32 and x.ndim > 1:
         outer = [x.shape[axis] for axis in axes if axis not in (-1, x.ndim - 1)]
         if math.prod(outer) > _LONG_SUM or not x.flags.c_contiguous:
-            return np.add.reduce(x, axes, np.float64, None, keep).astype(np.float32)
-    return np.add.reduce(x, axes, x.dtype, None, keep)
+            return np.add.reduce(x, axes, np.float64, None, keep).astype(np.float32)  # type: ignore[call-overload]
+    return np.add.reduce(x, axes, x.dtype, None, keep)  # type: ignore[call-overload]
 
 
 def _mean(x: Any, axes: Any, keep: bool) -> Any:
     if x.dtype.kind not in "iu":
         return _sum(x, axes, keep) / math.prod([x.shape[axis] for axis in axes])
-    total = np.add.reduce(x, axes, keepdims=keep)
+    total = np.add.reduce(x, axes, keepdims=keep)  # type: ignore[call-overload]
     count = total.dtype.type(max(math.prod([x.shape[axis] for axis in axes]), 1))
     return ((total - np.fmod(total, count)) // count).astype(x.dtype)
 

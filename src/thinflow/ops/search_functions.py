@@ -92,7 +92,7 @@ class Unique(NamedTuple):
 class UniqueWithCounts(NamedTuple):
     y: Any
     idx: Any
-    count: Any  # type: ignore[assignment]
+    count: Any
 
 
 @overloadable

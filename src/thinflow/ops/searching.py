@@ -48,7 +48,7 @@ def _unique(x: np.ndarray, axis: int, dtype: DType) -> tuple[np.ndarray, ...]:
         keys = x if x.dtype.kind in "biuf" else x.tolist()
     else:
         rows = np.moveaxis(x, axis, 0)
-        keys = map(tuple, rows.reshape(len(rows), math.prod(rows.shape[1:])).tolist())  # type: ignore[assignment]
+        keys = map(tuple, rows.reshape(len(rows), math.prod(rows.shape[1:])).tolist())
     firsts, numbers = _first_seen(keys)
     counts = np.bincount(numbers)
     return x.take(firsts, axis), numbers.astype(dtype.numpy), counts.astype(dtype.numpy)

@@ -60,7 +60,7 @@ def _define_set_operation(name: str, inputs: str, first_count: int) -> None:
         pairs, groups = grouped(np.column_stack([np.concatenate([a_sets, b_sets]), codes]))
         in_a, in_b = np.zeros((2, len(pairs)), np.bool_)
         in_a[groups[: len(a_values)]] = in_b[groups[len(a_values) :]] = True
-        indices = pairs[_KEEPS[set_operation.lower()](in_a, in_b)]
+        indices = pairs[_KEEPS[set_operation.lower()](in_a, in_b)]  # type: ignore[operator]
         values, lengths = values[indices[:, -1]], np.bincount(grouped(indices[:, :-1])[1])
         indices[:, -1] = rows.ranges(0, lengths)
         return indices, values, np.array([*a_shape, lengths.max(initial=0)], np.int64)
@@ -241,7 +241,7 @@ class RaggedCross:
             "S": map(_sparse_column, *others[:3]),
             "D": map(_dense_column, others[3]),
         }
-        columns = [next(sources[kind]) for kind in attrs["input_order"]]  # type: ignore[call-overload]
+        columns = [next(sources[kind]) for kind in attrs["input_order"]]
         hashed = attrs["out_values_type"] is dtypes.int64
         crossed, counts = _cross(columns, hashed, attrs["num_buckets"], attrs["hash_key"])
         return crossed, rows.splits_of(counts, attrs["out_row_splits_type"].numpy)

@@ -200,7 +200,7 @@ class Squeeze(_View):
         return input.reshape(_squeezed(input.shape, squeeze_dims))
 
     def lower(input: Any, *, squeeze_dims: Any) -> Any:
-        return prim.reshape(input, _squeezed(input.shape, squeeze_dims))
+        return prim.reshape(input, _squeezed(input.shape, squeeze_dims))  # type: ignore[arg-type]
 
 
 def _permutation(axes: Any) -> list[int]:

@@ -38,7 +38,7 @@ def _key(begin: Any, end: Any, strides: Any, masks: dict[str, Any]) -> tuple[Any
     """The Python subscript that the op's inputs encode. It has exactly one ellipsis."""
     if not len(begin) == len(end) == len(strides):
         raise ValueError("begin, end and strides must be vectors of one length")
-    open_begin, open_end, ellipsis, new_axis, shrink = map(masks.get, MASKS)
+    open_begin, open_end, ellipsis, new_axis, shrink = (masks[name] for name in MASKS)
     key: list[Any] = []
     for position, (start, stop, step) in enumerate(zip(begin, end, strides, strict=True)):
         bit = 1 << position

@@ -37,7 +37,7 @@ class Sliding:
 
     def places(self, space: Sequence[Any], sizes: Sequence[Any]) -> list[Any]:
         """How many windows there are along each axis."""
-        counts = []
+        counts: list[Any] = []
         for axis, (whole, size, stride) in enumerate(zip(space, sizes, self.strides, strict=True)):
             if whole is None or (size is None and self.padding != "SAME"):
                 counts.append(None)

@@ -60,6 +60,8 @@ class LogSoftmax:
 
 
 def _logits_gradient(node: Any, of_loss: Any, of_backprop: Any) -> Any:
+    if of_loss is None:
+        return _through_softmax(raw.Softmax(node.features), of_backprop)
     result = array.expand_dims(of_loss, -1) * node.backprop
     if is_zeros(of_backprop):
         return result
@@ -92,7 +94,7 @@ class SoftmaxCrossEntropyWithLogits:
 
     def gradient(node: Any, of_loss: Any, of_backprop: Any) -> Any:
         of_labels = None
-        if node.needs_gradient(1):
+        if node.needs_gradient(1) and of_loss is not None:
             of_labels = array.expand_dims(of_loss, -1) * -raw.LogSoftmax(node.features)
         return _logits_gradient(node, of_loss, of_backprop), of_labels
 

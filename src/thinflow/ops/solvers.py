@@ -185,7 +185,7 @@ class MatrixSolveLs:
 
     def kernel(matrix: Any, rhs: Any, l2_regularizer: Any, *, fast: bool) -> Any:
         if not fast:
-            return np.linalg.pinv(matrix, rtol=None) @ rhs
+            return np.linalg.pinv(matrix, rtol=None) @ rhs  # type: ignore[call-overload]
         rows, columns = matrix.shape[-2:]
         ridge = float(l2_regularizer) * np.eye(min(rows, columns), dtype=matrix.dtype)
         if rows >= columns:

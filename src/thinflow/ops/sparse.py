@@ -320,7 +320,7 @@ class SerializeManySparse:
         check_bounds(indices, shape)
         order = np.argsort(indices[:, 0], kind="stable")
         encoded = []
-        for own in rows.cut(order, rows.splits_of(np.bincount(indices[:, 0], minlength=shape[0]))):
+        for own in rows.cut(order, rows.splits_of(np.bincount(indices[:, 0], minlength=shape[0]))):  # type: ignore[arg-type]
             encoded += _encoded((indices[own, 1:], values[own], shape[1:]), T, out_type)
         return rows.objects(encoded).reshape(-1, 3)
 

@@ -318,7 +318,7 @@ def _define_segments(kind: str) -> None:
         data_shape = raw.Shape(node.data)
         arguments = upstream, node.indices, node.segment_ids, data_shape[0]
         if node.sparse_gradient:
-            result = IndexedSlices(*getattr(raw, f"{name}GradV2")(*arguments), data_shape)
+            result = IndexedSlices(*getattr(raw, f"{name}GradV2")(*arguments), data_shape)  # type: ignore[call-arg]
         else:
             result = getattr(raw, f"{name}Grad")(*arguments)
         return [result] + [None] * (len(node.inputs) - 1)

@@ -192,7 +192,7 @@ class StringSplit(_Split):
             return _as_sparse([[text[i : i + 1] for i in range(len(text))] for text in texts])
         first = delimiters[:1]
         unify = bytes.maketrans(delimiters, first * len(delimiters))
-        pieces = [text.translate(unify).split(first) if text else [] for text in texts]
+        pieces: list[Any] = [text.translate(unify).split(first) if text else [] for text in texts]
         return _as_sparse([list(filter(None, row)) for row in pieces] if skip_empty else pieces)
 
 

@@ -132,7 +132,7 @@ class StaticTable(Table):
     def insert(self, *arrays: np.ndarray) -> None:
         raise ValueError("A static table cannot be changed. Use a MutableHashTable")
 
-    remove = insert
+    remove = insert  # type: ignore[assignment]
 
     def load(self, keys: np.ndarray, values: np.ndarray) -> None:
         listed, values = self._entries(keys, values)
@@ -192,7 +192,8 @@ class DenseTable(Table):
         keys, values = super().export()
         while len(keys) > self._bucket_count * self._load:
             self._bucket_count *= 2
-        count, taken = self._bucket_count, {}
+        count = self._bucket_count
+        taken: dict[Any, Any] = {}
         keys = keys.reshape(len(keys), self._empty_key.size)
         for key in keys.tolist():
             words = [

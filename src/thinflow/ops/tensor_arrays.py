@@ -78,8 +78,8 @@ def _resource(handle: np.ndarray, kind: type, dtype: DType | None = None) -> Any
     found = handle[()]
     if not isinstance(found, kind):
         raise ValueError(f"The resource is of the wrong kind: {type(found).__name__}")
-    if dtype is not None and found.dtype is not dtype:  # type: ignore[attr-defined]
-        raise ValueError(f"The TensorArray holds {found.dtype.name}, not {dtype.name}")  # type: ignore[attr-defined]
+    if dtype is not None and found.dtype is not dtype:
+        raise ValueError(f"The TensorArray holds {found.dtype.name}, not {dtype.name}")
     return found
 
 

@@ -88,7 +88,7 @@ def checkpoints_iterator(
         latest = latest_checkpoint(checkpoint_dir)
         if latest not in (None, last):
             last, given = latest, time.monotonic()
-            yield latest  # type: ignore[misc]
+            yield latest
             time.sleep(max(given + min_interval_secs - time.monotonic(), 0))
             since = time.monotonic()
         elif timeout is None or time.monotonic() + _POLL_SECONDS <= since + timeout:

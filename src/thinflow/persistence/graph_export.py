@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from thinflow.core import dtypes
-from thinflow.core.graph import FuncGraph, Graph, Operation
+from thinflow.core.graph import OPS, FuncGraph, Graph, Operation
+from thinflow.core.signature import REQUIRED
 from thinflow.core.slots import slots
 from thinflow.core.tensor import SymbolicTensor
 from thinflow.formats import protos
@@ -207,6 +208,20 @@ def _function_reference(tensor: SymbolicTensor) -> str:
             break
         index -= argument.count(node.attrs)
     return f"{node.name}:{argument.name}:{index}"
+
+
+def strip_defaults(meta_graph: Any) -> None:
+    """Leaves out attributes that have their defaults, so that older readers accept the nodes."""
+    graph_def = meta_graph.graph_def
+    for nodes in (graph_def.node, *(each.node_def for each in graph_def.library.function)):
+        for node in nodes:
+            op = OPS.get(node.op)
+            for name, attribute in op.attributes.items() if op else ():
+                if name in node.attr and attribute.default is not REQUIRED:
+                    default = attribute_to_proto(attribute.kind, attribute.default, str, None)
+                    if node.attr[name] == default:
+                        del node.attr[name]
+    meta_graph.meta_info_def.stripped_default_attrs = True
 
 
 def graph_to_proto(graph: Graph, add_shapes: bool = False) -> Any:

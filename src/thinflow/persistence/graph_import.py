@@ -133,6 +133,8 @@ class Importer:
         self.graph = graph
         self.library = library
         self.given = given or {}
+        self.given_nodes: dict[str, Operation] = {}
+        """Likewise, nodes that take the place of control inputs."""
         self.nodes: dict[str, Operation] = {}
         """By their names in the file."""
         self.definitions: dict[str, Any] = {}
@@ -167,11 +169,15 @@ class Importer:
             node = self.nodes[name] = self.graph.insert(op, inputs, attrs, prefix + name)
             node.device = node_def.device
             if op.name == "IdentityN" and GRADIENT_ATTRIBUTE in node_def.attr:
-                rule = self.library.custom_gradient, node_def.attr[GRADIENT_ATTRIBUTE].s
-                attrs.rules["gradient"] = functools.partial(*rule)
+                label = node_def.attr[GRADIENT_ATTRIBUTE].s
+                attrs.rules["gradient"] = functools.partial(self.library.custom_gradient, label)
             if len(data) < len(references):
                 awaited = (each[1:] for each in references if each[:1] == "^")
-                node.control_inputs = [self.node(each) for each in awaited if each in definitions]
+                node.control_inputs = [
+                    self.given_nodes.get(each) or self.node(each)
+                    for each in awaited
+                    if each in definitions
+                ]
             back_edges += [(node, index, reference) for index, reference in pending]
         for node, index, reference in back_edges:
             node.inputs[index] = self.tensor(reference)
@@ -181,7 +187,7 @@ class Importer:
         return source not in self.nodes and source in self.definitions
 
     def _in_order(self, definitions: Mapping[str, Any]) -> Iterator[tuple[str, list[str]]]:
-        """Each name with its inputs, after those of the nodes it needs, else in the file's order."""
+        """Each name with its inputs, after those of the nodes it needs, else in file order."""
         done: dict[str, bool] = {}
         for first in definitions:
             stack = [first]
@@ -271,6 +277,22 @@ class Importer:
 
     def _function(self, reference: Any) -> FuncGraph:
         return self.library.graph(reference.name)
+
+    def check_given(self) -> None:
+        """Raises unless each given tensor has the dtype of the one that it replaces."""
+        for reference, tensor in self.given.items():
+            name, _, index = reference.partition(":")
+            node = self.nodes[name]
+            if isinstance(node.op_def, StandIn):
+                continue
+            if int(index or 0) >= len(node.outputs):
+                raise ValueError(f"input_map names {reference!r}, which is not in graph_def.")
+            expected = node.outputs[int(index or 0)].dtype.base_dtype
+            if tensor.dtype.base_dtype is not expected:
+                raise ValueError(
+                    f"input_map gives a {tensor.dtype.name} tensor for {reference!r}, which is "
+                    f"{expected.name}."
+                )
 
     def apply_recorded_shapes(self) -> None:
         """Gives tensors the shapes that their writer knew, which inference may not find again."""
@@ -379,7 +401,7 @@ class ImportedGraph(FuncGraph):
         if depth > MAX_CALL_DEPTH or size > MAX_INLINED_NODES:
             raise ResourceExhaustedError.of(
                 f"The function {self.name} is past the limits for a file: calls nested "
-                f"{MAX_CALL_DEPTH} deep, and {MAX_INLINED_NODES:,} nodes with all calls written out."
+                f"{MAX_CALL_DEPTH} deep, and {MAX_INLINED_NODES:,} nodes with calls written out."
             )
 
     def _build(self) -> FuncGraph:

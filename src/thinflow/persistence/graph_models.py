@@ -173,7 +173,7 @@ class GraphModel:
 
     def signature(self, message: Any) -> ConcreteFunction:
         """The function of a `SignatureDef`. A composite input is given as its components."""
-        inputs = {}
+        inputs: dict[str, Any] = {}
         for key, info in message.inputs.items():
             names = model_files.tensor_names(info)
             parts: Any = (f"component_{index}" for index in range(len(names)))
@@ -227,7 +227,7 @@ def load_graph_model(folder: str, meta_graph: Any, skip_checkpoint: bool) -> Any
     root.asset_paths = []
     for each in model_files.assets(meta_graph):
         asset = Asset(os.fsencode(model_files.absolute_asset_path(folder, each.filename)))
-        root.asset_paths.append(asset)
+        root.asset_paths.append(asset)  # type: ignore[attr-defined]
         model.capture(model.element(each.tensor_info.name), asset.asset_path)
     model.variables()
     if not skip_checkpoint:

@@ -152,7 +152,7 @@ class WithState:
     """A function that saves and one that restores, by name."""
 
     def _serialize_to_tensors(self) -> dict[str, Any]:
-        tensors = {}
+        tensors: dict[Any, Any] = {}
         for name, (save, _) in self._self_saveables.items():
             tensors.update(save() if name == OWN_TENSORS else _older_tensors(name, save))
         return tensors

@@ -219,7 +219,7 @@ class ObjectLoader:
             }
 
     def _is_index(self, name: str) -> bool:
-        """A named tuple's items are also there under their names. A list has gaps, within reason."""
+        """A named tuple's items are also under their names. A list has gaps, within reason."""
         if name.isdecimal() and int(name) > len(self.messages) + (1 << 20):
             raise ValueError(f"a list has an item number {name}")
         return name.isdecimal()
@@ -233,7 +233,7 @@ class ObjectLoader:
             return
         reader = open_checkpoint(prefix)
         Restoration(reader).match(0, objects[0])
-        missing = [made for made in stateful if made._self_update_uid < 0]
+        missing = [made for made in stateful if made._self_update_uid < 0]  # type: ignore[union-attr]
         if missing and not self.options.allow_partial_checkpoint:
             names = ", ".join(getattr(made, "name", type(made).__name__) for made in missing[:10])
             raise damaged(f"{prefix}.index", f"it has no value for the model's {names}")

@@ -129,7 +129,7 @@ class ObjectGraph:
         return self.paths[number] + ATTRIBUTES + escape(stored_name(name))
 
     def tensors(self) -> dict[str, Tensor]:
-        """All that a checkpoint holds, by key: the nodes' tensors and a description of the graph."""
+        """All that a checkpoint holds, by key: the nodes' tensors and the graph's description."""
         message = protos.TrackableObjectGraph()
         self.describe_edges(message.nodes)
         tensors = {}

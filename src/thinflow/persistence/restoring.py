@@ -42,7 +42,7 @@ def read_object_graph(reader: CheckpointFiles) -> Any:
     content = reader.read(OBJECT_GRAPH_KEY)
     if content.shape or content.dtype != object:
         raise damaged(reader.prefix, "its object graph is not a string")
-    nodes = parse_binary(protos.TrackableObjectGraph, content[()], reader.prefix).nodes
+    nodes = parse_binary(protos.TrackableObjectGraph, content.item(), reader.prefix).nodes
     check_references(nodes, reader.prefix)
     return nodes
 

@@ -106,9 +106,9 @@ class ServingGraph:
                 else:
                     inputs.append(raw.PlaceholderWithDefault(default, **given))
                     message.defaults[name].CopyFrom(array_to_proto(default._value, default.dtype))
-                message.inputs[name].CopyFrom(_tensor_info(inputs[-1]))
+                message.inputs[name].CopyFrom(tensor_info(inputs[-1]))
             for name, output in concrete.pack(self._call(concrete, inputs)).items():
-                message.outputs[name].CopyFrom(_tensor_info(output))
+                message.outputs[name].CopyFrom(tensor_info(output))
 
     def add_initializer(self) -> None:
         """The node that stores the paths of the assets and fills the resources."""
@@ -165,15 +165,16 @@ class ServingGraph:
         saver_def.restore_op_name, saver_def.version = restore.name, protos.SaverDef.V2
 
 
-def _tensor_info(value: Any) -> Any:
+def tensor_info(value: Any) -> Any:
+    """The `TensorInfo` of a tensor of a graph, or of a composite of such."""
     if isinstance(value, Tensor):
         shape, number = shape_to_proto(value.shape), value.dtype.as_datatype_enum
-        return protos.TensorInfo(name=value.name, dtype=number, tensor_shape=shape)  # type: ignore[attr-defined]
+        return protos.TensorInfo(name=value.name, dtype=number, tensor_shape=shape)
     if type(value).__name__ == "SparseTensor":
         parts = {f"{n}_tensor_name": getattr(value, n).name for n in _SPARSE_PARTS}
         shape, number = shape_to_proto(value.shape), value.dtype.as_datatype_enum
         return protos.TensorInfo(coo_sparse=parts, dtype=number, tensor_shape=shape)
-    components = list(map(_tensor_info, nest.flatten(value, expand_composites=True)))
+    components = list(map(tensor_info, nest.flatten(value, expand_composites=True)))
     spec = structures.spec_to_proto(value._type_spec)
     return protos.TensorInfo(composite_tensor={"type_spec": spec, "components": components})
 

@@ -77,7 +77,7 @@ class Structurer:
         elif kind(unit) == "Switch":
             results = [values[id(unit.inputs[0])]] * 2
         else:
-            results = self.copier.copy(unit, [values[id(tensor)] for tensor in unit.inputs])
+            results = self.copier.copy(unit, [values[id(tensor)] for tensor in unit.inputs])  # type: ignore[assignment]
         for tensor, result in zip(unit.outputs, results, strict=True):
             values.setdefault(id(tensor), result)  # A fed tensor keeps its feed.
 
@@ -237,7 +237,7 @@ class _Region:
             if not live:
                 continue
             first = live[0].handle if isinstance(live[0], Reference) else live[0]
-            if live[0] is live[-1] and first.graph not in graphs:
+            if live[0] is live[-1] and first.graph not in graphs:  # type: ignore[union-attr]
                 self.values[id(tensor)] = live[0]  # The branches only hand it on.
                 continue
             returned.append(tensor)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -217,7 +218,7 @@ def _add(ranges: Ranges, attrs: Any, *lists: DenseList) -> Any:
     first, *others = (items.items(shapes[0] if shapes else None) for items in lists)
     if any(other.shape != first.shape for other in others):
         raise NotLowerable("the lists differ in capacity")
-    return [lists[0].changed(buffer=sum(others, first))]
+    return [lists[0].changed(buffer=functools.reduce(prim.add, others, first))]
 
 
 RULES: dict[str, Callable[..., Any]] = {

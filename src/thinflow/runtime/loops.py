@@ -1,4 +1,4 @@
-"""Lowers `While`. Where counters decide how often it runs, that sizes its lists and drops checks."""
+"""Lowers `While`. Where counters decide how often it runs, that sizes lists and drops checks."""
 
 from __future__ import annotations
 
@@ -56,9 +56,10 @@ def _steps_of_counters(body: FlatGraph, inputs: list[Any]) -> dict[int, int]:
             amount = makers[other].node.attrs["value"]
         elif other < body.arity and body.outputs[other] == other:
             amount = getattr(inputs[other], "array", None)
-        if isinstance(start, Value) and start.dtype in dtypes.INDICES and not start.ndim:
-            if amount is not None and not amount.ndim and not amount.dtype.hasobject and amount:
-                found[number] = int(amount) * _SIGNS[step.node.type]
+        if not (isinstance(start, Value) and start.dtype in dtypes.INDICES and not start.ndim):
+            continue
+        if amount is not None and not amount.ndim and not amount.dtype.hasobject and amount:
+            found[number] = int(amount) * _SIGNS[step.node.type]
     return found
 
 
@@ -208,7 +209,7 @@ class _Loop:
             state.replace(last[parameter])
         return [
             x.changed(
-                buffer=last.get(x.buffer),
+                buffer=last.get(x.buffer),  # type: ignore[arg-type]
                 length=last.get(x.length, x.length),
                 make_buffer=None,
                 has_room=False,

@@ -78,7 +78,7 @@ class Segment:
         """
         epoch, before = Cell.epoch, self.prepared
         cells = binding.cells
-        weights = [cells[at].read() if at in cells else values[at] for at in self.weights]  # type: ignore[index, call-overload]
+        weights = [cells[at].read() if at in cells else values[at] for at in self.weights]  # type: ignore[index]
         if before is not None and all(map(operator.is_, weights, before[2])):
             arrays = before[3]
         else:
@@ -142,7 +142,7 @@ class Call:
 
     def _run_locked(self, binding: Binding, values: list[np.ndarray], prepared: Any) -> None:
         segment = self.segment
-        cells = [binding.cells.get(source, source) for source in segment.variables]  # type: ignore[call-overload]
+        cells = [binding.cells[at] if isinstance(at, int) else at for at in segment.variables]
         locks = [cell.lock for cell in sorted(cells, key=id)]
         taken = 0
         try:
@@ -153,7 +153,7 @@ class Call:
             for number, (make, shape, dtype) in enumerate(self.results):
                 old = _sole_array(cells[overwrites[number]]) if number in overwrites else None
                 results.append(make(shape, dtype) if old is None else old)
-            values += [cell.array for cell in cells]
+            values += [cell.array for cell in cells]  # type: ignore[misc]
             self._run(values, results, prepared)
             for variable, at in segment.writes:
                 cell = cells[variable]

@@ -206,8 +206,8 @@ class _Collector:
             return "value", self.positions[value.register]
         if isinstance(value, DenseList):
             build, parts = value.to_host(), [value.length, value.buffer]
-            found = [self.find(part) for part in parts if part is not None]
-            return self._derive(lambda *arrays: box(build(*arrays)), found)
+            places = [self.find(part) for part in parts if part is not None]
+            return self._derive(lambda *arrays: box(build(*arrays)), places)
         if value.array is not None and not value.holds_extents:
             self.segment.constants.append(value.array)
             return "constant", len(self.segment.constants) - 1

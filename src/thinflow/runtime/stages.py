@@ -95,7 +95,7 @@ class Stage:
         current = self.current
         binding = current.binding
         if not binding.steady or (
-            binding.held and not all(map(operator.is_, current.held_in(values), binding.held))
+            binding.held and not all(map(operator.is_, current.held_in(values), binding.held))  # type: ignore[misc]
         ):
             binding = current.bind(values)
         key = [values[at].shape for at in current.tensors]
@@ -198,7 +198,8 @@ class _Specialization:
         self._calls: dict[Any, dict[Any, Call]] = {}
 
     def bind(self, values: Sequence[np.ndarray]) -> Binding:
-        held, cells, key, steady = [values[at] for at in self.held], {}, [], True
+        held, key, steady = [values[at] for at in self.held], [], True
+        cells: dict[int, Cell] = {}
         first: dict[Cell, int] = {}
         for at, array in zip(self.held, held, strict=True):
             cell = array[()] if array.dtype.hasobject and not array.ndim else None
@@ -229,7 +230,7 @@ class _Specialization:
                     (register, given, (kind, len(given.shape)), given.shape)
                     if varies
                     else (register, given, (kind, given.shape), ())
-                )  # type: ignore[arg-type]
+                )
             elif dtype.name not in ir.NATIVE:
                 yield register, given, None, ()
             elif register not in self.pinned or array.size > ir.FOLD_LIMIT:

@@ -153,11 +153,11 @@ class Translator:
         """Forgets the writes and checks since `mark`."""
         del self.builder.scope.effects[mark[1] :]
         while len(self.journal) > mark[0]:
-            state, state.written = self.journal.pop()
+            state, state.written = self.journal.pop()  # type: ignore[has-type]
 
     @contextlib.contextmanager
     def apart(self, carried: Sequence[VariableState]) -> Iterator[None]:
-        """For a branch or a loop's body: afterwards, the variables have their values from before."""
+        """For a branch or a loop's body: afterwards, the variables have their earlier values."""
         start = len(self.journal)
         yield
         if not {state for state, _ in self.journal[start:]} <= set(carried):

@@ -34,7 +34,7 @@ class Variant:
 
 
 class Variants:
-    """A call is described by its sizes, the `numbers`, and a `structure` of all else that counts."""
+    """A call is described by its sizes, the `numbers`, and a `structure` of all the rest."""
 
     def __init__(self) -> None:
         self.all: list[Variant] = []

@@ -65,7 +65,7 @@ def as_result(value: Any) -> Any:
     except (TypeError, ValueError):
         raise TypeError(
             "A traced function must return tensors, composite tensors, None, or values that "
-            f"convert to tensors, but one of its results is a {type(value).__name__}: {value!r:.200}"
+            f"convert to tensors, but one result is a {type(value).__name__}: {value!r:.200}"
         ) from None
 
 

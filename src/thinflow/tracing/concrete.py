@@ -141,7 +141,7 @@ class ConcreteFunction(TracedCallable):
         inputs = [*tensors, *graph.external_captures]
         dtypes = [tensor.dtype for tensor in graph.outputs]
         if context.plain and all(type(tensor) is EagerTensor for tensor in inputs):
-            arrays = [tensor._value for tensor in inputs]
+            arrays = [tensor._value for tensor in inputs]  # type: ignore[union-attr]
             executable = graph.executable
             results = executable(arrays) if executable else slots.run_function(graph, arrays)
             return list(map(EagerTensor, results, dtypes))
@@ -304,7 +304,7 @@ def _type_text(pattern: Any) -> str:
 
 
 def _mentions(graph: FuncGraph, size: int) -> bool:
-    """Whether a small constant or a sized attribute of a graph, or of one it calls, holds `size`."""
+    """Whether a small constant or sized attribute of a graph, or of one it calls, holds `size`."""
     for node in graph.nodes:
         value = node.outputs[0].known if node.type == "Const" else node.attrs.get("num")
         if value is not None and np.size(value) <= 8 and np.any(np.asarray(value, object) == size):

@@ -126,9 +126,11 @@ def _with_names(name: str, pattern: Any) -> Any:
 def _most_specific(traces: Sequence[ConcreteFunction], strict: bool = True) -> Any:
     best = None
     for concrete in traces:
-        if best is None or not patterns.covers(concrete.pattern, best.pattern, strict):
-            if best is None or patterns.covers(best.pattern, concrete.pattern, strict):
-                best = concrete
+        if best is None or (
+            patterns.covers(best.pattern, concrete.pattern, strict)
+            and not patterns.covers(concrete.pattern, best.pattern, strict)
+        ):
+            best = concrete
     return best
 
 
@@ -469,7 +471,8 @@ class RestoredFunction(Function):
             return _most_specific(fitting, strict=False), tensors
         for concrete in self._traces:
             with contextlib.suppress(Mismatch):
-                patterns.cast(concrete.pattern, arguments, converted_tensors := [], "")
+                converted_tensors: list[Any] = []
+                patterns.cast(concrete.pattern, arguments, converted_tensors, "")
                 return concrete, converted_tensors
         options = "".join(f"\n  {c.pretty_printed_signature(False)}" for c in self._traces)
         raise (ValueError if self._input_signature is None else TypeError)(

@@ -76,9 +76,9 @@ def _after_one_turn(before: Any, value: Any, what: str, declared: bool) -> Any:
 
 
 def _as_carried(leaf: Any, spec: Any) -> Any:
-    if isinstance(spec, TensorSpec) and leaf is not None:
-        if isinstance(leaf, IndexedSlices) or not isinstance(leaf, CompositeTensor):
-            return convert_to_tensor(leaf)
+    dense = isinstance(leaf, IndexedSlices) or not isinstance(leaf, CompositeTensor)
+    if isinstance(spec, TensorSpec) and leaf is not None and dense:
+        return convert_to_tensor(leaf)
     return as_result(leaf)
 
 

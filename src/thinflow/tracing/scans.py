@@ -42,7 +42,7 @@ def _sweep(
     reverse: bool = False,
     infer_shape: bool = True,
 ) -> tuple[Any, list[Any]]:
-    """Runs `state, results = step(state, rows)` on each row. Gives the state and stacked results."""
+    """Runs `state, results = step(state, rows)` on each row. Gives the state and all results."""
     length = _static_length(tensors)
     if context.graph is None:
         assert length is not None

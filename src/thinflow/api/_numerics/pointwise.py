@@ -136,7 +136,7 @@ def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Any:
     x, dtype = convert_to_tensor(value), as_dtype(dtype).base_dtype
     if x.dtype.is_complex and dtype.is_complex:
         parts = (saturate_cast(part(x), dtype.real_dtype) for part in (basic.real, basic.imag))
-        return basic.complex(*parts, name=name)
+        return basic.complex(*parts, name=name)  # type: ignore[misc]
     x, target = basic.real(x), dtype.real_dtype
     limits = []
     for own, wanted in ((x.dtype.min, target.min), (x.dtype.max, target.max)):

@@ -110,7 +110,7 @@ def _as_table(x: Any, axes: Any) -> tuple[Any, Any]:
 
 
 def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Any:
-    """Sums products over pairs of axes: two lists, or the last `axes` of `a` and the first of `b`."""
+    """Sums products over paired axes: two lists, or the last `axes` of `a` and the first of `b`."""
     a = convert_to_tensor(a)
     b = convert_to_tensor(b, dtype_hint=a.dtype)
     left, right = _contracted_axes(a, axes)
@@ -141,7 +141,9 @@ def matvec(
     hints = {"a_is_sparse": a_is_sparse, "b_is_sparse": b_is_sparse}
     column = array.expand_dims(b, -1)
     return array.squeeze(
-        basic.matmul(a, column, transpose_a, adjoint_a=adjoint_a, **hints), -1, name
+        basic.matmul(a, column, transpose_a, adjoint_a=adjoint_a, **hints),  # type: ignore[arg-type]
+        -1,
+        name,
     )
 
 

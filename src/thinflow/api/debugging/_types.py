@@ -124,7 +124,8 @@ def assert_shapes(
     `None` or "." is any size, and a leading `...` or "*" is any number of outer axes. A scalar
     counts as a vector of one element.
     """
-    checks, bound = [], {}
+    checks: list[Any] = []
+    bound: dict[Any, Any] = {}
     for value, symbols in shapes.items() if isinstance(shapes, dict) else shapes:
         if symbols is None:
             continue

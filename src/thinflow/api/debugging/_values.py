@@ -124,7 +124,7 @@ def assert_near(
     summarize: int | None = None,
     name: str | None = None,
 ) -> Any:
-    """Asserts that `|x - y| <= atol + rtol * |y|`. Both default to ten times the dtype's epsilon."""
+    """Asserts that `|x - y| <= atol + rtol * |y|`. Both default to 10 times the dtype's epsilon."""
     x, y = _pair(x, y)
     real = x.dtype.real_dtype
     default = 10 * float(real.info.eps)

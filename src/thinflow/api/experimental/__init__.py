@@ -1,8 +1,5 @@
 """`tf.experimental`."""
 
-import contextlib
-from collections.abc import Iterator
-
 from thinflow.composite.extension.dispatch import (
     dispatch_for_api,
     dispatch_for_binary_elementwise_apis,

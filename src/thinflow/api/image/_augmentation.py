@@ -163,7 +163,7 @@ def sample_distorted_bounding_box(
     use_image_if_no_bounding_boxes: bool | None = None,
     name: str | None = None,
 ) -> Any:
-    """A random crop that holds enough of some box: its begin and size for `tf.slice`, and its box."""
+    """A random crop that holds enough of some box: a begin and size for `tf.slice`, and its box."""
     given = dict(locals())
     given["seed"], given["seed2"] = seeds.get_seed(seed) if seed else (0, 0)
     return raw.SampleDistortedBoundingBoxV2(**given)

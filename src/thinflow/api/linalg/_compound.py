@@ -159,7 +159,7 @@ class LinearOperatorBlockLowerTriangular(_Blocks):
             for above, part in zip(operators, row, strict=False):
                 part.shape[-2:].assert_is_compatible_with([row[-1].shape[-2], above[-1].shape[-1]])
         imply(hints, square=True, non_singular=all(row[-1].is_non_singular for row in operators))
-        return self._adopt([list(row) for row in operators], hints)  # type: ignore[misc]
+        return self._adopt([list(row) for row in operators], hints)
 
     def _grid(self) -> dict[tuple[int, int], LinearOperator]:
         return {(i, j): part for i, row in enumerate(self.operators) for j, part in enumerate(row)}

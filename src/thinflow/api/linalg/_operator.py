@@ -92,7 +92,7 @@ class LinearOperator(Module):
         self._is_positive_definite = is_positive_definite
 
     dtype = property(lambda self: self._dtype, doc="The dtype of the elements.")
-    name = property(lambda self: self._label, doc="The name.")  # type: ignore[assignment]
+    name = property(lambda self: self._label, doc="The name.")
     graph_parents = property(lambda self: list(self._graph_parents), doc="As it was given.")
     is_non_singular = property(lambda self: self._is_non_singular, doc="The hint.")
     is_self_adjoint = property(lambda self: self._is_self_adjoint, doc="The hint.")

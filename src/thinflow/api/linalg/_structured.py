@@ -334,7 +334,7 @@ def _transform(op: str, depth: int, x: Any) -> Any:
 
 
 class _Circulant(LinearOperator):
-    """A cyclic convolution over `block_depth` axes, known by the Fourier transform of its kernel."""
+    """A cyclic convolution over `block_depth` axes, known by its kernel's Fourier transform."""
 
     block_depth = 1
 

@@ -308,7 +308,7 @@ def with_space_to_batch(
     spatial_dims: Any = None,
     data_format: str | None = None,
 ) -> Any:
-    """Dilates any windowed `op(input, spatial count, padding)` by running it on subsampled grids."""
+    """Dilates a windowed `op(input, spatial count, padding)` by running it on subsampled grids."""
     x = convert_to_tensor(input)
     rates = tf.get_static_value(convert_to_tensor(dilation_rate, "int32"))
     if rates is None or rates.ndim != 1 or (rates < 1).any():

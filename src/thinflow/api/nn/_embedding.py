@@ -18,7 +18,7 @@ from thinflow.ops import seeds
 
 @overloadable
 def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: str | None = None) -> Any:
-    """The rows `ids` of `params`, or of a list of its consecutive shards, at most `max_norm` long."""
+    """The rows `ids` of `params`, or of its consecutive shards, at most `max_norm` long."""
     if params is None or (isinstance(params, list | tuple) and not params):
         raise ValueError("embedding_lookup needs at least one tensor in `params`.")
     ids = convert_to_tensor(ids)

@@ -22,7 +22,9 @@ def per_axis(value: Any, spatial: int, first: bool, what: str) -> list[int]:
     """An entry for every axis of an op's input, from one number or one for each (spatial) axis."""
     if value is None:
         value = 1
-    values = list(value) if hasattr(value, "__len__") and getattr(value, "ndim", 1) else [value]
+    values = (
+        list(value) if hasattr(value, "__len__") and getattr(value, "ndim", 1) != 0 else [value]
+    )
     if len(values) == 1:
         values *= spatial
     if len(values) == spatial:

@@ -123,7 +123,7 @@ def fused_batch_norm(
     """TensorFlow 1's batch normalization: the result, the running mean and the running variance."""
     if (not is_training or exponential_avg_factor != 1) and (mean is None or variance is None):
         raise ValueError("mean and variance are needed, unless training with no running average.")
-    statistics = [[] if given is None else given for given in (mean, variance)]
+    statistics: list[Any] = [[] if given is None else given for given in (mean, variance)]
     return raw.FusedBatchNormV3(
         x,
         scale,

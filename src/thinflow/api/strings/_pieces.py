@@ -44,7 +44,7 @@ def split(input: Any, sep: Any = None, maxsplit: int = -1, name: str | None = No
 
     def cut(strings: Any) -> Any:
         parts = raw.StringSplitV2(strings, "" if sep is None else sep, maxsplit=maxsplit, name=name)
-        return _rows_of_sparse(*parts[:2], strings)
+        return _rows_of_sparse(*parts[:2], strings)  # type: ignore[call-arg]
 
     return _in_pieces(input, cut)[0]
 
@@ -54,7 +54,7 @@ def bytes_split(input: Any, name: str | None = None) -> Any:
 
     def cut(strings: Any) -> Any:
         parts = raw.StringSplit(strings, "", skip_empty=False, name=name)
-        return _rows_of_sparse(*parts[:2], strings)
+        return _rows_of_sparse(*parts[:2], strings)  # type: ignore[call-arg]
 
     return _in_pieces(input, cut)[0]
 

@@ -105,5 +105,5 @@ def assert_equal_graph_def(expected: Any, actual: Any) -> None:
     for name in sorted(wanted.keys() | found.keys()):
         if wanted.get(name) != found.get(name):
             raise AssertionError(
-                f"The graphs differ at {name}. Expected:\n{wanted.get(name)}\nGot:\n{found.get(name)}"
+                f"Graphs differ at {name}. Expected:\n{wanted.get(name)}\nGot:\n{found.get(name)}"
             )

@@ -70,7 +70,7 @@ class ArrayAssertions(unittest.TestCase):
                 yield from self._pairs(*pair, f"{path}[{index}]", msg)
             return
         shapes = [array.shape for array in arrays]
-        self.assertEqual(
+        self.assertEqual(  # type: ignore[call-arg]
             *shapes, f"Shape mismatch at a{path}: {shapes[0]} and {shapes[1]}. {msg or ''}"
         )
         yield *arrays, f"Mismatched value: a{path} is different from b{path}. {msg or ''}"
@@ -110,7 +110,7 @@ class ArrayAssertions(unittest.TestCase):
         self.assertAllClose(a, b, rtol, atol, msg)
 
     def assertAllEqual(self, a: Any, b: Any, msg: Any = None) -> None:
-        """Two values have the same shape and elements. NaNs are equal, as are text and its bytes."""
+        """Two values have the same shape and elements. NaNs match, as do text and its bytes."""
         for *arrays, where in self._pairs(a, b, "", msg):
             x, y = (_as_bytes(each) if each.dtype.kind in "OSU" else each for each in arrays)
             np.testing.assert_array_equal(x, y, err_msg=where)

@@ -133,7 +133,7 @@ class TestCase(ArrayAssertions):
 
     def assertDeviceEqual(self, device1: str, device2: str, msg: Any = None) -> None:
         """Two names mean the same device."""
-        self.assertEqual(*(DeviceSpec.from_string(name or "") for name in (device1, device2)), msg)
+        self.assertEqual(*(DeviceSpec.from_string(name or "") for name in (device1, device2)), msg)  # type: ignore[call-arg]
 
     def assertLen(self, container: Any, expected_len: int, msg: Any = None) -> None:
         """It has this many items."""
@@ -169,7 +169,7 @@ class TestCase(ArrayAssertions):
 
     def assertSameStructure(self, a: Any, b: Any, msg: Any = None) -> None:
         """Two nests have equal leaves at equal places."""
-        self.assertEqual(*(list(nest.flatten_with_tuple_paths(each)) for each in (a, b)), msg)
+        self.assertEqual(*(list(nest.flatten_with_tuple_paths(each)) for each in (a, b)), msg)  # type: ignore[call-arg]
 
     assertItemsEqual = ArrayAssertions.assertCountEqual
 

@@ -1,4 +1,4 @@
-"""The JSON of `predict`, `classify` and `regress`: a request as arrays, and arrays as its answer."""
+"""The JSON of `predict`, `classify` and `regress`: a request as arrays, and arrays as a reply."""
 
 from __future__ import annotations
 

@@ -39,7 +39,7 @@ class Version:
             "always_print_fields_with_no_presence": True,
         }
         self.metadata = {
-            key: json.loads(json_format.MessageToJson(signatures[key], **options))  # type: ignore[arg-type]
+            key: json.loads(json_format.MessageToJson(signatures[key], **options))
             for key in sorted(signatures)
         }
 

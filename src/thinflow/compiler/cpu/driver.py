@@ -119,7 +119,7 @@ class Driver:
     def __init__(self) -> None:
         (self._code,) = jit.load([driver_text(host())])
         drive, self._worker = (ctypes.c_void_p * 2).from_address(self._code.address)
-        self.run: Any = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object)(drive)
+        self.run: Any = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object)(drive or 0)
         memory = np.zeros(pool.STATE_WORDS + pool.LINE, np.int64)
         self._state = memory[-memory.ctypes.data // 8 % pool.LINE :]
         self.pool_address = self._state.ctypes.data
@@ -146,7 +146,7 @@ class Driver:
             (Pool.RELEASE, api.PyThread_release_lock),
             (Pool.YIELD, yielding),
         ):
-            self._state[word] = ctypes.cast(function, ctypes.c_void_p).value
+            self._state[word] = ctypes.cast(function, ctypes.c_void_p).value or 0
 
     def start_workers(self) -> None:
         """Python's own threads and locks are there on every system, and need no interpreter."""

@@ -143,7 +143,7 @@ def _to_half(e: Emitter, x: Reg) -> Reg:
 
 
 def philox(e: Emitter, words: Sequence[Reg], position: Reg, lanes: int) -> Reg:
-    """`lanes` random words from `position`, a multiple of 4, given the key's and counter's words."""
+    """`lanes` random words from `position`, a multiple of 4, from the key's and counter's words."""
     blocks = lanes // 4
     first, second = (
         a.cast("zext", "i64") | b.cast("zext", "i64") << 32 for a, b in (words[2:4], words[4:])

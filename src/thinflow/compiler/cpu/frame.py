@@ -114,9 +114,9 @@ class Cursor:
         self.frame = frame
         self.outer = outer
         self.indices: dict[Var, Any] = {}
-        self.vector: Var | None = outer and outer.vector
+        self.vector: Var | None = outer.vector if outer else None
         self.lanes: int = outer.lanes if outer else 0
-        self.mask: Reg | None = outer and outer.mask
+        self.mask: Reg | None = outer.mask if outer else None
         self._gap = frame.e.gap()
         self._values: dict[Any, Reg] = {}
 

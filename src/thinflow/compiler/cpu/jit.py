@@ -20,8 +20,10 @@ lock = threading.RLock()
 """Held while LLVM works. A fork waits for it, since llvmlite's own lock would stay taken."""
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit
-    )  # type: ignore[attr-defined]
+        before=lock.acquire,
+        after_in_parent=lock.release,
+        after_in_child=lock._at_fork_reinit,  # type: ignore[attr-defined]
+    )
 
 
 class Code:

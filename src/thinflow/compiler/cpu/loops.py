@@ -32,7 +32,7 @@ def work(kernel: Kernel) -> int:
 
 
 class LoopNest:
-    """After `emit`, `units` is how many pieces threads can share and `cycles` estimates them all."""
+    """After `emit`, `units` is how many pieces threads can share and `cycles` estimates them."""
 
     def __init__(self, frame: Frame) -> None:
         self.frame, self.e, self.kernel = frame, frame.e, frame.kernel
@@ -167,7 +167,7 @@ class LoopNest:
 
         def step(place: Cursor) -> None:
             if fused:
-                new = e.fma(*map(place.value, term.args), total.value)
+                new = e.fma(*map(place.value, term.args), total.value)  # type: ignore[call-arg]
             else:
                 operands = total.value, place.value(term).cast("fpext", element_of(kept))
                 new = elements.compute(e, kind, operands, kept, kept)

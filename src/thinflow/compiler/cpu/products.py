@@ -32,7 +32,7 @@ def _ceil(a: Dim, b: Dim) -> Dim:
 
 
 class ProductNest:
-    """After `emit`, `units` is how many pieces threads can share and `cycles` estimates them all."""
+    """After `emit`, `units` is how many pieces threads can share and `cycles` estimates them."""
 
     def __init__(self, frame: Frame) -> None:
         self.frame, self.e, kernel = frame, frame.e, frame.kernel
@@ -106,8 +106,8 @@ class ProductNest:
         # Threads each read all of the smaller operand, and their own part of the larger.
         left_size = min(hint(self.height * self.depth), hint(product.left.payload.size))
         right_size = hint(self.columns.extent * self.depth)
-        by_panel = right_size > left_size + hint(self.height * self.columns.extent) // 2
-        by_panel = frame.parameter(int(by_panel)).differs(0)
+        right_larger = right_size > left_size + hint(self.height * self.columns.extent) // 2
+        by_panel = frame.parameter(int(right_larger)).differs(0)
         listed = Variable(e.constant(-1))
         with e.loop(frame.first, frame.last, 1, listed, nonempty=True) as unit:
             minor = e.select(by_panel, blocks, panels)

@@ -253,7 +253,7 @@ class _Writer:
     def check(self, check: Check) -> None:
         ok, *value = check.buffers
         dtype = value[0].dtype if value else None
-        self.routine.failures[len(self.words)] = Failure(
+        self.routine.failures[len(self.words)] = Failure(  # type: ignore[call-arg]
             check.node.origin, *check.node.params, dtype
         )
         self.jump(Code.CHECK, ok)

@@ -48,7 +48,7 @@ def share_a_deep_product(node: Value, a: Value, b: Value, batch: int, summed: in
 
 
 def panel_width(rows: Dim, columns: Dim, item_bytes: int) -> int:
-    """The width whose tiles take the fewest cycles, with two multiply-adds and two loads in each."""
+    """The width whose tiles take the fewest cycles, at two multiply-adds and two loads in each."""
     target = host()
     lanes = target.lanes(item_bytes)
     widest = 4 if target.registers > 16 else 2
@@ -74,9 +74,9 @@ def _last_axis_is_adjacent(x: Value) -> bool:
             return False
         if x.op == "slice" and x.params[1][-1] != 1:
             return False
-        if x.op in RENAMES and source.op in VIEWS - RENAMES:
-            if not (source.ndim and same(source.shape[-1], x.shape[-1])):
-                return False
+        keeps_last = source.ndim and same(source.shape[-1], x.shape[-1])
+        if x.op in RENAMES and source.op in VIEWS - RENAMES and not keeps_last:
+            return False
         x = source
     return True
 

@@ -1,4 +1,4 @@
-"""Each primitive as StableHLO. A printer takes the writer, the node, its arguments and parameters."""
+"""Each primitive as StableHLO. A printer takes the writer, a node, its arguments and parameters."""
 
 from __future__ import annotations
 
@@ -150,7 +150,7 @@ def _concat(w: Writer, node: Value, *rest: Any) -> Ref:
 def _pad(w: Writer, node: Value, x: Ref, fill: Ref, before: Any) -> Ref:
     after = [whole - a - size for whole, a, size in zip(node.shape, before, x.shape, strict=True)]
     edges = {"edge_padding_low": array(before), "edge_padding_high": array(after)}
-    return w.op("pad", [x, fill], node.shape, interior_padding=array([0] * node.ndim), **edges)
+    return w.op("pad", [x, fill], node.shape, interior_padding=array([0] * node.ndim), **edges)  # type: ignore[arg-type]
 
 
 @_prints("take")
@@ -269,7 +269,7 @@ def _dot(w: Writer, node: Value, a: Ref, b: Ref, batch: int, summed: int) -> Ref
         "dot_dimension_numbers": f"#stablehlo.dot<{fields}>",
         "precision_config": _precision(),
     }
-    return w.op("dot_general", [a, b], node.shape, **attributes)
+    return w.op("dot_general", [a, b], node.shape, **attributes)  # type: ignore[arg-type]
 
 
 @_prints("convolution")

@@ -174,7 +174,7 @@ class ExtensionType(_Record, CompositeTensor, metaclass=abc.ABCMeta):
         raise NotDenseError(message, dispatch.elementwise_handler)
 
     def __eq__(self, other: object) -> Any:
-        if type(self) is not type(other) or self._type_spec != other._type_spec:  # type: ignore[attr-defined]
+        if type(self) is not type(other) or self._type_spec != other._type_spec:
             return False
         same = convert_to_tensor(True)
         for pair in zip(

@@ -44,7 +44,7 @@ def expand_dims(value: Any, axis: Any) -> Any:
     if axis > 1:
         return value.with_values(expand_dims(value.values, axis - 1))
     sizes = (1, value.nrows()) if axis else (value.nrows(), 1)
-    return nested(value, [partitions.uniform(*sizes, value.row_splits.dtype)])
+    return nested(value, [partitions.uniform(*sizes, value.row_splits.dtype)])  # type: ignore[call-arg]
 
 
 def getitem(value: Any, key: Any) -> Any:

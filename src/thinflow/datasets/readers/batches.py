@@ -97,7 +97,7 @@ def _padded(parts: tuple[np.ndarray, ...], wanted: np.ndarray, padding: np.ndarr
     shape = _covering_shape(parts, wanted.tolist())
     batch = np.full([len(parts), *shape], padding, padding.dtype)
     for index, part in enumerate(parts):
-        batch[(index, *map(slice, part.shape), ...)] = part
+        batch[(index, *map(slice, part.shape), ...)] = part  # type: ignore[index]
     return batch
 
 

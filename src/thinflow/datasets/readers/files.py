@@ -146,7 +146,7 @@ def csv_records(
 
 @reads("CSVDatasetV2")
 class Csv(Files):
-    saved = (*Files.saved, "waiting")
+    saved = (*Files.saved, "waiting")  # type: ignore[assignment]
 
     def __init__(self, plan: Plan, tuning: Tuning) -> None:
         super().__init__(plan, tuning)

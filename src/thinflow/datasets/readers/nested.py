@@ -39,7 +39,7 @@ class Branch(Position):
         self.reader: Any = None
 
     def open(self, arguments: Element) -> None:
-        plan = self.function(arguments)[0][()]
+        plan = self.function(arguments)[0].item()
         if self.ahead:
             plan = Plan("PrefetchDataset", input_dataset=plan, buffer_size=self.ahead)
         self.arguments, self.reader = arguments, open_reader(plan, self.tuning)

@@ -53,7 +53,7 @@ class CustomTensor(DeviceTensor):
         return cls(device_name, content, tensor.dtype, lambda: tensor.shape, handle)
 
     @functools.cached_property
-    def shape(self) -> TensorShape:  # type: ignore[override]
+    def shape(self) -> TensorShape:
         return as_shape(self._given_shape() if callable(self._given_shape) else self._given_shape)
 
     @property

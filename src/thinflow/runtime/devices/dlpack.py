@@ -136,7 +136,7 @@ def from_dlpack(dlcapsule: Any) -> Any:
     if is_bfloat16:
         described.code = _UINT
     try:
-        array = np.from_dlpack(exporter)  # type: ignore[arg-type]
+        array = np.from_dlpack(exporter)
     except (BufferError, RuntimeError) as error:
         raise InvalidArgumentError.of(f"The DLPack tensor cannot be used: {error}") from None
     dtype = dtypes.bfloat16 if is_bfloat16 else dtypes.as_dtype(array.dtype)

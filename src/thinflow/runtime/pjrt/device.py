@@ -48,7 +48,7 @@ class PjrtDevice(Device):
             return [self._tensor(each._value, each.dtype) for each in HOST.execute(call)]
         else:
             key = f"on {id(self)}"
-            executable = attrs.rules.get(key) or attrs.rules.setdefault(key, self._single(call))
+            executable = attrs.rules.get(key) or attrs.rules.setdefault(key, self._single(call))  # type: ignore[assignment]
             if not Policy.soft and call.scope and executable.first.host and not op.has_functions:
                 raise InvalidArgumentError.of(
                     f"{op.name} cannot run on {self.name}. Place it on the CPU, or call "

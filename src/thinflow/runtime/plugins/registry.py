@@ -19,7 +19,7 @@ _SIGNATURE = ("interface_version", "name", "inputs", "outputs", "attrs", "allowe
 
 
 def _checked(plugin: Any, kind: str, texts: tuple[str, ...], methods: tuple[str, ...] = ()) -> str:
-    """Refuses a plug-in that does not keep to the interface. Gives the words for it in a message."""
+    """Refuses a plug-in that breaks the interface. Gives the words for it in a message."""
     role = f"The {kind} plug-in {getattr(plugin, '__name__', type(plugin).__name__)}"
     if not hasattr(plugin, "interface_version"):
         raise FailedPreconditionError.of(f"{role} has no member 'interface_version'.")
@@ -108,9 +108,10 @@ def register_file_system(plugin: Any) -> None:
     for member in ("protocol", "ls", "_open"):
         if getattr(plugin, member) is getattr(base, member):
             raise FailedPreconditionError.of(f"{role} has no member {member!r} of its own.")
-    if plugin.protocol in {"ram", *fsspec.available_protocols(), *fsspec.registry}:
-        raise AlreadyExistsError.of(f"There already is a file system for {plugin.protocol}://.")
-    fsspec.register_implementation(plugin.protocol, plugin)
+    scheme = plugin.protocol  # type: ignore[attr-defined]
+    if scheme in {"ram", *fsspec.available_protocols(), *fsspec.registry}:
+        raise AlreadyExistsError.of(f"There already is a file system for {scheme}://.")
+    fsspec.register_implementation(scheme, plugin)
 
 
 _BY_KIND = {

@@ -90,7 +90,7 @@ def _converted_code(function: types.FunctionType, requested: bool) -> types.Code
                 logging.getLogger("tensorflow").warning(message)
             else:
                 _log(1, message)
-        entry = _codes[key] = weakref.ref(code, lambda _, pop=_codes.pop: pop(key, None)), made
+        entry = _codes[key] = weakref.ref(code, lambda _, pop=_codes.pop: pop(key, None)), made  # type: ignore[misc]
     return entry[1]
 
 

@@ -92,7 +92,7 @@ def for_(iterable: Any, body: Block, description: Any, stop: str | None, options
 
 def _over_rows(iterable: Any, body: Block, loop: _Loop) -> None:
     if isinstance(iterable, CompositeTensor):
-        count, row = iterable.nrows("int32"), iterable.__getitem__  # type: ignore[attr-defined]
+        count, row = iterable.nrows("int32"), iterable.__getitem__  # type: ignore[attr-defined, index]
     else:
         tensor = convert_to_tensor(iterable)
         if tensor.shape.rank == 0:

@@ -129,7 +129,7 @@ class _Lowering:
             going = f"{PREFIX}going_{number}"
             start.append(_assign([going], node.test, node))
             again = [copy.deepcopy(start[-1])]
-            node.body += _unless(stop, again) if node.stop else again
+            node.body += _unless(stop, again) if node.stop else again  # type: ignore[attr-defined]
             node.test = ast.copy_location(ast.Name(going, ast.Load()), node.test)
         return [*start, node, *(_unless(stop, afterwards) if node.stop else afterwards)]
 

@@ -146,14 +146,15 @@ class _Function(ast.NodeTransformer):
         places = {}
         for part in own_nodes(parts):
             stored = isinstance(getattr(part, "ctx", None), ast.Store)
-            if stored and isinstance(part, ast.Attribute | ast.Subscript):
-                if _is_fixed_place(part, names):
-                    attribute = isinstance(part, ast.Attribute)
-                    key = ast.Constant(self.mangled(part.attr)) if attribute else part.slice  # type: ignore[union-attr]
-                    places[ast.unparse(part)] = _tuple([part.value, key, ast.Constant(attribute)])
+            if not (stored and isinstance(part, ast.Attribute | ast.Subscript)):
+                continue
+            if _is_fixed_place(part, names):
+                attribute = isinstance(part, ast.Attribute)
+                key = ast.Constant(self.mangled(part.attr)) if attribute else part.slice  # type: ignore[union-attr]
+                places[ast.unparse(part)] = _tuple([part.value, key, ast.Constant(attribute)])
         after = self.liveness.after[node]
         groups = (names, after, self.liveness.each_turn.get(node, after), self.captured)
-        listed = [ast.Constant(tuple(sorted(map(self.mangled, names & g)))) for g in groups]
+        listed = [ast.Constant(tuple(sorted(map(self.mangled, names & g)))) for g in groups]  # type: ignore[arg-type]
         found = (_tuple([ast.Constant(text), _lazy(places[text])]) for text in sorted(places))
         return names, _tuple([*listed, _tuple(found)])
 
@@ -179,7 +180,7 @@ class _Function(ast.NodeTransformer):
             if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("set_loop_options"):
                 node.body.remove(statement)
                 pairs = [*zip(_LOOP_OPTIONS, call.args, strict=False)]
-                pairs += [(keyword.arg, keyword.value) for keyword in call.keywords]
+                pairs += [(keyword.arg, keyword.value) for keyword in call.keywords]  # type: ignore[misc]
                 keys: Any = [key and ast.Constant(key) for key, _ in pairs]
                 return _lazy(ast.copy_location(ast.Dict(keys, [v for _, v in pairs]), call))
         return ast.Constant(None)

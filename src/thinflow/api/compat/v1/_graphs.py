@@ -125,7 +125,7 @@ def _iterate_dimensions(shape: TensorShape) -> Iterator[Any]:
 
 def disable_v2_tensorshape() -> None:
     """The items of a shape are `Dimension`s, with a `value`."""
-    TensorShape.__getitem__, TensorShape.__iter__ = _index_dimensions, _iterate_dimensions  # type: ignore[method-assign, assignment]
+    TensorShape.__getitem__, TensorShape.__iter__ = _index_dimensions, _iterate_dimensions  # type: ignore[method-assign]
 
 
 def enable_v2_tensorshape() -> None:
@@ -223,10 +223,4 @@ def _graph_scope(graph: Graph, kind: str, argument: Any) -> Iterator[Any]:
         yield entered
 
 
-def _cond(*arguments: Any) -> Any:
-    from thinflow.tracing.branches import cond
-
-    return cond(*arguments)
-
-
-slots.graph_scope, slots.cond = _graph_scope, _cond
+slots.graph_scope = _graph_scope

@@ -83,7 +83,7 @@ def cond(
     branches = [true_fn or fn1, false_fn or fn2]
     if context.graph is not None and all(map(callable, branches)):
         branches = list(map(_with_tensors_for_nodes, branches))
-    result = tf.cond(pred, *branches, name=name)
+    result = tf.cond(pred, *branches, name=name)  # type: ignore[misc]
     return result if strict else _unwrapped(result)
 
 

@@ -263,7 +263,7 @@ def _first_value(name: str, shape: Any, dtype: Any, initializer: Any) -> Any:
 def get_local_variable(name: str, *args: Any, collections: Any = None, **kwargs: Any) -> Any:
     """`get_variable` for a variable that is neither trained nor saved."""
     keys = [*(collections or ()), GraphKeys.LOCAL_VARIABLES]
-    return get_variable(name, *args, **kwargs | {"trainable": False, "collections": keys})
+    return get_variable(name, *args, **kwargs | {"trainable": False, "collections": keys})  # type: ignore[arg-type]
 
 
 def make_template(

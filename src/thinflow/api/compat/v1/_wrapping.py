@@ -38,7 +38,7 @@ class WrappedFunction(ConcreteFunction):
     def prune(
         self, feeds: Any, fetches: Any, name: str | None = None, input_signature: Any = None
     ) -> ConcreteFunction:
-        """The function from some tensors to a nest of tensors and nodes, given as such or by name."""
+        """The function from some tensors to a nest of tensors and nodes, which may be names."""
         graph = self.graph
 
         def element(given: Any) -> Any:

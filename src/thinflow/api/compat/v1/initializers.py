@@ -1,4 +1,4 @@
-"""`tf.compat.v1.initializers`. Unlike their successors they have a dtype, and their ops have state."""
+"""`tf.compat.v1.initializers`. Unlike their successors they have a dtype and stateful ops."""
 
 from __future__ import annotations
 

@@ -107,7 +107,7 @@ def fused_batch_norm(
     exponential_avg_factor: float = 1.0,
 ) -> Any:
     """The normalized batch, with its mean and variance."""
-    moments = [[] if each is None else each for each in (mean, variance)]
+    moments: list[Any] = [[] if each is None else each for each in (mean, variance)]
     options = {"epsilon": max(epsilon, 1.001e-5), "exponential_avg_factor": exponential_avg_factor}
     return raw.FusedBatchNormV3(
         x,

@@ -122,7 +122,7 @@ def atleast_3d(*arys: Any) -> Any:
 
 def broadcast_to(array: Any, shape: Any) -> Any:
     """Repeats along the axes of size 1."""
-    return tf.broadcast_to(*promoted(array), sizes(shape))
+    return tf.broadcast_to(*promoted(array), sizes(shape))  # type: ignore[call-arg]
 
 
 def broadcast_arrays(*args: Any) -> list[Any]:

@@ -203,7 +203,7 @@ def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = 
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     """The sum of products over pairs of axes."""
-    return tf.tensordot(*promoted(a, b), axes)
+    return tf.tensordot(*promoted(a, b), axes)  # type: ignore[call-arg]
 
 
 def dot(a: Any, b: Any) -> Any:

@@ -23,7 +23,7 @@ def load(
     message = model_files.select_meta_graph(model_files.read_saved_model(folder), tags, folder)
     options = {"clear_devices": False, "input_map": None, "scope": import_scope} | saver_kwargs
     with sess.graph.as_default():
-        saver, element = import_with_saver(message, **options)
+        saver, element = import_with_saver(message, **options)  # type: ignore[arg-type]
     prefix = model_files.checkpoint_prefix(folder)
     if saver is not None and (checkpoint_exists(prefix) or message.HasField("object_graph_def")):
         saver.restore(sess, prefix)

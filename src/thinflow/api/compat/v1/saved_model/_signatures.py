@@ -40,7 +40,7 @@ def _signature(inputs: Mapping[str, Any], outputs: Mapping[str, Any], method: st
     ]
     if not all(described):
         raise ValueError("A signature needs at least one input and one output.")
-    return build_signature_def(*described, method)
+    return build_signature_def(*described, method)  # type: ignore[call-arg]
 
 
 def predict_signature_def(inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> Any:

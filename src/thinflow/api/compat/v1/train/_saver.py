@@ -18,6 +18,7 @@ from thinflow.formats import checkpoints, filesystem, messages, protos
 from thinflow.formats.bundle import bundle_files
 from thinflow.persistence.checkpoint_reader import load_checkpoint
 from thinflow.persistence.checkpoint_state import write_checkpoint_state
+from thinflow.persistence.graph_export import strip_defaults
 from thinflow.tracing.scopes import control_dependencies, group, name_scope
 
 
@@ -225,8 +226,6 @@ def export_meta_graph(
     if saver_def is not None:
         message.saver_def.CopyFrom(saver_def)
     if strip_default_attrs:
-        from thinflow.persistence.graph_export import strip_defaults
-
         strip_defaults(message)
     if filename is not None:
         content = messages.to_text(message).encode() if as_text else message.SerializeToString()
