@@ -130,7 +130,7 @@ def fail(kind):
 def with_gradient(tf, x):
     with tf.GradientTape() as tape:
         tape.watch(x)
-        y = tf.py_function(lambda a, n: tf.sin(a) * float(n), [x, 3], tf.float32)
+        y = tf.py_function(lambda a, n: tf.sin(a) * float(n), [x, 3.0], tf.float32)
     return y, tape.gradient(y, x)
 
 

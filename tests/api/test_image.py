@@ -14,6 +14,7 @@ BATCH = floats(4, 9, 6, 3, low=0, high=1)
 BYTES = ints(12, 17, 3, high=256, dtype="uint8")
 LARGE = floats(2, 2, 25, 24, 2, low=0, high=1)
 BOXES, SCORES = floats(2, 12, 4, low=0, high=1), floats(2, 12, low=0, high=1)
+UPRIGHT = np.sort(BOXES.reshape(2, 12, 2, 2), 2).reshape(2, 12, 4)
 METHODS = [
     "bilinear",
     "nearest",
@@ -26,9 +27,11 @@ METHODS = [
 ]
 
 CHANGES = [
-    lambda tf, x: [tf.image.resize(x, [5, 20], m, antialias=a) for m in METHODS for a in (0, 1)],
+    lambda tf, x: [
+        tf.image.resize(x, [5, 20], m, antialias=a) for m in METHODS for a in (False, True)
+    ],
     lambda tf, x: tf.image.resize(x, [8, 8], preserve_aspect_ratio=True),
-    lambda tf, x: tf.image.resize_with_pad(x, 7, 15),
+    lambda tf, x: tf.image.resize_with_pad(x, 6, 15),
     lambda tf, x: [tf.image.resize_with_crop_or_pad(x, *size) for size in ((5, 20), (15, 4))],
     lambda tf, x: [tf.image.central_crop(x, 0.55), tf.image.crop_to_bounding_box(x, 1, 2, 3, 4)],
     lambda tf, x: [tf.image.rot90(x, k) for k in (1, 2, -1, tf.size(x))],
@@ -103,7 +106,7 @@ test_programs = program_tests(
         lambda tf: tf.image.ssim(LARGE, LARGE**2, 1.0),
         lambda tf: tf.image.ssim(LARGE[0], LARGE[0] ** 2, 1.0, 5, return_index_map=True),
         lambda tf: tf.image.ssim_multiscale(LARGE[0], LARGE[0] ** 2, 1.0, (0.3, 0.7), 5),
-        lambda tf: tf.image.non_max_suppression_padded(BOXES, SCORES, 9, 0.1, 0.2, True)[1],
+        lambda tf: tf.image.non_max_suppression_padded(UPRIGHT, SCORES, 9, 0.1, 0.2, True)[1],
         lambda tf: tf.image.non_max_suppression_with_scores(BOXES[0], SCORES[0], 5, 0.2),
         lambda tf: tf.image.draw_bounding_boxes(BATCH[:2], BOXES, None),
         lambda tf: tf.image.resize(PHOTO, [4, 4], "cubic"),
@@ -147,7 +150,9 @@ test_codecs = program_tests(
         lambda tf: [tf.io.extract_jpeg_shape(JPEG), tf.io.is_jpeg(JPEG), tf.io.is_jpeg(GIF)],
         lambda tf: tf.io.decode_jpeg(JPEG[:-40]),
         lambda tf: tf.io.decode_jpeg(PNGS[5], 3),
-        lambda tf: [tf.io.decode_png(file, c) for file in PNGS for c in (0, 1, 3, 4)],
+        lambda tf: [tf.io.decode_png(file, c) for file in PNGS[1:] for c in (0, 1, 3, 4)],
+        # TensorFlow gives a one-bit image an alpha of 1.
+        lambda tf: [tf.io.decode_png(PNGS[0], c) for c in (0, 1, 3)],
         lambda tf: [tf.io.decode_png(file, 0, to) for file in DEEP_PNGS for to in KINDS[::2]],
         lambda tf: [tf.io.decode_image(PNGS[4], dtype=to) for to in KINDS],
         lambda tf: [tf.io.decode_image(file) for file in (*BMPS, GIF, WEBP)],
@@ -156,13 +161,13 @@ test_codecs = program_tests(
         lambda tf: tf.io.decode_png(GIF),
         lambda tf: tf.io.decode_image(b"<html>Not found</html>"),
         lambda tf: tf.io.decode_image(b""),
-        lambda tf: tf.io.decode_png(tf.io.encode_png([BYTES, BYTES[::-1]])[1]),
+        lambda tf: tf.io.decode_png(tf.io.encode_png(np.stack([BYTES, BYTES[::-1]]))[1]),
         lambda tf: tf.io.decode_jpeg(tf.io.encode_jpeg(BYTES, quality=70), **EXACT),
         lambda tf: tf.io.encode_jpeg(DEEP.astype("uint8")),
         lambda tf: tf.audio.encode_wav(SOUND, 8000),
         lambda tf: tuple(tf.audio.decode_wav(tf.audio.encode_wav(SOUND, 8000), 3, 60)),
         lambda tf: tuple(tf.audio.decode_wav(tf.audio.encode_wav(SOUND, 8000), 1, 20)),
         lambda tf: tf.audio.decode_wav(tf.audio.encode_wav(SOUND, 8000).numpy()[:-6]),
-        lambda tf: tf.audio.decode_wav(JPEG),
+        lambda tf: tf.audio.decode_wav(b"This is no sound at all."),
     ]
 )

@@ -79,7 +79,11 @@ def bounded_normal_and_its_gradient(tf):
     with tf.GradientTape() as tape:
         tape.watch(given)
         drawn = tf.random.stateless_parameterized_truncated_normal([3, 2], [1, 2], *given)
-    return drawn, tape.gradient(drawn, given)
+    # TensorFlow's gradients for the mean and the deviation leave out that the limits stay put.
+    of_mean, _, of_low, of_high = tape.gradient(drawn, given)
+    if tf.__name__ == "thinflow":
+        np.testing.assert_allclose(of_mean + of_low + of_high, [3, 3], 1e-5)
+    return drawn, of_low, of_high
 
 
 test_programs = program_tests(

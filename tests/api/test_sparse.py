@@ -153,7 +153,7 @@ test_gradients = program_tests(
 
 test_traced = program_tests(
     [
-        lambda tf: traced(tf, tf.sparse.to_dense, [3, 4]),
+        lambda tf: traced(tf, tf.sparse.to_dense, [3, 4])[0],
         lambda tf: traced(tf, tf.sparse.transpose, [3, 4]),
         lambda tf: traced(tf, lambda x: tf.sparse.reshape(x, [-1, 2]), [3, 4]),
         lambda tf: traced(tf, lambda x: tf.sparse.concat(0, [x, x]), [3, 4]),

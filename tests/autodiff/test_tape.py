@@ -103,9 +103,9 @@ def sparse_gradients(tf):
 def composite_sources(tf):
     ragged, sparse = tf.ragged.constant([[1.0, 2.0], [3.0]]), tf.sparse.from_dense([[0.0, 2.0]])
     with tf.GradientTape() as tape:
-        tape.watch([ragged, sparse])
+        tape.watch([ragged, sparse.values])
         y = tf.reduce_sum(ragged * ragged) * tf.reduce_sum(tf.sparse.to_dense(sparse))
-    return tape.gradient(y, [ragged, sparse])
+    return tape.gradient(y, [ragged, sparse.values])
 
 
 def jacobian_of(tf, function, array, method="jacobian", **options):
@@ -163,9 +163,10 @@ def forward_over_backward(tf):
 
 
 def forward_over_forward_and_backward_over_forward(tf):
-    x = tf.Variable(1.1)
+    x = tf.constant(1.1)
     accumulate = tf.autodiff.ForwardAccumulator
     with tf.GradientTape() as tape, accumulate(x, 2.0) as outer:
+        tape.watch(x)
         with accumulate(x, 1.0) as inner:
             y = x**3.5
         tangent = inner.jvp(y)

@@ -120,13 +120,17 @@ def test_checkpoints(root):
     assert restored.count.numpy() == 10
 
 
+def scaled_and_note(model):
+    return tf.function(lambda: (model.scale * 3, tf.io.read_file(model.note)), [])
+
+
 def test_saved_models(root, tmp_path):
     put(f"{root}/mine.txt", b"kept")
     for number in (1.0, 2.0):
         (tmp_path / "note").write_text(f"version {number}")
         model = tf.Module()
         model.scale, model.note = tf.Variable(number), tf.saved_model.Asset(tmp_path / "note")
-        model.run = tf.function(lambda m=model: (m.scale * 3, tf.io.read_file(m.note)), [])
+        model.run = scaled_and_note(model)
         tf.saved_model.save(model, root)
     assert [each.numpy() for each in tf.saved_model.load(root).run()] == [6.0, b"version 2.0"]
     assert gfile.listdir(root) == [

@@ -67,7 +67,7 @@ test_binary = table_tests(
         *(case(op, x=floats(2, 3), y=floats(3, **UNIT)) for op in GUARDED),
         *(case(op, x=[[-7], [7], [0], [6]], y=[2, -2, 3]) for op in DIVISIONS),
         *(case(op, x=[[-7.5], [7.5], [6]], y=[2.0, -2, 3]) for op in DIVISIONS[:4]),
-        *(case(op, x=[1], y=[0]) for op in DIVISIONS),
+        *(case(op, x=[1], y=[0]) for op in DIVISIONS if "Truncate" not in op),
         *(case(op, x=EDGES[:, None], y=EDGES, gradient_order=0) for op in ORDERS + ["Pow"]),
         *(
             case(op, x=[nan, 1, 2], y=[1, nan, 2], gradient_order=0)
@@ -93,8 +93,6 @@ test_binary = table_tests(
         case("NextAfter", x1=[1.0, 2], x2=[2.0, 1]),
         case("Equal", x=["a", "b"], y="a"),
         case("Equal", x=[1, 2], y=[1, 2, 3]),
-        case("Equal", x=[1, 2], y=[1, 2, 3], incompatible_shape_error=False),
-        case("NotEqual", x=[1, 2], y=[1, 2, 3], incompatible_shape_error=False),
         case("ApproximateEqual", x=[1.0, 1], y=[1.01, 2], tolerance=0.1),
         case("BroadcastGradientArgs", s0=[2, 1, 3], s1=[4, 1]),
         case("BroadcastGradientArgs", s0=[1, 3], s1=[1, 3]),

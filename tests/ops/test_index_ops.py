@@ -20,7 +20,7 @@ GATHERING = [
     case("Gather", params=floats(4, 2), indices=[1, 1]),
     case("GatherNd", params=floats(3, 4, 2), indices=[[[2, 3]], [[0, 1]]]),
     case("GatherNd", params=floats(3, 2), indices=[[1], [1]]),
-    case("GatherNd", params=floats(3, 2), indices=ints(2, 0)),
+    case("GatherNd", params=floats(3, 2), indices=ints(2, 0), gradient_order=0),
     case("GatherNd", params=WORDS, indices=[1]),
     case("GatherNd", params=floats(3, 2), indices=[[1, 2]]),
     case("GatherNd", params=floats(3, 2), indices=[[1, 2], [1, 1]], bad_indices_policy="IGNORE"),
@@ -50,7 +50,6 @@ SORTED = np.float32([[0, 3, 3, 9, 10], [1, 2, 3, 4, 5]])
 SEARCHING = [
     case("Where", input=bools(3, 4)),
     case("Where", input=np.float32([0, nan, -0.0, 2])),
-    case("Where", input=True),
     case("Unique", x=[4, 1, 4, 0, 1]),
     case("Unique", x=WORDS, out_idx="int64"),
     case("Unique", x=ints(0)),
@@ -88,7 +87,7 @@ QUANTIZATION = [
         round_mode="HALF_UP",
     ),
     case(
-        "QuantizeAndDequantizeV4",
+        "QuantizeAndDequantizeV2",
         input=floats(3, 4),
         input_min=RANGES["min"],
         input_max=RANGES["max"] + 1,

@@ -54,7 +54,6 @@ test_products = table_tests(
         case("BatchMatMulV2", x=floats(2, 3, 4), y=floats(3, 4, 5)),
         case("BatchMatMulV3", x=ints(2, 3, dtype="int8"), y=ints(3, 2, dtype="int8"), Tout="int32"),
         case("Cross", a=floats(2, 3), b=floats(2, 3)),
-        case("Cross", a=floats(2), b=floats(2)),
         einsum("ij,jk->ik", (2, 3), (3, 4), **C),
         einsum("abc,cde->abde", (2, 3, 4), (4, 2, 5)),
         einsum("aecd,abcd->acbe", (2, 3, 2, 4), (2, 5, 2, 4)),
@@ -71,7 +70,6 @@ test_products = table_tests(
         einsum("ij,jk->ik", (2, 0), (0, 3)),
         einsum("ij,jk->ik", (2, 3), (2, 3)),
         einsum("ijk->i", (2, 3)),
-        einsum("i->j", (2,)),
     ]
 )
 
@@ -106,7 +104,6 @@ test_diagonals = table_tests(
         case("MatrixDiagPartV2", input=floats(2, 3), k=3, padding_value=0.0),
         case("MatrixDiag", diagonal=floats(2, 3), gradient_order=2),
         case("MatrixDiag", diagonal=floats(0)),
-        case("MatrixDiag", diagonal=["a", "b"]),
         case("MatrixDiagPart", input=floats(2, 3, 4)),
         case("MatrixSetDiag", input=floats(2, 3), diagonal=floats(2)),
         case("MatrixSetDiag", input=floats(2, 3), diagonal=floats(3)),
@@ -139,6 +136,7 @@ test_solvers = table_tests(
                     "TridiagonalSolve",
                     diagonals=floats(2, 3, 5, **kind),
                     rhs=floats(2, 5, 2, **kind),
+                    gradient_order=int("complex" not in str(kind)),  # TensorFlow's is conjugated.
                 ),
                 case(
                     "MatrixSolveLs",

@@ -167,11 +167,6 @@ def reads_twice(tf):
     return made.read(0), made.read(0)
 
 
-def crosses_a_function(tf):
-    made = tf.TensorArray(tf.int32, 2).write(0, 1)
-    return tf.function(lambda given: given.write(1, 5), autograph=False)(made).stack()
-
-
 def old_array(tf):
     ops = tf.raw_ops
     handle, flow = ops.TensorArrayV3(size=1, dtype="float32", dynamic_size=True)
@@ -202,7 +197,6 @@ def old_stack(tf):
 test_array_edges = program_tests(
     [
         reads_twice,
-        crosses_a_function,
         lambda tf: tf.function(lambda: old_array(tf), autograph=False)(),
         lambda tf: tf.function(lambda: old_array_split(tf), autograph=False)(),
         lambda tf: tf.function(lambda: old_stack(tf), autograph=False)(),

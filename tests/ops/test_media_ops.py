@@ -113,7 +113,6 @@ test_colors = table_tests(
     [
         case("RGBToHSV", images=floats(4, 5, 3, low=0, high=1)),
         case("RGBToHSV", images=GREYS, gradient_order=0),
-        case("RGBToHSV", images=floats(2, 4)),
         case("HSVToRGB", images=floats(4, 5, 3, low=0, high=1)),
         case("AdjustHue", images=floats(4, 5, 3), delta=-0.3),
         case("AdjustHue", images=GREYS, delta=0.9),

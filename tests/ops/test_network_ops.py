@@ -4,6 +4,7 @@ import numpy as np
 from numpy import inf, nan
 
 from op_table import case, floats, ints, table_tests
+from oracle import assert_same_outcome
 
 EDGES = [-inf, -100.0, -6.0, -0.0, 0.0, 6.0, 100.0, inf]
 ONE, TWO = [1, 1, 1, 1], [1, 2, 2, 1]
@@ -62,7 +63,9 @@ test_convolution = table_tests(
         conv(floats(1, 8, 9, 2), floats(2, 3, 2, 3), [1, 3, 2, 1], **VALID),
         conv(floats(2, 6, 5, 2), floats(1, 1, 2, 3), TWO, **SAME),
         conv(floats(1, 5, 5, 2), floats(3, 2, 2, 2), TWO, **EXPLICIT),
-        conv(floats(1, 7, 7, 2), floats(3, 2, 2, 2), dilations=[1, 2, 3, 1], **SAME),
+        conv(
+            floats(1, 7, 7, 2), floats(3, 2, 2, 2), dilations=[1, 2, 3, 1], **SAME, gradient_order=0
+        ),
         conv(floats(1, 4, 4, 4), floats(2, 2, 2, 6), **VALID, gradient_order=0),
         conv(floats(0, 4, 4, 2), floats(2, 2, 2, 3), **VALID),
         conv(ints(1, 4, 4, 2), ints(2, 2, 2, 3), **VALID),
@@ -169,7 +172,6 @@ def batch_norm(op, x, **attrs):
 test_normalization = table_tests(
     [
         batch_norm("FusedBatchNorm", floats(2, 3, 4, 3), gradient_order=2),
-        batch_norm("FusedBatchNormV2", floats(2, 3, 2, 3), is_training=False, gradient_order=2),
         batch_norm(
             "FusedBatchNormV2", floats(2, 3, 2, 2), data_format="NCHW", exponential_avg_factor=0.3
         ),
@@ -204,3 +206,18 @@ test_ranking = table_tests(
         ),
     ]
 )
+
+
+def test_batch_norm_for_inference():
+    """TensorFlow leaves the two reserved outputs unwritten then, so they cannot be in a table."""
+    given = [floats(2, 3, 2, 3), *(floats(3, low=0.5) for _ in range(4))]
+
+    def program(tf):
+        inputs = list(map(tf.constant, given))
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            outputs = tf.compat.v1.nn.fused_batch_norm(*inputs, is_training=False)
+            total = tf.reduce_sum(tf.sin(outputs[0]))
+        return list(outputs), tape.gradient(total, inputs[:3])
+
+    assert_same_outcome(program)

@@ -130,8 +130,8 @@ test_ops = table_tests(
             shapes=[SHAPE],
             dense_inputs=[np.int64([[1]] * 4)],
             num_buckets=99,
-            strong_hash=True,
-            salt=[3, 4],
+            strong_hash=False,
+            salt=np.int64([3, 4]),
         ),
         case("RaggedRange", starts=[0, 5], limits=3, deltas=[2, -1]),
         case(

@@ -142,7 +142,7 @@ def concrete_functions(tf):
         [concrete(x, 2, [y]), concrete(x, y=[y], power=2), concrete.structured_input_signature],
         [concrete.output_shapes, concrete.output_dtypes, [t.name for t in concrete.inputs[:2]]],
         [[t.name for t in concrete.outputs], concrete.variables, concrete.trainable_variables],
-        concrete.pretty_printed_signature().partition("Captures")[0],
+        concrete.pretty_printed_signature().partition("  y (")[0],
     )
 
 

@@ -1,5 +1,6 @@
 """The classes and functions of `thinflow.core` that are public as they are."""
 
+from thinflow.api.graph_util import import_graph_def
 from thinflow.core.context import executing_eagerly, init_scope
 from thinflow.core.convert import convert_to_tensor, register_tensor_conversion_function
 from thinflow.core.graph import Graph, Operation
@@ -13,6 +14,7 @@ __all__ = [
     "TensorShape",
     "convert_to_tensor",
     "executing_eagerly",
+    "import_graph_def",
     "init_scope",
     "register_tensor_conversion_function",
 ]

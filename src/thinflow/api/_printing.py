@@ -108,9 +108,10 @@ def print(*inputs: Any, **kwargs: Any) -> Any:
         if isinstance(leaf, SparseTensor):
             parts = map(slot, (leaf.indices, leaf.values, leaf.dense_shape))
             return _Verbatim("'SparseTensor(indices={}, values={}, shape={})'".format(*parts))
-        if not isinstance(leaf, TensorMarker) and not hasattr(leaf, "nested_row_splits"):
+        ragged = hasattr(leaf, "nested_row_splits")
+        if not (ragged or isinstance(leaf, TensorMarker)):
             return leaf
-        tensors.append(convert_to_tensor(leaf) if isinstance(leaf, TensorMarker) else leaf)
+        tensors.append(leaf if ragged else convert_to_tensor(leaf))
         return _Verbatim(f"{_SLOT}{len(tensors) - 1}{_SLOT}")
 
     texts = [

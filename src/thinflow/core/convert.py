@@ -150,13 +150,20 @@ def _default_dtype(value: Any, array: np.ndarray) -> DType:
         leaf = leaf[0]
     if isinstance(leaf, np.ndarray | np.generic):
         own = np.can_cast(array.dtype, leaf.dtype, "same_kind")
-        if own and leaf.dtype != np.int64:
+        # As in TensorFlow, a scalar integer of NumPy's counts as one of Python's.
+        narrows = leaf.dtype == np.int64 or (isinstance(leaf, np.integer) and array.size)
+        if own and not narrows:
             return as_dtype(leaf.dtype)
         if isinstance(leaf, np.ndarray):
             return as_dtype(array.dtype)
     if array.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            if (np.isinf(array.astype(np.float32)) != np.isinf(array)).any():
+                raise ValueError("A value is out of range for float32. Give dtype=tf.float64.")
         return dtypes.float32
-    if array.dtype.kind == "i" and array.size:
+    if array.dtype.kind in "iu" and array.size:
+        if array.max() >= 2**63:
+            raise ValueError("Can't convert Python sequence with out-of-range integer to Tensor.")
         fits = _INT32.min <= array.min() and array.max() <= _INT32.max
         return dtypes.int32 if fits else dtypes.int64
     return as_dtype(array.dtype)

@@ -129,6 +129,8 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
     """The storage, unless the handle is a node of a graph or is on a custom device."""
     _initializer: Any = None
     _initial_value: Any = None
+    _graph_element: Any = None
+    """The tensor that a session feeds or fetches for it, if it was made in a plain graph."""
 
     def __init__(
         self,
@@ -201,6 +203,9 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
             self._initial_value = value
             self._initializer = raw.AssignVariableOp(self._handle, value, name=f"{name}/Assign")
             if not local:
+                self._graph_element = raw.ReadVariableOp(
+                    self._handle, dtype=self._dtype, name=f"{name}/Read/ReadVariableOp"
+                )
                 for key in ("variables", "trainable_variables")[: 1 + self._trainable]:
                     graph.collections.setdefault(key, []).append(self)
         # A tape that meets the handle finds out from this whether to watch it.
@@ -271,6 +276,26 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
     @property
     def _in_graph_mode(self) -> bool:
         return not isinstance(self._handle, EagerTensor)
+
+    def _as_graph_element(self) -> Any:
+        return self._graph_element
+
+    def eval(self, session: Any = None) -> Any:
+        """The value in a session, by default in the default one."""
+        if not self._in_graph_mode:
+            raise RuntimeError("eval is not supported when executing eagerly. Use numpy().")
+        return slots.run_in_session(self._as_graph_element(), None, session)
+
+    def load(self, value: Any, session: Any = None) -> None:
+        """Gives it a value in a session, and adds no node to the graph."""
+        if not self._in_graph_mode:
+            self.assign(value)
+            return
+        slots.run_in_session(self._initializer, {self._initializer.inputs[1]: value}, session)
+
+    def initialized_value(self) -> Any:
+        """A tensor for the initial value of another variable."""
+        return self._initial_value if self._in_graph_mode else self.read_value()
 
     def _should_act_as_resource_variable(self) -> None:
         """Marks the objects that tapes identify by their `handle`."""
@@ -492,7 +517,16 @@ class _UpdatedVariable(Variable):
         return self._node
 
     def value(self) -> Any:
-        return self._source.value()
+        value = self._source.value()
+        if self._node is not None and context.graph and not context.graph.building_function:
+            value.op.control_inputs.append(self._node)  # A session runs only what is needed.
+        return value
+
+    def _as_graph_element(self) -> Any:
+        if "_read" not in vars(self):
+            with self._node.graph.as_default():
+                self._read = self.value()
+        return self._read
 
     def _updated(self, node: Any = None) -> Variable:
         return self._source._updated(node)

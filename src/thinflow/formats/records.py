@@ -21,7 +21,7 @@ from thinflow.formats.damage import HEAD_SIZE, checksum, damaged, masked, refuse
 
 _WINDOW_OFFSET = {"ZLIB": 0, "GZIP": 16}
 _BUFFER_SIZE = 256 << 10
-_LONGEST_READ = 64 << 20
+_LONGEST_READ = 16 << 20
 _HEADER = struct.Struct("<QI")
 _LENGTH = struct.Struct("<Q")
 _CHECKSUM = struct.Struct("<I")

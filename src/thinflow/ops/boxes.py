@@ -346,7 +346,7 @@ class ExtractGlimpseV2:
         if normalized:
             offsets = offsets * space
         if centered:
-            offsets = ((offsets + space) / 2 if normalized else offsets + space / 2) - size / 2
+            offsets = (offsets + space) / 2 - size / 2 if normalized else offsets + space / 2
         result = np.empty((len(input), *size, input.shape[3]), np.float32)
         for glimpse, image, start in zip(result, input, offsets.astype(np.int64), strict=True):
             first, last = start.clip(0, space), (start + size).clip(0, space)

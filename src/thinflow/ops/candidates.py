@@ -102,12 +102,12 @@ def _weights(attrs: dict[str, Any]) -> np.ndarray:
         raise ValueError(f"range_max is {attrs['range_max']}, but there are {len(weights)} weights")
     if np.count_nonzero(weights) < (attrs["num_sampled"] if attrs["unique"] else 1):
         raise ValueError("Too few classes have a weight above 0")
-    return weights.astype(np.float64) / weights.sum(dtype=np.float64)
+    return weights.astype(np.float64)
 
 
-def _alias_table(probabilities: np.ndarray) -> list[tuple[float, int]]:
+def _alias_table(weights: np.ndarray) -> list[tuple[float, int]]:
     """Walker's table: for each class, the chance of keeping it and what to take instead."""
-    shares = (probabilities * len(probabilities)).tolist()
+    shares = (weights * len(weights) / weights.sum()).tolist()
     table = [(1.0, index) for index in range(len(shares))]
     poor = [index for index, share in enumerate(shares) if share < 1]
     rich = [index for index, share in enumerate(shares) if share >= 1]
@@ -122,7 +122,7 @@ def _alias_table(probabilities: np.ndarray) -> list[tuple[float, int]]:
 def _fixed(true_classes: np.ndarray, state: Any, **attrs: Any) -> Any:
     if state[()] not in _TABLES:
         weights = _weights(attrs)
-        _TABLES[state[()]] = weights, _alias_table(weights)
+        _TABLES[state[()]] = weights / weights.sum(), _alias_table(weights)
     weights, table = _TABLES[state[()]]
 
     def draw(draws: Draws) -> int:

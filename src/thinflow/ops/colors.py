@@ -80,6 +80,7 @@ class RGBToHSV:
 
 @op("HSVToRGB", "images: T", "output: T", _FLOAT, T=FLOATS)
 class HSVToRGB:
+    differentiable = False
     shape = _three_channels
 
     def lower(images: Any) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 from thinflow.compiler import prim
 from thinflow.core import dtypes
 from thinflow.core.dtypes import FLOATS, INDICES, REALS
+from thinflow.core.errors import UnimplementedError
 from thinflow.core.registry import define_op, op, raw
 from thinflow.ops import array_functions as array
 from thinflow.ops import philox, random_bits, sampling, seeds
@@ -30,11 +31,12 @@ _UNSUPPORTED = "Unsupported algorithm id: {}. A CPU has only Philox"
 
 def _check_algorithm(alg: Any) -> None:
     if alg not in _PHILOX:
-        raise ValueError(_UNSUPPORTED.format(alg))
+        raise UnimplementedError.of(_UNSUPPORTED.format(alg))
 
 
 def _check_lowered_algorithm(alg: Any) -> None:
-    prim.check(prim.eq(alg, _PHILOX[0]) | prim.eq(alg, _PHILOX[1]), _UNSUPPORTED, alg)
+    known = prim.eq(alg, _PHILOX[0]) | prim.eq(alg, _PHILOX[1])
+    prim.check(known, _UNSUPPORTED, alg, UnimplementedError)
 
 
 def _from_key(blocks: int, key: Any, counter: Any, alg: Any) -> Philox:

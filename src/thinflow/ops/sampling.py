@@ -112,7 +112,7 @@ def gamma(generator: Philox, alphas: Array) -> Array:
 
 def poisson(generator: Philox, rates: Array) -> Array:
     """By Knuth's method for small rates, and Hörmann's transformed rejection for the others."""
-    dtype = np.float32 if rates.dtype in (np.float16, np.float32) else np.float64
+    dtype = np.float32 if rates.dtype == np.float16 else np.float64
     rates = rates.astype(dtype)
     streams = _Lanes(generator, np.arange(len(rates)) * BLOCKS_PER_OUTPUT)
     uniform = streams.source(philox.uniform, dtype)

@@ -45,7 +45,8 @@ def _digamma(x: Any) -> Any:
     fraction = x - prim.round(x)
     angle = math.pi * fraction
     mirrored = result - math.pi * prim.cos(angle) / prim.sin(angle)
-    return prim.select(reflected, prim.select(prim.eq(fraction, 0), math.nan, mirrored), result)
+    mirrored = prim.select(prim.eq(fraction, 0), math.nan, mirrored)
+    return prim.select(prim.eq(x, 0), -math.inf, prim.select(reflected, mirrored, result))
 
 
 def _lower_quantile(tail: Any, offset: Any) -> Any:

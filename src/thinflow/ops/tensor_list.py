@@ -134,6 +134,10 @@ def _each(name: str, *arrays: np.ndarray) -> np.ndarray:
     result = np.empty(arrays[0].shape, object)
     for place in np.ndindex(result.shape):
         first, *others = (array[place] for array in arrays)
+        if isinstance(first, bytes) or any(isinstance(other, bytes) for other in others):
+            # An item that was never set, as in the gradient of a list of lists, is a zero.
+            result[place] = next((x for x in (first, *others) if not isinstance(x, bytes)), b"")
+            continue
         if not hasattr(first, name):
             raise ValueError(f"A variant that holds a {type(first).__name__} has no {name}")
         result[place] = getattr(first, name)(*others)

@@ -41,13 +41,13 @@ unary(
 )
 for _name in ("Reciprocal", "Inv"):
     unary(_name, INEXACT, np.reciprocal, lambda x: 1 / x, lambda g, x, y: raw.ReciprocalGrad(y, g))
-unary("Tanh", INEXACT, np.tanh, prim.tanh, lambda g, x, y: raw.TanhGrad(y, g))
+unary("Tanh", INEXACT, np.tanh, prim.tanh, lambda g, x, y: raw.TanhGrad(conj(y), g))
 unary(
     "Sigmoid",
     INEXACT,
     in_float32(lambda x: 1 / (1 + np.exp(-x))),
     prim.in_float32(lambda x: 1 / (1 + prim.exp(-x))),
-    lambda g, x, y: raw.SigmoidGrad(y, g),
+    lambda g, x, y: raw.SigmoidGrad(conj(y), g),
 )
 
 unary("Exp", INEXACT, np.exp, prim.exp, slope(lambda x, y: y))
@@ -89,10 +89,11 @@ for _name, _kernel, _lower in (
 
 def _backward(name: str, formula: Callable[..., Any], by_y: Callable[..., Any]) -> None:
     """The gradient of an op from its output `y`. One formula serves arrays and primitives."""
+    conjugates = name not in ("TanhGrad", "SigmoidGrad")  # Those two leave it to their caller.
     made: Any = binary(
         name,
         INEXACT,
-        in_float32(lambda y, dy: formula(y.conj(), dy)),
+        in_float32(lambda y, dy: formula(y.conj() if conjugates else y, dy)),
         prim.in_float32(formula),
         by_y,
         lambda g, y, dy, z: made(conj(y), g),

@@ -7,6 +7,7 @@ from typing import Any
 
 from thinflow.compiler import prim
 from thinflow.core.dtypes import FLOATS, REALS, float32, int64
+from thinflow.core.errors import OutOfRangeError
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import merge_dims
 from thinflow.ops import array_functions as array
@@ -49,7 +50,7 @@ class _Crops:
 
     def __init__(self, shape: Any, boxes: Any, box_ind: Any, size: Any) -> None:
         message = f"box_index has the value {{}}, outside [0, {shape[0]})"
-        prim.check((box_ind >= 0) & (box_ind < shape[0]), message, box_ind)
+        prim.check((box_ind >= 0) & (box_ind < shape[0]), message, box_ind, OutOfRangeError)
         self.which = prim.reshape(box_ind, [box_ind.size, 1, 1])
         self.y, self.x = (self._line(boxes, axis, shape[axis + 1], size[axis]) for axis in (0, 1))
         self.inside = _within(shape, self.y, self.x)
@@ -231,7 +232,8 @@ def _project_back(node: Any, upstream: Any) -> Any:
     matrices = array.pad(node.transforms, [[0, 0], [0, 1]], constant_values=1)
     inverse = array.reshape(raw.MatrixInverse(array.reshape(matrices, [-1, 3, 3])), [-1, 9])
     inputs = upstream, inverse[:, :8] / inverse[:, 8:], array.shape(node.images)[1:3]
-    return [node.op_def(*inputs, *node.inputs[3:], **node.attrs)] + [None] * (len(node.inputs) - 1)
+    fill = [array.zeros_like(value) for value in node.inputs[3:]]
+    return [node.op_def(*inputs, *fill, **node.attrs)] + [None] * (len(node.inputs) - 1)
 
 
 _PROJECTION = (

@@ -36,6 +36,16 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
+def holds_kind(message: Any, kind: str) -> bool:
+    """Whether an `AttrValue` has its value in the field for this kind of attribute."""
+    field = message.WhichOneof("value")
+    if not kind.startswith("list("):
+        return field in (_FIELD_OF_KIND.get(kind, kind), "placeholder")
+    item = kind.removeprefix("list(").removesuffix(")")
+    listed = [descriptor.name for descriptor, _ in message.list.ListFields()]
+    return field in ("list", None) and listed in ([], [_FIELD_OF_KIND.get(item, item)])
+
+
 def attribute_from_proto(message: Any, find_function: Callable[[Any], Any]) -> Any:
     """The value of an `AttrValue`. `find_function` gives the graph for a `NameAttrList`."""
     field = message.WhichOneof("value")

@@ -28,7 +28,7 @@ from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape
 from thinflow.core.signature import REQUIRED
 from thinflow.core.tensor import Handle, SymbolicTensor, Tensor
 from thinflow.formats.tensors import dtype_from_enum
-from thinflow.persistence.attributes import attribute_from_proto, shape_from_proto
+from thinflow.persistence.attributes import attribute_from_proto, holds_kind, shape_from_proto
 
 # The one op whose output may feed an earlier node, closing a loop of TensorFlow 1.
 _BACK_EDGE = "NextIteration"
@@ -265,6 +265,9 @@ class Importer:
         stored = node_def.attr
         for name in stored:
             if name in op.attributes:
+                kind = op.attributes[name].kind
+                if not holds_kind(stored[name], kind):
+                    raise TypeError(f"The attribute {name!r} of {op.name} must be a {kind}.")
                 given[name] = attribute_from_proto(stored[name], self._function)
             elif name[:1] != "_" and not self.library.is_written_default(
                 op.name, name, stored[name]

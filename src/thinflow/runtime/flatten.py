@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from thinflow.core.dtypes import DType
+from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.graph import FuncGraph, Operation
 from thinflow.ops.basics import PASSES_THROUGH
 from thinflow.ops.functional import CALLS
@@ -55,6 +56,10 @@ def prune(steps: Sequence[Step], outputs: Sequence[int]) -> list[Step]:
 
 
 def _inline(flat: FlatGraph, graph: FuncGraph, arguments: Sequence[int]) -> list[int]:
+    if len(arguments) != len(graph.inputs):
+        raise InvalidArgumentError.of(
+            f"The function {graph.name} has {len(graph.inputs)} inputs, but gets {len(arguments)}."
+        )
     registers = {id(tensor): number for tensor, number in zip(graph.inputs, arguments, strict=True)}
     for node, required in _reached(graph, set(registers)):
         inputs = [registers[id(tensor)] for tensor in node.inputs]
@@ -67,6 +72,8 @@ def _inline(flat: FlatGraph, graph: FuncGraph, arguments: Sequence[int]) -> list
             outputs = range(flat.registers, flat.registers + len(node.outputs))
             flat.registers = outputs.stop
             flat.steps.append(Step(node, inputs, outputs, required or node.has_effects))
+        if len(outputs) != len(node.outputs):
+            raise InvalidArgumentError.of(f"{node.describe()} has the wrong number of outputs.")
         for tensor, number in zip(node.outputs, outputs, strict=True):
             registers.setdefault(id(tensor), number)
     return [registers[id(tensor)] for tensor in graph.outputs]

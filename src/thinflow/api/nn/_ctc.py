@@ -120,11 +120,11 @@ def collapse_repeated(labels: Any, seq_length: Any, name: str | None = None) -> 
     return tf.identity(collapsed, name), tf.cast(lengths, seq_length.dtype)
 
 
-def ctc_unique_labels(labels: Any, name: str | None = None) -> tuple[Any, Any]:
+def ctc_unique_labels(labels: Any, name: str | None = None) -> list[Any]:
     """Each row's distinct labels, padded with zeros, and the place among them of every label."""
     labels = tf.cast(labels, "int64")
     width = tf.shape(labels)[1]
     first = tf.argmax(tf.cast(labels[:, :, None] == labels[:, None], "int32"), 2, "int32")
     new = first == tf.range(width)
-    places = tf.gather(tf.cumsum(tf.cast(new, "int64"), 1, exclusive=True), first, batch_dims=1)
-    return tf.identity(_packed_left(labels, new, width), name), places
+    places = tf.gather(tf.cumsum(tf.cast(new, "int32"), 1, exclusive=True), first, batch_dims=1)
+    return [tf.identity(_packed_left(labels, new, width), name), places]

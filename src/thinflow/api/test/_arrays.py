@@ -21,9 +21,11 @@ def _evaluated(value: Any) -> Any:
     if isinstance(value, TensorMarker):
         return value.numpy()  # type: ignore[attr-defined]
     if isinstance(value, CompositeTensor):
-        from thinflow.v1.values import composite_value
+        from thinflow.api.compat.v1._sessions import in_parts
 
-        return composite_value(value, [t.numpy() for t in nest.flatten(value, True)])
+        return nest.map_structure(
+            lambda part: part if part is None else part.numpy(), in_parts(value)
+        )
     return value
 
 
@@ -32,7 +34,7 @@ class ArrayAssertions(unittest.TestCase):
         """The NumPy values of a nest of tensors, from a session if they are in a graph."""
         if context.graph is None:
             return nest.map_structure(_evaluated, tensors)
-        from thinflow.v1.session import get_default_session
+        from thinflow.api.compat.v1._sessions import get_default_session
 
         session = get_default_session()
         with contextlib.nullcontext(session) if session else self.cached_session() as session:  # type: ignore[attr-defined]
@@ -49,6 +51,10 @@ class ArrayAssertions(unittest.TestCase):
             array.astype(np.float32) if array.dtype.kind == "V" and not array.dtype.names else array
         )
 
+    def _rows(self, ragged: Any) -> list[Any]:
+        value = self.evaluate(ragged)
+        return value.to_list() if hasattr(value, "to_list") else value.tolist()
+
     def _pairs(self, a: Any, b: Any, path: str, msg: Any) -> Iterator[tuple[Any, Any, str]]:
         """The arrays at equal places of two nests, each pair of one shape."""
         a, b = (x._asdict() if nest.is_namedtuple(x) else x for x in (a, b))
@@ -64,7 +70,7 @@ class ArrayAssertions(unittest.TestCase):
             with contextlib.suppress(ValueError):  # Rows of different lengths.
                 arrays = self._array(a), self._array(b)
         if arrays is None:
-            a, b = (self.evaluate(x).to_list() if hasattr(x, "row_splits") else x for x in (a, b))
+            a, b = (self._rows(x) if hasattr(x, "row_splits") else x for x in (a, b))
             self.assertEqual(len(a), len(b), f"a{path} and b{path} differ in length. {msg or ''}")
             for index, pair in enumerate(zip(a, b, strict=True)):
                 yield from self._pairs(*pair, f"{path}[{index}]", msg)

@@ -42,7 +42,7 @@ class TestCase(ArrayAssertions):
         random.seed(_SEED)
         np.random.seed(_SEED)
         if context.graph is not None:
-            from thinflow.v1.graphs import reset_default_graph
+            from thinflow.api.compat.v1._graphs import reset_default_graph
 
             reset_default_graph()
         set_seed(_SEED)
@@ -66,7 +66,7 @@ class TestCase(ArrayAssertions):
         if context.graph is None and graph is None:
             yield _EagerSession(self)
             return
-        from thinflow.v1.session import Session
+        from thinflow.api.compat.v1._sessions import Session
 
         with Session(graph=graph, config=config) as session:
             yield session
@@ -80,7 +80,7 @@ class TestCase(ArrayAssertions):
             with self.session(graph, config, use_gpu, force_gpu) as session:
                 yield session
             return
-        from thinflow.v1.session import Session
+        from thinflow.api.compat.v1._sessions import Session
 
         if self._cached_session is None:
             self._cached_session = Session(graph=graph, config=config)

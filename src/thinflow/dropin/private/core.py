@@ -35,13 +35,14 @@ _PACKAGES = {
     },
     "protobuf": {
         "cluster": "ClusterDef JobDef",
-        "config": "CallableOptions ConfigProto GPUOptions GraphOptions OptimizerOptions RPCOptions "
+        "config": "CallableOptions ConfigProto GPUOptions GraphOptions OptimizerOptions "
         "RunMetadata RunOptions SessionMetadata TensorConnection ThreadPoolOptionProto",
         "control_flow": "CondContextDef ControlFlowContextDef ValuesDef WhileContextDef",
         "debug": "DebugOptions DebugTensorWatch",
         "fingerprint": "FingerprintDef",
         "meta_graph": "AssetFileDef CollectionDef MetaGraphDef SignatureDef TensorInfo",
         "queue_runner": "QueueRunnerDef",
+        "rpc_options": "RPCOptions",
         "rewriter_config": "AutoParallelOptions RewriterConfig ScopedAllocatorOptions",
         "saved_model": "SavedModel",
         "saved_object_graph": "CapturedTensor FunctionSpec SaveableObject SavedAsset "

@@ -99,7 +99,8 @@ def export_tensor(tensor: Any, **options: Any) -> Any:
     view = np.asarray(
         _Exported(array.view(np.uint16) if dtype is dtypes.bfloat16 else array, tensor)
     )
-    view.flags.writeable = (options.get("max_version") or (0,))[0] < 1
+    if (options.get("max_version") or (0,))[0] >= 1:
+        view.flags.writeable = False
     capsule = view.__dlpack__(**options)
     if dtype is dtypes.bfloat16:  # NumPy does not know it, so it travels as 16 plain bits.
         _described_by(capsule).code = _BFLOAT

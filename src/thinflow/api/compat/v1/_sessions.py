@@ -51,14 +51,14 @@ class RaggedTensorValue(NamedTuple):
         return [values[start:stop] for start, stop in zip(splits, splits[1:], strict=False)]
 
 
-def _in_parts(value: Any) -> Any:
+def in_parts(value: Any) -> Any:
     """A composite tensor as the tuple of its parts, and anything else as it is."""
     if not isinstance(value, CompositeTensor):
         return value
     kinds: Any = (IndexedSlicesValue,) if isinstance(value, IndexedSlices) else ()
     for kind in (*kinds, SparseTensorValue, RaggedTensorValue):
         if all(hasattr(value, field) for field in kind._fields):
-            return kind(*(_in_parts(getattr(value, field)) for field in kind._fields))
+            return kind(*(in_parts(getattr(value, field)) for field in kind._fields))
     raise TypeError(f"A session cannot feed or fetch a {type(value).__name__}.")
 
 
@@ -157,7 +157,7 @@ class Session:
         if any(leaf is None for leaf in leaves):
             raise TypeError("A fetch is None. It must be a tensor, an operation or a name.")
         if any(isinstance(leaf, CompositeTensor) for leaf in leaves):
-            fetches = nest.map_structure(_in_parts, fetches)
+            fetches = nest.map_structure(in_parts, fetches)
             leaves = nest.flatten(fetches)
         elements = [None if leaf is None else self._element(leaf, "fetch") for leaf in leaves]
         tensors = [each for each in elements if type(each) is SymbolicTensor]
@@ -189,7 +189,7 @@ class Session:
 
     def _add_feed(self, key: Any, value: Any, feeds: list[Any], arrays: list[Any]) -> None:
         if isinstance(key, tuple | CompositeTensor):
-            for part, item in zip(_in_parts(key), value, strict=True):
+            for part, item in zip(in_parts(key), value, strict=True):
                 if part is not None:
                     self._add_feed(part, item, feeds, arrays)
             return

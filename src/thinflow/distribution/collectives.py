@@ -1,0 +1,1 @@
+all_gather = all_reduce = None
