@@ -162,7 +162,9 @@ def forward_over_backward(tf):
     return accumulator.jvp(gradient)
 
 
-def forward_over_forward_and_backward_over_forward(tf):
+def test_forward_over_forward_and_backward_over_forward():
+    # Against calculus, since TensorFlow raises here after some other uses of forward mode.
+    tf = thinflow
     x = tf.constant(1.1)
     accumulate = tf.autodiff.ForwardAccumulator
     with tf.GradientTape() as tape, accumulate(x, 2.0) as outer:
@@ -170,7 +172,9 @@ def forward_over_forward_and_backward_over_forward(tf):
         with accumulate(x, 1.0) as inner:
             y = x**3.5
         tangent = inner.jvp(y)
-    return tangent, outer.jvp(tangent), tape.gradient(tangent, x)
+    second = 3.5 * 2.5 * 1.1**1.5
+    found = [tangent, outer.jvp(tangent), tape.gradient(tangent, x)]
+    np.testing.assert_allclose(found, [3.5 * 1.1**2.5, 2 * second, second], rtol=1e-6)
 
 
 def forward_through_a_function(tf):
@@ -338,7 +342,6 @@ test_forward_mode = program_tests(
     [
         forward_mode,
         forward_over_backward,
-        forward_over_forward_and_backward_over_forward,
         forward_through_a_function,
     ]
 )

@@ -87,7 +87,7 @@ QUANTIZATION = [
         round_mode="HALF_UP",
     ),
     case(
-        "QuantizeAndDequantizeV2",
+        "QuantizeAndDequantizeV4",
         input=floats(3, 4),
         input_min=RANGES["min"],
         input_max=RANGES["max"] + 1,

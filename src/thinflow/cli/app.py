@@ -7,7 +7,7 @@ import typer
 
 from thinflow.cli.inspect import inspect
 from thinflow.cli.predict import predict
-from thinflow.cli.run import run_module, run_script
+from thinflow.cli.run import run_module, run_script, run_workers
 from thinflow.cli.serve import serve
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -33,8 +33,11 @@ def run(
     program: Annotated[str, typer.Argument(help="A Python file, or with -m a module.")],
     arguments: Annotated[list[str] | None, typer.Argument(help="Passed to the program.")] = None,
     module: Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")] = False,
+    workers: Annotated[int, typer.Option("-n", min=1, help="Start this many workers.")] = 1,
 ) -> None:
     """Run a Python program, with `import tensorflow` meaning thinflow."""
+    if workers > 1:
+        run_workers(workers, [*["-m"] * module, program, *(arguments or [])])
     (run_module if module else run_script)(program, arguments or [])
 
 

@@ -13,6 +13,7 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import NoReturn
 
+from thinflow.distribution.launch import is_worker, launch
 from thinflow.dropin import install
 
 
@@ -31,6 +32,14 @@ def run_script(script: str, arguments: list[str]) -> None:
         exec(compile(source, path, "exec", dont_inherit=True), vars(main))
 
 
+def run_workers(count: int, arguments: list[str]) -> None:
+    """Runs `thinflow run ARGUMENTS` in several processes that form one job."""
+    try:
+        launch(count, arguments)
+    except OSError as error:
+        _fail(str(error))
+
+
 def run_module(name: str, arguments: list[str]) -> None:
     """Runs a module, or the `__main__` of a package."""
     with _as_main([name, *arguments], os.getcwd()):
@@ -47,10 +56,21 @@ def _as_main(argv: list[str], folder: str) -> Iterator[ModuleType]:
     if not sys.flags.safe_path:
         sys.path[0] = folder
     install()
+    job = None
+    if is_worker():
+        from thinflow.distribution.worker import join
+
+        job = join()
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main)["__builtins__"] = builtins
     try:
         yield main
+    except SystemExit as ending:
+        if job is not None and ending.code:  # The others would wait for it.
+            if not isinstance(ending.code, int):
+                print(ending.code, file=sys.stderr)
+            job.abort(ending.code if isinstance(ending.code, int) else 1)
+        raise
     except Exception as error:
         # The traceback starts in the program, not in this launcher.
         frames = error.__traceback__

@@ -60,6 +60,8 @@ class Context(threading.local):
 
 
 context = Context()
+per_thread: list[threading.local] = [context]
+"""The scopes that a thread takes over when it does part of another's work."""
 
 
 def executing_eagerly() -> bool:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from thinflow.core.context import context, init_scope, recording_with
+from thinflow.core.context import context, init_scope, per_thread, recording_with
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.indexed_slices import IndexedSlices
@@ -53,6 +53,7 @@ class _Creators(threading.local):
 
 
 _creators = _Creators()
+per_thread.append(_creators)
 
 
 @contextlib.contextmanager

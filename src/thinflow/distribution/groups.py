@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from thinflow.core.cancellation import check_cancelled, when_cancelled
-from thinflow.core.errors import InvalidArgumentError
+from thinflow.core.errors import DeadlineExceededError, InvalidArgumentError
 
 
 class Group:
@@ -23,22 +23,29 @@ class Group:
     size: int
     rank: int
 
-    def exchange(self, label: str, arrays: Sequence[np.ndarray], **options: Any) -> list[Any]:
+    def exchange(self, label: str, arrays: Sequence[np.ndarray], timeout: float = 0) -> list[Any]:
         """Each member's arrays, whose shapes may differ, in the order of the members."""
         raise NotImplementedError
 
-    def sum(self, label: str, arrays: Sequence[np.ndarray], **options: Any) -> list[np.ndarray]:
+    def sum(
+        self, label: str, arrays: Sequence[np.ndarray], timeout: float = 0, bytes_per_pack: int = 0
+    ) -> list[np.ndarray]:
         """The sums over the members, with the same bits on each."""
-        everyone = self.exchange(label, arrays)
+        everyone = self.exchange(label, arrays, timeout)
         return [
             np.asarray(functools.reduce(np.add, parts)) for parts in zip(*everyone, strict=True)
         ]
 
-    def broadcast(
-        self, label: str, arrays: Sequence[np.ndarray], **options: Any
-    ) -> list[np.ndarray]:
+    def broadcast(self, label: str, arrays: Sequence[np.ndarray], timeout: float = 0) -> list[Any]:
         """The first member's arrays."""
-        return list(self.exchange(label, arrays)[0])
+        return list(self.exchange(label, () if self.rank else arrays, timeout)[0])
+
+
+class Alone(Group):
+    size, rank = 1, 0
+
+    def exchange(self, label: str, arrays: Sequence[np.ndarray], timeout: float = 0) -> list[Any]:
+        return [arrays]
 
 
 def mismatch(descriptions: dict[str, str]) -> Exception:
@@ -69,7 +76,7 @@ class _Component(Group):
     def __init__(self, shared: ThreadGroup, rank: int) -> None:
         self._shared, self.rank, self.size = shared, rank, len(shared.offers)
 
-    def exchange(self, label: str, arrays: Sequence[np.ndarray], **options: Any) -> list[Any]:
+    def exchange(self, label: str, arrays: Sequence[np.ndarray], timeout: float = 0) -> list[Any]:
         shared = self._shared
         own = shared.offers[self.rank]
         turn = len(own)
@@ -81,7 +88,8 @@ class _Component(Group):
                 len(offers) > turn or rank in shared.ended
                 for rank, offers in enumerate(shared.offers)
             ):
-                shared.changed.wait()
+                if not shared.changed.wait(timeout or None):
+                    raise DeadlineExceededError.of(f"Timed out waiting for {label}.")
                 check_cancelled()
             offered = [
                 offers[turn] if len(offers) > turn else (_ENDED, ()) for offers in shared.offers

@@ -82,7 +82,9 @@ class Checkpoint(AutoTrackable):
             counter = self._top._lookup_dependency("save_counter")
             if counter is None:
                 with init_scope():
-                    counter = Variable(0, False, name="save_counter", dtype=dtypes.int64)
+                    # Not through a strategy's creator: the chief may be saving alone.
+                    counter = Variable.__new__(Variable)
+                    Variable.__init__(counter, 0, False, name="save_counter", dtype=dtypes.int64)
             self._track_trackable(counter, "save_counter")
         return self._dependencies["save_counter"]
 

@@ -75,6 +75,9 @@ class ConcreteFunction(TracedCallable):
     They can also be given flat, by position or by name.
     """
 
+    replica: Any = None
+    """The replica of a strategy that it was traced for, if that matters."""
+
     def __init__(
         self,
         graph: FuncGraph,

@@ -264,7 +264,8 @@ class Function(TracedCallable):
     def _list_all_concrete_functions_for_serialization(self) -> list[ConcreteFunction]:
         def can_be_saved(concrete: ConcreteFunction) -> bool:
             leaves = patterns.leaves(concrete.pattern)
-            return concrete.runs_eagerly() and not any(isinstance(x, ByIdentity) for x in leaves)
+            stands_alone = concrete.runs_eagerly() and concrete.replica is None
+            return stands_alone and not any(isinstance(x, ByIdentity) for x in leaves)
 
         return list(filter(can_be_saved, self._list_all_concrete_functions()))
 
@@ -304,13 +305,15 @@ class Function(TracedCallable):
         return self._trace_for(pattern, tensors), tensors
 
     def _signature_trace(self) -> ConcreteFunction:
-        if self._traces and self._traces[-1].is_in_scope():
-            return self._traces[-1]
+        last = self._traces[-1] if self._traces else None
+        if last is not None and last.replica == context.replica and last.is_in_scope():
+            return last
         return self._trace_for(patterns.describe(self._bound_signature(), []), [])
 
     def _find(self, pattern: Any) -> Any:
         fitting = [c for c in list(self._traces) if patterns.covers(c.pattern, pattern)]
-        return _most_specific([concrete for concrete in fitting if concrete.is_in_scope()])
+        usable = [c for c in fitting if c.replica == context.replica and c.is_in_scope()]
+        return _most_specific(usable)
 
     def _trace_for(self, pattern: Any, tensors: list[Any]) -> ConcreteFunction:
         concrete = self._find(pattern)
@@ -338,6 +341,7 @@ class Function(TracedCallable):
         for leaf in patterns.leaves(pattern):
             if isinstance(leaf, ByIdentity) and isinstance(leaf.get, weakref.ref):
                 leaf.get = weakref.ref(leaf.get(), forget)
+        concrete.replica = context.replica
         self._traces.append(concrete)
         self._shortcuts.clear()
         return concrete

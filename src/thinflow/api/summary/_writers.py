@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from thinflow.core import dtypes
-from thinflow.core.context import context, init_scope
+from thinflow.core.context import context, init_scope, per_thread
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
 from thinflow.core.tensor import SymbolicTensor
@@ -27,6 +27,7 @@ class _State(threading.local):
 
 
 state = _State()
+per_thread.append(state)
 
 
 @contextlib.contextmanager

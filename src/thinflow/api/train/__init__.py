@@ -21,6 +21,7 @@ _MESSAGES = [
     "SequenceExample",
 ]
 _MODULES = {
+    "distribution.resolvers": "ClusterSpec",
     "persistence.checkpoint": "Checkpoint",
     "persistence.checkpoint_manager": "CheckpointManager",
     "persistence.checkpoint_reader": "CheckpointView list_variables load_checkpoint load_variable",

@@ -10,6 +10,7 @@ from pathlib import Path
 
 MOST_THREADS = 256
 _requested = 0
+_processes = 1
 when_changed: list[Callable[[], None]] = []
 
 
@@ -21,6 +22,14 @@ def set_threads(count: int) -> None:
     _requested = count
     for notify in when_changed:
         notify()
+
+
+def share_cores(processes: int) -> None:
+    """Leaves this process its part of a host, unless it is already bound to fewer cores."""
+    global _processes
+    _processes = processes
+    _available.cache_clear()
+    set_threads(_requested)
 
 
 def get_threads() -> int:
@@ -38,7 +47,9 @@ def _available() -> int:
         if int(os.environ.get(name) or 0) > 0:
             return int(os.environ[name])
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(cores or 1, _quota()))
+    usable = min(cores or 1, _quota())
+    is_bound = (cores or 1) * _processes <= (os.cpu_count() or 1)
+    return max(1, usable if is_bound else usable // _processes)
 
 
 def _quota() -> int:

@@ -2,5 +2,5 @@
 
 
 def strategy_supports_no_merge_call() -> bool:
-    """Whether a replica may update variables itself. The only replica always may."""
+    """Whether a replica may update variables itself. Each updates its own copies."""
     return True

@@ -4,5 +4,5 @@ from typing import Any
 
 
 def maybe_merge_call(fn: Any, strategy: Any, *args: Any, **kwargs: Any) -> Any:
-    """Calls `fn(strategy, ...)`. One replica has no others to wait for."""
+    """Calls `fn(strategy, ...)`. A replica updates its own copies, so need not wait."""
     return fn(strategy, *args, **kwargs)

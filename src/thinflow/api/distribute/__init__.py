@@ -1,15 +1,20 @@
-"""`tf.distribute`: strategies with one replica."""
+"""`tf.distribute`: training on several devices and several machines."""
 
-from thinflow.distribution.strategy import (
+from thinflow.distribution.combining import CrossDeviceOps, ReductionToOneDevice
+from thinflow.distribution.inputs import (
     DistributedDataset,
     DistributedIterator,
-    DistributedValues,
     InputContext,
+    InputOptions,
+    InputReplicationMode,
+)
+from thinflow.distribution.replicas import ReplicaContext
+from thinflow.distribution.scopes import ReduceOp
+from thinflow.distribution.strategy import (
     MirroredStrategy,
     MultiWorkerMirroredStrategy,
     OneDeviceStrategy,
-    ReduceOp,
-    ReplicaContext,
+    RunOptions,
     Strategy,
     StrategyExtended,
     TPUStrategy,
@@ -18,17 +23,23 @@ from thinflow.distribution.strategy import (
     has_strategy,
     in_cross_replica_context,
 )
+from thinflow.distribution.values import DistributedValues
 
 __all__ = [
+    "CrossDeviceOps",
     "DistributedDataset",
     "DistributedIterator",
     "DistributedValues",
     "InputContext",
+    "InputOptions",
+    "InputReplicationMode",
     "MirroredStrategy",
     "MultiWorkerMirroredStrategy",
     "OneDeviceStrategy",
     "ReduceOp",
+    "ReductionToOneDevice",
     "ReplicaContext",
+    "RunOptions",
     "Strategy",
     "StrategyExtended",
     "TPUStrategy",

@@ -1,0 +1,238 @@
+"""This process as one worker of an MPI job: joining, collectives, failures and leaving."""
+
+from __future__ import annotations
+
+import atexit
+import concurrent.futures
+import hashlib
+import json
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from thinflow.compiler.cpu import threads
+from thinflow.core import errors
+from thinflow.core.cancellation import check_cancelled
+from thinflow.distribution import launch, messages
+from thinflow.distribution.groups import Group, mismatch
+
+_LABEL_BYTES = 300
+# Workers reach a step's collective within a few milliseconds of each other.
+_SPIN_SECONDS = 0.02
+
+
+class World(Group):
+    """All the workers. MPI's blocking calls cannot be left, so every wait is a poll."""
+
+    def __init__(self) -> None:
+        import mpi4py
+
+        mpi4py.rc.finalize = False
+        from mpi4py import MPI
+
+        self._mpi: Any = MPI
+        self._collectives = MPI.COMM_WORLD.Dup()
+        self.rank, self.size = self._collectives.Get_rank(), self._collectives.Get_size()
+        self.service = messages.Service(MPI, MPI.COMM_WORLD.Dup())
+        self.error: tuple[int, str] | None = None
+        """The code and the message with which every collective fails from now on."""
+        self.ended: dict[int, int] = {}
+        """For each worker whose program has ended, how many collectives it took part in."""
+        self._turn = 0
+        self._lock = threading.Lock()
+        self._abandoned: list[Any] = []
+        self._pid = os.getpid()
+        messages.handlers.update(ended=self._note_end, error=self._note_error)
+
+    def _start(self) -> None:
+        host = socket.gethostname().encode()
+        self.hosts = [each.decode() for each in self._gather_bytes("joining", host, 0)]
+        threads.share_cores(self.hosts.count(self.hosts[self.rank]))
+        workers = [f"{host}:{rank}" for rank, host in enumerate(self.hosts)]
+        config = {"cluster": {"worker": workers}, "task": {"type": "worker", "index": self.rank}}
+        os.environ["TF_CONFIG"] = json.dumps(config)
+        os.environ[launch.JOINED] = str(self._pid)
+        self.service.start()
+        atexit.register(self._leave)
+        previous = sys.excepthook
+
+        def excepthook(*failure: Any) -> None:
+            previous(*failure)
+            self.abort(1)
+
+        sys.excepthook = excepthook
+
+    def abort(self, status: int) -> None:
+        """Ends every worker."""
+        if os.getpid() == self._pid:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            time.sleep(0.2)  # The launcher drops the output that it has not passed on yet.
+            self._mpi.COMM_WORLD.Abort(status)
+
+    def _leave(self) -> None:
+        """Goes on answering until all have ended, since others may still use its device."""
+        if os.getpid() != self._pid:
+            return
+        for rank in range(self.size):
+            self.service.tell(rank, "ended", turns=self._turn - len(self._abandoned))
+        while len(self.ended) < self.size:
+            time.sleep(0.005)
+        self.service.stop()
+        self._mpi.Finalize()
+
+    def _note_end(self, source: int, header: dict[str, Any], parts: list[bytes]) -> None:
+        self.ended[source] = header["turns"]
+        for notify in when_one_ends:
+            notify()
+
+    def _note_error(self, source: int, header: dict[str, Any], parts: list[bytes]) -> None:
+        self.error = self.error or (header["code"], header["message"])
+
+    def report(self, code: int, message: str) -> None:
+        """Makes the pending and the later collectives of every worker fail."""
+        message = f"{task_name(self.rank)} reported an error: {message}"
+        self.error = self.error or (code, message)
+        for rank in range(self.size):
+            self.service.tell(rank, "error", code=code, message=message)
+
+    def _check(self, what: str, deadline: float) -> None:
+        if self.error is not None:
+            raise errors.exception_type_from_error_code(self.error[0]).of(self.error[1])
+        check_cancelled()
+        if time.monotonic() > deadline:
+            raise errors.DeadlineExceededError.of(f"Timed out waiting for {what}.")
+
+    def result(self, reply: messages.Reply, what: str, timeout: float = 0) -> messages.Message:
+        """Waits for a reply, unless the cluster fails or `timeout` seconds pass. 0 is for ever."""
+        deadline = time.monotonic() + (timeout or np.inf)
+        while not concurrent.futures.wait([reply], 0.01).done:
+            self._check(what, deadline)
+        return reply.result()
+
+    def _complete(
+        self, start: Callable[..., Any], *buffers: Any, label: str, timeout: float
+    ) -> None:
+        began = time.monotonic()
+        deadline = began + (timeout or np.inf)
+        self._check(label, deadline)
+        self._turn += 1
+        request = start(*buffers)
+        try:
+            while not request.Test():
+                self._check(label, deadline)
+                for rank, turns in list(self.ended.items()):
+                    if turns < self._turn:
+                        ended = "it has ended without one"
+                        raise mismatch({task_name(self.rank): label, task_name(rank): ended})
+                if time.monotonic() - began > _SPIN_SECONDS and len(buffers[-1]) <= self.size:
+                    time.sleep(2e-4)  # No data is moving: this waits for a late worker.
+                else:
+                    _give_way()
+        except BaseException as failure:
+            # MPI cannot cancel a collective, so none can follow it, and its buffers must stay.
+            self._abandoned.append((request, buffers))
+            if self.error is None:
+                self.report(getattr(failure, "error_code", errors.ABORTED), str(failure))
+            raise
+
+    def _agree(self, label: str, size: int, timeout: float) -> np.ndarray:
+        """Checks that all are in the same collective, and gives the `size` of each."""
+        digest = hashlib.blake2b(label.encode(), digest_size=7).digest()
+        own = np.array([int.from_bytes(digest), size], np.int64)
+        all_ = np.empty((self.size, 2), np.int64)
+        self._complete(self._collectives.Iallgather, own, all_, label=label, timeout=timeout)
+        if (all_[:, 0] != own[0]).any():
+            text = label.encode()[:_LABEL_BYTES].ljust(_LABEL_BYTES)
+            texts = np.empty((self.size, _LABEL_BYTES), np.uint8)
+            self._complete(self._collectives.Iallgather, text, texts, label=label, timeout=timeout)
+            labels = [row.tobytes().decode(errors="replace").rstrip() for row in texts]
+            raise mismatch({task_name(rank): each for rank, each in enumerate(labels)})
+        return all_[:, 1]
+
+    def _gather_bytes(self, label: str, data: bytes, timeout: float) -> list[bytes]:
+        with self._lock:
+            sizes = self._agree(label, len(data), timeout)
+            received = np.empty(sizes.sum(), np.uint8)
+            self._complete(
+                lambda own, all_: self._collectives.Iallgatherv(own, [all_, sizes.tolist()]),
+                data,
+                received,
+                label=label,
+                timeout=timeout,
+            )
+        return [part.tobytes() for part in np.split(received, sizes.cumsum()[:-1])]
+
+    def exchange(self, label: str, arrays: Sequence[np.ndarray], timeout: float = 0) -> list[Any]:
+        data = messages.encode({}, list(map(messages.array_to_bytes, arrays)))
+        return [
+            list(map(messages.array_from_bytes, messages.decode(memoryview(each))[1]))
+            for each in self._gather_bytes(label, data, timeout)
+        ]
+
+    def sum(
+        self, label: str, arrays: Sequence[np.ndarray], timeout: float = 0, bytes_per_pack: int = 0
+    ) -> list[np.ndarray]:
+        sums = list(arrays)
+        with self._lock:
+            self._agree(label, 0, timeout)
+            for pack in _packs(arrays, bytes_per_pack):
+                dtype = arrays[pack[0]].dtype
+                # MPI has no floats of two bytes.
+                wide = np.float32 if dtype.itemsize == 2 and dtype.kind not in "iu" else dtype
+                flat = np.concatenate([arrays[i].ravel() for i in pack]).astype(wide, copy=False)
+                reduce = self._collectives.Iallreduce
+                self._complete(reduce, self._mpi.IN_PLACE, flat, label=label, timeout=timeout)
+                flat, start = flat.astype(dtype, copy=False), 0
+                for index in pack:
+                    sums[index] = flat[start : start + arrays[index].size].reshape(
+                        sums[index].shape
+                    )
+                    start += arrays[index].size
+        return sums
+
+
+_give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
+
+
+def _packs(arrays: Sequence[np.ndarray], limit: int) -> list[list[int]]:
+    """The positions of the arrays that travel together: one dtype, and up to `limit` bytes."""
+    packs: list[list[int]] = []
+    filling: dict[Any, tuple[list[int], int]] = {}
+    for index, array in enumerate(arrays):
+        pack, size = filling.get(array.dtype, ([], 0))
+        if not pack or 0 < limit <= size:
+            pack, size = [], 0
+            packs.append(pack)
+        pack.append(index)
+        filling[array.dtype] = pack, size + array.nbytes
+    return packs
+
+
+def task_name(rank: int) -> str:
+    return f"/job:worker/replica:0/task:{rank}"
+
+
+_joined: list[World] = []
+when_one_ends: list[Callable[[], None]] = []
+
+
+def world() -> World | None:
+    """The job that this process is a worker of, if any. The first call joins it."""
+    if not launch.is_worker():
+        return None
+    if not _joined:
+        try:
+            _joined.append(World())
+        except ImportError as error:
+            raise errors.FailedPreconditionError.of(
+                f"Several workers need mpi4py, which thinflow's extra `mpi` installs: {error}"
+            ) from None
+        _joined[0]._start()
+    return _joined[0]
