@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 import numpy as np
-import pytest
 
 PROGRAM = """
 import json
@@ -45,10 +44,10 @@ own = tf.function(lambda: read[0] + 0)
 strategy.run(lambda x: [v.assign_add(x[1]) for v in written + read] and None, args=(values,))
 results["variables"] = local(written + read) + [float(v.numpy()) for v in read]
 results["nested_function"] = local(strategy.run(lambda: own()))
-path = tf.train.Checkpoint(read=read).write("saved")
+path = tf.train.Checkpoint(counts=read).write("saved")
 read[0].assign(4.0)
 results["assigned"] = local(read[0])
-tf.train.Checkpoint(read=read).read(path)
+tf.train.Checkpoint(counts=read).read(path)
 results["restored"] = local(read)
 
 made = strategy.distribute_datasets_from_function(lambda _: tf.data.Dataset.range(5).batch(2))
@@ -76,7 +75,6 @@ print(json.dumps(results))
 
 
 def test_a_program_for_two_devices_gives_the_results_of_tensorflow(run_script, tmp_path):
-    pytest.importorskip("tensorflow")
     found = json.loads(run_script(PROGRAM).stdout)
     real = [sys.executable, "script.py"]
     done = subprocess.run(real, cwd=tmp_path, capture_output=True, check=True)

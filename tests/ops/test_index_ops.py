@@ -1,7 +1,10 @@
 """Ops that gather, scatter and search, and those that round to a few bits."""
 
+import functools
+
 import numpy as np
 
+import thinflow as tf
 from op_table import bools, case, floats, ints, table_tests
 
 WORDS = np.array([b"a", b"bc", b"", b"a", b"bc"], object)
@@ -86,18 +89,17 @@ QUANTIZATION = [
         narrow_range=True,
         round_mode="HALF_UP",
     ),
-    case(
-        "QuantizeAndDequantizeV4",
-        input=floats(3, 4),
-        input_min=RANGES["min"],
-        input_max=RANGES["max"] + 1,
-        range_given=True,
-        signed_input=False,
-        axis=0,
-    ),
 ]
 
 test_gathering = table_tests(GATHERING)
 test_scattering = table_tests(SCATTERING)
 test_searching = table_tests(SEARCHING)
 test_quantization = table_tests(QUANTIZATION)
+
+
+def test_a_range_for_each_slice_quantizes_as_each_would_alone():
+    """TensorFlow documents ranges along an axis, but its CPU kernel refuses them."""
+    values, low, high = floats(3, 4), np.float32([0, -1, -2]), np.float32([1, 2, 0.5])
+    round_trip = functools.partial(tf.quantization.quantize_and_dequantize_v2, range_given=True)
+    alone = [round_trip(*each) for each in zip(values, low, high, strict=True)]
+    np.testing.assert_array_equal(round_trip(values, low, high, axis=0), alone)

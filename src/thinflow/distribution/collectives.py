@@ -137,4 +137,4 @@ def broadcast(value: Any, options: CommunicationOptions | None = None) -> Any:
 
 def all_gather(value: Any, axis: int = 0, options: CommunicationOptions | None = None) -> Any:
     """The members' tensors joined along an axis, on which their sizes may differ."""
-    return _AllGather(value, axis=axis, timeout=options and options.timeout_seconds)[0]
+    return raw._AllGather(value, axis=axis, timeout=options and options.timeout_seconds)[0]

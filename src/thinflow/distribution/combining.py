@@ -66,8 +66,8 @@ class Combiner:
         if self.workers == 1:
             return parts[0]
         if isinstance(slices := parts[0], IndexedSlices):
-            rows = collectives.broadcast([slices.values, slices.indices], self.options)
-            return IndexedSlices(*rows, slices.dense_shape)
+            values, rows = collectives.broadcast([slices.values, slices.indices], self.options)
+            return IndexedSlices(values, rows, slices.dense_shape)
         return collectives.broadcast(convert_to_tensor(parts[0]), self.options)
 
 

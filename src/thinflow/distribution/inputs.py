@@ -177,9 +177,8 @@ def _by_file(plan: Plan, workers: int, index: int, reads_files: bool = False) ->
     # Sharding at the source comes before any shuffle, whose order differs between workers.
     if (reads_files or given.get("is_files")) and slots.count_dataset(plan) >= workers:
         described = {key: value for key, value in given.items() if "output_" in key}
-        return Plan(
-            "ShardDataset", input_dataset=plan, num_shards=workers, index=index, **described
-        )
+        shard = {"num_shards": workers, "index": index, "require_non_empty": False}
+        return Plan("ShardDataset", input_dataset=plan, **shard, **described)
     return None
 
 

@@ -160,7 +160,8 @@ class _Replica(threading.Thread):
 
 def run_replicas(strategy: Any, function: Any, args: Any, kwargs: Any) -> Any:
     """Calls a function on each local replica, with its part of the arguments."""
-    extended, made = strategy.extended, []
+    extended = strategy.extended
+    made: list[Any] = []
     count = len(extended.worker_devices)
     contexts = [ReplicaContext(strategy, extended.first_replica + n) for n in range(count)]
 

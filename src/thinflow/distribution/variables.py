@@ -153,7 +153,8 @@ def create(strategy: Any, next_creator: Callable[..., Variable], **arguments: An
     """The variable creator of a strategy's scope."""
     if scope.strategy is not strategy or arguments["experimental_enable_variable_lifting"] is False:
         return next_creator(**arguments)
-    extended, copies = strategy.extended, []
+    extended = strategy.extended
+    copies: list[Any] = []
     for index in range(len(extended.worker_devices)):
         # Lifting a value out of a function needs that function's graph to be the present one.
         eager = context.graph is None or bool(copies)

@@ -3,12 +3,9 @@
 from thinflow.core.context import executing_eagerly
 from thinflow.core.registry import forget_eager_state
 from thinflow.runtime.devices import inventory
+from thinflow.runtime.devices.executors import async_wait
 
 __all__ = ["async_wait", "context", "executing_eagerly"]
-
-
-def async_wait() -> None:
-    """Waits for pending ops. There are none: an eager op has ended when its call returns."""
 
 
 class _Context:
