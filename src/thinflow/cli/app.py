@@ -1,5 +1,6 @@
 """The commands and their help."""
 
+import contextlib
 import importlib.metadata
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 from thinflow.cli.inspect import inspect
 from thinflow.cli.predict import predict
+from thinflow.cli.profile import Top, Trace, explain, profile, profiled
 from thinflow.cli.run import run_module, run_script, run_workers
 from thinflow.cli.serve import serve
 
@@ -34,12 +36,22 @@ def run(
     arguments: Annotated[list[str] | None, typer.Argument(help="Passed to the program.")] = None,
     module: Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")] = False,
     workers: Annotated[int, typer.Option("-n", min=1, help="Start this many workers.")] = 1,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Show the time of each kernel.")
+    ] = False,
+    top: Top = 25,
+    trace: Trace = None,
 ) -> None:
     """Run a Python program, with `import tensorflow` meaning thinflow."""
+    if workers > 1 and (profile or trace):
+        raise typer.BadParameter(
+            "It profiles one process, so leave -n out.", param_hint="--profile"
+        )
     if workers > 1:
         run_workers(workers, [*["-m"] * module, program, *(arguments or [])])
-    (run_module if module else run_script)(program, arguments or [])
+    with profiled(top, trace) if profile or trace else contextlib.nullcontext():
+        (run_module if module else run_script)(program, arguments or [])
 
 
-for _command in (inspect, predict, serve):
+for _command in (inspect, predict, profile, explain, serve):
     app.command(no_args_is_help=True)(_command)

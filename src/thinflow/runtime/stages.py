@@ -12,6 +12,7 @@ import numpy as np
 from thinflow.compiler import ir, statistics
 from thinflow.compiler.cpu import jit
 from thinflow.compiler.cpu.program import deep_stack
+from thinflow.compiler.cpu.routine import Instance
 from thinflow.compiler.extents import Extent, hint, source
 from thinflow.core import dtypes
 from thinflow.core.context import building, context
@@ -112,8 +113,20 @@ class Stage:
                 return self._run_on_host(values)
         statistics.counts["host steps"] += len(self._host)
         values += self._constants
-        for node, inputs in self._host:
+        observer = Instance.observer
+        for step, (node, inputs) in zip(self.before, self._host, strict=True):
+            start = observer and observer.now()
             values += run_node(node, [values[at] for at in inputs])
+            if observer:
+                observer.host_step(node, self._reason(step), start, observer.now())
+
+    def _reason(self, step: Step) -> str:
+        if step in self.refused:
+            return self.refused[step]
+        kinds = [each.name for each in step.node.attrs.output_dtypes if each.name not in ir.NATIVE]
+        if step.node.op_def.lower is not None and kinds:
+            return f"compiled code has no dtype {kinds[0]}"
+        return "the op has no compiled form"
 
     def _choose(self, values: Any, current: _Specialization, binding: Binding, key: Any) -> Any:
         structure, numbers = current.describe(values, binding)

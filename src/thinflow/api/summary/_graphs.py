@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from typing import Any
 
+from thinflow.api.profiler import experimental as profiling
 from thinflow.api.summary._writers import should_record_summaries, state, summary_scope, write
 from thinflow.core.context import context
 from thinflow.core.graph import Graph
@@ -33,6 +34,7 @@ class _Trace:
 
     def __init__(self) -> None:
         self.graphs: dict[int, Any] = {}
+        self.profiles = False
 
     def record(self, op: Any, inputs: Any, attrs: Any, outputs: Any) -> None:
         if op.name.endswith("PartitionedCall"):
@@ -49,14 +51,18 @@ def _warn(message: str) -> None:
 
 def trace_on(graph: bool = True, profiler: bool = False, profiler_outdir: Any = None) -> None:
     """Starts to note the graphs of the functions that this thread calls, for `trace_export`."""
-    if profiler:
-        raise NotImplementedError("thinflow does not support trace_on(profiler=True).")
+    if profiler and profiler_outdir is None:
+        raise ValueError("trace_on(profiler=True) needs a profiler_outdir.")
     if context.graph is not None:
         _warn("A trace cannot be started inside a tf.function.")
     elif _present_trace() is not None:
         _warn("A trace is already on.")
     else:
-        context.set(None, (*context.recorders, _Trace() if graph else _NoGraphs()))
+        trace = _Trace() if graph else _NoGraphs()
+        if profiler:
+            profiling.start(profiler_outdir)
+            trace.profiles = True
+        context.set(None, (*context.recorders, trace))
 
 
 class _NoGraphs(_Trace):
@@ -66,8 +72,13 @@ class _NoGraphs(_Trace):
 
 def trace_off() -> None:
     """Stops the trace, and drops what it noted."""
-    trace = _present_trace()
+    _stop(_present_trace(), save=False)
+
+
+def _stop(trace: Any, save: bool) -> None:
     context.set(context.graph, tuple(each for each in context.recorders if each is not trace))
+    if trace is not None and trace.profiles:
+        profiling.stop(save)
 
 
 def trace_export(name: str, step: Any = None, profiler_outdir: Any = None) -> None:
@@ -78,7 +89,9 @@ def trace_export(name: str, step: Any = None, profiler_outdir: Any = None) -> No
     trace = _present_trace()
     if trace is None:
         raise ValueError("There is no trace to export. Call tf.summary.trace_on() first.")
-    trace_off()
+    if profiler_outdir is not None:
+        _warn("trace_export ignores profiler_outdir, as TensorFlow does. Give it to trace_on.")
+    _stop(trace, save=True)
     if isinstance(trace, _NoGraphs):
         return
     message = protos.RunMetadata()

@@ -150,31 +150,34 @@ class Instance:
         if arena is None or len(arena) < self.arena_words:
             del arena
             arena = buffers.new_arena(self.arena_bytes)
-        if self.observer is not None:
-            self._run_observed(arena, arrays)
+        if (observer := self.observer) is not None:
+            self._run_observed(observer, arena, arrays)
         elif status := self.drive(everything := (arena, self.table, *arrays)):
             while status:
-                status = self._resume(status, everything)
+                self._prepare_to_resume(status, everything)
+                status = self.drive(everything)
         buffers.arenas.append(arena)
 
-    def _resume(self, status: int, everything: tuple[np.ndarray, ...]) -> int:
+    def _prepare_to_resume(self, status: int, everything: tuple[np.ndarray, ...]) -> None:
         if status < 0:
             raise self._failure(-status, everything)
         check_cancelled()
         self.routine.driver.start_workers()
         everything[ARENA][0] = status
-        return self.drive(everything)
 
-    def _run_observed(self, arena: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
+    def _run_observed(self, observer: Any, arena: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
         """With no fuel, the driver returns after each instruction."""
         table = self.table.copy()
         table[Header.FUEL] = 0
         everything, status = (arena, table, *arrays), int(Header.START)
         while status:
-            summary, start = self.routine.summaries.get(status), self.observer.now()
-            status = self._resume(status, everything)
+            summary = self.routine.summaries.get(status)
+            self._prepare_to_resume(status, everything)
+            start = observer.now()
+            status = self.drive(everything)
+            end = observer.now()
             if summary is not None:
-                self.observer.kernel(summary, self.symbols, start, self.observer.now())
+                observer.kernel(summary, self.symbols, start, end)
 
     def _failure(self, position: int, everything: tuple[np.ndarray, ...]) -> CheckFailed:
         failure, value = self.routine.failures[position], None
