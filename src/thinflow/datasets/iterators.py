@@ -62,7 +62,10 @@ class Iterator(Trackable, CompositeTensor):
     def __next__(self) -> Any:
         if context.graph is not None or self._cursor is None:
             attrs = elements.attrs_of(self._element_spec)
-            tensors = raw.IteratorGetNext(self._iterator_resource, **attrs)
+            try:
+                tensors = raw.IteratorGetNext(self._iterator_resource, **attrs)
+            except OutOfRangeError:
+                raise StopIteration from None
             return elements.from_tensors(self._element_spec, tensors)
         if context.executor is not None:  # Pending ops may take elements too.
             context.executor.wait()

@@ -19,6 +19,7 @@ from thinflow.core.dtypes import DType
 from thinflow.core.errors import OpError
 from thinflow.core.resources import Cell
 from thinflow.core.tensor import box
+from thinflow.ops.functional import WHILES
 from thinflow.runtime.dense_lists import DenseList
 from thinflow.runtime.flatten import Step
 from thinflow.runtime.segments import Segment, Source
@@ -51,6 +52,11 @@ def is_ordered(step: Step) -> bool:
     return step.required or step.node.op_def.stateful or step.node.op_def.state is not None
 
 
+def waits_its_turn(step: Step) -> bool:
+    """A loop too, which may end only because an earlier assertion fails or a print is read."""
+    return is_ordered(step) or step.node.op_def in WHILES
+
+
 class Specializer:
     """Lowers what it can of `steps`. The others are `deferred`, some with a reason for the host."""
 
@@ -72,12 +78,11 @@ class Specializer:
         blocked: set[int] = set()
         state_blocked = False
         for step in steps:
-            ordered = is_ordered(step)
-            ready = blocked.isdisjoint(step.inputs) and not (ordered and state_blocked)
+            ready = blocked.isdisjoint(step.inputs) and not (state_blocked and waits_its_turn(step))
             if not (ready and self._try(step)):
                 self.deferred.append(step)
                 blocked.update(step.outputs)
-                state_blocked |= ordered
+                state_blocked |= is_ordered(step)
 
     def _try(self, step: Step) -> bool:
         translator, mark = self.translator, self.translator.mark()

@@ -21,7 +21,13 @@ from thinflow.ops.basics import Const
 from thinflow.runtime.flatten import FlatGraph, Step
 from thinflow.runtime.interpreter import run_node
 from thinflow.runtime.segments import Binding, Call
-from thinflow.runtime.specialization import Given, PinsNeeded, Specializer, is_ordered
+from thinflow.runtime.specialization import (
+    Given,
+    PinsNeeded,
+    Specializer,
+    is_ordered,
+    waits_its_turn,
+)
 from thinflow.runtime.translation import may_lower
 from thinflow.runtime.variants import MOST_VARIANTS, Variants
 
@@ -81,13 +87,14 @@ class Stage:
         later: list[Step] = []
         parts, made_in, ordered_in = (before, native, later), {}, 0  # type: ignore[var-annotated]
         for step in self.steps:
-            ordered = is_ordered(step)
-            part = max([ordered_in * ordered, *(made_in.get(n, 0) for n in step.inputs)])
+            part = max(
+                [ordered_in * waits_its_turn(step), *(made_in.get(n, 0) for n in step.inputs)]
+            )
             on_host = step in self.refused or not may_lower(step.node)
             part = part + (part == 1) if on_host else max(part, 1)
             parts[part].append(step)
             made_in.update(dict.fromkeys(step.outputs, part))
-            ordered_in = part if ordered else ordered_in
+            ordered_in = part if is_ordered(step) else ordered_in
         return parts
 
     def run(self, values: list[np.ndarray]) -> tuple[Stage | None, list[np.ndarray]]:

@@ -27,7 +27,7 @@ class DeviceSpec:
         fields: dict[str, Any] = {}
         for part in filter(None, spec.split("/")):
             key, *values = part.removeprefix("device:").split(":")
-            number = int(values[0]) if values and values[0].isdigit() else None
+            number = int(values[0]) if values and values[0] != "*" and key != "job" else None
             is_device = part.startswith("device:") or key.upper() in ("CPU", "GPU", "TPU")
             is_device = is_device or (key.isupper() and len(values) == 1)
             if is_device and "device_type" not in fields and values[1:] == []:

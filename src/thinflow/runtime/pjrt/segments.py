@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from thinflow.compiler.ir import Value
@@ -11,6 +11,7 @@ from thinflow.compiler.stablehlo.module import Module, failure_of
 from thinflow.compiler.stablehlo.rules import StableHloBuilder
 from thinflow.core.tensor import box
 from thinflow.runtime.dense_lists import DenseList
+from thinflow.runtime.flatten import Step
 from thinflow.runtime.interpreter import located
 from thinflow.runtime.pjrt.client import Client
 from thinflow.runtime.pjrt.resident import Resident, ResidentCell, as_array, as_resident
@@ -25,10 +26,16 @@ Finder = Callable[[Registers, dict[Any, Any]], Any]
 
 
 class DeviceSpecializer(Specializer):
-    def __init__(self, given: Mapping[int, Given], constants: Mapping[int, Any]) -> None:
+    def __init__(
+        self, given: Mapping[int, Given], constants: Mapping[int, Any], withheld: Container[Step]
+    ) -> None:
         super().__init__(given, constants)
+        self._withheld = withheld
         self.builder = StableHloBuilder()
         self.translator = Translator(self.builder)
+
+    def _try(self, step: Step) -> bool:
+        return step not in self._withheld and super()._try(step)
 
 
 class DeviceSegment:

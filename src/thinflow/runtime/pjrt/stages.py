@@ -12,6 +12,7 @@ import numpy as np
 from thinflow.compiler import ir, statistics
 from thinflow.core import dtypes
 from thinflow.core.cancellation import check_cancelled
+from thinflow.core.context import context
 from thinflow.core.graph import FuncGraph, Operation
 from thinflow.core.resources import Cell
 from thinflow.ops.basics import Const
@@ -22,7 +23,7 @@ from thinflow.runtime.pjrt.client import Client
 from thinflow.runtime.pjrt.resident import ResidentCell, as_array
 from thinflow.runtime.pjrt.segments import DeviceSegment, DeviceSpecializer, Registers
 from thinflow.runtime.plugins.optimizers import flat_graph
-from thinflow.runtime.specialization import Given, PinsNeeded, is_ordered
+from thinflow.runtime.specialization import Given, PinsNeeded, is_ordered, waits_its_turn
 from thinflow.runtime.translation import may_lower
 
 # A service that is fed every length must not grow for ever.
@@ -45,10 +46,13 @@ class DeviceExecutable:
             if step.node.op_def is Const:
                 self.constants[step.outputs.start] = attrs["value"], attrs["dtype"]
         self._arrays = {number: value for number, (value, _) in self.constants.items()}
-        self.first = _Stage(self, [s for s in flat.steps if s.node.op_def is not Const], {})
+        steps = [step for step in flat.steps if step.node.op_def is not Const]
+        self.first = _Stage(self, steps, {})
+        loops = {step: "PJRT cannot stop a loop" for step in steps if _holds_loop(step.node)}
+        self._cancelable = _Stage(self, steps, loops) if loops else self.first
 
     def __call__(self, values: Sequence[Any]) -> list[Any]:
-        stage: Any = self.first
+        stage: Any = self._cancelable if context.cancellation else self.first
         registers = dict(enumerate(values))
         while stage is not None:
             stage, registers = stage.run(registers)
@@ -75,6 +79,12 @@ class DeviceExecutable:
         return executable_of(chosen, client)(values[1:])
 
 
+def _holds_loop(node: Operation) -> bool:
+    return node.op_def in WHILES or any(
+        _holds_loop(inner) for graph in node.functions for inner in graph.nodes
+    )
+
+
 def executable_of(graph: FuncGraph, client: Client) -> DeviceExecutable:
     executables = vars(graph).setdefault("device_executables", {})
     if client not in executables:
@@ -94,14 +104,13 @@ class _Stage:
         awaited: set[int] = set()
         state_awaited = False
         for step in steps:
-            ordered = is_ordered(step)
-            ready = awaited.isdisjoint(step.inputs) and not (ordered and state_awaited)
+            ready = awaited.isdisjoint(step.inputs) and not (state_awaited and waits_its_turn(step))
             if ready and (step in refused or not may_lower(step.node)):
                 self.host.append(step)
             else:
                 self.rest.append(step)
                 awaited.update(step.outputs)
-                state_awaited |= ordered
+                state_awaited |= is_ordered(step)
         self.inputs = _needed(whole, self.rest, ())
         self.pinned: set[int] = set()
         """The inputs on whose content shapes depend."""
@@ -159,7 +168,7 @@ class _Stage:
         given = {
             register: self._describe(register, registers[register]) for register in self.inputs
         }
-        lowered = DeviceSpecializer(given, whole.constants)
+        lowered = DeviceSpecializer(given, whole.constants, self.refused)
         try:
             with lowered.builder.active(), np.errstate(all="ignore"):
                 lowered.lower(self.rest)

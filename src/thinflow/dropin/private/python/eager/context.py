@@ -3,9 +3,9 @@
 from thinflow.core.context import executing_eagerly
 from thinflow.core.registry import forget_eager_state
 from thinflow.runtime.devices import inventory
-from thinflow.runtime.devices.executors import async_wait
+from thinflow.runtime.devices.executors import async_wait, current_executor, executor_scope
 
-__all__ = ["async_wait", "context", "executing_eagerly"]
+__all__ = ["async_wait", "context", "executing_eagerly", "executor_scope", "is_async"]
 
 
 class _Context:
@@ -20,6 +20,10 @@ def _reset_context() -> None:
     for piece in inventory.hardware():
         piece.splits = None
     inventory.changed()
+
+
+def is_async() -> bool:
+    return current_executor().is_async()
 
 
 def context() -> _Context:

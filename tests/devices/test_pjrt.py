@@ -1,0 +1,246 @@
+"""Functions, variables and Keras on PJRT's CPU client, which stands in for a GPU."""
+
+import collections
+import json
+
+import numpy as np
+import pytest
+
+import thinflow as tf
+from oracle import floats
+from thinflow.runtime.pjrt.client import Client
+
+XLA = "XLA_CPU:0"
+
+
+def counts():
+    names = "pjrt_calls", "pjrt_compilations", "compilations", "host_steps"
+    return collections.Counter({n: getattr(tf.monitoring, n).get_cell().value() for n in names})
+
+
+@pytest.fixture
+def copies(monkeypatch):
+    """The number of elements in each copy to or from the device."""
+    sizes = []
+    for name in ("put", "get"):
+
+        def copy(self, value, original=getattr(Client, name)):  # noqa: B008
+            sizes.append(value.size)
+            return original(self, value)
+
+        monkeypatch.setattr(Client, name, copy)
+    return sizes
+
+
+def address(tensor):
+    return tensor.resident.buffer().unsafe_buffer_pointer()
+
+
+def test_a_training_step_is_one_call_and_nothing_leaves_the_device(copies):
+    with tf.device(XLA):
+        x, w = tf.constant(floats(64, 64)), tf.Variable(floats(64, 64))
+
+        @tf.function
+        def step(x):
+            with tf.GradientTape() as tape:
+                y = tf.tanh(x @ w)
+                loss = tf.reduce_mean(y * y)
+            w.assign_sub(tape.gradient(loss, w))
+            return y
+
+        y = step(x)
+        before, place = counts(), address(w.value())
+        copies.clear()
+        y = step(step(y))
+        assert counts() - before == {"pjrt_calls": 2}
+        assert address(w.value()) == place, "An update has to reuse the variable's buffer."
+        tf.reduce_sum(tf.square(y) @ w)
+    assert copies == []
+
+
+def test_an_update_spares_what_still_refers_to_the_old_value():
+    with tf.device(XLA):
+        v = tf.Variable(tf.zeros([5000]) + 1)
+        grow = tf.function(lambda: [v.value(), v.assign_add(tf.ones([5000]))][0])
+        read, returned = v.value(), grow()
+        exported = np.from_dlpack(v.value())
+        grow()
+    assert [each[0] for each in (read, returned, exported, v)] == [1, 1, 2, 3]
+
+
+def test_a_variable_follows_its_users_between_devices():
+    v = tf.Variable(np.ones(5000, np.float32))
+    double = tf.function(lambda: v.assign(v * 2))
+    for name in (XLA, "CPU:0", "CPU:0", XLA, XLA, "CPU:0"):
+        with tf.device(name):
+            double()
+    assert set(v.numpy()) == {64}
+
+
+def test_a_failed_check_names_the_op_and_keeps_the_variable():
+    with tf.device(XLA):
+        v = tf.Variable([1.0, 2.0])
+        step = tf.function(lambda i: v.assign(v + tf.gather(v, i)))
+        with pytest.raises(tf.errors.InvalidArgumentError, match="(?s)7.*test_pjrt.py"):
+            step(tf.constant(7))
+        assert step(tf.constant(0)).numpy().tolist() == [2, 3]
+
+
+def strings_between(x):
+    return tf.strings.to_number(tf.strings.as_string(x * 2, precision=7)) + 1
+
+
+def shapes_from_data(x):
+    return tf.cumsum(tf.boolean_mask(x, x > 0) * 2)
+
+
+def linear_algebra(x):
+    return tf.linalg.cholesky(x @ tf.transpose(x) + tf.eye(4)) * 2
+
+
+def branches_and_lists(x):
+    rows = tf.TensorArray(tf.float32, 4)
+    for i in tf.range(4):
+        rows = rows.write(i, x[i] * 2 if tf.reduce_sum(x[i]) > 0 else tf.exp(x[i]))
+    return rows.stack()
+
+
+def gradient_of_a_loop(x):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = tf.scan(lambda state, row: tf.tanh(state * row + row), x)
+    return tape.gradient(y, x)
+
+
+def a_loop_with_a_host_step(x):
+    for _ in tf.range(3):
+        x = tf.ensure_shape(tf.numpy_function(np.sort, [tf.sin(x)], tf.float32), x.shape) * 2
+    return x
+
+
+def seeded_noise(x):
+    return x + tf.random.stateless_normal(x.shape, [1, 2]) + tf.random.uniform(x.shape, seed=3)
+
+
+@pytest.mark.parametrize(
+    ("program", "on_host"),
+    [
+        (strings_between, True),
+        (shapes_from_data, True),
+        (linear_algebra, True),
+        (a_loop_with_a_host_step, True),
+        (branches_and_lists, False),
+        (gradient_of_a_loop, False),
+        (seeded_noise, False),
+    ],
+)
+def test_a_function_gives_what_it_gives_on_the_cpu(program, on_host):
+    x = tf.constant(floats(4, 3))
+    expected, before = tf.function(program)(x), counts()
+    with tf.device(XLA):
+        result = tf.function(program)(x)
+    used = counts() - before
+    assert used["pjrt_calls"] and not used["compilations"] and bool(used["host_steps"]) == on_host
+    assert result.device.endswith(XLA)
+    np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-6)
+
+
+def test_a_shape_compiles_once_and_the_cache_is_bounded(monkeypatch):
+    monkeypatch.setattr("thinflow.runtime.pjrt.stages.MOST_SEGMENTS", 3)
+    f = tf.function(lambda x: tf.reduce_sum(x * 17), input_signature=[tf.TensorSpec([None])])
+    before = counts()
+    with tf.device(XLA):
+        totals = [f(np.ones(n, np.float32)).numpy() for n in (1, 2, 1, 2, 3, 4, 5)]
+    assert totals == [17, 34, 17, 34, 51, 68, 85]
+    assert (counts() - before)["pjrt_compilations"] == 5
+    (executable,) = f.get_concrete_function().graph.device_executables.values()
+    assert len(executable.first._segments) == 3
+
+
+def test_a_model_saved_on_the_device_loads_on_either(tmp_path):
+    with tf.device(XLA):
+        module = tf.Module()
+        module.w = tf.Variable(tf.ones([2000]))
+        module.w.assign(module.w * 2)
+        module.f = tf.function(
+            lambda x: tf.reduce_sum(x * module.w), input_signature=[tf.TensorSpec([])]
+        )
+        tf.saved_model.save(module, tmp_path)
+    for name in (XLA, "CPU:0"):
+        with tf.device(name):
+            result = tf.saved_model.load(tmp_path).f(3.0)
+        assert result == 12000 and result.device.endswith(name)
+
+
+FIT = """
+    import json
+    import numpy as np
+    import tensorflow as tf
+    from tensorflow.keras import layers
+
+    tf.keras.utils.set_random_seed(0)
+    x = np.random.default_rng(0).normal(size=[32, 6, 6, 1]).astype("float32")
+    y = (x.mean((1, 2, 3)) > 0).astype("int32")
+    hidden = [layers.Conv2D(4, 3, use_bias=False), layers.BatchNormalization(), layers.ReLU()]
+    ends = [layers.MaxPooling2D(), layers.Flatten(), layers.Dense(2, "softmax")]
+    model = tf.keras.Sequential([tf.keras.Input([6, 6, 1]), *hidden, *ends])
+    model.compile(tf.keras.optimizers.Adam(0.02), "sparse_categorical_crossentropy")
+    losses = model.fit(x, y, batch_size=8, epochs=3, shuffle=False, verbose=0).history["loss"]
+    counters = tf.monitoring.pjrt_calls, tf.monitoring.compilations
+    counts = [counter.get_cell().value() for counter in counters]
+    print(json.dumps([losses, model.weights[0].value.device, *counts]))
+"""
+
+
+def test_keras_fits_on_the_device_that_the_environment_names(run_script):
+    expected, _, pjrt_calls, _ = json.loads(run_script(FIT).stdout)
+    assert pjrt_calls == 0
+    done = run_script(FIT, env={"THINFLOW_DEVICE": XLA})
+    losses, device, pjrt_calls, compiled_for_the_cpu = json.loads(done.stdout)
+    assert device.endswith(XLA) and pjrt_calls >= 12
+    assert compiled_for_the_cpu <= 1, "Only the input pipeline runs on the host."
+    assert losses[-1] < losses[0]
+    np.testing.assert_allclose(losses, expected, rtol=1e-4)
+
+
+def test_a_default_device_that_does_not_exist_is_an_error(run_script):
+    source = "import tensorflow as tf; tf.ones([1]) + 1"
+    done = run_script(source, env={"THINFLOW_DEVICE": "GPU:9"}, check=False)
+    assert done.returncode and "THINFLOW_DEVICE is 'GPU:9'" in done.stderr
+
+
+def test_a_vendors_plugin_makes_the_gpu_the_default(run_script, tmp_path):
+    (tmp_path / "jax_plugins").mkdir()
+    source = """
+        import concurrent.futures
+        import jax
+        import tensorflow as tf
+
+        devices = jax.local_devices(backend="cpu")
+        jax.local_devices = lambda backend: devices  # So that the CPU client answers for "gpu".
+        (gpu,) = tf.config.list_physical_devices("GPU")
+        tf.config.experimental.set_memory_growth(gpu, True)
+        assert tf.test.gpu_device_name() == "/device:GPU:0"
+        where = lambda: tf.function(tf.sin)(tf.Variable(1.0)).device[-5:]
+        assert where() == concurrent.futures.ThreadPoolExecutor().submit(where).result() == "GPU:0"
+        assert tf.distribute.MirroredStrategy().extended.worker_devices[0].endswith("GPU:0")
+        with tf.device("CPU:0"):
+            assert where() == "CPU:0"
+        tf.config.set_visible_devices([], "GPU")
+        assert where() == "CPU:0"
+        tf.config.set_visible_devices(gpu, "GPU")
+        assert where() == "GPU:0"
+    """
+    run_script(source, env={"PYTHONPATH": str(tmp_path)})
+
+
+def test_the_cpu_path_never_loads_jax(run_script):
+    run_script("""
+        import sys
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+        with tf.device("GPU:0"):
+            tf.function(tf.sin)(1.0)
+        assert "jax" not in sys.modules
+    """)
