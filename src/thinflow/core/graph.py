@@ -166,6 +166,8 @@ class Graph(GraphCollections):
     """Nodes in an order in which they can run. Ops with state take effect in that order."""
 
     building_function = False
+    runs_on_demand = True
+    """Whether a node with effects runs only when something that is fetched waits for it."""
     outer_graph: Graph | None = None
     sees_every_graph = False
     """Set by the body of a gradient, which works out for itself where a tensor comes from."""
@@ -216,12 +218,13 @@ class Graph(GraphCollections):
         """`name` under the present name scope, numbered if it is taken."""
         if context.graph is self:
             name = context.name_scope + name
-        unique, count = name, self._name_counts.get(name, 0)
-        while unique in self._name_counts:
+        # Programs fetch tensors by the names that TensorFlow gives, and it ignores case here.
+        unique, count = name, self._name_counts.get(name.lower(), 0)
+        while unique.lower() in self._name_counts:
             unique, count = f"{name}_{count}", count + 1
         if mark_as_used:
-            self._name_counts[name] = count
-            self._name_counts[unique] = 1
+            self._name_counts[name.lower()] = count
+            self._name_counts[unique.lower()] = 1
         return unique
 
     def insert(self, op: OpDef, inputs: list[SymbolicTensor], attrs: Attrs, name: str) -> Operation:
@@ -229,7 +232,7 @@ class Graph(GraphCollections):
         node = Operation(self, name, op, inputs, attrs)
         self.nodes.append(node)
         self._by_name[name] = node
-        self._name_counts.setdefault(name, 1)
+        self._name_counts.setdefault(name.lower(), 1)
         return node
 
     def add_node(
@@ -345,6 +348,7 @@ class FuncGraph(Graph):
     """
 
     building_function = True
+    runs_on_demand = False
 
     def __init__(self, name: str = "function") -> None:
         super().__init__()

@@ -519,8 +519,8 @@ class _UpdatedVariable(Variable):
 
     def value(self) -> Any:
         value = self._source.value()
-        if self._node is not None and context.graph and not context.graph.building_function:
-            value.op.control_inputs.append(self._node)  # A session runs only what is needed.
+        if self._node is not None and context.graph and context.graph.runs_on_demand:
+            value.op.control_inputs.append(self._node)
         return value
 
     def _as_graph_element(self) -> Any:

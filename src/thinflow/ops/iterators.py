@@ -68,6 +68,34 @@ class AnonymousIteratorV3(_GivesScalar):
         return Cursor()
 
 
+_NAMES = "container: string = '', shared_name: string = ''"
+
+
+@op(
+    "IteratorV2", "", "handle: resource", f"shared_name: string, container: string, {ELEMENT_ATTRS}"
+)
+class IteratorV2(_GivesScalar):
+    stateful = True
+
+    def state() -> Cursor:
+        return Cursor()
+
+    def kernel(shared: Any) -> Any:
+        return shared
+
+
+@op("OneShotIterator", "", "handle: resource", f"dataset_factory: func, {ELEMENT_ATTRS}, {_NAMES}")
+class OneShotIterator(_GivesScalar):
+    """It has no kernel: a session puts the handle of its own state in the node's place."""
+
+    stateful = True
+
+    def state(*, dataset_factory: Any) -> Cursor:
+        cursor = Cursor()
+        cursor.start(Closure(dataset_factory, [])([])[0][()])
+        return cursor
+
+
 @op("MakeIterator", "dataset: variant, iterator: resource")
 class MakeIterator:
     differentiable = False

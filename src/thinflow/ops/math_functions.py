@@ -101,7 +101,7 @@ def pair(x: Any, y: Any) -> tuple[Any, Any]:
 
 def _add(x: Any, y: Any, name: str | None = None) -> Any:
     x, y = pair(x, y)
-    return (raw.Add if x.dtype is dtypes.string else raw.AddV2)(x, y, name=name)
+    return (raw.Add if x.dtype is dtypes.string else raw.AddV2)(x, y, name=name or "Add")
 
 
 def _truediv(x: Any, y: Any, name: str | None = None) -> Any:

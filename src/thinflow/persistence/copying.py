@@ -102,6 +102,8 @@ class Copier:
         """What stands for the node's outputs, given what stands for its inputs."""
         if node.type == "VarHandleOp":
             return [context.graph.capture(self.state.handle(node))]
+        if node.type == "OneShotIterator":
+            return [context.graph.capture(self.state.hidden(node).make_handle())]
         if node.type in VARIABLES:
             handle = context.graph.capture(self.state.handle(node))
             return [Reference(handle, node.attrs["dtype"], static_shape(node.outputs[0]))]

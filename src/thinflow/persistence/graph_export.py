@@ -7,6 +7,7 @@ edges, so a function is written with the edges that spell that order out.
 from __future__ import annotations
 
 import re
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -63,11 +64,13 @@ class Exporter:
         """The name under which the function is in the library."""
         if graph not in self._function_names:
             name = re.sub(r"[^A-Za-z0-9_]", "_", graph.name)
-            if not isinstance(graph, ImportedGraph):
-                name = f"__inference_{name}_{len(self._function_names)}"
-            name = self._function_names[graph] = self._names.fresh(name)
-            definition = protos.FunctionDef(signature={"name": name})
+            definition = protos.FunctionDef()
             self._write_function(definition, graph)
+            if not isinstance(graph, ImportedGraph):
+                # A process of TensorFlow refuses two functions of one name, from whatever files.
+                content = definition.SerializeToString(deterministic=True)
+                name = f"__inference_{name}_{zlib.crc32(content)}"
+            definition.signature.name = self._function_names[graph] = self._names.fresh(name)
             self.graph_def.library.function.append(definition)
             self.graph_def.versions.min_consumer = _OLDEST_CONSUMER
         return self._function_names[graph]

@@ -10,6 +10,7 @@ from thinflow.core.context import init_scope
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
 from thinflow.core.variable import Variable, is_variable
+from thinflow.tracing.scopes import group
 
 
 def _key(variable: Any) -> int:
@@ -54,13 +55,15 @@ class ExponentialMovingAverage:
                 self._averages[_key(variable)] = variable, average
         decay = convert_to_tensor(self._decay, dtype_hint=dtypes.float32)
         if self._num_updates is not None:
-            updates = raw.Cast(self._num_updates, DstT=decay.dtype)
-            decay = raw.Minimum(decay, (1.0 + updates) / (10.0 + updates))
+            count = raw.Cast(self._num_updates, DstT=decay.dtype)
+            decay = raw.Minimum(decay, (1.0 + count) / (10.0 + count))
+        updates = []
         for variable in variables:
             average = self._averages[_key(variable)][1]
             rate = raw.Cast(1.0 - decay, DstT=average.dtype)
-            average.assign_sub((average - convert_to_tensor(variable)) * rate)
-        return raw.NoOp(name=self._name)
+            change = (average - convert_to_tensor(variable)) * rate
+            updates.append(average.assign_sub(change, read_value=False))
+        return group(*updates, name=self._name)
 
     def average(self, var: Any) -> Variable | None:
         """The variable that holds the average of `var`, or `None`."""

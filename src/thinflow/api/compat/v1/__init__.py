@@ -32,8 +32,8 @@ _NAMES = {
     "AUTO_REUSE VariableScope get_local_variable get_variable get_variable_scope make_template "
     "no_regularizer variable_scope": f"{_HERE}._scopes:",
     "wrap_function": f"{_HERE}._wrapping:",
-    "Print cond constant div multinomial py_func sparse_to_dense to_double to_float to_int32 "
-    "to_int64 where while_loop": f"{_HERE}._operations:",
+    "Print cond constant div multinomial py_func sparse_to_dense string_split to_double to_float "
+    "to_int32 to_int64 where while_loop": f"{_HERE}._operations:",
     **{
         f"{name}_initializer": f"{_HERE}.initializers:{name}"
         for name in [
@@ -70,6 +70,17 @@ _NAMES = {
     "dimension_at_index dimension_value": "compat.",
     "GIT_VERSION GRAPH_DEF_VERSION VERSION": "version.",
     "OpError": "errors.",
+    "fft fft2d fft3d ifft ifft2d ifft3d": "signal.",
+    "assert_proper_iterable assert_same_float_dtype is_numeric_tensor": "debugging.",
+    "deserialize_many_sparse": "io.",
+    **{
+        f"sparse_{name}": f"sparse.{name}"
+        for name in (
+            *("fill_empty_rows", "mask", "maximum", "minimum", "reorder", "reset_shape"),
+            *("reshape", "retain", "slice", "softmax", "to_indicator", "transpose"),
+        )
+    },
+    **{f"tensor_scatter_{name}": f"tensor_scatter_nd_{name}" for name in ("add", "sub", "update")},
     "FIFOQueue PaddingFIFOQueue RandomShuffleQueue": "queue.",
     "depth_to_space space_to_depth": f"{_HERE}.nn:",
     "NoGradient NotDifferentiable": "no_gradient",
@@ -98,15 +109,15 @@ _NAMES = {
     "random_uniform": "random.uniform",
     "regex_replace": "strings.regex_replace",
     "reverse_v2": "reverse",
+    "self_adjoint_eigvals": "linalg.eigvalsh",
     "self_adjoint_eig": "linalg.eigh",
     "set_random_seed": "random.set_seed",
-    "sparse_reorder": "sparse.reorder",
-    "sparse_reshape": "sparse.reshape",
     "sparse_tensor_dense_matmul": "sparse.sparse_dense_matmul",
     "sparse_tensor_to_dense": "sparse.to_dense",
     "spectral": "signal",
     "string_join": "strings.join",
     "string_strip": "strings.strip",
+    "string_to_hash_bucket_strong": "strings.to_hash_bucket_strong",
     "string_to_hash_bucket_fast": "strings.to_hash_bucket_fast",
     "truncated_normal": "random.truncated_normal",
     "where_v2": "where",
@@ -131,6 +142,7 @@ _NAMES = {
     "sparse_concat": "sparse.concat axis sp_inputs name expand_nonconcat_dim>expand_nonconcat_dims "
     "concat_dim>axis expand_nonconcat_dims",
     "squeeze": "squeeze input axis name squeeze_dims>axis",
+    "string_to_hash_bucket": "strings.to_hash_bucket string_tensor>input num_buckets name input",
     "string_to_number": "strings.to_number string_tensor>input out_type name input",
     "substr": "strings.substr input pos len name unit",
     "transpose": "transpose a perm name conjugate",

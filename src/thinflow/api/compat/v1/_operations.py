@@ -144,3 +144,21 @@ def sparse_to_dense(
     """A tensor with some values at some indices, and `default_value` elsewhere."""
     dense = functools.partial(raw.SparseToDense, validate_indices=validate_indices, name=name)
     return dense(sparse_indices, output_shape, sparse_values, default_value)
+
+
+def string_split(
+    source: Any,
+    sep: Any = None,
+    skip_empty: bool = True,
+    delimiter: Any = None,
+    result_type: str = "SparseTensor",
+    name: str | None = None,
+) -> Any:
+    """The parts of each string of a vector. Every byte of `sep` separates by itself."""
+    if sep is not None and delimiter is not None:
+        raise ValueError("Cannot specify both 'sep' and 'delimiter'.")
+    if result_type not in ("SparseTensor", "RaggedTensor"):
+        raise ValueError("result_type must be 'RaggedTensor' or 'SparseTensor'.")
+    marks = next(each for each in (sep, delimiter, " ") if each is not None)
+    parts = tf.SparseTensor(*raw.StringSplit(source, marks, skip_empty=skip_empty, name=name))
+    return parts if result_type == "SparseTensor" else tf.RaggedTensor.from_sparse(parts)

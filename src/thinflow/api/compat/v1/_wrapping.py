@@ -62,7 +62,7 @@ def wrap_function(
 ) -> WrappedFunction:
     """Traces `fn` once, on placeholders for the specs in `signature`. It may make variables."""
     graph = TracedGraph(f"wrapped_function_{name}" if name else "wrapped_function")
-    graph.collections = {}
+    graph.collections, graph.runs_on_demand = {}, True
     # Nothing else keeps the variables alive.
     graph.on_variable_created = graph.note_variable
     numbers = itertools.count()
