@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+import thinflow as tf
 from op_table import case, floats, ints, table_tests
 
 FLAGS = list(itertools.product((False, True), repeat=2))
@@ -164,7 +165,6 @@ test_solvers = table_tests(
         case("MatrixDeterminant", input=floats(2, 3, 3, **D), gradient_order=2),
         case("LogMatrixDeterminant", input=floats(2, 3, 3, **D)),
         case("LogMatrixDeterminant", input=floats(3, 3, **C), gradient_order=0),
-        case("Cholesky", input=np.float32([[[1, 0], [2, 1]], [[4, 0], [2, 5]]]), gradient_order=0),
         case(
             "MatrixSolveLs",
             matrix=np.ones((3, 2)),
@@ -187,3 +187,9 @@ test_solvers = table_tests(
         case("Qr", input=floats(2, 3, 4, **D), gradient_order=0),
     ]
 )
+
+
+def test_only_the_matrix_that_is_not_definite_gets_nan_from_cholesky():
+    """TensorFlow leaves the upper triangle of such a matrix unset, so it is no oracle here."""
+    factors = tf.linalg.cholesky(np.float32([[[1, 0], [2, 1]], [[4, 0], [2, 5]]]))
+    np.testing.assert_array_equal(factors, [[[np.nan, 0], [np.nan, np.nan]], [[2, 0], [1, 2]]])
