@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import os
+import re
 import threading
+import types
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,6 +32,8 @@ __all__ = [
     "fftnd",
     "ifftnd",
     "irfftnd",
+    "load_library",
+    "load_op_library",
     "make_ndarray",
     "make_tensor_proto",
     "rfftnd",
@@ -190,3 +197,34 @@ def _is_node(value: Any) -> bool:
 def _settled(value: Any) -> Any:
     """A variable is read while the lock is held."""
     return tf.identity(value) if isinstance(value, tf.Tensor | tf.Variable) else value
+
+
+def load_op_library(library_filename: Any) -> types.ModuleType:
+    """Loads a library that registers ops through the C API. Gives a function for each op."""
+    from thinflow.capi.loading import load_ops
+
+    module = types.ModuleType(Path(library_filename).stem)
+    for name in load_ops(os.fspath(library_filename)):
+        raw_op = getattr(tf.raw_ops, name)
+        snake = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", name).lower()
+        vars(module).update({name: raw_op, snake: _with_positions(raw_op)})
+    return module
+
+
+def _with_positions(raw_op: Any) -> Callable[..., Any]:
+    @functools.wraps(raw_op)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return raw_op(**raw_op.__signature__.bind(*args, **kwargs).arguments)
+
+    return call
+
+
+def load_library(library_location: Any) -> None:
+    """Loads a library of ops, kernels or graph optimizers, or all those in a folder."""
+    from thinflow.capi.loading import load_ops
+
+    path = Path(library_location).absolute()
+    if not path.exists():
+        raise FileNotFoundError(f"There is no library or folder at {path}.")
+    for each in sorted([*path.glob("*.so"), *path.glob("*.so.*")]) if path.is_dir() else [path]:
+        load_ops(str(each))

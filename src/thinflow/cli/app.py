@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from thinflow.cli.c_library import c_library
 from thinflow.cli.inspect import inspect
 from thinflow.cli.predict import predict
 from thinflow.cli.profile import Top, Trace, explain, profile, profiled
@@ -53,5 +54,5 @@ def run(
         (run_module if module else run_script)(program, arguments or [])
 
 
-for _command in (inspect, predict, profile, explain, serve):
+for _command in (inspect, predict, profile, explain, serve, c_library):
     app.command(no_args_is_help=True)(_command)

@@ -57,7 +57,7 @@ class Exporter:
     def add_graph(self, graph: Graph) -> Any:
         """Writes the nodes of the top level, and gives the `GraphDef`."""
         for node in graph.nodes:
-            self.write_node(self.graph_def.node.add(), node, _graph_reference)
+            self.write_node(self.graph_def.node.add(), node, graph_reference)
         return self.graph_def
 
     def function_name(self, graph: FuncGraph) -> str:
@@ -147,7 +147,7 @@ class Exporter:
                 attrs["_output_shapes"].list.shape.append(shape)
 
         def reference(tensor: SymbolicTensor) -> str:
-            return arguments.get(id(tensor)) or _function_reference(tensor)
+            return arguments.get(id(tensor)) or function_reference(tensor)
 
         writers = set(graph.control_outputs)
         last_write: list[Operation] = []
@@ -196,13 +196,13 @@ def _describe(argument: Any, tensor: SymbolicTensor) -> None:
         argument.handle_data.add(dtype=number, shape=shape_to_proto(each.shape))
 
 
-def _graph_reference(tensor: SymbolicTensor) -> str:
+def graph_reference(tensor: SymbolicTensor) -> str:
     op = tensor.op.op_def
     index = op.output_keys[tensor.value_index][1] if isinstance(op, StandIn) else tensor.value_index
     return f"{tensor.op.name}:{index}" if index else tensor.op.name
 
 
-def _function_reference(tensor: SymbolicTensor) -> str:
+def function_reference(tensor: SymbolicTensor) -> str:
     node, index = tensor.op, tensor.value_index
     if isinstance(node.op_def, StandIn):
         return "{}:{}:{}".format(node.name, *node.op_def.output_keys[index])
@@ -235,7 +235,7 @@ def graph_to_proto(graph: Graph, add_shapes: bool = False) -> Any:
 def node_to_proto(node: Operation) -> Any:
     """The `NodeDef` of one node."""
     message = protos.NodeDef()
-    Exporter(add_shapes=False).write_node(message, node, _graph_reference)
+    Exporter(add_shapes=False).write_node(message, node, graph_reference)
     return message
 
 

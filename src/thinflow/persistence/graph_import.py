@@ -76,7 +76,7 @@ class Library:
         self.lock = threading.RLock()
         self.importing = 0
         """How many functions wait, each for the one that it calls, to be imported."""
-        self._op_list = op_list
+        self.op_list = op_list
         self._graphs: dict[str, ImportedGraph] = {}
         self.gradient_rule: Callable[[str], Any] | None = None
         """Gives the rule that calls the function of a name. Only a model's loader knows how."""
@@ -101,7 +101,7 @@ class Library:
 
     @functools.cached_property
     def written_ops(self) -> dict[str, Any]:
-        return {op.name: op for op in self._op_list.op} if self._op_list is not None else {}
+        return {op.name: op for op in self.op_list.op} if self.op_list is not None else {}
 
     def graph(self, name: str) -> ImportedGraph:
         """The function of this name."""
@@ -111,6 +111,26 @@ class Library:
                     raise InvalidArgumentError.of(f"The file has no function named {name!r}.")
                 self._graphs[name] = ImportedGraph(self.definitions[name], self)
             return self._graphs[name]
+
+    def add(self, definition: Any) -> None:
+        """Takes in a copy of a `FunctionDef`. Its name may be taken only by an equal one."""
+        name = definition.signature.name
+        with self.lock:
+            if name not in self.definitions and name not in OPS:
+                self.message.function.append(definition)
+                self.definitions[name] = self.message.function[-1]
+            elif self.definitions.get(name) != definition:
+                raise InvalidArgumentError.of(f"Another function or op is named {name!r} already.")
+
+    def remove(self, name: str) -> None:
+        """Forgets a function. Nodes that call it keep it."""
+        with self.lock:
+            if self.definitions.pop(name, None) is None:
+                raise InvalidArgumentError.of(f"There is no function named {name!r}.")
+            self._graphs.pop(name, None)
+            # A new message, since protobuf frees the memory of its parts only with the whole.
+            self.message = type(self.message)(function=self.definitions.values())
+            del self.definitions
 
     def is_written_default(self, op: str, name: str, value: Any) -> bool:
         """Whether an attribute, which a later TensorFlow may have added, just has its default."""
@@ -135,6 +155,7 @@ class Importer:
         self.given = given or {}
         self.given_nodes: dict[str, Operation] = {}
         """Likewise, nodes that take the place of control inputs."""
+        self.rename: Callable[[str], str] = str
         self.nodes: dict[str, Operation] = {}
         """By their names in the file."""
         self.definitions: dict[str, Any] = {}
@@ -166,7 +187,9 @@ class Importer:
             for index, _ in pending:
                 inputs.insert(index, inputs[0])
             op, attrs = self._bind(node_def, inputs)
-            node = self.nodes[name] = self.graph.insert(op, inputs, attrs, prefix + name)
+            node = self.nodes[name] = self.graph.insert(
+                op, inputs, attrs, prefix + self.rename(name)
+            )
             node.device = node_def.device
             if op.name == "IdentityN" and GRADIENT_ATTRIBUTE in node_def.attr:
                 label = node_def.attr[GRADIENT_ATTRIBUTE].s
@@ -176,7 +199,7 @@ class Importer:
                 node.control_inputs = [
                     self.given_nodes.get(each) or self.node(each)
                     for each in awaited
-                    if each in definitions
+                    if each in definitions or each in self.given_nodes
                 ]
             back_edges += [(node, index, reference) for index, reference in pending]
         for node, index, reference in back_edges:
@@ -184,7 +207,9 @@ class Importer:
 
     def _closes_loop(self, reference: str) -> bool:
         source = reference.partition(":")[0]
-        return source not in self.nodes and source in self.definitions
+        return (
+            source not in self.nodes and source in self.definitions and reference not in self.given
+        )
 
     def _in_order(self, definitions: Mapping[str, Any]) -> Iterator[tuple[str, list[str]]]:
         """Each name with its inputs, after those of the nodes it needs, else in file order."""
@@ -249,7 +274,7 @@ class Importer:
         op, problem = OPS.get(node_def.op), None
         try:
             if op is not None:
-                return op, op.bind(types, self._attributes(op, node_def))
+                return op, op.bind(types, self.attributes(op, node_def))
             if node_def.op in self.library.definitions:
                 # The oldest way to call a function is to use its name as an op.
                 op, function = OPS["StatefulPartitionedCall"], self.library.graph(node_def.op)
@@ -260,7 +285,8 @@ class Importer:
         op = StandIn(node_def, self.library, problem)
         return op, op.bind(types, {"Tin": types, "Tout": ()})
 
-    def _attributes(self, op: OpDef, node_def: Any) -> dict[str, Any]:
+    def attributes(self, op: OpDef, node_def: Any) -> dict[str, Any]:
+        """The values of the attributes that a `NodeDef` gives."""
         given = {}
         stored = node_def.attr
         for name in stored:

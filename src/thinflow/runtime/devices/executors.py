@@ -76,6 +76,7 @@ class Executor:
 
     def __init__(self, enable_async: bool = False) -> None:
         self._is_async = bool(enable_async)
+        self.most_pending = _MOST_PENDING
         self._error: OpError | None = None
         self._start_afresh()
         _executors.add(self)
@@ -108,7 +109,7 @@ class Executor:
     def submit(self, device: Device, call: Call) -> list[Any]:
         job = _Job(device, call, context.cancellation, _user_stack())
         with self._changed:
-            self._changed.wait_for(lambda: len(self._jobs) < _MOST_PENDING)
+            self._changed.wait_for(lambda: len(self._jobs) < self.most_pending)
             self._raise_error()
             self._jobs.append(job)
             self._changed.notify_all()

@@ -36,9 +36,14 @@ class Policy:
 _thread = threading.local()
 
 
-def input_policy(policy: str | None) -> None:
-    """Overrides `Policy.inputs` for this thread, until it is given `None`."""
-    _thread.inputs = policy
+@contextlib.contextmanager
+def input_policy(policy: str) -> Iterator[None]:
+    """Overrides `Policy.inputs` on this thread for a while."""
+    before, _thread.inputs = getattr(_thread, "inputs", None), policy
+    try:
+        yield
+    finally:
+        _thread.inputs = before
 
 
 @contextlib.contextmanager
