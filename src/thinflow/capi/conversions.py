@@ -51,6 +51,8 @@ def lent_text(text: Any) -> Any:
 
 
 def _new_buffer(value: Any) -> Any:
+    if value is None:
+        return ffi.NULL
     c.fill_buffer(buffer := lib.TF_NewBuffer(), value)
     return buffer
 

@@ -138,9 +138,7 @@ class ApiDefs:
 
     def get(self, name: bytes) -> Any:
         self._was_read = True
-        if name.decode() not in self._by_name:
-            raise unknown(name.decode())
-        return self._by_name[name.decode()]
+        return self._by_name.get(name.decode())
 
 
 def _merge_api(base: Any, change: Any) -> None:

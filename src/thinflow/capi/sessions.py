@@ -194,7 +194,7 @@ class NamedSession(Session):
         try:
             return self.graph.as_graph_element(name)
         except KeyError:
-            raise errors.NotFoundError.of(f"The graph has no {name!r}.") from None
+            raise InvalidArgumentError.of(f"The graph has no {name!r}.") from None
 
     def _request(self, feeds: Any, values: Any, fetches: Any, targets: Any) -> Any:
         return self._tensors(feeds), values, self._tensors(fetches), self._nodes(targets)

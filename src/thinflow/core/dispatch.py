@@ -80,9 +80,10 @@ def explain_failure(
     """The `tf.errors` exception for what a kernel raised. The shape rule often says it best."""
     if isinstance(error, MemoryError):
         return ResourceExhaustedError.of(f"{op.name} ran out of memory: {error}")
+    reason = str(error)
     try:
         if op.shape is not None:
             op.call_rule("shape", inputs, attrs)
     except ValueError as clearer:
-        error = clearer
-    return InvalidArgumentError.of(f"{error} [Op:{op.name}]")
+        reason = str(clearer)
+    return InvalidArgumentError.of(f"{reason} [Op:{op.name}]")

@@ -114,6 +114,8 @@ class World(Group):
         deadline = time.monotonic() + (timeout or np.inf)
         while not concurrent.futures.wait([reply], 0.01).done:
             self._check(what, deadline)
+        if reply.exception() is not None:  # A reported error is the cause of what follows it.
+            self._check(what, np.inf)
         return reply.result()
 
     def _complete(
