@@ -18,6 +18,7 @@ from thinflow.core.tensor import EagerTensor, Tensor, box
 
 _CONVERTERS: list[tuple[int, Any, Callable[..., Any]]] = []
 _PYTHON_SCALARS = frozenset({bool, int, float, complex, str, bytes})
+_PLAIN_DTYPES = {dtype.numpy: dtype for dtype in dtypes.REALS | dtypes.BOOL}
 _INT32 = np.iinfo(np.int32)
 # The kinds of dtype that a Python number of each NumPy kind may become.
 _TARGETS = {
@@ -106,8 +107,8 @@ def make_eager(value: Any, dtype: DType | None = None, lossless_kind: bool = Fal
     Python numbers: a float never becomes an integer.
     """
     kind = type(value)
-    if kind is np.ndarray and dtype is None and value.dtype.kind in "fiub" and value.dtype.isnative:
-        return EagerTensor(value.copy(), as_dtype(value.dtype))
+    if kind is np.ndarray and dtype is None and (own := _PLAIN_DTYPES.get(value.dtype)):
+        return EagerTensor(value.copy(), own)
     if kind is float and dtype in (None, dtypes.float32) and abs(value) < 1e38:
         return EagerTensor(np.array(value, np.float32), dtypes.float32)
     if value is None:

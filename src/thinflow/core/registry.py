@@ -41,7 +41,10 @@ class Op(OpDef):
         if not ready:
             inputs = self._convert(arguments, given)
             key = [tensor.dtype for tensor in inputs]
-        attrs = None if given else self.cached_attrs.get(tuple(key))
+        try:
+            attrs = self.cached_attrs.get((*key, *given.items()))
+        except TypeError:  # A list, for one.
+            attrs = None
         if attrs is None:
             attrs = self.attrs_for(key, given)
         outputs = apply(self, inputs, attrs, name)

@@ -14,6 +14,8 @@ class Slots:
     """(name) -> None: imports the family of an op, or with `None` every family."""
     run_function: Callable[..., list[Any]]
     """(graph, arrays) -> arrays: runs a `FuncGraph`, compiled. Captures come last."""
+    bind_captures: Callable[..., Any]
+    """(graph, captured arrays) -> the function from a list of its other arrays to its results."""
     run_lowering: Callable[..., list[Any]]
     """(op, attrs, arrays) -> arrays: the reference kernel of an op that has only a lowering."""
     run_compiled: Callable[..., list[Any] | None]
@@ -71,6 +73,7 @@ class Slots:
 _PROVIDERS = {
     "load_families": "ops",
     "run_function": "runtime.executable",
+    "bind_captures": "runtime.executable",
     "run_placed": "runtime.devices.placement",
     "place_constant": "runtime.devices.placement",
     "place_variable": "runtime.devices.placement",

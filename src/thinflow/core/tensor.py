@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -158,6 +159,25 @@ class Tensor(Operand):
         return self
 
 
+class _Probe:
+    def references(self) -> int:
+        return sys.getrefcount(self)
+
+
+def _references_to_temporary() -> int:
+    """Or -1 on a Python that counts no reference for a local variable, as 3.14 may not."""
+    named = _Probe()
+    return _Probe().references() if named.references() > _Probe().references() else -1
+
+
+_AS_TEMPORARY = _references_to_temporary()
+_WORTH_HANDING_OVER = 1 << 14
+
+
+def _is_sole_view(array: np.ndarray) -> bool:
+    return array.flags.owndata or getattr(array.base, "has_one_view", False)
+
+
 class EagerTensor(Tensor):
     """A tensor whose value is at hand. Nothing may write to `_value`, nor hand it to users."""
 
@@ -213,7 +233,16 @@ class EagerTensor(Tensor):
 
     def numpy(self) -> Any:
         """A copy of the value: an array, or a NumPy scalar or bytes if the rank is 0."""
-        value = self._readable()
+        value = self._value if self.dtype.is_numpy_compatible else self._readable()
+        # In `f(x).numpy()` nothing can see the tensor again, so its array is as good as a copy.
+        is_last_use = (
+            value.nbytes >= _WORTH_HANDING_OVER
+            and sys.getrefcount(self) == _AS_TEMPORARY
+            and type(self) is EagerTensor
+            and sys.getrefcount(value) == _AS_TEMPORARY + 1
+        )
+        if is_last_use and value.flags.carray and _is_sole_view(value):
+            return value
         return value.copy() if value.ndim else value[()]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

@@ -93,6 +93,8 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Cons
     """A tensor with a copy of `value`. Given a `shape`, it is reshaped, or repeated if a scalar."""
     graph = context.graph
     if type(value) is np.ndarray:
+        if dtype is None and shape is None and context.plain:
+            return make_eager(value)
         tensor = make_eager(value, dtype and as_dtype(dtype))
     elif isinstance(value, SymbolicTensor):
         raise TypeError(f"tf.constant needs a value, but {value!r} has none. Use it as it is.")

@@ -53,7 +53,8 @@ class MatMul:
     def kernel(a: Any, b: Any, *, transpose_a: bool, transpose_b: bool) -> Any:
         if a.ndim != 2 or b.ndim != 2:
             raise ValueError("MatMul needs two matrices")
-        return multiply_matrices(a.T if transpose_a else a, b.T if transpose_b else b)
+        a, b = a.T if transpose_a else a, b.T if transpose_b else b
+        return a.dot(b) if a.dtype.char in "fd" else multiply_matrices(a, b)  # `dot` starts sooner.
 
     def lower(a: Any, b: Any, *, transpose_a: bool, transpose_b: bool) -> Any:
         if a.ndim != 2 or b.ndim != 2:

@@ -1,6 +1,6 @@
 """The short way from a function or an operator to the kernel, for small eager tensors.
 
-It is `apply` with everything looked up in advance, and is taken only while nothing records.
+It is `apply` with everything looked up in advance.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _LIMITS = {
 
 
 class _Kernels(dict[DType, Any]):
-    """For the dtype of all inputs, an op's kernel and its output's dtype; or `None`."""
+    """For the dtype of all inputs: the kernel, the output's dtype, the op and its attributes."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -40,7 +40,7 @@ class _Kernels(dict[DType, Any]):
         )
         if suits and op.kernel is not None and dtype.is_numpy_compatible:
             attrs = op.attrs_for([dtype] * len(op.inputs), {})
-            found = op.bound_rule("kernel", attrs), attrs.output_dtypes[0]
+            found = op.bound_rule("kernel", attrs), attrs.output_dtypes[0], op, attrs
         self[dtype] = found
         return found
 
@@ -54,19 +54,29 @@ def _number(value: Any, dtype: DType) -> Any:
     return None
 
 
+def _only_records() -> bool:
+    return context.graph is None and not context.placed
+
+
+def _recorded(found: Any, inputs: Any, result: EagerTensor) -> EagerTensor:
+    for recorder in context.recorders:
+        recorder.record(found[2], inputs, found[3], [result])
+    return result
+
+
 def quick_unary(op: str) -> Callable[..., Any]:
     """The function `(x, name=None)` that applies an op."""
     kernels = _Kernels(op)
 
     def function(x: Any, name: str | None = None) -> Any:
-        if type(x) is EagerTensor and context.plain and x._value.size < COMPILE_FROM:
+        if type(x) is EagerTensor and ((plain := context.plain) or _only_records()):
             found = kernels[x.dtype]
-            if found is not None:
-                kernel, dtype = found
-                result = QUIET.copy().run(kernel, x._value)
+            if found is not None and x._value.size < COMPILE_FROM:
+                result = QUIET.copy().run(found[0], x._value)
                 if type(result) is not np.ndarray:
-                    result = as_array(result, dtype)
-                return EagerTensor(result, dtype)
+                    result = as_array(result, found[1])
+                result = EagerTensor(result, found[1])
+                return result if plain else _recorded(found, (x,), result)
         return getattr(raw, op)(x, name=name)
 
     return function
@@ -82,12 +92,14 @@ def quick_binary(
     kernels = _Kernels(op)
 
     def function(x: Any, y: Any, name: str | None = None) -> Any:
-        if type(x) is EagerTensor and context.plain:
+        if type(x) is EagerTensor and (
+            (plain := context.plain) or (type(y) is EagerTensor and _only_records())
+        ):
             dtype, a = x.dtype, x._value
             b = y._value if type(y) is EagerTensor and y.dtype is dtype else _number(y, dtype)
             found = kernels[dtype]
             if found and b is not None and a.size < COMPILE_FROM and b.size < COMPILE_FROM:
-                kernel, dtype = found
+                kernel, dtype, _, _ = found
                 try:
                     run = QUIET.copy().run
                     result = run(kernel, b, a) if swapped else run(kernel, a, b)
@@ -96,7 +108,10 @@ def quick_binary(
                 else:
                     if type(result) is not np.ndarray:
                         result = as_array(result, dtype)
-                    return EagerTensor(result, dtype)
+                    result = EagerTensor(result, dtype)
+                    if plain:
+                        return result
+                    return _recorded(found, (y, x) if swapped else (x, y), result)
         return (general or getattr(raw, op))(x, y, name=name)
 
     return function

@@ -65,13 +65,12 @@ def _plan(function: FuncGraph) -> Plan:
     captured: list[Any] = [tensor._value for tensor in function.external_captures]  # type: ignore[attr-defined]
     if _is_housekeeping(function):
         function.executable = Interpreter(flatten(function))
+    call = slots.bind_captures(function, captured)
 
     def run(arrays: list[np.ndarray]) -> list[np.ndarray]:
-        if not context.plain:
-            with building(None):
-                return run(arrays)
-        arrays += captured
-        executable = function.executable
-        return slots.run_function(function, arrays) if executable is None else executable(arrays)
+        if context.plain:
+            return call(arrays)
+        with building(None):
+            return call(arrays)
 
     return run

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,9 @@ from thinflow.runtime.flatten import FlatGraph
 from thinflow.runtime.interpreter import Interpreter, located
 from thinflow.runtime.plugins.optimizers import compiling, flat_graph
 from thinflow.runtime.stages import Stage, Whole
+
+# A service that is fed every length must not grow for ever.
+_MOST_SHAPES = 256
 
 
 class Executable:
@@ -44,4 +47,25 @@ def run_function(graph: FuncGraph, arrays: Sequence[np.ndarray]) -> list[np.ndar
     return graph.executable(arrays)
 
 
+def bind_captures(graph: FuncGraph, captured: list[np.ndarray]) -> Callable[[list[Any]], list[Any]]:
+    """`run_function` for one set of captures, which soon goes the direct way where there is one."""
+    by_shapes: dict[Any, Any] = {}
+
+    def run(arrays: list[Any]) -> list[Any]:
+        key = arrays[0].shape if len(arrays) == 1 else tuple([array.shape for array in arrays])
+        direct = by_shapes.get(key)
+        if direct and (results := direct(*arrays)) is not None:
+            return results
+        values = arrays + captured
+        results = run_function(graph, values)
+        if direct is None and isinstance(graph.executable, Executable):
+            if len(by_shapes) >= _MOST_SHAPES:
+                by_shapes.clear()
+            by_shapes[key] = graph.executable.first.direct(values, len(arrays)) or False
+        return results
+
+    return run
+
+
 slots.run_function = run_function
+slots.bind_captures = bind_captures

@@ -93,7 +93,7 @@ class Call:
 
     def __init__(self, segment: Segment, symbols: Mapping[str, int]) -> None:
         self.segment = segment
-        self.native = segment.program and segment.program.instantiate(symbols).run
+        self.instance = segment.program and segment.program.instantiate(symbols)
         shapes = iter(segment.shapes(symbols))
         self.results = []
         for _, dtype in segment.results:
@@ -127,12 +127,12 @@ class Call:
 
     def _run(self, values: list[np.ndarray], results: list[np.ndarray], prepared: Any) -> None:
         segment = self.segment
-        if self.native:
+        if self.instance:
             arrays = [*prepared[3]]
             for at in segment.parameters:
                 array = values[at]
                 arrays.append(array if array.flags.c_contiguous else array.copy())
-            self.native(arrays + results)
+            self.instance.run(arrays + results)
         values += results
         values += segment.constants
         if segment.passes_weights:

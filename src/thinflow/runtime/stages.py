@@ -18,6 +18,7 @@ from thinflow.core import dtypes
 from thinflow.core.context import building, context
 from thinflow.core.resources import Cell
 from thinflow.ops.basics import Const
+from thinflow.runtime.direct import Direct, direct_form
 from thinflow.runtime.flatten import FlatGraph, Step
 from thinflow.runtime.interpreter import run_node
 from thinflow.runtime.segments import Binding, Call
@@ -113,6 +114,22 @@ class Stage:
         if call is None:
             binding, call = self._choose(values, current, binding, frozen)
         return call.segment.following, call(binding, values)
+
+    def direct(self, values: list[np.ndarray], count: int) -> Direct | None:
+        """The direct form of a call that has just run, if only its first `count` values vary."""
+        current = self.current
+        binding = current.binding
+        if (
+            self._host
+            or current.pinned
+            or not binding.steady
+            or min(current.held, default=count) < count
+        ):
+            return None
+        if not all(values[at] is held for at, held in zip(current.held, binding.held, strict=True)):
+            return None
+        call = binding.calls.get(tuple(values[at].shape for at in current.tensors))
+        return call and direct_form(call, binding, count, self._count)
 
     def _run_on_host(self, values: list[np.ndarray]) -> None:
         if not context.plain:  # A kernel may run the user's Python, which must do so eagerly.

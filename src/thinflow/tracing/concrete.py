@@ -54,16 +54,14 @@ def _packer(structure: Any, positions: Iterator[int]) -> Callable[[list[Any]], A
 def _runner(graph: FuncGraph, outputs: Any, pack: Callable[..., Any]) -> Callable[[list[Any]], Any]:
     """The eager call on arrays. It does not refer to its function, which is thus freed at once."""
     captured = [tensor._value for tensor in graph.external_captures]  # type: ignore[attr-defined]
+    call = slots.bind_captures(graph, captured)
     dtypes = [tensor.dtype for tensor in graph.outputs]
     single = dtypes[0] if isinstance(outputs, TensorSpec) else None
 
     def run(arrays: list[Any]) -> Any:
-        arrays += captured
-        executable = graph.executable
-        results = slots.run_function(graph, arrays) if executable is None else executable(arrays)
         if single is not None:
-            return EagerTensor(results[0], single)
-        return pack(list(map(EagerTensor, results, dtypes)))
+            return EagerTensor(call(arrays)[0], single)
+        return pack(list(map(EagerTensor, call(arrays), dtypes)))
 
     return run
 

@@ -21,6 +21,7 @@ class Block(np.ndarray):
     """
 
     skip: int
+    has_one_view = True
 
 
 _pool: dict[int, list[Block]] = {}

@@ -153,10 +153,14 @@ class Instance:
         if (observer := self.observer) is not None:
             self._run_observed(observer, arena, arrays)
         elif status := self.drive(everything := (arena, self.table, *arrays)):
-            while status:
-                self._prepare_to_resume(status, everything)
-                status = self.drive(everything)
+            self.finish(status, everything)
         buffers.arenas.append(arena)
+
+    def finish(self, status: int, everything: tuple[np.ndarray, ...]) -> None:
+        """Goes on from where the driver returned early, or raises why it cannot."""
+        while status:
+            self._prepare_to_resume(status, everything)
+            status = self.drive(everything)
 
     def _prepare_to_resume(self, status: int, everything: tuple[np.ndarray, ...]) -> None:
         if status < 0:
