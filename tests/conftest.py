@@ -1,6 +1,7 @@
 """Settings and fixtures for all tests."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,20 @@ from samples import fresh_draws
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 os.environ["KERAS_BACKEND"] = "tensorflow"
+
+_NEEDS_TENSORFLOW = re.compile(
+    r"from (answers|exchange|op_table|oracle|tensorboard|gcp_storage_emulator)\b|libtensorflow_cc"
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--without-tensorflow", action="store_true", help="Leave its tests out.")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("--without-tensorflow") and collection_path.match("test_*.py"):
+        return bool(_NEEDS_TENSORFLOW.search(collection_path.read_text(encoding="utf-8"))) or None
+    return None
 
 
 @pytest.fixture(autouse=True)

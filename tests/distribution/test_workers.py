@@ -1,9 +1,11 @@
 """Jobs of several processes on this machine. Each worker asserts what it should see."""
 
 import json
+import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -173,3 +175,44 @@ def test_a_cluster_without_mpi_is_an_error_that_gives_the_launch_line(run_script
     config = {"cluster": {"worker": ["a:1", "b:1"]}, "task": {"type": "worker", "index": 0}}
     done = run_script(HEAD, check=False, env={"TF_CONFIG": json.dumps(config)})
     assert "thinflow run -n 2 program.py" in done.stderr
+
+
+# It all happens inside namespaces of the test's own, so the machine's network is not touched.
+TWO_HOSTS = """
+mount -t tmpfs none /run
+ip link set lo up
+ip netns add one && ip netns add two
+ip link add name wire netns one type veth peer name wire netns two
+number=0
+for host in one two; do
+  ip -n $host address add 192.0.2.$((number += 1))/24 dev wire
+  ip -n $host link set wire up && ip -n $host link set lo up
+done
+for host in one two; do
+  until ip -n $host link show wire | grep -q "state UP"; do sleep 0.1; done
+done
+worker=("$PYTHON" -m thinflow run job.py)
+"$MPIEXEC" -n 1 ip netns exec one "${worker[@]}" : -n 1 ip netns exec two "${worker[@]}"
+ip netns exec one cat /sys/class/net/wire/statistics/tx_bytes
+"""
+ISOLATED = ["unshare", "--net", "--mount", "--map-root-user", "bash", "-ec"]
+
+
+def _has_namespaces():
+    probe = " ".join(
+        [*ISOLATED, "'mount -t tmpfs none /run; ip netns add a; ip link add type veth'"]
+    )
+    return subprocess.run(probe, shell=True, capture_output=True).returncode == 0
+
+
+@pytest.mark.skipif(not _has_namespaces(), reason="This machine allows no network namespaces.")
+def test_workers_on_two_networks(tmp_path):
+    source = 'assert strategy.reduce("SUM", tf.ones([1 << 18]), None).numpy().min() == 2'
+    (tmp_path / "job.py").write_text(HEAD + source)
+    programs = {"PYTHON": sys.executable, "MPIEXEC": str(Path(sys.executable).with_name("mpiexec"))}
+    only_tcp = {"MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "wire"}
+    env = {**os.environ, **programs, **only_tcp}
+    command = [*ISOLATED, TWO_HOSTS]
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, timeout=120)
+    assert done.returncode == 0, done.stderr.decode()
+    assert int(done.stdout) > 1 << 19

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from thinflow.cli.c_library import c_library
+from thinflow.cli.doctor import doctor
 from thinflow.cli.inspect import inspect
 from thinflow.cli.predict import predict
 from thinflow.cli.profile import Top, Trace, explain, profile, profiled
@@ -56,3 +57,4 @@ def run(
 
 for _command in (inspect, predict, profile, explain, serve, c_library):
     app.command(no_args_is_help=True)(_command)
+app.command()(doctor)

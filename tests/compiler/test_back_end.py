@@ -1,0 +1,126 @@
+"""Instruction sets, guard pages, threads, and what is compiled when."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import thinflow as tf
+from thinflow.compiler.cpu import cache, target
+
+KERNEL_CHECKS = Path(__file__).parents[1] / "kernel_checks.py"
+NARROWER = ["avx2", "sse", "sse2"] if platform.machine() == "x86_64" else []
+
+
+def count(name):
+    return getattr(tf.monitoring, name).get_cell().value()
+
+
+@pytest.mark.parametrize(
+    ("isa", "mode"), [("", "guarded"), ("", "guarded-front"), *((n, "guarded") for n in NARROWER)]
+)
+def test_kernels_are_right_and_stay_inside_their_buffers(isa, mode):
+    command, env = [sys.executable, KERNEL_CHECKS, mode], {**os.environ, "THINFLOW_ISA": isa}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.stdout == f"{isa or target.host().name} True\n", done.stderr
+
+
+def test_the_number_of_threads_changes_no_bit():
+    x = tf.random.stateless_normal([300, 700], [1, 2])
+    f = tf.function(lambda: (tf.reduce_sum(x), tf.nn.softmax(x) @ tf.transpose(x)))
+    results = set()
+    try:
+        for threads in (1, 2, 5):
+            tf.config.threading.set_intra_op_parallelism_threads(threads)
+            results.add(b"".join(each.numpy().tobytes() for each in f()))
+    finally:
+        tf.config.threading.set_intra_op_parallelism_threads(0)
+    assert len(results) == 1
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    module = tf.Module()
+    module.kernel = tf.Variable(tf.random.stateless_normal([3, 3, 2, 8], [0, 0]))
+    module.dense = tf.Variable(tf.random.stateless_normal([8, 5], [0, 1]))
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 6, 6, 2])])
+    def f(x):
+        features = tf.nn.relu(tf.nn.conv2d(x, module.kernel, 1, "SAME"))
+        return tf.nn.softmax(tf.reduce_mean(features, [1, 2]) @ module.dense)
+
+    module.f, folder = f, tmp_path_factory.mktemp("model")
+    tf.saved_model.save(module, folder)
+    return folder
+
+
+def test_fifty_batch_sizes_compile_at_most_three_times(model):
+    loaded, x = tf.saved_model.load(model), np.random.default_rng(0).random([50, 6, 6, 2], "f")
+    before = count("compilations")
+    results = [loaded.f(x[:size]) for size in range(1, 51)]
+    assert 1 <= count("compilations") - before <= 3
+    for result in results:
+        np.testing.assert_allclose(result, results[-1][: len(result)], rtol=1e-5)
+
+
+LOAD_TWICE = """
+    import sys
+    import tensorflow as tf
+
+    kernels, models = tf.monitoring.compiled_kernels.get_cell(), []
+    for _ in range(2):
+        before = kernels.value()
+        models.append(tf.saved_model.load(sys.argv[1]))
+        result = models[-1].f(tf.ones([2, 6, 6, 2]))
+        print(kernels.value() > before, end=" ")
+    print(result.numpy().tobytes().hex())
+"""
+
+
+def test_the_cache_saves_compiling_and_damage_costs_only_time(model, run_script, tmp_path):
+    def run(folder=tmp_path / "cache"):
+        return run_script(LOAD_TWICE, model, env={"THINFLOW_CACHE_DIR": str(folder)}).stdout.split()
+
+    first, again, bits = run()
+    assert (first, again) == ("True", "False")
+    assert run() == ["False", "False", bits]
+    for number, path in enumerate((tmp_path / "cache").iterdir()):
+        content = path.read_bytes()
+        path.write_bytes([b"", content[:-9], content[:40] + content[:39:-1]][number % 3])
+    assert run() == ["True", "False", bits]
+    assert run(tmp_path / "script.py" / "no folder") == ["True", "False", bits]
+
+
+def test_the_cache_keeps_what_was_used_last(tmp_path, monkeypatch):
+    monkeypatch.setenv("THINFLOW_CACHE_DIR", str(tmp_path))
+    for age, key in enumerate("abc"):
+        cache.write(key, bytes(1000))
+        os.utime(tmp_path / f"{key}.o", (100 - age, 100 - age))
+    cache.trim(2500)
+    assert [cache.read(key) is not None for key in "abc"] == [True, True, False]
+
+
+def test_a_training_step_is_one_native_call_that_updates_in_place():
+    weights = tf.Variable(tf.ones([64, 64]))
+
+    @tf.function
+    def step(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.tanh(x @ weights))
+        weights.assign_sub(0.1 * tape.gradient(loss, weights))
+
+    def address():
+        return weights._cell.array.ctypes.data
+
+    step(x := tf.ones([4, 64]) / 64)
+    before = address(), count("host_steps"), count("compilations")
+    step(x)
+    assert (address(), count("host_steps"), count("compilations")) == before
+    kept = weights.read_value()
+    copy = kept.numpy()
+    step(x)
+    assert (kept == copy).numpy().all() and (weights < kept).numpy().all()
