@@ -146,7 +146,7 @@ def _divide(form: Form, divisor: Dim) -> tuple[Form, Form]:
     raise NotLinear
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class Loop:
     """One loop. It steps as `var` does, and may also cover variables that continue its stride."""
 

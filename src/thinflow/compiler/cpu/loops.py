@@ -24,6 +24,7 @@ _ENOUGH_UNITS = 16
 _MOST_NARROW_TERMS = 256
 # The loops of a window up to 5 by 5 are unrolled.
 _MOST_UNROLLED = 25
+_BAND = 8
 
 
 def work(kernel: Kernel) -> int:
@@ -46,7 +47,9 @@ class LoopNest:
         innermost = self.loops[-1] if self.loops and not self.in_rows else None
         self.vector = None if innermost is None or innermost.var in kernel.serial else innermost
         self.width = self._width()
+        self.banded = self._banded_loop()
         shareable = [loop for loop in self.loops if loop.var not in kernel.serial]
+        shareable.sort(key=lambda loop: loop is not self.banded)
         self.shared = max(
             shareable, key=lambda loop: min(hint(self._units(loop)), _ENOUGH_UNITS), default=None
         )
@@ -57,6 +60,8 @@ class LoopNest:
         self.cycles = vectors * (2 + work(kernel) // 2)
 
     def _granule(self, loop: Loop) -> int:
+        if loop is self.banded:
+            return _BAND
         return self.width if loop is self.vector or loop is self.across else 1
 
     def _units(self, loop: Loop) -> Dim:
@@ -98,9 +103,39 @@ class LoopNest:
         unit = (loop for loop in self.loops if same(load.form.coefficient(loop.var), 1))
         return next((loop for loop in unit if hint(loop.extent) >= 4), None)
 
+    def _banded_loop(self) -> Loop | None:
+        """For a copy that cuts long rows into panels, the loop over those rows."""
+        if self.vector is None or self.reducing or self.across or self.kernel.serial:
+            return None
+        if len(self.loops) < 3 or hint(self.vector.extent) > 128:
+            return None
+        *_, panels, rows, columns = self.loops
+        steps = (
+            [x.form.coefficient(n.var) for n in (panels, columns)] for x in self.kernel.loads()
+        )
+        cuts = any(same(panel, columns.extent) and same(column, 1) for panel, column in steps)
+        return rows if cuts and hint(rows.extent) >= 4 * _BAND else None
+
+    @contextlib.contextmanager
+    def _outer_loops(self) -> Iterator[Cursor]:
+        """A band of rows is read from end to end, while each panel gets a run of whole lines."""
+        e, banded = self.e, self.banded
+        outer = [loop for loop in self.loops if loop not in (self.vector, self.across, banded)]
+        if banded is None:
+            with self._nested(Cursor(self.frame), outer) as cursor:
+                yield cursor
+            return
+        start, stop = self._bounds(banded)
+        with (
+            self._nested(Cursor(self.frame), outer[:-1]) as place,
+            e.loop(start, stop, _BAND, nonempty=True) as first,
+            self._nested(place, outer[-1:]) as cursor,
+            e.loop(first, e.least(first + _BAND, stop), nonempty=True) as row,
+        ):
+            yield cursor.at({banded.var: row})
+
     def emit(self) -> None:
-        outer = [loop for loop in self.loops if loop is not self.vector and loop is not self.across]
-        with self._nested(Cursor(self.frame), outer) as cursor:
+        with self._outer_loops() as cursor:
             if self.across is not None:
                 self._transpose(cursor)
             elif self.vector is not None:

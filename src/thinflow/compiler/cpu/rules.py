@@ -16,7 +16,10 @@ from thinflow.compiler.simplify import rewrite
 RULES: dict[str, list[Rule]] = {op: list(rules) for op, rules in simplify.RULES.items()}
 
 # From this many rows, a copy into panels costs less than reading the operand with a stride.
-_PACK_FROM_ROWS = 192
+_PACK_FROM_ROWS = 32
+# A left operand whose rows, and not its depth, lie side by side is copied into bands of this many
+# rows. From this depth its strides would otherwise crowd a few sets of the cache.
+_BAND, _BAND_FROM_DEPTH, _BAND_FROM_COLUMNS = 16, 256, 128
 # A product with fewer results than this has too few tiles for threads to share.
 _FEW_RESULTS = 1 << 14
 
@@ -81,6 +84,23 @@ def _last_axis_is_adjacent(x: Value) -> bool:
     return True
 
 
+def _in_bands(a: Value, summed: int, columns: Dim) -> Value:
+    """The left operand, with its last axis of rows as two if a copy in another order pays."""
+    source, axis = a, a.ndim - summed - 1
+    while source.op in RENAMES or source.op == "transpose":
+        source = source.args[0]
+    bands = exact_quotient(a.shape[axis], _BAND)
+    large = hint(math.prod(a.shape[axis + 1 :])) >= _BAND_FROM_DEPTH
+    if not (bands and large and hint(columns) >= _BAND_FROM_COLUMNS and is_static([bands])):
+        return a
+    if source.op in ("unfold", "broadcast") or _last_axis_is_adjacent(a):
+        return a
+    a = prim.reshape(a, (*a.shape[:axis], bands, _BAND, *a.shape[axis + 1 :]))
+    a = prim.transpose(a, [*range(axis + 1), *range(axis + 2, a.ndim), axis + 1])
+    a = make("copy", [a], (), a.shape, a.dtype)
+    return prim.transpose(a, [*range(axis + 1), -1, *range(axis + 1, a.ndim - 1)])
+
+
 @rewrite("dot", into=RULES)
 def multiply_tiles(node: Value, a: Value, b: Value, batch: int, summed: int) -> Value | None:
     front, columns = b.shape[: batch + summed], math.prod(b.shape[batch + summed :])
@@ -98,5 +118,7 @@ def multiply_tiles(node: Value, a: Value, b: Value, batch: int, summed: int) -> 
     b = prim.transpose(b, [*range(batch), -2, *range(batch, batch + summed), -1])
     if not adjacent or (not same(panels, 1) and (once or hint(rows) >= _PACK_FROM_ROWS)):
         b = make("copy", [b], (), b.shape, b.dtype)
+    if a.ndim > batch + summed:
+        a = _in_bands(a, summed, columns)
     shape: Any = (*a.shape[: a.ndim - summed], columns)
     return prim.reshape(make("tiled_dot", [a, b], (batch, summed), shape, a.dtype), node.shape)
