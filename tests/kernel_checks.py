@@ -77,6 +77,20 @@ def convolutions():
             close(actual, expected)
 
 
+def large_rows_and_columns():
+    def compute(x, y):
+        mean, variance = tf.nn.moments(x, [-1], keepdims=True)
+        scaled = (x - mean) * tf.math.rsqrt(variance)
+        sums = tf.reduce_sum(x * y, 0) + 1, tf.reduce_max(y, 0)
+        return tf.nn.softmax(scaled * y[0]), scaled[::-1] - mean, tf.matmul(x, y, True), *sums
+
+    for shape in [(1100, 128), (300, 531), (129, 1031)]:
+        x, y = (tf.constant(numbers.standard_normal(shape, np.float32)) for _ in range(2))
+        wide = compute(tf.cast(x, tf.float64), tf.cast(y, tf.float64))
+        for actual, expected in zip(tf.function(compute)(x, y), wide, strict=True):
+            close(actual, expected)
+
+
 def transcendentals():
     x = np.concatenate([np.linspace(-20, 20, 4001), [0, 1e-30, -88, 88, 1e4]]).astype("float32")
     pairs = {tf.exp: np.exp, tf.tanh: np.tanh, tf.sin: np.sin, tf.math.log: np.log}
@@ -96,6 +110,6 @@ def random_programs():
 if __name__ == "__main__":
     if sys.argv[1:]:
         guard(sys.argv[1] == "guarded-front")
-    for check in (products, convolutions, transcendentals, random_programs):
+    for check in (products, convolutions, large_rows_and_columns, transcendentals, random_programs):
         check()
     print(target.host().name, tf.monitoring.compilations.get_cell().value() > 20)

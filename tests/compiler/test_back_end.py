@@ -42,6 +42,13 @@ def test_the_number_of_threads_changes_no_bit():
     assert len(results) == 1
 
 
+def test_rows_have_the_same_bits_alone_and_among_many():
+    """Only many rows are worth a chain of kernels."""
+    x = tf.random.stateless_normal([2000, 200], [1, 2])
+    f = tf.function(lambda x: tf.nn.softmax(tf.nn.gelu(tf.nn.l2_normalize(x, -1))))
+    assert f(x)[:3].numpy().tobytes() == f(x[:3]).numpy().tobytes()
+
+
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     module = tf.Module()

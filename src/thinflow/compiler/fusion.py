@@ -7,6 +7,7 @@ need it, and then it is either computed at those sites, stored by the first kern
 
 from __future__ import annotations
 
+import bisect
 import enum
 import itertools
 from collections.abc import Iterable, Sequence
@@ -29,6 +30,7 @@ _COSTLY = frozenset({*TRANSCENDENTAL, "div", "rem", "sqrt", "philox"})
 _MOST_WEIGHT = 240
 # Below this many elements, gathering them is cheaper than a kernel that transposes tiles.
 _TRANSPOSE_FROM = 512
+_COLD_FROM = 1 << 16
 
 
 def weight(op: str) -> int:
@@ -132,8 +134,9 @@ class Fusion:
         self.groups: dict[tuple[Value, int], Group] = {}
         self._separate = separate
         self._sites: dict[Value, set[Site]] = {value: set() for value in live.values}
-        self._kept = set(results)
+        self.kept = set(results)
         self._paths = itertools.count(1)
+        self._anchors = [value.index for value in live.values if value.op in ANCHORS]
         for value in reversed(live.values):
             self._decide(value, self._sites.pop(value))
 
@@ -145,23 +148,23 @@ class Fusion:
         elif value.op in PIECEWISE or value.op == "scan" or value in self._separate:
             self._make_root(value)
         elif value.op in VIEWS or value.op == "take":
-            if value in self._kept or not all(self._view_fits(value, site) for site in sites):
+            if value in self.kept or not all(self._view_fits(value, site) for site in sites):
                 self._make_root(value)
             else:
                 self._inline(value, sites)
-        elif value not in self._kept and self._repeatable(value, sites):
+        elif value not in self.kept and self._repeatable(value, sites):
             self._inline(value, sites)
         else:
             self._place_once(value, sites)
 
     def _control(self, node: Value) -> None:
         for scope in node.params if node.op != "check" else ():
-            self._kept.update(scope.results[number] for number in self.live.carried[node])
+            self.kept.update(scope.results[number] for number in self.live.carried[node])
         if node.op == "loop":
             self._make_root(node)
             return
         for arg in node.args:
-            self._kept.add(arg)
+            self.kept.add(arg)
             self._sites[arg].add(Site(Group(node, 0), Reach.MEMORY))
 
     def _place_once(self, value: Value, sites: set[Site]) -> None:
@@ -170,7 +173,7 @@ class Fusion:
         if first is None or value.op == "copy" or not self._fits(value, first):
             self._make_root(value)
             return
-        if len(sites) > 1 or value in self._kept:
+        if len(sites) > 1 or value in self.kept:
             alone = sum(site.group is first.group for site in sites) == 1
             if first.reach is not Reach.SAME or not alone:
                 self._make_root(value)
@@ -187,7 +190,17 @@ class Fusion:
             return site.reach <= Reach.SOME
         if site.reduced or not group.takes_anchor or group.anchor is not None:
             return False
+        if self._would_wait(value, group.root):
+            return False
         return site.reach <= (Reach.SAME if value.op == "reduce" else Reach.PERMUTED)
+
+    def _would_wait(self, anchor: Value, root: Value) -> bool:
+        """Whether large operands would leave the caches, as a gradient's do before its update."""
+        read = sum(hint(arg.size) for arg in anchor.args)
+        between = bisect.bisect(self._anchors, root.index) - bisect.bisect(
+            self._anchors, anchor.index
+        )
+        return between > 2 and read >= max(2 * hint(anchor.size), _COLD_FROM)
 
     def _view_fits(self, value: Value, site: Site) -> bool:
         if site.group.weight > 1.5 * _MOST_WEIGHT:

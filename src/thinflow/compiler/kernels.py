@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from thinflow.compiler.extents import same
+from thinflow.compiler.extents import Dim, same
 from thinflow.compiler.forms import Form, Var
 from thinflow.compiler.ir import Value
 from thinflow.core.dtypes import DType
@@ -92,3 +92,20 @@ class Kernel:
             covered *= var.extent
         whole = same(covered, load.payload.size) and same(covered, store.buffer.size)
         return load.payload if whole and load.form.key == store.form.key else None
+
+
+@dataclass(eq=False)
+class Chain(Kernel):
+    """Kernels that run one after another on each row, while that row is in the first-level cache.
+
+    Its own `exprs` and `stores` are only what crosses its edge.
+    """
+
+    parts: list[tuple[Kernel, Var]] = field(default_factory=list)
+    """Each without its loops over the rows, and the variable that counts those."""
+    rows: Dim = 1
+    scratch: dict[Value, int] = field(default_factory=dict)
+    """The buffers that never leave it, of which one row exists at a time, and that row's size."""
+
+    def copied(self) -> Value | None:
+        return None

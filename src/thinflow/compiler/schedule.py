@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from thinflow.compiler import nests
+from thinflow.compiler import chains, nests
 from thinflow.compiler.fusion import PIECEWISE, Fusion, Group, Liveness, find_live, parts_of
 from thinflow.compiler.ir import Builder, Scope, Value
 from thinflow.compiler.kernels import Kernel
@@ -46,10 +46,12 @@ def schedule(builder: Builder, results: Sequence[Value]) -> tuple[list[Step], li
     separate: set[Value] = set()
     while True:
         known = len(separate)
-        kernels = _build_kernels(Fusion(live, results, separate), separate)
+        fusion = Fusion(live, results, separate)
+        kernels = _build_kernels(fusion, separate)
         # Each misfit changes who stores what, so only a round without one is consistent.
         if len(separate) == known:
             break
+    readers = chains.count_readers((k for each in kernels.values() for k in each), fusion.kept)
     by_scope: dict[Scope, list[Value]] = {}
     for value in live.values:
         by_scope.setdefault(value.scope, []).append(value)
@@ -63,7 +65,7 @@ def schedule(builder: Builder, results: Sequence[Value]) -> tuple[list[Step], li
                 steps.append(Check(value, [nests.buffer_of(arg) for arg in value.args]))
             elif value.op in ("loop", "branch"):
                 steps.append(control(value))
-        return steps
+        return list(chains.chained(steps, readers))
 
     def control(node: Value) -> Control:
         is_loop, blocks = node.op == "loop", []

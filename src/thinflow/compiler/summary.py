@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from thinflow.compiler.extents import Dim, Shape, hint
-from thinflow.compiler.kernels import Kernel
+from thinflow.compiler.kernels import Chain, Kernel
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -21,6 +21,8 @@ class Summary:
 
 
 def summarize(kernel: Kernel) -> Summary:
+    if isinstance(kernel, Chain):
+        return _summarize_chain(kernel)
     steps = results = math.prod(var.extent for var in kernel.variables)
     arithmetic = sum(bool(expr.args) for expr in kernel.exprs)
     kind, shape = "map" if arithmetic else "copy", kernel.stores[-1].buffer.shape
@@ -36,3 +38,13 @@ def summarize(kernel: Kernel) -> Summary:
     moved = sum(min(x.size, most, key=hint) * x.dtype.size for x, most in dict(touched).items())
     origins = tuple(origin for origin in kernel.origins if origin is not None)
     return Summary(kind, shape, origins, steps * arithmetic, moved)
+
+
+def _summarize_chain(chain: Chain) -> Summary:
+    edge = {*(load.payload for load in chain.loads()), *(store.buffer for store in chain.stores)}
+    operations = chain.rows * sum(summarize(part).operations for part, _ in chain.parts)
+    origins = tuple(origin for origin in chain.origins if origin is not None)
+    largest = max(edge, key=lambda buffer: hint(buffer.size))
+    return Summary(
+        "rows", largest.shape, origins, operations, sum(x.size * x.dtype.size for x in edge)
+    )

@@ -13,10 +13,12 @@ from thinflow.compiler.cpu.emitter import Reg, Variable
 from thinflow.compiler.cpu.frame import TOTAL, Cursor, Frame
 from thinflow.compiler.evaluate import identity_of
 from thinflow.compiler.extents import Dim, exact_quotient, hint, is_static, same
-from thinflow.compiler.forms import Loop, merge_loops
+from thinflow.compiler.forms import Form, Loop, merge_loops
 from thinflow.compiler.fusion import weight
+from thinflow.compiler.ir import Value
 from thinflow.compiler.kernels import Kernel, Reduction
 from thinflow.core import dtypes
+from thinflow.core.dtypes import DType
 
 # Threads share the outermost loop that has this many steps, which is enough to balance them.
 _ENOUGH_UNITS = 16
@@ -25,6 +27,9 @@ _MOST_NARROW_TERMS = 256
 # The loops of a window up to 5 by 5 are unrolled.
 _MOST_UNROLLED = 25
 _BAND = 8
+# A few vectors of each of many rows would be too little for the processor to fetch ahead.
+_STRIP = 128
+_LINE_BYTES = 64
 
 
 def work(kernel: Kernel) -> int:
@@ -35,7 +40,8 @@ def work(kernel: Kernel) -> int:
 class LoopNest:
     """After `emit`, `units` is how many pieces threads can share and `cycles` estimates them."""
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: Frame, is_part: bool = False) -> None:
+        """The loops of a chain's part are not shared among threads."""
         self.frame, self.e, self.kernel = frame, frame.e, frame.kernel
         kernel, reduction = self.kernel, self.kernel.reduction
         self.loops = merge_loops(kernel.variables, kernel.forms())
@@ -47,8 +53,11 @@ class LoopNest:
         innermost = self.loops[-1] if self.loops and not self.in_rows else None
         self.vector = None if innermost is None or innermost.var in kernel.serial else innermost
         self.width = self._width()
-        self.banded = self._banded_loop()
-        shareable = [loop for loop in self.loops if loop.var not in kernel.serial]
+        self.strip = 0 if is_part else self._strip_width()
+        self.fetched: list[tuple[Value, Form]] = []
+        """What each step of the vector loop asks the cache for, to be used later."""
+        self.banded = None if is_part else self._banded_loop()
+        shareable = [loop for loop in self.loops if not (is_part or loop.var in kernel.serial)]
         shareable.sort(key=lambda loop: loop is not self.banded)
         self.shared = max(
             shareable, key=lambda loop: min(hint(self._units(loop)), _ENOUGH_UNITS), default=None
@@ -62,6 +71,8 @@ class LoopNest:
     def _granule(self, loop: Loop) -> int:
         if loop is self.banded:
             return _BAND
+        if self.strip and loop is self.vector:
+            return self.strip
         return self.width if loop is self.vector or loop is self.across else 1
 
     def _units(self, loop: Loop) -> Dim:
@@ -87,6 +98,16 @@ class LoopNest:
     def _unrolled(self) -> bool:
         small = is_static([self.terms]) and self.terms <= _MOST_UNROLLED
         return small and not self.in_rows and self.terms * work(self.kernel) <= 256
+
+    def _strip_width(self) -> int:
+        """For a long reduction down wide columns, how many of them to take along each row."""
+        reduction = self.kernel.reduction
+        if self.vector is None or reduction is None or reduction.term.dtype.size < 4:
+            return 0
+        columns, rows = hint(self.vector.extent), hint(self.terms)
+        if any(store.reduced for store in self.kernel.stores) or rows < 64 or columns < 2 * _STRIP:
+            return 0
+        return _STRIP * (2 if columns >= 8 * _STRIP else 1) if rows * columns >= 1 << 16 else 0
 
     def _transposed_loop(self) -> Loop | None:
         """For a copy that reads along another loop than it writes, that loop."""
@@ -117,27 +138,29 @@ class LoopNest:
         return rows if cuts and hint(rows.extent) >= 4 * _BAND else None
 
     @contextlib.contextmanager
-    def _outer_loops(self) -> Iterator[Cursor]:
+    def _outer_loops(self, root: Cursor) -> Iterator[Cursor]:
         """A band of rows is read from end to end, while each panel gets a run of whole lines."""
         e, banded = self.e, self.banded
         outer = [loop for loop in self.loops if loop not in (self.vector, self.across, banded)]
         if banded is None:
-            with self._nested(Cursor(self.frame), outer) as cursor:
+            with self._nested(root, outer) as cursor:
                 yield cursor
             return
         start, stop = self._bounds(banded)
         with (
-            self._nested(Cursor(self.frame), outer[:-1]) as place,
+            self._nested(root, outer[:-1]) as place,
             e.loop(start, stop, _BAND, nonempty=True) as first,
             self._nested(place, outer[-1:]) as cursor,
             e.loop(first, e.least(first + _BAND, stop), nonempty=True) as row,
         ):
             yield cursor.at({banded.var: row})
 
-    def emit(self) -> None:
-        with self._outer_loops() as cursor:
+    def emit(self, root: Cursor | None = None) -> None:
+        with self._outer_loops(root or Cursor(self.frame)) as cursor:
             if self.across is not None:
                 self._transpose(cursor)
+            elif self.strip:
+                self._reduce_strips(cursor)
             elif self.vector is not None:
                 self._vectors(cursor, self.vector, self.width, self.lanes, self._element)
             else:
@@ -170,14 +193,18 @@ class LoopNest:
         tail: int,
         body: Callable[[Cursor], None],
         *carried: Variable,
+        bounds: Any = None,
     ) -> None:
         """Steps through `loop` by `width` elements, and through what is left under a mask."""
-        e, (start, stop) = self.e, self._bounds(loop)
+        e, (start, stop) = self.e, bounds or self._bounds(loop)
         whole = exact_quotient(loop.extent, width) is not None
         if not (is_static([loop.extent]) and loop.extent < width):
             end = stop if whole else stop & -width
             with e.loop(start, end, width, *carried, nonempty=whole) as first:
-                body(cursor.along(loop.var, first, width, None))
+                body(place := cursor.along(loop.var, first, width, None))
+                for buffer, form in self.fetched:
+                    for skip in range(0, width * buffer.dtype.size, _LINE_BYTES):
+                        e.prefetch(e.offset(place.pointer(buffer, form), "i8", skip), 2)
             start = end
         if not whole:
             with e.loop(start, stop, tail, *carried) as first:
@@ -189,23 +216,59 @@ class LoopNest:
             cursor = cursor.at({TOTAL: self._reduce(cursor, reduction)})
         cursor.store(store for store in self.kernel.stores if not store.reduced)
 
+    def _total_dtype(self, reduction: Reduction, sums: int) -> DType:
+        """That of each of several running totals, among which the terms are shared."""
+        dtype = reduction.term.dtype
+        scanning = any(x.reduced and x.expr.op == "total" for x in self.kernel.stores)
+        narrow = reduction.kind == "add" and dtype is dtypes.float32 and not scanning
+        return dtypes.float64 if narrow and self.terms > _MOST_NARROW_TERMS * sums else dtype
+
+    def _with_term(self, place: Cursor, reduction: Reduction, total: Reg, kept: DType) -> Reg:
+        kind, term = reduction.kind, reduction.term
+        fuses = kind == "add" and term.op == "mul" and term.dtype is kept and kept.is_floating
+        if fuses and not any(store.reduced for store in self.kernel.stores):
+            return self.e.fma(*map(place.value, term.args), total)  # type: ignore[call-arg]
+        operands = total, place.value(term).cast("fpext", element_of(kept))
+        return elements.compute(self.e, kind, operands, kept, kept)
+
+    def _reduce_strips(self, cursor: Cursor) -> None:
+        """Keeps the totals of a strip of columns in memory. Each is summed as `_reduce` would."""
+        e, reduction, columns = self.e, self.kernel.reduction, self.vector
+        assert reduction is not None and columns is not None
+        kept = self._total_dtype(reduction, 1)
+        element, (start, stop) = stored_as(kept), self._bounds(columns)
+        totals = e.stack(self.strip, element)
+
+        def slot(place: Cursor) -> Reg:
+            return e.offset(totals, element, place.indices[columns.var] - first)
+
+        def add(place: Cursor) -> None:
+            total = e.load(at := slot(place), element, place.lanes)
+            e.store(at, self._with_term(place, reduction, total, kept))
+
+        def finish(place: Cursor) -> None:
+            total = e.load(slot(place), element, place.lanes)
+            total = total.cast("fptrunc", element_of(reduction.term.dtype))
+            place.at({TOTAL: total}).store(self.kernel.stores)
+
+        with e.loop(start, stop, self.strip, nonempty=True) as first:
+            bounds = first, e.least(first + self.strip, stop)
+            with e.loop(0, self.strip, self.lanes, nonempty=True) as at:
+                identity = e.constant(identity_of(reduction.kind, kept), element, self.lanes)
+                e.store(e.offset(totals, element, at), identity)
+            with self._nested(cursor, self.reducing) as row:
+                self._vectors(row, columns, 2 * self.lanes, self.lanes, add, bounds=bounds)
+            self._vectors(cursor, columns, self.lanes, self.lanes, finish, bounds=bounds)
+
     def _reduce(self, cursor: Cursor, reduction: Reduction) -> Reg:
-        e, dtype, kind, term = self.e, reduction.term.dtype, reduction.kind, reduction.term
+        e, dtype, kind = self.e, reduction.term.dtype, reduction.kind
         lanes = 2 * self.frame.target.lanes(dtype.size) if self.in_rows else cursor.lanes
         inside = [store for store in self.kernel.stores if store.reduced]
-        scanning = any(store.expr.op == "total" for store in inside)
-        most = _MOST_NARROW_TERMS * (lanes if self.in_rows else 1)
-        wide = kind == "add" and dtype is dtypes.float32 and not scanning and self.terms > most
-        kept = dtypes.float64 if wide else dtype
+        kept = self._total_dtype(reduction, lanes if self.in_rows else 1)
         total = Variable(e.constant(identity_of(kind, kept), element_of(kept), lanes))
-        fused = kind == "add" and term.op == "mul" and dtype.is_floating and not (wide or inside)
 
         def step(place: Cursor) -> None:
-            if fused:
-                new = e.fma(*map(place.value, term.args), total.value)  # type: ignore[call-arg]
-            else:
-                operands = total.value, place.value(term).cast("fpext", element_of(kept))
-                new = elements.compute(e, kind, operands, kept, kept)
+            new = self._with_term(place, reduction, total.value, kept)
             masked = self.in_rows and place.mask is not None
             total.value = e.select(place.mask, new, total.value) if masked else new  # type: ignore[arg-type]
             place.at({TOTAL: total.value}).store(inside)

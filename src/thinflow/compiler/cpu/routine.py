@@ -17,10 +17,11 @@ from thinflow.compiler.cpu.frame import Address, Frame, Helper
 from thinflow.compiler.cpu.loops import LoopNest
 from thinflow.compiler.cpu.pool import SHARE_FROM_CYCLES
 from thinflow.compiler.cpu.products import ProductNest
+from thinflow.compiler.cpu.rows import RowNest
 from thinflow.compiler.cpu.target import Target, host
 from thinflow.compiler.extents import Dim, Extent
 from thinflow.compiler.ir import Value
-from thinflow.compiler.kernels import Kernel
+from thinflow.compiler.kernels import Chain, Kernel
 from thinflow.compiler.memory import Plan
 from thinflow.compiler.prim.checks import describe_failure
 from thinflow.compiler.schedule import Check, Control, Step
@@ -42,7 +43,8 @@ def emit(kernel: Kernel, target: Target) -> tuple[str, list[Any], Dim, Dim]:
     module = Module()
     with module.function("entry", "void", "ptr", "ptr", "i64", "i64") as e:
         frame = Frame(e, kernel, target)
-        nest = ProductNest(frame) if kernel.product else LoopNest(frame)
+        kind = RowNest if isinstance(kernel, Chain) else ProductNest if kernel.product else LoopNest
+        nest: Any = kind(frame)
         nest.emit()
     return module.text(), frame.parameters, nest.units, nest.cycles
 

@@ -84,16 +84,28 @@ def _last_axis_is_adjacent(x: Value) -> bool:
     return True
 
 
+def _innermost_axis(x: Value) -> int | None:
+    """The axis along which its elements lie side by side, if transposes and reshapes show that."""
+    if x.op not in VIEWS:
+        return x.ndim - 1
+    inner = _innermost_axis(x.args[0]) if x.op in RENAMES or x.op == "transpose" else None
+    if inner is None or inner < 0:
+        return None
+    if x.op == "transpose":
+        return x.params[0].index(inner)
+    after = math.prod(x.args[0].shape[inner + 1 :])
+    fitting = (axis for axis in range(x.ndim) if same(math.prod(x.shape[axis + 1 :]), after))
+    return next(fitting, None)
+
+
 def _in_bands(a: Value, summed: int, columns: Dim) -> Value:
     """The left operand, with its last axis of rows as two if a copy in another order pays."""
-    source, axis = a, a.ndim - summed - 1
-    while source.op in RENAMES or source.op == "transpose":
-        source = source.args[0]
+    axis = a.ndim - summed - 1
     bands = exact_quotient(a.shape[axis], _BAND)
     large = hint(math.prod(a.shape[axis + 1 :])) >= _BAND_FROM_DEPTH
     if not (bands and large and hint(columns) >= _BAND_FROM_COLUMNS and is_static([bands])):
         return a
-    if source.op in ("unfold", "broadcast") or _last_axis_is_adjacent(a):
+    if _innermost_axis(a) != axis:
         return a
     a = prim.reshape(a, (*a.shape[:axis], bands, _BAND, *a.shape[axis + 1 :]))
     a = prim.transpose(a, [*range(axis + 1), *range(axis + 2, a.ndim), axis + 1])
