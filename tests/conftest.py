@@ -17,6 +17,7 @@ os.environ["KERAS_BACKEND"] = "tensorflow"
 
 _NEEDS_TENSORFLOW = re.compile(
     r"from (answers|exchange|op_table|oracle|tensorboard|gcp_storage_emulator)\b|libtensorflow_cc"
+    r"|\nimport tensorflow  #"
 )
 
 

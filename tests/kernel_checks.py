@@ -9,9 +9,9 @@ import mmap
 import sys
 
 import numpy as np
-from random_graphs import inputs, program
 
 import thinflow as tf
+from random_graphs import inputs, program
 from thinflow.compiler.cpu import routine, target
 
 numbers = np.random.default_rng(0)

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from random_graphs import inputs, program
 
 import thinflow as tf
+from random_graphs import inputs, program
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -50,6 +50,12 @@ results["assigned"] = local(read[0])
 tf.train.Checkpoint(counts=read).read(path)
 results["restored"] = local(read)
 
+with strategy.scope():
+    generator = tf.random.Generator.from_seed(1)
+draw = lambda: generator.normal([2])
+runs = [strategy.run(draw), draw(), tf.function(lambda: strategy.run(draw))()]
+results["random"] = [x for each in runs for x in local(each)]
+
 made = strategy.distribute_datasets_from_function(lambda _: tf.data.Dataset.range(5).batch(2))
 results["from_function"] = [x for batch in made for x in [*local(batch), -1]]
 

@@ -112,6 +112,22 @@ class CrossDeviceOps:
         return tensor if count == 1 else Mirrored([tensor] * count)
 
 
+class _PackedAllReduce(CrossDeviceOps):
+    def __init__(self, num_packs: int = 1) -> None:
+        """`num_packs` tunes transfers between GPUs. One worker's replicas are added in one step."""
+        if num_packs < 0:
+            raise ValueError(f"num_packs cannot be negative, but is {num_packs}.")
+        self.num_packs = num_packs
+
+
+class NcclAllReduce(_PackedAllReduce):
+    """Gives the sums that NCCL would, without it."""
+
+
+class HierarchicalCopyAllReduce(_PackedAllReduce):
+    """Gives the sums that copies along a tree of GPUs would."""
+
+
 class ReductionToOneDevice(CrossDeviceOps):
     """Adds the parts in one place, with `accumulation_fn` if that is given."""
 

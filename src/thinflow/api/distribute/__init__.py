@@ -1,6 +1,11 @@
 """`tf.distribute`: training on several devices and several machines."""
 
-from thinflow.distribution.combining import CrossDeviceOps, ReductionToOneDevice
+from thinflow.distribution.combining import (
+    CrossDeviceOps,
+    HierarchicalCopyAllReduce,
+    NcclAllReduce,
+    ReductionToOneDevice,
+)
 from thinflow.distribution.inputs import (
     DistributedDataset,
     DistributedIterator,
@@ -37,6 +42,8 @@ __all__ = [
     "MultiWorkerMirroredStrategy",
     "OneDeviceStrategy",
     "ReduceOp",
+    "HierarchicalCopyAllReduce",
+    "NcclAllReduce",
     "ReductionToOneDevice",
     "ReplicaContext",
     "RunOptions",

@@ -119,12 +119,24 @@ class Generator(AutoTrackable):
 
     def skip(self, delta: Any) -> Any:
         """Advances as drawing `delta` numbers would, and gives the state from before."""
-        return raw.RngReadAndSkip(self._state_var.handle, self._alg, tf.cast(delta, dtypes.uint64))
+        state, count = self._state_var, tf.cast(delta, dtypes.uint64)
+        # Outside the replicas, all the copies of a mirrored state have to advance.
+        whole = hasattr(state, "distribute_strategy") and state._index() is None
+        copies = state.values if whole else [state]
+        return [raw.RngReadAndSkip(each.handle, self._alg, count) for each in copies][0]
 
     def _take(self, shape: Any) -> tuple[Any, ...]:
         """The key, the counter and the algorithm for drawing a tensor of this shape."""
         state = tf.cast(self.skip(tf.reduce_prod(as_indices(shape))), dtypes.uint64)
-        return state[2:], state[:2], self._alg
+        key = state[2:]
+        if hasattr(self._state_var, "distribute_strategy"):  # Each replica gets its own stream.
+            replica = tf.distribute.get_replica_context()
+            if replica is not None and tf.distribute.has_strategy():
+                place = tf.cast([replica.replica_id_in_sync_group, 0], dtypes.uint64)
+                key = raw.StatelessRandomUniformFullIntV2(
+                    [1], key, place, self._alg, dtype=key.dtype
+                )
+        return key, state[:2], self._alg
 
     def normal(
         self,
