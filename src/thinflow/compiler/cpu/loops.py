@@ -91,6 +91,8 @@ class LoopNest:
             most = min(most, 2)
         if not is_static([extent]):
             return most * self.lanes
+        if extent < self.lanes and all(expr.op != "philox" for expr in self.kernel.exprs):
+            return extent  # Such as the channels of a picture. A masked store can take 40 cycles.
         fitting = [n for n in (4, 2, 1) if n <= most and extent >= n * self.lanes] or [1]
         exact = [n for n in fitting if extent % (n * self.lanes) == 0 or extent >= 1024]
         return (exact or fitting)[0] * self.lanes
