@@ -16,8 +16,8 @@ os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 os.environ["KERAS_BACKEND"] = "tensorflow"
 
 _NEEDS_TENSORFLOW = re.compile(
-    r"from (answers|exchange|op_table|oracle|tensorboard|gcp_storage_emulator)\b|libtensorflow_cc"
-    r"|\nimport tensorflow  #"
+    r"(from|import) (answers|exchange|op_table|oracle|tensorboard|gcp_storage_emulator)\b"
+    r"|def test_\w*(of|with)_tensorflow\("
 )
 
 

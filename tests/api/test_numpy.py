@@ -37,7 +37,7 @@ CALLS = [
     ("take_along_axis", X, X.argsort(0), 0), ("compress", [0, 1], N, 0), ("diag", N[0], -1),
     ("diagonal", CUBE, -1, 2, 1), ("nonzero", N), ("where", N > 0, N, 0.5), ("clip", N, None, 3),
     ("select", [N > 3, N > 0], [N, -N], 7), ("around", X, 1), ("polyval", [1, 2, 3], X),
-    ("dot", CUBE, X.T), ("matmul", X, Y[0]), ("cross", N, [1, 2]), ("einsum", "ij,kj", X, Y),
+    ("dot", CUBE, X.T), ("matmul", X, Y[0]), ("cross", N, [1, 2, 4]), ("einsum", "ij,kj", X, Y),
     ("average", X, 0, [1, 2, 3]), ("var", X, 1, None, None, 1), ("array_equal", X, X[0]),
     ("meshgrid", N[0], N[:, 0]), ("broadcast_arrays", N, N[0]),
 ]  # fmt: skip
