@@ -49,6 +49,24 @@ def test_rows_have_the_same_bits_alone_and_among_many():
     assert f(x)[:3].numpy().tobytes() == f(x[:3]).numpy().tobytes()
 
 
+@pytest.mark.parametrize(
+    ("shape", "filters", "padding"),
+    [((1, 14, 14, 64), 80, "SAME"), ((3, 9, 12, 128), 130, "VALID"), ((2, 7, 11, 65), 64, "SAME")],
+)
+def test_wide_convolutions_keep_the_accuracy_of_float32(shape, filters, padding):
+    numbers = np.random.default_rng(0)
+    x, kernel = (numbers.standard_normal(s, "f") for s in (shape, (3, 3, shape[-1], filters)))
+    padded = np.pad(x, [(0, 0), *[(int(padding == "SAME"),) * 2] * 2, (0, 0)]).astype("d")
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
+    expected = np.tensordot(windows, kernel, ([4, 5, 3], [0, 1, 2]))
+    spec = tf.TensorSpec([None, *shape[1:]])
+    f = tf.function(lambda x: tf.nn.conv2d(x, kernel, 1, padding), [spec])
+    static = f(x).numpy()
+    assert np.abs(static - expected).max() < 1e-6 * np.abs(expected).max()
+    for copies in (2, 1):
+        assert f(np.tile(x, (copies, 1, 1, 1)))[: len(x)].numpy().tobytes() == static.tobytes()
+
+
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     module = tf.Module()

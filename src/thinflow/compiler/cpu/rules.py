@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from thinflow.compiler import prim, simplify
-from thinflow.compiler.cpu import tiles
+from thinflow.compiler.cpu import tiles, winograd
 from thinflow.compiler.cpu.target import host
 from thinflow.compiler.extents import Dim, exact_quotient, hint, is_static, same
 from thinflow.compiler.fusion import RENAMES, VIEWS
@@ -14,6 +14,7 @@ from thinflow.compiler.ir import NotLowerable, Rule, Value, make
 from thinflow.compiler.simplify import rewrite
 
 RULES: dict[str, list[Rule]] = {op: list(rules) for op, rules in simplify.RULES.items()}
+RULES["conv"] = [winograd.convolve]
 
 # From this many rows, a copy into panels costs less than reading the operand with a stride.
 _PACK_FROM_ROWS = 32
