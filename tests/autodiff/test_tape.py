@@ -393,3 +393,15 @@ def test_a_registered_gradient_replaces_another_in_a_scope():
         return tf.gradients(y, x)[0]
 
     assert run(tf.constant(6.0)).numpy() == 4.0
+
+
+def test_in_a_graph_a_custom_gradient_gets_the_value_of_a_variable():
+    tf = thinflow
+    v, seen = tf.Variable(3.0), []
+
+    @tf.custom_gradient
+    def twice(x):
+        seen.append(isinstance(x, tf.Tensor))
+        return x * 2, lambda upstream: upstream * x
+
+    assert tf.function(lambda: tf.gradients(twice(v), v)[0])() == 3 and seen == [True]

@@ -116,3 +116,18 @@ def test_a_failure_in_one_replica_is_raised_and_leaves_no_thread(run_script):
             thread.join(10)
         assert threading.active_count() == 1
     """)
+
+
+def test_under_soft_placement_a_missing_device_still_has_its_replica(run_script):
+    run_script("""
+        import pytest
+        import tensorflow as tf
+
+        strategy = tf.distribute.MirroredStrategy(["GPU:0", "GPU:1"])
+        with strategy.scope():
+            v = tf.Variable(2.0)
+        assert strategy.reduce("SUM", tf.function(strategy.run)(lambda: v * v), None) == 8
+        tf.config.set_soft_device_placement(False)
+        with pytest.raises(ValueError, match="no device 'GPU:0'"):
+            tf.distribute.OneDeviceStrategy("GPU:0")
+    """)

@@ -82,7 +82,14 @@ def _as_tensor(value: Any) -> Any:
     return convert_to_tensor(value) if hasattr(type(value), "__tf_tensor__") else None
 
 
+def _read_if_variable(value: Any) -> Any:
+    acts_as_one = hasattr(type(value), "_should_act_as_resource_variable")
+    return convert_to_tensor(value) if acts_as_one else value
+
+
 def _run_with_gradient(function: Any, args: Any, kwargs: Any) -> Any:
+    if context.graph is not None:  # In a graph, the function sees the values of variables.
+        args = nest.map_structure(_read_if_variable, args)
     watcher = VariableWatcher()
     with recording_with((*context.recorders, watcher)):
         result, gradient_function = function(*args, **kwargs)

@@ -25,7 +25,8 @@ from thinflow.distribution.values import DistributedValues, Mirrored, PerReplica
 from thinflow.distribution.worker import join
 from thinflow.ops import array_functions as arrays
 from thinflow.runtime.devices import inventory
-from thinflow.runtime.devices.placement import device_scope
+from thinflow.runtime.devices.names import full_name
+from thinflow.runtime.devices.placement import Policy, device_scope
 from thinflow.tracing.autograph.conversion import converted_if_enabled
 from thinflow.tracing.function import Function
 from thinflow.tracing.shortcuts import Settings
@@ -261,7 +262,10 @@ def _unpickled(kind: Any, devices: Sequence[str]) -> Strategy:
 
 
 def _existing(device: Any) -> str:
-    found = inventory.find_device(getattr(device, "name", device))
+    name = getattr(device, "name", device)
+    found = inventory.find_device(name)
+    if found is None and Policy.soft:  # Its replica's ops then go to the default device.
+        return full_name(name)
     if found is None:
         raise ValueError(f"There is no device {device!r}. There are {inventory.available()}.")
     return found.name
