@@ -69,7 +69,7 @@ def convolutions():
             y = tf.nn.avg_pool2d(y, 2, 2, "SAME")
         return y, *tape.gradient(y, [x, kernel, depthwise])
 
-    for size, channels, filters, stride in [(7, 3, 5, 2), (10, 64, 72, 1)]:
+    for size, channels, filters, stride in [(7, 3, 5, 2), (10, 128, 136, 1)]:
         shapes = (2, size, size + 1, channels), (3, 3, channels, filters), (3, 3, filters, 1)
         arrays = [tf.constant(numbers.standard_normal(shape, np.float32)) for shape in shapes]
         wide = compute(*(tf.cast(each, tf.float64) for each in arrays), stride)

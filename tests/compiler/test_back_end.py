@@ -51,7 +51,11 @@ def test_rows_have_the_same_bits_alone_and_among_many():
 
 @pytest.mark.parametrize(
     ("shape", "filters", "padding"),
-    [((1, 14, 14, 64), 80, "SAME"), ((3, 9, 12, 128), 130, "VALID"), ((2, 7, 11, 65), 64, "SAME")],
+    [
+        ((1, 14, 14, 128), 144, "SAME"),
+        ((3, 9, 12, 128), 130, "VALID"),
+        ((2, 7, 11, 129), 128, "SAME"),
+    ],
 )
 def test_wide_convolutions_keep_the_accuracy_of_float32(shape, filters, padding):
     numbers = np.random.default_rng(0)

@@ -15,44 +15,35 @@ from thinflow.compiler import prim
 from thinflow.compiler.extents import is_static, same
 from thinflow.compiler.ir import Value
 
-# Along one axis: two of a tile's four inputs for each product, and whether they are added.
-_INPUTS = ((0, 2, False), (1, 2, True), (2, 1, False), (1, 3, False))
+# Along one axis, the four products' operands in terms of four inputs and three taps.
+_INPUTS = np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]])
 _FILTERS = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 # Output i sums the three products from i on, with these signs.
 _OUTPUTS = np.array([[1, 1, 1], [1, -1, -1]])
 
 # The transformed filter is larger, and fewer tiles would not pay for reading it.
 _FROM_TILES = 36
-# The transformed data is four times as large. With few channels, it has to stay in the caches.
-_FROM_CHANNELS, _FROM_CHANNELS_IN_CACHE, _MOST_CACHED_ELEMENTS = 128, 64, 1 << 18
+# The transformed data is four times as large, and with fewer channels moving it costs the gain.
+_FROM_CHANNELS = 128
 
 
 def _pays(batch: Any, space: Any, channels: Any) -> bool:
-    if not is_static([*space, *channels]) or min(channels) < _FROM_CHANNELS_IN_CACHE:
+    if not is_static([*space, *channels]) or min(channels) < _FROM_CHANNELS or min(space) < 6:
         return False
     tiles = math.prod((size + 1) // 2 for size in space)
-    if min(space) < 6 or (tiles < _FROM_TILES and batch * tiles < _FROM_TILES):
-        return False
-    cached = _MOST_CACHED_ELEMENTS // (4 * tiles * max(channels))
-    return min(channels) >= _FROM_CHANNELS or batch <= cached
+    return tiles >= _FROM_TILES or batch * tiles >= _FROM_TILES
 
 
-def _combined(rule: tuple[int, int, bool], pick: Any) -> Value:
-    first, second, added = rule
-    return pick(first) + pick(second) if added else pick(first) - pick(second)
-
-
-def _transformed_inputs(x: Value, tiles: list[int]) -> Value:
-    """`[16, batch, *tiles, channels]`."""
-    shape = (x.shape[0], *tiles, x.shape[-1])
-
-    def product(down: Any, across: Any) -> Value:
-        def row(i: int) -> Value:
-            return _combined(across, lambda j: prim.slice(x, (0, i, j, 0), shape, (1, 2, 2, 1)))
-
-        return prim.reshape(_combined(down, row), (1, *shape))
-
-    return prim.concat([product(down, across) for down in _INPUTS for across in _INPUTS], 0)
+def _transformed_inputs(x: Value) -> Value:
+    """`[batch, down, 4, 4, across, channels]`, one axis at a time."""
+    batch, _, width, channels = x.shape
+    signs = prim.constant(_INPUTS, x.dtype)
+    tall = prim.unfold(prim.reshape(x, (*x.shape[:2], width * channels)), (4,), (2,))
+    down = tall.shape[1]
+    rows = prim.reduce("sum", prim.expand_dims(tall, 2) * prim.reshape(signs, (4, 4, 1)), [3])
+    wide = prim.unfold(prim.reshape(rows, (batch * down * 4, width, channels)), (4,), (2,))
+    both = prim.reduce("sum", prim.expand_dims(wide, 1) * prim.reshape(signs, (4, 1, 4, 1)), [3])
+    return prim.reshape(both, (batch, down, 4, 4, width // 2 - 1, channels))
 
 
 def _transformed_outputs(products: Value) -> Value:
@@ -75,9 +66,9 @@ def convolve(
     if not _pays(x.shape[0], space, filters.shape[2:]) or x.size == 0:
         return None
     even = [(a, b + size % 2) for (a, b), size in zip(padding, space, strict=True)]
-    tiles = [(size + 1) // 2 for size in space]
-    inputs = _transformed_inputs(prim.pad(x, [(0, 0), *even, (0, 0)]), tiles)
+    inputs = _transformed_inputs(prim.pad(x, [(0, 0), *even, (0, 0)]))
+    inputs = prim.reshape(inputs, (*inputs.shape[:2], 16, *inputs.shape[4:]))
     mixture = prim.constant(np.kron(_FILTERS, _FILTERS), x.dtype)
     weights = prim.dot(mixture, prim.reshape(filters, (9, *filters.shape[2:])), ([1], [0]))
-    whole = _transformed_outputs(prim.dot(inputs, weights, ([-1], [1]), ([0], [0])))
+    whole = _transformed_outputs(prim.dot(inputs, weights, ([-1], [1]), ([2], [0])))
     return prim.slice(whole, (0, 0, 0, 0), (x.shape[0], *space, filters.shape[-1]))
