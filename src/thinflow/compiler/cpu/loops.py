@@ -29,7 +29,7 @@ _MOST_UNROLLED = 25
 _BAND = 8
 # A few vectors of each of many rows would be too little for the processor to fetch ahead.
 _STRIP = 128
-_LINE_BYTES = 64
+LINE_BYTES = 64
 
 
 def work(kernel: Kernel) -> int:
@@ -205,7 +205,7 @@ class LoopNest:
             with e.loop(start, end, width, *carried, nonempty=whole) as first:
                 body(place := cursor.along(loop.var, first, width, None))
                 for buffer, form in self.fetched:
-                    for skip in range(0, width * buffer.dtype.size, _LINE_BYTES):
+                    for skip in range(0, width * buffer.dtype.size, LINE_BYTES):
                         e.prefetch(e.offset(place.pointer(buffer, form), "i8", skip), 2)
             start = end
         if not whole:

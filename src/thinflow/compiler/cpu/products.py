@@ -14,10 +14,11 @@ from typing import Any
 from thinflow.compiler.cpu.elements import element_of
 from thinflow.compiler.cpu.emitter import Reg, Variable
 from thinflow.compiler.cpu.frame import TOTAL, Cursor, Frame, Helper
-from thinflow.compiler.cpu.loops import work
+from thinflow.compiler.cpu.loops import LINE_BYTES, work
 from thinflow.compiler.cpu.tiles import most_rows, tile_functions
 from thinflow.compiler.extents import Dim, exact_quotient, hint, is_static, same
-from thinflow.compiler.forms import Loop, Var, merge_loops
+from thinflow.compiler.forms import Form, Loop, Var, merge_loops
+from thinflow.compiler.ir import Value
 
 # The sums of a block stay in the first-level cache between blocks of depth.
 _MOST_BLOCK_ROWS = 96
@@ -190,4 +191,21 @@ class ProductNest:
             pairs = zip(self.rows, self.places, strict=True)
             indices = {loop.var: e.word(place, first_row + row) for loop, place in pairs}
             indices[TOTAL] = e.load(e.offset(sums, self.element, row * width), self.element, width)
-            cursor.at(indices).store(self.frame.kernel.stores)
+            (place := cursor.at(indices)).store(self.frame.kernel.stores)
+            for buffer, form in self._streamed():
+                size = width * buffer.dtype.size
+                for skip in range(size, 2 * size, LINE_BYTES):
+                    e.prefetch(e.offset(place.pointer(buffer, form), "i8", skip), 2)
+
+    def _streamed(self) -> list[tuple[Value, Form]]:
+        """What the epilogue walks row by row, and so fetches ahead for the next panel."""
+        kernel, operands = self.frame.kernel, (self.product.left, self.product.right)
+        touched = [(x.payload, x.form) for x in kernel.loads() if x not in operands]
+        touched += [(store.buffer, store.form) for store in kernel.stores]
+        return [
+            (buffer, form)
+            for buffer, form in touched
+            if same(form.coefficient(self.columns.var), 1)
+            and not all(same(form.coefficient(loop.var), 0) for loop in self.rows)
+            and not any(var.value for var in form.terms)
+        ]
