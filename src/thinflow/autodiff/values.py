@@ -108,6 +108,9 @@ def ones_like(tensor: Tensor) -> Any:
 
 
 def _filled_like(tensor: Tensor, number: int) -> Any:
+    if type(tensor) is EagerTensor and context.plain and tensor.dtype.is_floating:
+        (array := np.empty_like(tensor._value, order="C")).fill(number)
+        return EagerTensor(array, tensor.dtype)
     dtype, shape = gradient_type(tensor)
     if dtype is not dtypes.variant and shape.is_fully_defined():
         if context.graph is None:

@@ -210,6 +210,8 @@ def range(
 
 def shape_of(tensor: Any, dtype: DType = dtypes.int32) -> Any:
     """The shape of a tensor, to be an op's input. It is a constant wherever that can be."""
+    if type(tensor) is EagerTensor:
+        return as_indices(tensor._value.shape, dtype)
     static = tensor.shape
     if static.is_fully_defined():
         return as_indices(static, dtype)

@@ -12,6 +12,7 @@ from thinflow.core.registry import define_op, op, raw
 from thinflow.core.shapes import broadcast_shapes, dims_compatible
 from thinflow.ops.broadcasting import unbroadcast
 from thinflow.ops.elementwise import conj, is_half
+from thinflow.ops.quick import quick_binary
 
 
 def _product_shape(a: Any, b: Any, flip_a: bool, flip_b: bool) -> Any:
@@ -66,8 +67,15 @@ class MatMul:
         return _gradients(node, _plain, conj(a), conj(b), upstream, "transpose_a", "transpose_b")
 
 
+_QUICK = {
+    (a, b): quick_binary("MatMul", transpose_a=a, transpose_b=b)
+    for a in (False, True)
+    for b in (False, True)
+}
+
+
 def _plain(a: Any, b: Any, flip_a: bool, flip_b: bool) -> Any:
-    return raw.MatMul(a, b, transpose_a=flip_a, transpose_b=flip_b)
+    return _QUICK[flip_a, flip_b](a, b)
 
 
 def _batched(x: Any, y: Any, flip_x: bool, flip_y: bool) -> Any:

@@ -52,7 +52,7 @@ ARITHMETIC = {
     "floordiv": ("FloorDiv", _op("FloorDiv")),
     "mod": ("FloorMod", _op("FloorMod")),
     "pow": ("Pow", _op("Pow")),
-    "matmul": ("MatMul", functions.matmul),
+    "matmul": ("MatMul", quick_binary("MatMul", functions.matmul)),
     "and": ("BitwiseAnd", _op("BitwiseAnd", dtypes.bool, "LogicalAnd")),
     "or": ("BitwiseOr", _op("BitwiseOr", dtypes.bool, "LogicalOr")),
     "xor": ("BitwiseXor", _op("BitwiseXor", dtypes.bool, "NotEqual")),

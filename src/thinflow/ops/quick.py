@@ -29,8 +29,8 @@ _LIMITS = {
 class _Kernels(dict[DType, Any]):
     """For the dtype of all inputs: the kernel, the output's dtype, the op and its attributes."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, **attrs: Any) -> None:
+        self.name, self.attrs = name, attrs
 
     def __missing__(self, dtype: DType) -> Any:
         op, found = getattr(raw, self.name), None
@@ -39,7 +39,7 @@ class _Kernels(dict[DType, Any]):
             dtype is op.inputs[0].dtype if types is None else dtype in (types.allowed or [dtype])
         )
         if suits and op.kernel is not None and dtype.is_numpy_compatible:
-            attrs = op.attrs_for([dtype] * len(op.inputs), {})
+            attrs = op.attrs_for([dtype] * len(op.inputs), self.attrs)
             found = op.bound_rule("kernel", attrs), attrs.output_dtypes[0], op, attrs
         self[dtype] = found
         return found
@@ -83,13 +83,13 @@ def quick_unary(op: str) -> Callable[..., Any]:
 
 
 def quick_binary(
-    op: str, general: Callable[..., Any] | None = None, swapped: bool = False
+    op: str, general: Callable[..., Any] | None = None, swapped: bool = False, **attrs: Any
 ) -> Callable[..., Any]:
     """The function `(x, y, name=None)` that applies an op, to `(y, x)` if `swapped`.
 
     Other cases, and mistakes, go to `general(x, y, name=name)`, which is the op by default.
     """
-    kernels = _Kernels(op)
+    kernels = _Kernels(op, **attrs)
 
     def function(x: Any, y: Any, name: str | None = None) -> Any:
         if type(x) is EagerTensor and (
@@ -112,6 +112,6 @@ def quick_binary(
                     if plain:
                         return result
                     return _recorded(found, (y, x) if swapped else (x, y), result)
-        return (general or getattr(raw, op))(x, y, name=name)
+        return general(x, y, name=name) if general else getattr(raw, op)(x, y, name=name, **attrs)
 
     return function

@@ -86,8 +86,10 @@ def _static_axes(node: Any) -> list[int] | None:
 
 def _aligned(node: Any, reduced: Any) -> Any:
     """Something shaped like the output, made to broadcast against the input."""
+    if node.keep_dims or reduced.shape.rank == 0:
+        return reduced
     axes = _static_axes(node)
-    if node.keep_dims or (axes is not None and axes == list(range(len(axes)))):
+    if axes is not None and axes == list(range(len(axes))):
         return reduced
     if axes is None:
         return raw.Reshape(reduced, raw.SelectV2(_is_reduced(node), 1, array.shape_of(node.input)))
@@ -101,7 +103,10 @@ def _spread(node: Any, upstream: Any) -> Any:
 
 
 def _mean_gradient(node: Any, upstream: Any) -> Any:
-    axes, shape = _static_axes(node), node.input.shape
+    shape = node.input.shape
+    if node.output.shape.rank == 0 and (count := shape.num_elements()) is not None:
+        return _spread(node, upstream / count)
+    axes = _static_axes(node)
     if axes is not None and None not in (sizes := [shape[axis] for axis in axes]):
         return _spread(node, upstream / math.prod(sizes))
     count = raw.Prod(raw.SelectV2(_is_reduced(node), array.shape_of(node.input), 1), 0)

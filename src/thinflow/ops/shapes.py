@@ -271,6 +271,7 @@ class InvertPermutation:
 @op("BroadcastTo", "input: T, shape: Tidx", "output: T", "Tidx: type = int32", Tidx=INDICES)
 class BroadcastTo:
     rearranges = True
+    kernel_checks_shapes = True
     compile_from = math.inf
 
     def shape(input: Any, shape: Any) -> Any:
@@ -289,7 +290,12 @@ class BroadcastTo:
         return sizes
 
     def kernel(input: Any, shape: Any) -> Any:
-        return np.broadcast_to(input, shape.tolist())
+        if shape.ndim != 1:
+            raise ValueError("The shape has to be a vector")
+        if input.ndim or input.dtype.hasobject or math.prod(sizes := shape.tolist()) > 4096:
+            return np.broadcast_to(input, shape.tolist())
+        (result := np.empty(sizes, input.dtype))[...] = input  # Sooner done than a view is made.
+        return result
 
     def lower(input: Any, shape: Any) -> Any:
         return prim.broadcast(input, prim.ints(shape))
