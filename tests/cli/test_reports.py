@@ -100,5 +100,5 @@ def test_doctor_names_what_a_gpu_lacks(tmp_path, monkeypatch, status, has_kernel
 def test_importing_is_silent_and_loads_little():
     source = "import sys, thinflow as tf; tf.constant(1) + 1; print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
-    heavy = {"llvmlite", "keras", "jax", "tensorflow", "scipy", "fsspec"}
+    heavy = {"llvmlite", "keras", "jax", "tensorflow", "scipy", "fsspec", "ml_dtypes"}
     assert done.stderr == "" and heavy.isdisjoint(done.stdout.split()) and "numpy" in done.stdout

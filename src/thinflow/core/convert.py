@@ -18,7 +18,8 @@ from thinflow.core.tensor import EagerTensor, Tensor, box
 
 _CONVERTERS: list[tuple[int, Any, Callable[..., Any]]] = []
 _PYTHON_SCALARS = frozenset({bool, int, float, complex, str, bytes})
-_PLAIN_DTYPES = {dtype.numpy: dtype for dtype in dtypes.REALS | dtypes.BOOL}
+# Naming bfloat16's NumPy type would import ml_dtypes, which takes longer than all the rest.
+_PLAIN_DTYPES = {d.numpy: d for d in dtypes.REALS | dtypes.BOOL if d is not dtypes.bfloat16}
 _INT32 = np.iinfo(np.int32)
 # The kinds of dtype that a Python number of each NumPy kind may become.
 _TARGETS = {
