@@ -74,11 +74,6 @@ def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return np.ndarray(shape, dtype, block, block.skip)
 
 
-def owns_memory(array: np.ndarray) -> bool:
-    """Whether nothing can see its elements except through it, or through views that refer to it."""
-    return type(array.base) is Block or (array.base is None and array.flags.carray)
-
-
 def release() -> None:
     """Gives the memory that is kept for later calls back to the system."""
     _pool.clear()
