@@ -1,6 +1,7 @@
 """`tf.version`: the release of TensorFlow that thinflow stands in for."""
 
-VERSION = "2.22.0"
+from thinflow.core.version import VERSION as VERSION
+
 GIT_VERSION = "thinflow"
 COMPILER_VERSION = "thinflow"
 GRAPH_DEF_VERSION = 2474

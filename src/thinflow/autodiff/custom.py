@@ -28,6 +28,7 @@ from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.registry import raw
 from thinflow.core.slots import slots
 from thinflow.core.tensor import Tensor
+from thinflow.core.variable import is_variable as acts_as_variable
 
 _NAMED: dict[str, Rule] = {}
 
@@ -83,8 +84,7 @@ def _as_tensor(value: Any) -> Any:
 
 
 def _read_if_variable(value: Any) -> Any:
-    acts_as_one = hasattr(type(value), "_should_act_as_resource_variable")
-    return convert_to_tensor(value) if acts_as_one else value
+    return convert_to_tensor(value) if acts_as_variable(value) else value
 
 
 def _run_with_gradient(function: Any, args: Any, kwargs: Any) -> Any:

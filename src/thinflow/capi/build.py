@@ -17,8 +17,8 @@ import numpy as np
 
 from thinflow.capi import declarations
 from thinflow.core.errors import FailedPreconditionError, InternalError
+from thinflow.core.version import VERSION
 
-VERSION = "2.22.0"
 _MAJOR = VERSION.partition(".")[0]
 _MODULE = "_thinflow_c"
 

@@ -13,6 +13,7 @@ from thinflow.core.context import building, context
 from thinflow.core.tensor import EagerTensor, SymbolicTensor
 from thinflow.core.trackable import SAVEDMODEL, Trackable, TrackableResource
 from thinflow.core.variable import Variable
+from thinflow.core.version import VERSION
 from thinflow.formats import filesystem, protos
 from thinflow.formats.bundle import Stored, write_bundle
 from thinflow.persistence import model_files
@@ -38,7 +39,7 @@ from thinflow.tracing.concrete import ConcreteFunction
 from thinflow.tracing.function import Function, signature_of, trace
 
 _LARGEST_MESSAGE = 2**31 - 1
-_WRITER = {"tensorflow_version": "2.22.0", "tensorflow_git_version": "thinflow"}
+_WRITER = {"tensorflow_version": VERSION, "tensorflow_git_version": "thinflow"}
 
 
 def save(obj: Any, export_dir: filesystem.Path, signatures: Any, options: SaveOptions) -> None:

@@ -1,0 +1,3 @@
+"""The release of TensorFlow that thinflow stands in for."""
+
+VERSION = "2.22.0"
