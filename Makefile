@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
 
-.PHONY: demo test lint wheel lock
+.PHONY: demo test lint wheel lock index
 
 demo: .venv/.ready
 	$(BIN)/thinflow predict examples/iris/model examples/iris/flowers.csv
@@ -20,6 +20,9 @@ lint: .venv/.ready
 # Installs the wheel and a git checkout, each into a clean environment, and predicts with both.
 wheel: .venv/.ready
 	UV=$(abspath $(UV)) bash .ci/check-install
+
+index: .venv/.ready
+	$(BIN)/python tools/index.py
 
 lock: $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

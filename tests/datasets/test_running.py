@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import thinflow as tf
-from thinflow.ops.datasets import Closure
+from thinflow.ops.data.datasets import Closure
 
 Dataset = tf.data.Dataset
 PATIENCE = 60

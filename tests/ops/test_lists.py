@@ -9,7 +9,7 @@ import thinflow as tf
 from oracle import assert_same_outcome, floats, program_tests
 from thinflow.core import dtypes
 from thinflow.core.shapes import SCALAR
-from thinflow.ops.tensor_list import TensorList
+from thinflow.ops.state.tensor_list import TensorList
 
 FLOAT = {"element_dtype": "float32"}
 

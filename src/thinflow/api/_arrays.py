@@ -1,5 +1,32 @@
 """Variables, and the top-level functions that make, reshape, join and index tensors."""
 
+from thinflow.api._patterns import (
+    batch_to_space,
+    broadcast_dynamic_shape,
+    broadcast_static_shape,
+    linspace,
+    meshgrid,
+    parallel_stack,
+    repeat,
+    required_space_to_batch_paddings,
+    reverse_sequence,
+    roll,
+    sequence_mask,
+    space_to_batch,
+    space_to_batch_nd,
+)
+from thinflow.api._searching import (
+    argsort,
+    dynamic_partition,
+    dynamic_stitch,
+    histogram_fixed_width,
+    histogram_fixed_width_bins,
+    searchsorted,
+    sort,
+    unique,
+    unique_with_counts,
+    unravel_index,
+)
 from thinflow.composite.tensor_array import TensorArray, TensorArraySpec
 from thinflow.core.indexed_slices import IndexedSlices, IndexedSlicesSpec
 from thinflow.core.variable import (
@@ -8,7 +35,7 @@ from thinflow.core.variable import (
     VariableSynchronization,
     variable_creator_scope,
 )
-from thinflow.ops.array_functions import (
+from thinflow.ops.functions.array import (
     bitcast,
     broadcast_to,
     concat,
@@ -43,7 +70,8 @@ from thinflow.ops.array_functions import (
     zeros,
     zeros_like,
 )
-from thinflow.ops.gather_functions import (
+from thinflow.ops.functions.indexing import strided_slice
+from thinflow.ops.functions.picking import (
     boolean_mask,
     gather,
     gather_nd,
@@ -55,34 +83,6 @@ from thinflow.ops.gather_functions import (
     tensor_scatter_nd_sub,
     tensor_scatter_nd_update,
     where,
-)
-from thinflow.ops.indexing import strided_slice
-from thinflow.ops.pattern_functions import (
-    batch_to_space,
-    broadcast_dynamic_shape,
-    broadcast_static_shape,
-    linspace,
-    meshgrid,
-    parallel_stack,
-    repeat,
-    required_space_to_batch_paddings,
-    reverse_sequence,
-    roll,
-    sequence_mask,
-    space_to_batch,
-    space_to_batch_nd,
-)
-from thinflow.ops.search_functions import (
-    argsort,
-    dynamic_partition,
-    dynamic_stitch,
-    histogram_fixed_width,
-    histogram_fixed_width_bins,
-    searchsorted,
-    sort,
-    unique,
-    unique_with_counts,
-    unravel_index,
 )
 
 newaxis = None

@@ -9,7 +9,7 @@ import numpy as np
 
 from thinflow.core import dtypes
 from thinflow.core.dtypes import as_dtype
-from thinflow.ops import array_functions as array
+from thinflow.ops.functions import array
 
 __all__ = [
     "constant_initializer",

@@ -35,7 +35,7 @@ from thinflow.core.dtypes import (
     uint64,
     variant,
 )
-from thinflow.ops.math_functions import (
+from thinflow.ops.functions.arithmetic import (
     abs,
     acos,
     acosh,

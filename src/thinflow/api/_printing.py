@@ -13,7 +13,7 @@ from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
 from thinflow.core.tensor import Tensor, TensorMarker
-from thinflow.ops.printing import element_text
+from thinflow.ops.io.printing import element_text
 
 __all__ = ["print", "timestamp"]
 

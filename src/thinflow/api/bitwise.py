@@ -1,6 +1,6 @@
 """`tf.bitwise`: operations on the bits of integers."""
 
-from thinflow.ops import math_functions as _basic
+from thinflow.ops.functions import arithmetic as _basic
 
 invert = _basic.unary_function("invert", "Invert", "Every bit flipped")
 bitwise_and = _basic.binary_function("bitwise_and", "BitwiseAnd", "The bits that both have")

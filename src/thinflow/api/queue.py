@@ -11,7 +11,7 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
 from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape, as_shape
 from thinflow.core.tensor import SymbolicTensor
-from thinflow.ops.seeds import get_seed
+from thinflow.ops.random.seeds import get_seed
 
 __all__ = ["FIFOQueue", "PaddingFIFOQueue", "PriorityQueue", "QueueBase", "RandomShuffleQueue"]
 

@@ -14,7 +14,7 @@ from thinflow.composite.sparse import as_sparse, is_sparse
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
-from thinflow.ops.sets import DEFAULT_HASH_KEY
+from thinflow.ops.sparse.sets import DEFAULT_HASH_KEY
 
 __all__ = [
     "boolean_mask",

@@ -22,7 +22,7 @@ from thinflow.core.graph import OPS
 from thinflow.core.tensor import EagerTensor, Tensor
 from thinflow.core.type_spec import TensorSpec, TypeSpec
 from thinflow.core.variable import is_variable
-from thinflow.ops import callbacks
+from thinflow.ops.control import callbacks
 
 
 def _apply_callback(

@@ -127,7 +127,7 @@ def _adapter(function: Function) -> Callable[..., Any]:
 
 
 def _report(function: Function, cause: BaseException, arguments: Any, status: int) -> None:
-    from thinflow.ops.callbacks import as_op_error
+    from thinflow.ops.control.callbacks import as_op_error
 
     # Frames that are left in a cycle would keep the caller's tensors alive.
     link: BaseException | None = cause

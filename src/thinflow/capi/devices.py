@@ -13,7 +13,7 @@ from thinflow.capi.native_side import ffi
 from thinflow.core.context import building
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import InvalidArgumentError
-from thinflow.ops.functional import CALLS
+from thinflow.ops.control.functional import CALLS
 from thinflow.runtime.devices import custom, inventory
 from thinflow.runtime.devices.base import HOST, Call
 from thinflow.runtime.devices.names import DeviceSpec

@@ -14,7 +14,7 @@ from thinflow.core.graph import OPS
 from thinflow.formats import filesystem, messages, protos, records
 from thinflow.formats.checkpoints import checkpoint_exists, open_checkpoint
 from thinflow.formats.tensors import dims_from_proto, dtype_from_enum
-from thinflow.ops.files import FILE_OPS
+from thinflow.ops.io.files import FILE_OPS
 from thinflow.persistence import model_files
 from thinflow.persistence.object_graph import OBJECT_GRAPH_KEY
 

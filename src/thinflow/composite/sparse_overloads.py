@@ -8,7 +8,7 @@ from thinflow.composite.sparse import SPARSE_OVERLOADS, SparseTensor, as_sparse
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
-from thinflow.ops import array_functions as arrays
+from thinflow.ops.functions import array as arrays
 
 overloads = SPARSE_OVERLOADS.of
 

@@ -18,8 +18,8 @@ from thinflow.core.registry import raw
 from thinflow.core.shapes import TensorShape, as_shape
 from thinflow.core.tensor import Handle, SymbolicTensor
 from thinflow.core.type_spec import TensorSpec, TypeSpec, register
-from thinflow.ops import array_functions as array
-from thinflow.ops.lists import shape_vector
+from thinflow.ops.functions import array
+from thinflow.ops.state.lists import shape_vector
 
 
 def _int32(value: Any) -> Any:

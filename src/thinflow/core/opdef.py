@@ -56,6 +56,8 @@ class OpDef:
         self, name: str, inputs: str, outputs: str, attrs: str, allowed: Mapping[str, Any]
     ) -> None:
         self.name = name
+        self.family = ""
+        """The name of the module that defines it."""
         self._declaration = inputs, outputs, attrs, allowed
 
     def define(self, members: Mapping[str, Any]) -> None:

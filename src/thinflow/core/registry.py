@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import keyword
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
 from typing import Any
 
 from thinflow.core.context import context
@@ -185,8 +187,16 @@ def define_op(
         raise ValueError(f"The op {name} is already defined.")
     made = Op(name, inputs, outputs, attrs, allowed)
     made.define(members)
+    made.family = _module_being_imported()
     OPS[name] = made
     return made
+
+
+def _module_being_imported() -> str:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return frame.f_globals.get("__name__", "") if frame else ""
 
 
 def unknown_op(name: str, output_dtypes: Sequence[DType]) -> tuple[OpDef, Attrs]:

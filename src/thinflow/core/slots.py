@@ -84,7 +84,7 @@ _PROVIDERS = {
     "load_plugins": "runtime.plugins.discovery",
     "register_plugin": "runtime.plugins.registry",
     "optimize_graph": "persistence.optimizing",
-    "run_lowering": "ops.lowering",
+    "run_lowering": "ops.common.lowering",
     "run_compiled": "runtime.eager",
     "function_gradient": "autodiff.functions",
     "run_recorded": "autodiff.functions",

@@ -22,7 +22,7 @@ from thinflow.datasets.iterators import Iterator, NumpyIterator
 from thinflow.datasets.optional import HolderSpec
 from thinflow.datasets.options import Options
 from thinflow.datasets.tracing import trace_with_state
-from thinflow.ops.datasets import INFINITE, UNKNOWN
+from thinflow.ops.data.datasets import INFINITE, UNKNOWN
 
 if TYPE_CHECKING:
     from thinflow.datasets.dataset import Dataset

@@ -13,10 +13,10 @@ from thinflow.core import dtypes, errors
 from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.shapes import TensorShape
 from thinflow.core.slots import slots
-from thinflow.ops import rows
-from thinflow.ops.datasets import Closure, Plan
-from thinflow.ops.ragged import RaggedVariant
-from thinflow.ops.string_codecs import parse_tensor, serialize_tensor
+from thinflow.ops.common import rows
+from thinflow.ops.data.datasets import Closure, Plan
+from thinflow.ops.sparse.ragged import RaggedVariant
+from thinflow.ops.text.string_codecs import parse_tensor, serialize_tensor
 
 
 def _encode(value: Any) -> Any:

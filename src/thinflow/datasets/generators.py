@@ -15,7 +15,7 @@ from thinflow.core.resources import Resource
 from thinflow.core.tensor import EagerTensor
 from thinflow.core.type_spec import NoneTensorSpec, TensorSpec, TypeSpec
 from thinflow.datasets import elements
-from thinflow.ops.callbacks import as_op_error
+from thinflow.ops.control.callbacks import as_op_error
 
 
 def signature_from(output_types: Any, output_shapes: Any, output_signature: Any) -> Any:

@@ -17,8 +17,8 @@ from thinflow.datasets import codec, elements
 from thinflow.datasets.optional import HolderSpec, Optional
 from thinflow.datasets.options import ExternalStatePolicy, Options, tuning_of
 from thinflow.datasets.readers.analysis import Impurity, impurity
-from thinflow.ops.datasets import Plan
-from thinflow.ops.iterators import Cursor, Maybe
+from thinflow.ops.data.datasets import Plan
+from thinflow.ops.data.iterators import Cursor, Maybe
 
 
 class Iterator(Trackable, CompositeTensor):

@@ -9,7 +9,7 @@ from thinflow.core import dtypes
 from thinflow.datasets import elements
 from thinflow.datasets.base import DatasetBase, DatasetSpec, int64
 from thinflow.datasets.tracing import Traced, trace, trace_with_state
-from thinflow.ops.datasets import AUTOTUNE
+from thinflow.ops.data.datasets import AUTOTUNE
 
 if TYPE_CHECKING:
     from thinflow.datasets.dataset import Dataset

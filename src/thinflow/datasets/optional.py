@@ -13,7 +13,7 @@ from thinflow.core.registry import raw
 from thinflow.core.tensor import EagerTensor
 from thinflow.core.type_spec import TensorSpec, TypeSpec
 from thinflow.datasets import elements
-from thinflow.ops.iterators import value_of
+from thinflow.ops.data.iterators import value_of
 
 _TRUTHS = np.array(False), np.array(True)
 

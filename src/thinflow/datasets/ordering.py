@@ -10,7 +10,7 @@ from thinflow.core.registry import raw
 from thinflow.datasets import elements
 from thinflow.datasets.base import DatasetBase, checked, int64, make
 from thinflow.datasets.sources import Sources, seed_inputs
-from thinflow.ops.datasets import AUTOTUNE
+from thinflow.ops.data.datasets import AUTOTUNE
 
 if TYPE_CHECKING:
     from thinflow.datasets.dataset import Dataset

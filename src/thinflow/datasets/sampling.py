@@ -17,7 +17,7 @@ from thinflow.datasets.base import DatasetBase, checked, make
 from thinflow.datasets.mapping import Mapping
 from thinflow.datasets.ordering import common_element_spec
 from thinflow.datasets.sources import Sources
-from thinflow.ops.seeds import call_seeded
+from thinflow.ops.random.seeds import call_seeded
 
 if TYPE_CHECKING:
     from thinflow.datasets.dataset import Dataset

@@ -14,7 +14,7 @@ from thinflow.core.registry import raw
 from thinflow.core.type_spec import NoneTensorSpec, TensorSpec
 from thinflow.datasets import elements, generators
 from thinflow.datasets.base import DatasetBase, checked, int64, make
-from thinflow.ops import seeds
+from thinflow.ops.random import seeds
 
 if TYPE_CHECKING:
     from thinflow.datasets.dataset import Dataset

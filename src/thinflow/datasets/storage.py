@@ -22,8 +22,8 @@ from thinflow.datasets.sources import Sources
 from thinflow.datasets.tracing import trace
 from thinflow.formats import filesystem, protos
 from thinflow.formats.records import RecordWriter
-from thinflow.ops.datasets import Closure
-from thinflow.ops.string_codecs import parse_message
+from thinflow.ops.data.datasets import Closure
+from thinflow.ops.text.string_codecs import parse_message
 
 if TYPE_CHECKING:
     from thinflow.datasets.dataset import Dataset

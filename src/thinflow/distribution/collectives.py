@@ -16,7 +16,7 @@ from thinflow.core.registry import op, raw
 from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape
 from thinflow.distribution.cluster import world
 from thinflow.distribution.groups import Alone, Group, component_group
-from thinflow.ops import array_functions as arrays
+from thinflow.ops.functions import array as arrays
 
 
 class CommunicationImplementation(enum.Enum):

@@ -13,7 +13,7 @@ from thinflow.distribution import collectives
 from thinflow.distribution.collectives import CommunicationOptions
 from thinflow.distribution.scopes import ReduceOp, as_reduce_op
 from thinflow.distribution.values import DistributedValues, Mirrored
-from thinflow.ops import array_functions as arrays
+from thinflow.ops.functions import array as arrays
 
 
 @dataclasses.dataclass(frozen=True)

@@ -23,8 +23,8 @@ from thinflow.datasets.optional import Optional
 from thinflow.datasets.options import AutoShardPolicy
 from thinflow.datasets.readers.analysis import nodes_in
 from thinflow.distribution.values import PerReplica
-from thinflow.ops import array_functions as arrays
-from thinflow.ops.datasets import INFINITE, Closure, Plan
+from thinflow.ops.data.datasets import INFINITE, Closure, Plan
+from thinflow.ops.functions import array as arrays
 from thinflow.tracing.branches import cond
 
 

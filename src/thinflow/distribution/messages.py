@@ -15,7 +15,7 @@ import numpy as np
 from thinflow.core.errors import exception_type_from_error_code
 from thinflow.formats import protos
 from thinflow.formats.tensors import array_from_proto, array_to_proto
-from thinflow.ops.callbacks import as_op_error
+from thinflow.ops.control.callbacks import as_op_error
 
 Message = tuple[dict[str, Any], list[bytes]]
 Reply = concurrent.futures.Future[Message]

@@ -20,7 +20,7 @@ from thinflow.core.variable import variable_creator_scope
 from thinflow.distribution.collectives import own_part
 from thinflow.distribution.scopes import entered
 from thinflow.distribution.values import regroup, select
-from thinflow.ops import array_functions as arrays
+from thinflow.ops.functions import array as arrays
 from thinflow.tracing.autograph.conversion import converted_if_enabled
 
 

@@ -23,7 +23,7 @@ from thinflow.distribution.resolvers import TFConfigClusterResolver
 from thinflow.distribution.scopes import ReduceOp, as_reduce_op, entered, local_index, scope
 from thinflow.distribution.values import DistributedValues, Mirrored, PerReplica, regroup, select
 from thinflow.distribution.worker import join
-from thinflow.ops import array_functions as arrays
+from thinflow.ops.functions import array as arrays
 from thinflow.runtime.devices import inventory
 from thinflow.runtime.devices.names import full_name
 from thinflow.runtime.devices.placement import Policy, device_scope

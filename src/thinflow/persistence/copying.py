@@ -16,8 +16,8 @@ from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.resources import Cell
 from thinflow.core.shapes import SCALAR, UNKNOWN
 from thinflow.core.tensor import EagerTensor, SymbolicTensor, Tensor
-from thinflow.ops.functional import CALLS, CASES, IFS, WHILES
-from thinflow.ops.references import RESOURCE_FORMS, VARIABLES
+from thinflow.ops.control.functional import CALLS, CASES, IFS, WHILES
+from thinflow.ops.state.references import RESOURCE_FORMS, VARIABLES
 from thinflow.persistence import old_arrays
 from thinflow.persistence.frames import kind, reached
 

@@ -12,7 +12,7 @@ from thinflow.core.context import building, context
 from thinflow.core.graph import OPS, FuncGraph, Graph, Operation
 from thinflow.core.resources import Cell
 from thinflow.core.tensor import EagerTensor, SymbolicTensor
-from thinflow.ops.functional import CALLS, WHILES
+from thinflow.ops.control.functional import CALLS, WHILES
 from thinflow.persistence.frames import kind
 
 # What an op that reads a variable is on a plain value, and the attributes that it keeps.

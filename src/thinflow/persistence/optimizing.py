@@ -11,8 +11,8 @@ from thinflow.core.graph import OPS, FuncGraph, Operation
 from thinflow.core.slots import slots
 from thinflow.core.tensor import EagerTensor
 from thinflow.formats import protos
-from thinflow.ops.basics import PASSES_THROUGH
-from thinflow.ops.functional import CALLS
+from thinflow.ops.control.basics import PASSES_THROUGH
+from thinflow.ops.control.functional import CALLS
 from thinflow.persistence.graph_export import Exporter
 from thinflow.persistence.graph_import import Importer, Library
 from thinflow.runtime.plugins.optimizers import PASSES, is_on

@@ -15,7 +15,7 @@ from thinflow.compiler.ir import NotLowerable, Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
 from thinflow.core.shapes import TensorShape
-from thinflow.ops.tensor_list import TensorList
+from thinflow.ops.state.tensor_list import TensorList
 
 Partial = tuple[Any, ...] | None
 """A shape with `None` for each unknown size, or `None` if even its rank is unknown."""

@@ -13,7 +13,7 @@ from thinflow.core.errors import OpError
 from thinflow.core.graph import FuncGraph
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.slots import slots
-from thinflow.ops.lowering import input_dtypes
+from thinflow.ops.common.lowering import input_dtypes
 from thinflow.runtime.executable import Executable
 from thinflow.runtime.flatten import flatten
 from thinflow.runtime.settings import interpreting

@@ -9,8 +9,8 @@ from typing import Any
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.graph import FuncGraph, Operation
-from thinflow.ops.basics import PASSES_THROUGH
-from thinflow.ops.functional import CALLS
+from thinflow.ops.control.basics import PASSES_THROUGH
+from thinflow.ops.control.functional import CALLS
 
 
 @dataclass(eq=False, slots=True)

@@ -19,7 +19,7 @@ from thinflow.core.dtypes import DType
 from thinflow.core.errors import OpError
 from thinflow.core.resources import Cell
 from thinflow.core.tensor import box
-from thinflow.ops.functional import WHILES
+from thinflow.ops.control.functional import WHILES
 from thinflow.runtime.dense_lists import DenseList
 from thinflow.runtime.flatten import Step
 from thinflow.runtime.segments import Segment, Source

@@ -17,7 +17,7 @@ from thinflow.compiler.extents import Extent, hint, source
 from thinflow.core import dtypes
 from thinflow.core.context import building, context
 from thinflow.core.resources import Cell
-from thinflow.ops.basics import Const
+from thinflow.ops.control.basics import Const
 from thinflow.runtime.direct import Direct, direct_form
 from thinflow.runtime.flatten import FlatGraph, Step
 from thinflow.runtime.interpreter import run_node

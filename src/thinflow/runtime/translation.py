@@ -13,8 +13,8 @@ from thinflow.compiler.ir import Builder, NotLowerable, Value
 from thinflow.core import dtypes
 from thinflow.core.graph import FuncGraph, Operation
 from thinflow.core.resources import Cell
-from thinflow.ops.basics import Const
-from thinflow.ops.functional import CASES, IFS, WHILES
+from thinflow.ops.control.basics import Const
+from thinflow.ops.control.functional import CASES, IFS, WHILES
 from thinflow.runtime import dense_lists
 from thinflow.runtime.branches import lower_case, lower_if
 from thinflow.runtime.dense_lists import DenseList

@@ -14,7 +14,7 @@ from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.registry import raw
 from thinflow.core.shapes import UNKNOWN, TensorShape, merge_dims
 from thinflow.core.type_spec import BatchableTypeSpec, TensorSpec, TypeSpec
-from thinflow.ops.array_functions import zeros
+from thinflow.ops.functions.array import zeros
 from thinflow.tracing.autograph.conversion import converted_if_enabled
 from thinflow.tracing.building import as_result, spec_of
 from thinflow.tracing.loops import stop_gradients, traced_loop

@@ -7,9 +7,9 @@ from typing import Any
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
-from thinflow.ops import array_functions as array
-from thinflow.ops import math_functions as basic
-from thinflow.ops.matrices import matrix_transpose, square_shape
+from thinflow.ops.functions import arithmetic as basic
+from thinflow.ops.functions import array
+from thinflow.ops.linalg.matrices import matrix_transpose, square_shape
 
 
 def _padding(value: Any, like: Any) -> Any:

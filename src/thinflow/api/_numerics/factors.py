@@ -12,10 +12,10 @@ from thinflow.api._numerics.diagonals import band_part, diag, diag_part, set_dia
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
-from thinflow.ops import array_functions as array
-from thinflow.ops import math_functions as basic
-from thinflow.ops.gather_functions import gather
-from thinflow.ops.matrices import identity_like, square_shape, times_adjoint
+from thinflow.ops.functions import arithmetic as basic
+from thinflow.ops.functions import array
+from thinflow.ops.functions.picking import gather
+from thinflow.ops.linalg.matrices import identity_like, square_shape, times_adjoint
 from thinflow.tracing.loops import while_loop
 
 Qr = collections.namedtuple("Qr", "q r")

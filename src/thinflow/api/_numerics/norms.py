@@ -10,8 +10,8 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import raw
 from thinflow.core.shapes import normalize_axis
-from thinflow.ops import array_functions as array
-from thinflow.ops import math_functions as basic
+from thinflow.ops.functions import arithmetic as basic
+from thinflow.ops.functions import array
 
 
 def _largest_singular_value(x: Any, axis: tuple[int, int]) -> Any:

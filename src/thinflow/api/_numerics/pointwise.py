@@ -15,9 +15,9 @@ from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.shapes import as_shape
-from thinflow.ops import array_functions as array
-from thinflow.ops import math_functions as basic
-from thinflow.ops.math_functions import binary_function, published, unary_function
+from thinflow.ops.functions import arithmetic as basic
+from thinflow.ops.functions import array
+from thinflow.ops.functions.arithmetic import binary_function, published, unary_function
 
 digamma = unary_function("digamma", "Digamma", "The derivative of `lgamma`")
 erfinv = unary_function("erfinv", "Erfinv", "The inverse of the error function")

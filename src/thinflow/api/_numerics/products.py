@@ -15,8 +15,8 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.shapes import normalize_axis
-from thinflow.ops import array_functions as array
-from thinflow.ops import math_functions as basic
+from thinflow.ops.functions import arithmetic as basic
+from thinflow.ops.functions import array
 
 _TERM = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
 

@@ -12,10 +12,10 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import as_dtype
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
-from thinflow.ops import array_functions as array
-from thinflow.ops import math_functions as basic
-from thinflow.ops.math_functions import cast, published
-from thinflow.ops.segments import along_rows
+from thinflow.ops.functions import arithmetic as basic
+from thinflow.ops.functions import array
+from thinflow.ops.functions.arithmetic import cast, published
+from thinflow.ops.math.segments import along_rows
 
 
 @overloadable

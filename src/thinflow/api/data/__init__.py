@@ -5,9 +5,9 @@ from thinflow.datasets.dataset import Dataset
 from thinflow.datasets.files import FixedLengthRecordDataset, TextLineDataset, TFRecordDataset
 from thinflow.datasets.iterators import Iterator, IteratorSpec, NumpyIterator
 from thinflow.datasets.options import Options, ThreadingOptions
-from thinflow.ops.datasets import AUTOTUNE
-from thinflow.ops.datasets import INFINITE as INFINITE_CARDINALITY
-from thinflow.ops.datasets import UNKNOWN as UNKNOWN_CARDINALITY
+from thinflow.ops.data.datasets import AUTOTUNE
+from thinflow.ops.data.datasets import INFINITE as INFINITE_CARDINALITY
+from thinflow.ops.data.datasets import UNKNOWN as UNKNOWN_CARDINALITY
 
 __all__ = [
     "AUTOTUNE",

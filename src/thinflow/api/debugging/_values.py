@@ -15,7 +15,7 @@ from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.static import constant_value
 from thinflow.core.tensor import Tensor
-from thinflow.ops.printing import first_elements
+from thinflow.ops.io.printing import first_elements
 
 
 def Assert(

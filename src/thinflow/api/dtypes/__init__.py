@@ -31,7 +31,7 @@ from thinflow.core.dtypes import (
     uint64,
     variant,
 )
-from thinflow.ops.math_functions import cast, complex
+from thinflow.ops.functions.arithmetic import cast, complex
 
 __all__ = [
     "DType",

@@ -12,7 +12,7 @@ from thinflow.api.image._geometry import as_images, require
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
-from thinflow.ops import seeds
+from thinflow.ops.random import seeds
 
 Uniform = Callable[..., Any]
 

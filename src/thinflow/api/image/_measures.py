@@ -11,7 +11,7 @@ from thinflow import api as tf
 from thinflow.api.image._colors import convert_image_dtype
 from thinflow.api.image._geometry import as_images
 from thinflow.core.convert import convert_to_tensor
-from thinflow.ops.array_functions import dims
+from thinflow.ops.functions.array import dims
 
 _PIXELS = [-3, -2, -1]
 _SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)

@@ -22,7 +22,7 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import as_dtype
 from thinflow.core.registry import raw
 from thinflow.core.shapes import as_shape
-from thinflow.ops import array_functions as arrays
+from thinflow.ops.functions import array as arrays
 
 
 class _Request:

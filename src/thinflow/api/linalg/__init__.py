@@ -70,8 +70,8 @@ from thinflow.api.linalg._structured import (
     LinearOperatorZeros,
 )
 from thinflow.api.nn._normalization import l2_normalize
-from thinflow.ops.math_functions import matmul
-from thinflow.ops.matrices import adjoint, matrix_transpose
+from thinflow.ops.functions.arithmetic import matmul
+from thinflow.ops.linalg.matrices import adjoint, matrix_transpose
 
 __all__ = [
     "LinearOperator",

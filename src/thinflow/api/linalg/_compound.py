@@ -19,10 +19,10 @@ from thinflow.api.linalg._operator import (
 )
 from thinflow.api.linalg._structured import LinearOperatorDiag, LinearOperatorIdentity
 from thinflow.core.convert import convert_to_tensor
-from thinflow.ops import array_functions as array
-from thinflow.ops import math_functions as basic
-from thinflow.ops.matrices import adjoint as adjoint_of
-from thinflow.ops.matrices import identity_like, matrix_transpose
+from thinflow.ops.functions import arithmetic as basic
+from thinflow.ops.functions import array
+from thinflow.ops.linalg.matrices import adjoint as adjoint_of
+from thinflow.ops.linalg.matrices import identity_like, matrix_transpose
 
 _QUALITIES = "non_singular", "self_adjoint", "positive_definite", "square"
 

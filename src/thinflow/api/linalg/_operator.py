@@ -13,9 +13,9 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import as_dtype
 from thinflow.core.registry import raw
 from thinflow.core.shapes import Dimension, TensorShape, broadcast_shapes, dims_compatible
-from thinflow.ops import array_functions as array
-from thinflow.ops import math_functions as basic
-from thinflow.ops.matrices import adjoint as adjoint_of
+from thinflow.ops.functions import arithmetic as basic
+from thinflow.ops.functions import array
+from thinflow.ops.linalg.matrices import adjoint as adjoint_of
 from thinflow.tracing.module import Module
 
 HINTS = "is_non_singular", "is_self_adjoint", "is_positive_definite", "is_square"

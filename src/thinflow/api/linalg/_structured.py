@@ -29,10 +29,10 @@ from thinflow.core.dtypes import as_dtype
 from thinflow.core.registry import raw
 from thinflow.core.shapes import TensorShape
 from thinflow.core.static import constant_value_as_shape
-from thinflow.ops import array_functions as array
-from thinflow.ops import math_functions as basic
-from thinflow.ops.gather_functions import gather
-from thinflow.ops.matrices import adjoint_times, matrix_transpose
+from thinflow.ops.functions import arithmetic as basic
+from thinflow.ops.functions import array
+from thinflow.ops.functions.picking import gather
+from thinflow.ops.linalg.matrices import adjoint_times, matrix_transpose
 
 
 class _OfVector(LinearOperator):

@@ -12,7 +12,7 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.registry import raw
 from thinflow.core.trackable import Trackable
-from thinflow.ops import tables
+from thinflow.ops.text import tables
 
 
 class TableInitializerBase(Trackable):

@@ -49,7 +49,7 @@ from thinflow.api.math.special import bessel_i0, bessel_i0e, bessel_i1, bessel_i
 from thinflow.api.nn._activations import log_softmax, softmax, softplus, softsign
 from thinflow.api.nn._normalization import l2_normalize, zero_fraction
 from thinflow.api.nn._ranking import approx_max_k, approx_min_k, in_top_k, top_k
-from thinflow.ops.math_functions import (
+from thinflow.ops.functions.arithmetic import (
     abs,
     acos,
     acosh,

@@ -1,6 +1,6 @@
 """`tf.math.special`: Bessel functions, and integrals with no closed form. They need SciPy."""
 
-from thinflow.ops.math_functions import unary_function as _function
+from thinflow.ops.functions.arithmetic import unary_function as _function
 
 bessel_i0 = _function("bessel_i0", "BesselI0", "The modified Bessel function I of order 0")
 bessel_i1 = _function("bessel_i1", "BesselI1", "The modified Bessel function I of order 1")

@@ -1,5 +1,6 @@
 """`tf.nn`: the building blocks of neural networks."""
 
+from thinflow.api._patterns import space_to_batch
 from thinflow.api.nn import experimental
 from thinflow.api.nn._activations import (
     bias_add,
@@ -99,8 +100,7 @@ from thinflow.api.random._stateful import (
     fixed_unigram_candidate_sampler,
     learned_unigram_candidate_sampler,
 )
-from thinflow.ops.math_functions import sigmoid, tanh
-from thinflow.ops.pattern_functions import space_to_batch
+from thinflow.ops.functions.arithmetic import sigmoid, tanh
 
 lrn = local_response_normalization
 swish = silu

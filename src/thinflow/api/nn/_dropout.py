@@ -10,7 +10,7 @@ from thinflow import api as tf
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
-from thinflow.ops import seeds
+from thinflow.ops.random import seeds
 
 
 def _noise_shape(x: Any, noise_shape: Any) -> Any:

@@ -13,7 +13,7 @@ from thinflow.api.nn._losses import (
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
-from thinflow.ops import seeds
+from thinflow.ops.random import seeds
 
 
 @overloadable

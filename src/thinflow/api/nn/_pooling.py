@@ -16,7 +16,7 @@ from thinflow.api.nn._layouts import (
 )
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
-from thinflow.ops import seeds
+from thinflow.ops.random import seeds
 
 
 def _pool(

@@ -34,7 +34,7 @@ from thinflow.api.random._stateless import (
     stateless_truncated_normal,
     stateless_uniform,
 )
-from thinflow.ops.seeds import set_seed
+from thinflow.ops.random.seeds import set_seed
 
 __all__ = [
     "Algorithm",

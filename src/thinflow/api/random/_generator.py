@@ -22,8 +22,8 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
 from thinflow.core.trackable import AutoTrackable
 from thinflow.core.variable import Variable
-from thinflow.ops.array_functions import as_indices
-from thinflow.ops.philox import MASK_64
+from thinflow.ops.functions.array import as_indices
+from thinflow.ops.random.philox import MASK_64
 
 
 def _state_size(alg: Any) -> int:

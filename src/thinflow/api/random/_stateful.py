@@ -8,8 +8,8 @@ from thinflow.api.random._stateless import between, class_dtype, gamma_from, res
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
-from thinflow.ops.array_functions import as_indices
-from thinflow.ops.seeds import call_seeded
+from thinflow.ops.functions.array import as_indices
+from thinflow.ops.random.seeds import call_seeded
 
 
 def uniform(

@@ -9,7 +9,7 @@ from thinflow import api as tf
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
-from thinflow.ops.array_functions import as_indices
+from thinflow.ops.functions.array import as_indices
 
 
 class Algorithm(enum.Enum):

@@ -10,7 +10,7 @@ from thinflow import api as tf
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
-from thinflow.ops.array_functions import dims
+from thinflow.ops.functions.array import dims
 
 _COMPLEX_OF = {dtypes.float32: dtypes.complex64, dtypes.float64: dtypes.complex128}
 

@@ -13,8 +13,8 @@ from thinflow.composite.sparse_overloads import weights_like
 from thinflow.core import dtypes, nest
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
-from thinflow.ops import array_functions as arrays
-from thinflow.ops.sets import DEFAULT_HASH_KEY
+from thinflow.ops.functions import array as arrays
+from thinflow.ops.sparse.sets import DEFAULT_HASH_KEY
 
 
 def map_values(op: Callable[..., Any], *args: Any, **kwargs: Any) -> SparseTensor:

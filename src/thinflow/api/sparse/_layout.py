@@ -11,8 +11,8 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import raw
 from thinflow.core.shapes import TensorShape, normalize_axis
-from thinflow.ops import array_functions as arrays
-from thinflow.ops.sparse import resolved_shape
+from thinflow.ops.functions import array as arrays
+from thinflow.ops.sparse.layout import resolved_shape
 
 
 def from_dense(tensor: Any, name: str | None = None) -> SparseTensor:

@@ -18,7 +18,7 @@ from thinflow.composite.ragged.tensor import (
 )
 from thinflow.core import dtypes
 from thinflow.core.registry import raw
-from thinflow.ops import array_functions as arrays
+from thinflow.ops.functions import array as arrays
 
 
 def _in_pieces(input: Any, cut: Callable[[Any], Any]) -> list[Any]:

@@ -11,7 +11,7 @@ from thinflow.core.context import context
 from thinflow.core.graph import Graph
 from thinflow.core.registry import raw
 from thinflow.formats import protos
-from thinflow.ops import array_functions as arrays
+from thinflow.ops.functions import array as arrays
 
 
 def graph(graph_data: Any) -> Any:

@@ -11,7 +11,7 @@ from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
 from thinflow.formats import protos
-from thinflow.ops import array_functions as arrays
+from thinflow.ops.functions import array as arrays
 from thinflow.tracing.scans import map_fn
 
 _BUCKETS = 30

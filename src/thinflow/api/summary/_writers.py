@@ -15,7 +15,7 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
 from thinflow.core.tensor import SymbolicTensor
 from thinflow.core.trackable import TrackableResource
-from thinflow.ops import array_functions as arrays
+from thinflow.ops.functions import array as arrays
 from thinflow.tracing.branches import smart_cond
 from thinflow.tracing.scopes import name_scope
 

@@ -13,8 +13,8 @@ from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import as_dtype
 from thinflow.core.tensor import Tensor
-from thinflow.ops import array_functions as arrays
-from thinflow.ops import rows
+from thinflow.ops.common import rows
+from thinflow.ops.functions import array as arrays
 
 
 def _is_row(item: Any) -> bool:

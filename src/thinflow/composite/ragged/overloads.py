@@ -28,7 +28,7 @@ from thinflow.composite.ragged.tensor import (
 from thinflow.composite.sparse_overloads import bin_count
 from thinflow.core import dtypes
 from thinflow.core.registry import raw
-from thinflow.ops import array_functions as arrays
+from thinflow.ops.functions import array as arrays
 
 overloads = RAGGED_OVERLOADS.of
 

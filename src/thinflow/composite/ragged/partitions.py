@@ -12,7 +12,7 @@ from thinflow.core.dtypes import INDICES, DType, as_dtype
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.registry import raw
 from thinflow.core.shapes import Dim
-from thinflow.ops import array_functions as arrays
+from thinflow.ops.functions import array as arrays
 
 
 def check(condition: Any, message: str) -> None:

@@ -21,7 +21,7 @@ from thinflow.composite.ragged.tensor import (
 from thinflow.core import dtypes, static
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
-from thinflow.ops import array_functions as arrays
+from thinflow.ops.functions import array as arrays
 
 Segmenter = Callable[[Any, Any, Any], Any]
 """(dense data, segment ids, number of segments) -> a value for each segment."""

@@ -22,8 +22,8 @@ from thinflow.core import dtypes
 from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
-from thinflow.ops import array_functions as arrays
-from thinflow.ops import gather_functions as dense
+from thinflow.ops.functions import array as arrays
+from thinflow.ops.functions import picking as dense
 
 
 def take(value: Any, indices: Any) -> Any:

@@ -20,8 +20,8 @@ from thinflow.core.registry import raw
 from thinflow.core.shapes import UNKNOWN, TensorShape, merge_dims, normalize_axis
 from thinflow.core.tensor import EagerTensor, Tensor
 from thinflow.core.type_spec import lookup
-from thinflow.ops import array_functions as arrays
-from thinflow.ops import rows
+from thinflow.ops.common import rows
+from thinflow.ops.functions import array as arrays
 
 RAGGED_OVERLOADS = NamedOverloads("thinflow.composite.ragged.overloads")
 

@@ -14,7 +14,7 @@ from thinflow.datasets.readers import (  # noqa: F401
 )
 from thinflow.datasets.readers.analysis import restart_random_ops
 from thinflow.datasets.readers.base import Reader, Tuning, count_of, open_reader
-from thinflow.ops.datasets import Plan
+from thinflow.ops.data.datasets import Plan
 
 
 def open_dataset(plan: Plan, tuning: Tuning | None = None) -> Reader:

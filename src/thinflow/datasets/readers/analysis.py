@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from thinflow.ops import seeds
-from thinflow.ops.datasets import DATASET_OPS, Closure, Plan
+from thinflow.ops.data.datasets import DATASET_OPS, Closure, Plan
+from thinflow.ops.random import seeds
 
 # They are marked stateful or effectful so that they are neither folded nor dropped.
 _HARMLESS = {*DATASET_OPS, "DummySeedGenerator", "DummyMemoryCache", "Assert", "ReadFile"}

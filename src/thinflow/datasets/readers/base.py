@@ -11,7 +11,7 @@ import numpy as np
 
 from thinflow.compiler.cpu.threads import thread_count
 from thinflow.core.errors import InvalidArgumentError
-from thinflow.ops.datasets import AUTOTUNE, UNKNOWN, Plan
+from thinflow.ops.data.datasets import AUTOTUNE, UNKNOWN, Plan
 
 Element = Sequence[np.ndarray]
 Block = list[np.ndarray]

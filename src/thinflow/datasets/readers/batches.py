@@ -22,8 +22,8 @@ from thinflow.datasets.readers.base import (
     stack,
 )
 from thinflow.datasets.readers.sources import listing
-from thinflow.ops import rows
-from thinflow.ops.datasets import UNKNOWN, Plan
+from thinflow.ops.common import rows
+from thinflow.ops.data.datasets import UNKNOWN, Plan
 
 
 def take_blocks(reader: Reader, wanted: int) -> tuple[list[Block], int]:

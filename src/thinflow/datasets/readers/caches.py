@@ -21,7 +21,7 @@ from thinflow.datasets.readers.base import (
 )
 from thinflow.formats import filesystem
 from thinflow.formats.records import RecordWriter, read_records
-from thinflow.ops.datasets import Plan
+from thinflow.ops.data.datasets import Plan
 
 
 def _cache_path(plan: Plan) -> str:

@@ -14,9 +14,9 @@ from thinflow.core.tensor import box
 from thinflow.datasets.readers.base import Block, Element, Reader, Tuning, reads, row, unwrap
 from thinflow.formats import filesystem
 from thinflow.formats.records import open_decompressed, read_records
-from thinflow.ops import rows
-from thinflow.ops.datasets import Plan
-from thinflow.ops.string_codecs import csv_fields
+from thinflow.ops.common import rows
+from thinflow.ops.data.datasets import Plan
+from thinflow.ops.text.string_codecs import csv_fields
 
 
 class Files(Reader):

@@ -11,7 +11,7 @@ from thinflow.core.context import building
 from thinflow.core.graph import FuncGraph
 from thinflow.core.registry import raw
 from thinflow.datasets.readers.analysis import Impurity, impurity_of_function, nodes_in
-from thinflow.ops.datasets import Closure
+from thinflow.ops.data.datasets import Closure
 
 # A sum of floats may be rounded differently in a batch, so only these ops and the element-wise
 # and rearranging ones are certain to give the same elements. The rest run element by element.

@@ -25,7 +25,7 @@ from thinflow.datasets.readers.base import (
 )
 from thinflow.datasets.readers.functions import for_blocks, fused, suits_blocks
 from thinflow.datasets.readers.prefetch import Pace
-from thinflow.ops.datasets import AUTOTUNE, Closure, Plan
+from thinflow.ops.data.datasets import AUTOTUNE, Closure, Plan
 
 _MAPS = ("MapDataset", "ParallelMapDatasetV2")
 # A pure map that is asked for single elements works ahead in blocks, once it has given so many

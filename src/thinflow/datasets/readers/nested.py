@@ -24,7 +24,7 @@ from thinflow.datasets.readers.base import (
 )
 from thinflow.datasets.readers.prefetch import Pace, Prefetch
 from thinflow.datasets.readers.sources import listing
-from thinflow.ops.datasets import AUTOTUNE, Closure, Plan
+from thinflow.ops.data.datasets import AUTOTUNE, Closure, Plan
 
 # TensorFlow's default cycle is the number of cores, or two thirds of it when the calls are tuned.
 _TUNED_CYCLE_SHARE = 2 / 3

@@ -26,7 +26,7 @@ from thinflow.datasets.readers.base import (
     reads,
     unwrap,
 )
-from thinflow.ops.datasets import AUTOTUNE, Plan
+from thinflow.ops.data.datasets import AUTOTUNE, Plan
 
 # Two wake-ups and the fight for the interpreter's lock come to about 0.1 ms an element.
 _WORTH_A_THREAD_SECONDS = 5e-4

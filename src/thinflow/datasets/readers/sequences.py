@@ -19,7 +19,7 @@ from thinflow.datasets.readers.base import (
     reads,
     unwrap,
 )
-from thinflow.ops.datasets import INFINITE, UNKNOWN, Plan
+from thinflow.ops.data.datasets import INFINITE, UNKNOWN, Plan
 
 
 @reads("OptionsDataset")

@@ -18,9 +18,9 @@ from thinflow.datasets.readers.base import (
     rewrites,
     row,
 )
-from thinflow.ops.datasets import INFINITE, UNKNOWN, Plan
-from thinflow.ops.philox import Philox
-from thinflow.ops.seeds import generator_for
+from thinflow.ops.data.datasets import INFINITE, UNKNOWN, Plan
+from thinflow.ops.random.philox import Philox
+from thinflow.ops.random.seeds import generator_for
 
 
 class Words(Position):

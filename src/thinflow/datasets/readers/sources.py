@@ -8,7 +8,7 @@ import numpy as np
 
 from thinflow.core.errors import FailedPreconditionError
 from thinflow.datasets.readers.base import Block, Element, Reader, Tuning, reads, row
-from thinflow.ops.datasets import INFINITE, Plan
+from thinflow.ops.data.datasets import INFINITE, Plan
 
 
 class Indexed(Reader):

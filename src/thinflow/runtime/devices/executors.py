@@ -23,7 +23,7 @@ from thinflow.core.dtypes import DType
 from thinflow.core.errors import OpError
 from thinflow.core.graph import PACKAGE_FOLDER
 from thinflow.core.shapes import TensorShape
-from thinflow.ops.callbacks import as_op_error
+from thinflow.ops.control.callbacks import as_op_error
 from thinflow.runtime.devices.base import Call, Device
 
 # A program that issues faster than ops run is held back, or its pending inputs would fill memory.

@@ -15,7 +15,7 @@ from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.graph import FuncGraph, Operation
 from thinflow.core.resources import Cell
 from thinflow.core.tensor import EagerTensor
-from thinflow.ops.functional import CALLS
+from thinflow.ops.control.functional import CALLS
 from thinflow.runtime.devices.base import HOST, Call, Device, LabelledTensor
 from thinflow.runtime.devices.placement import Policy
 from thinflow.runtime.flatten import flatten

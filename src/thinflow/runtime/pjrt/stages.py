@@ -15,8 +15,8 @@ from thinflow.core.cancellation import check_cancelled
 from thinflow.core.context import context
 from thinflow.core.graph import FuncGraph, Operation
 from thinflow.core.resources import Cell
-from thinflow.ops.basics import Const
-from thinflow.ops.functional import CASES, IFS, WHILES, truth
+from thinflow.ops.control.basics import Const
+from thinflow.ops.control.functional import CASES, IFS, WHILES, truth
 from thinflow.runtime.flatten import FlatGraph, Step
 from thinflow.runtime.interpreter import run_node
 from thinflow.runtime.pjrt.client import Client

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from thinflow.core import dtypes, nest
 from thinflow.core.registry import raw
 from thinflow.core.tensor import Tensor
-from thinflow.ops.array_functions import zeros
+from thinflow.ops.functions.array import zeros
 from thinflow.tracing.autograph.analysis import PREFIX
 from thinflow.tracing.autograph.jumps import RESULT
 from thinflow.tracing.building import as_result, flat_tensors, with_tensors

@@ -19,7 +19,7 @@ from thinflow.core.graph import Graph
 from thinflow.core.registry import raw
 from thinflow.core.variable import VariableAggregation, VariableSynchronization
 from thinflow.formats import protos
-from thinflow.ops.references import RESOURCE_FORMS
+from thinflow.ops.state.references import RESOURCE_FORMS
 from thinflow.persistence.copying import static_shape
 from thinflow.tracing.scopes import group
 

@@ -10,7 +10,7 @@ import numpy as np
 from thinflow.api.graph_util import import_graph_def
 from thinflow.core.graph import Graph, Operation
 from thinflow.formats import protos
-from thinflow.ops.references import VARIABLES
+from thinflow.ops.state.references import VARIABLES
 from thinflow.persistence.frames import reached
 from thinflow.persistence.freezing import Freezer
 from thinflow.persistence.graph_import import Importer, Library

@@ -8,7 +8,7 @@ from thinflow.api.compat.v1._adapting import namespace
 from thinflow.api.compat.v1._graphs import GraphKeys, add_to_collections, get_collection
 from thinflow.core.registry import raw
 from thinflow.formats import filesystem, protos
-from thinflow.ops.summaries import EventFile
+from thinflow.ops.io.summaries import EventFile
 from thinflow.tracing.scopes import name_scope
 
 __getattr__, __dir__ = namespace(

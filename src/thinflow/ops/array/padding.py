@@ -1,0 +1,133 @@
+"""Ops that add a border to a tensor: a constant one, or a mirror image."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from thinflow.compiler import prim
+from thinflow.core.dtypes import INDICES
+from thinflow.core.registry import op, raw
+from thinflow.ops.array.creation import full, zero_of
+from thinflow.ops.common.sizes import pairs, total
+from thinflow.ops.functions import array
+
+_INPUTS = "input: T, paddings: Tpaddings"
+_ATTRS = "Tpaddings: type = int32"
+_MIRROR_ATTRS = f"{_ATTRS}, mode: {{'REFLECT', 'SYMMETRIC'}}"
+
+
+def _padded_shape(input: Any, paddings: Any) -> Any:
+    rows = pairs(paddings, "paddings", input.shape.rank)
+    return rows and [total(input.shape[axis], *row) for axis, row in enumerate(rows)]
+
+
+def padded_array(input: np.ndarray, rows: Any, fill: np.ndarray) -> np.ndarray:
+    """`input` with `rows[i]` = (before, after) copies of `fill` along axis `i`."""
+    spans = [(before, size, after) for (before, after), size in zip(rows, input.shape, strict=True)]
+    result = full([sum(span) for span in spans], fill)
+    result[(*(slice(before, before + size) for before, size, _ in spans), ...)] = input  # type: ignore[index]
+    return result
+
+
+def _interior(node: Any, upstream: Any) -> Any:
+    return raw.Slice(upstream, node.paddings[:, 0], array.shape_of(node.input, node.Tpaddings))
+
+
+@op("Pad", _INPUTS, "output: T", _ATTRS, Tpaddings=INDICES)
+class Pad:
+    shape = _padded_shape
+
+    def kernel(input: Any, paddings: Any) -> Any:
+        return padded_array(input, paddings.tolist(), zero_of(input.dtype))
+
+    def lower(input: Any, paddings: Any) -> Any:
+        return prim.pad(input, prim.ints(paddings))
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        return _interior(node, upstream), None
+
+
+@op("PadV2", f"{_INPUTS}, constant_values: T", "output: T", _ATTRS, Tpaddings=INDICES)
+class PadV2:
+    def shape(input: Any, paddings: Any, constant_values: Any) -> Any:
+        constant_values.shape.assert_has_rank(0)
+        return _padded_shape(input, paddings)
+
+    def kernel(input: Any, paddings: Any, constant_values: Any) -> Any:
+        return padded_array(input, paddings.tolist(), constant_values)
+
+    def lower(input: Any, paddings: Any, constant_values: Any) -> Any:
+        return prim.pad(input, prim.ints(paddings), constant_values)
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        return _interior(node, upstream), None, None
+
+
+def _check_mirror(sizes: Any, rows: Any, mode: str) -> int:
+    """How many elements at an edge are not mirrored."""
+    edge = int(mode == "REFLECT")
+    for size, row in zip(sizes, rows, strict=True):
+        if size is not None and any(n is not None and n != 0 and n > size - edge for n in row):
+            raise ValueError(
+                f"In {mode} mode an axis of size {size} can be padded by at most {size - edge}, "
+                f"but paddings has {list(row)}"
+            )
+    return edge
+
+
+def _mirrored(x: Any, axis: int, start: Any, size: Any) -> Any:
+    return prim.reverse(prim.slice_axis(x, axis, start, size), [axis])
+
+
+@op("MirrorPad", _INPUTS, "output: T", _MIRROR_ATTRS, Tpaddings=INDICES)
+class MirrorPad:
+    def shape(input: Any, paddings: Any, *, mode: str) -> Any:
+        if input.shape:
+            _check_mirror(input.shape, pairs(paddings, "paddings", input.shape.rank), mode)
+        return _padded_shape(input, paddings)
+
+    def kernel(input: Any, paddings: Any, *, mode: str) -> Any:
+        return np.pad(input, paddings, mode.lower()) if input.ndim else input  # type: ignore[call-overload]
+
+    def lower(input: Any, paddings: Any, *, mode: str) -> Any:
+        rows = prim.ints(paddings)
+        edge = _check_mirror(input.shape, rows, mode)
+        for axis, (before, after) in enumerate(rows):
+            first = _mirrored(input, axis, edge, before)
+            last = _mirrored(input, axis, input.shape[axis] - edge - after, after)
+            input = prim.concat([first, input, last], axis)
+        return input
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        return raw.MirrorPadGrad(upstream, node.paddings, mode=node.mode), None
+
+
+@op("MirrorPadGrad", _INPUTS, "output: T", _MIRROR_ATTRS, Tpaddings=INDICES)
+class MirrorPadGrad:
+    def shape(input: Any, paddings: Any, *, mode: str) -> Any:
+        rows = pairs(paddings, "paddings", input.shape.rank)
+        if rows is None:
+            return None
+        borders = [total(*row) for row in rows]
+        sizes = [total(input.shape[axis], n and -n) for axis, n in enumerate(borders)]
+        _check_mirror(sizes, rows, mode)
+        return sizes
+
+    def lower(input: Any, paddings: Any, *, mode: str) -> Any:
+        edge = int(mode == "REFLECT")
+        for axis, (before, after) in enumerate(prim.ints(paddings)):
+            size = input.shape[axis] - before - after
+            folded = prim.slice_axis(input, axis, before, size)
+            borders = (0, before, edge), (before + size, after, size - edge - after)
+            for start, count, place in borders:
+                if count != 0:
+                    gaps = [(0, 0)] * input.ndim
+                    gaps[axis] = place, size - place - count
+                    folded += prim.pad(_mirrored(input, axis, start, count), gaps)
+            input = folded
+        return input
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        return raw.MirrorPad(upstream, node.paddings, mode=node.mode), None

@@ -1,0 +1,73 @@
+"""Ops that deal the slices of a tensor into several, and that weave such parts together."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from thinflow.core.registry import define_op, op, raw
+from thinflow.core.shapes import UNKNOWN, TensorShape
+from thinflow.core.static import constant_value
+from thinflow.ops.array.creation import full, zero_of
+from thinflow.ops.functions import array
+
+
+def _slice_shape(data: Any, indices: Any) -> TensorShape:
+    """What is left of the data's shape after that of its indices."""
+    if not data.shape or not indices.shape:
+        return UNKNOWN
+    count = len(indices.shape)
+    if not data.shape[:count].is_compatible_with(indices.shape):
+        raise ValueError(f"The data's shape {data.shape} must start with {indices.shape}")
+    return data.shape[count:]
+
+
+@op("DynamicPartition", "data: T, partitions: int32", "outputs: num_partitions*T")
+class DynamicPartition:
+    def shape(data: Any, partitions: Any, *, num_partitions: int) -> Any:
+        if num_partitions < 1:
+            raise ValueError(f"num_partitions must be positive, but is {num_partitions}")
+        return [[None] + _slice_shape(data, partitions)] * num_partitions
+
+    def kernel(data: Any, partitions: Any, *, num_partitions: int) -> Any:
+        bad = partitions[(partitions < 0) | (partitions >= num_partitions)]
+        if bad.size:
+            raise ValueError(f"partitions has {bad[0]}, which is not in [0, {num_partitions})")
+        return [data[np.asarray(partitions == part)] for part in range(num_partitions)]
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        partitions = node.partitions
+        places = array.reshape(array.range(array.size(partitions)), array.shape_of(partitions))
+        places = node.op_def(places, partitions, num_partitions=node.num_partitions)
+        return array.reshape(raw.DynamicStitch(places, upstream), array.shape_of(node.data)), None
+
+
+def _stitched_length(indices: Any) -> int:
+    return max(int(each.max(initial=-1)) for each in indices) + 1
+
+
+def _stitched_shape(indices: Any, data: Any) -> Any:
+    inner = functools.reduce(TensorShape.merge_with, map(_slice_shape, data, indices))
+    known = [constant_value(each) for each in indices]
+    return [None if any(each is None for each in known) else _stitched_length(known)] + inner
+
+
+def _stitch(indices: Any, data: Any) -> Any:
+    inner = data[0].shape[indices[0].ndim :]
+    merged = full([_stitched_length(indices), *inner], zero_of(data[0].dtype))
+    for rows, slices in zip(indices, data, strict=True):
+        if rows.min(initial=0) < 0:
+            raise ValueError(f"indices must not be negative, but has {rows.min()}")
+        merged[rows.ravel()] = slices.reshape(rows.size, *inner)
+    return merged
+
+
+def _stitch_gradient(node: Any, upstream: Any) -> Any:
+    return [None] * node.N, [raw.GatherV2(upstream, rows, 0) for rows in node.indices]
+
+
+for _name in ("DynamicStitch", "ParallelDynamicStitch"):
+    _rules = {"shape": _stitched_shape, "kernel": _stitch, "gradient": _stitch_gradient}
+    define_op(_name, "indices: N*int32, data: N*T", "merged: T", "", {}, **_rules)

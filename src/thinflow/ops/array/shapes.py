@@ -1,0 +1,441 @@
+"""Ops that ask for a shape, or give the same elements another shape or order of axes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from thinflow.compiler import prim
+from thinflow.core import dtypes
+from thinflow.core.dtypes import INDICES, DType
+from thinflow.core.registry import define_op, op, raw
+from thinflow.core.shapes import (
+    SCALAR,
+    TensorShape,
+    broadcast_shapes,
+    normalize_axis,
+    product,
+    unknown_shape,
+)
+from thinflow.core.static import constant_value_as_shape
+from thinflow.ops.common.broadcasting import unbroadcast
+from thinflow.ops.common.sizes import require_sizes, scalar, vector
+from thinflow.ops.functions import array
+
+_OUT_TYPE = "out_type: type = int32"
+
+
+def _exact(value: Any, dtype: DType) -> np.ndarray:
+    try:
+        return np.array(value, dtype.numpy)
+    except OverflowError:
+        raise ValueError(f"{value} does not fit in {dtype.name}. Use out_type=tf.int64") from None
+
+
+def _known_sizes(tensor: Any) -> Any:
+    return tensor.shape.as_list() if tensor.shape else None
+
+
+@op("Shape", "input: T", "output: out_type", _OUT_TYPE, out_type=INDICES)
+class Shape:
+    differentiable = False
+    kernel_checks_shapes = True
+    compile_from = math.inf
+    known = _known_sizes
+
+    def shape(input: Any) -> Any:
+        return [input.shape.rank]
+
+    def kernel(input: Any, *, out_type: DType) -> Any:
+        return _exact(input.shape, out_type)
+
+    def lower(input: Any, *, out_type: DType) -> Any:
+        return prim.constant(list(input.shape), out_type)
+
+
+@op("ShapeN", "input: N*T", "output: N*out_type", _OUT_TYPE, out_type=INDICES)
+class ShapeN:
+    differentiable = False
+    compile_from = math.inf
+
+    def shape(input: Any) -> Any:
+        return [[each.shape.rank] for each in input]
+
+    def known(input: Any) -> Any:
+        return [_known_sizes(each) for each in input]
+
+    def kernel(input: Any, *, out_type: DType) -> Any:
+        return [_exact(each.shape, out_type) for each in input]
+
+    def lower(input: Any, *, out_type: DType) -> Any:
+        return [prim.constant(list(each.shape), out_type) for each in input]
+
+
+@op("Size", "input: T", "output: out_type", _OUT_TYPE, out_type=INDICES)
+class Size:
+    differentiable = False
+    compile_from = math.inf
+
+    def shape(input: Any) -> Any:
+        return SCALAR
+
+    def known(input: Any) -> Any:
+        return product(input.shape) if input.shape else None
+
+    def kernel(input: Any, *, out_type: DType) -> Any:
+        return _exact(input.size, out_type)
+
+    def lower(input: Any, *, out_type: DType) -> Any:
+        return prim.constant(math.prod(input.shape), out_type)
+
+
+@op("Rank", "input: T", "output: int32")
+class Rank:
+    differentiable = False
+    compile_from = math.inf
+
+    def shape(input: Any) -> Any:
+        return SCALAR
+
+    def known(input: Any) -> Any:
+        return input.shape.rank
+
+    def kernel(input: Any) -> Any:
+        return input.ndim
+
+    def lower(input: Any) -> Any:
+        return prim.constant(len(input.shape), dtypes.int32)
+
+
+def _resolve(sizes: list[Any], old: Any) -> list[Any]:
+    """`sizes` with its -1 worked out from the old shape. Unknown sizes are `None`."""
+    open_axes = [axis for axis, size in enumerate(sizes) if type(size) is int and size < 0]
+    if len(open_axes) > 1 or any(sizes[axis] != -1 for axis in open_axes):
+        raise ValueError(f"At most one size may be -1, and none may be less, but got {sizes}")
+    others = [size for axis, size in enumerate(sizes) if axis not in open_axes]
+    if old is None or any(size is None for size in (*old, *others)):
+        return [None if axis in open_axes else size for axis, size in enumerate(sizes)]
+    count, rest = math.prod(old), math.prod(others)
+    if open_axes and rest == 0 and count == 0:
+        # An empty tensor could take any size there. TensorFlow leaves out the zeros on both sides.
+        count, rest = (math.prod(size for size in each if size != 0) for each in (old, others))
+    if (rest == 0 or count % rest != 0) if open_axes else count != rest:
+        raise ValueError(
+            f"Cannot reshape a tensor with {count} elements, of shape {list(old)}, to shape {sizes}"
+        )
+    return [count // rest if axis in open_axes else size for axis, size in enumerate(sizes)]
+
+
+class _View:
+    """An op that keeps the elements in their order."""
+
+    rearranges = True
+    kernel_checks_shapes = True
+    compile_from = math.inf
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        restored = raw.Reshape(upstream, array.shape_of(node.inputs[0]))
+        return (restored, None) if len(node.inputs) == 2 else restored
+
+
+@op("Reshape", "tensor: T, shape: Tshape", "output: T", "Tshape: type = int32", Tshape=INDICES)
+class Reshape(_View):
+    def shape(tensor: Any, shape: Any) -> Any:
+        sizes = [scalar(shape, "shape")] if shape.shape.rank == 0 else vector(shape, "shape")
+        return None if sizes is None else _resolve(sizes, _known_sizes(tensor))
+
+    def kernel(tensor: Any, shape: Any) -> Any:
+        if shape.ndim > 1:
+            raise ValueError("shape must be a vector")
+        sizes = shape.tolist() if shape.ndim else [shape.item()]
+        usual = tensor.size and (not sizes or min(sizes) >= -1)
+        return tensor.reshape(sizes if usual else _resolve(sizes, tensor.shape))
+
+    def lower(tensor: Any, shape: Any) -> Any:
+        sizes = prim.ints(prim.reshape(shape, [math.prod(shape.shape)]))
+        return prim.reshape(tensor, _resolve(list(sizes), tensor.shape))
+
+
+def _expanded(sizes: Any, axis: Any) -> list[Any]:
+    sizes = list(sizes)
+    sizes.insert(normalize_axis(axis, len(sizes) + 1), 1)
+    return sizes
+
+
+@op("ExpandDims", "input: T, dim: Tdim", "output: T", "Tdim: type = int32", Tdim=INDICES)
+class ExpandDims(_View):
+    def shape(input: Any, dim: Any) -> Any:
+        axis, rank = scalar(dim, "axis", or_vector=True), input.shape.rank
+        if rank is None or axis is None:
+            return unknown_shape(None if rank is None else rank + 1)
+        return _expanded(input.shape, axis)
+
+    def kernel(input: Any, dim: Any) -> Any:
+        return input.reshape(_expanded(input.shape, dim.item()))
+
+    def lower(input: Any, dim: Any) -> Any:
+        return prim.reshape(input, _expanded(input.shape, prim.ints(prim.reshape(dim, []))))
+
+
+def _squeezed(sizes: Any, squeeze_dims: tuple[int, ...]) -> list[Any] | None:
+    if not squeeze_dims:
+        return None if any(s is None for s in sizes) else [size for size in sizes if size != 1]
+    axes = {normalize_axis(axis, len(sizes)) for axis in squeeze_dims}
+    for axis in axes:
+        if sizes[axis] is not None and sizes[axis] != 1:
+            raise ValueError(
+                f"Can not squeeze dim[{axis}], expected a dimension of 1, got {sizes[axis]}"
+            )
+    return [size for axis, size in enumerate(sizes) if axis not in axes]
+
+
+@op("Squeeze", "input: T", "output: T", "squeeze_dims: list(int) = []")
+class Squeeze(_View):
+    def shape(input: Any, *, squeeze_dims: Any) -> Any:
+        return _squeezed(input.shape, squeeze_dims) if input.shape else None
+
+    def kernel(input: Any, *, squeeze_dims: Any) -> Any:
+        return input.reshape(_squeezed(input.shape, squeeze_dims))
+
+    def lower(input: Any, *, squeeze_dims: Any) -> Any:
+        return prim.reshape(input, _squeezed(input.shape, squeeze_dims))  # type: ignore[arg-type]
+
+
+def _permutation(axes: Any) -> list[int]:
+    axes = [normalize_axis(axis, len(axes)) for axis in axes]
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"{axes} is not a permutation of the axes")
+    return axes
+
+
+class _Transposing:
+    kernel_checks_shapes = True
+    compile_from = math.inf
+
+    def shape(x: Any, perm: Any) -> Any:
+        axes = vector(perm, "perm", x.shape.rank)
+        if axes is None or None in axes:
+            return unknown_shape(None if axes is None else len(axes))
+        return [x.shape[axis] for axis in _permutation(axes)]
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        axes = array.static_ints(node.perm)
+        if axes is None:
+            inverse = raw.InvertPermutation(node.perm % raw.Size(node.perm, out_type=node.Tperm))
+        else:
+            inverse = array.as_indices(np.argsort(_permutation(axes)).tolist())
+        return node.op_def(upstream, inverse), None
+
+
+_TRANSPOSE = "x: T, perm: Tperm", "y: T", "Tperm: type = int32"
+
+
+@op("Transpose", *_TRANSPOSE, Tperm=INDICES)
+class Transpose(_Transposing):
+    rearranges = True
+
+    def kernel(x: Any, perm: Any) -> Any:
+        if perm.ndim != 1:
+            raise ValueError("perm must be a vector")
+        return x.transpose(perm.tolist())
+
+    def lower(x: Any, perm: Any) -> Any:
+        return prim.transpose(x, _permutation(prim.ints(perm)))
+
+
+@op("ConjugateTranspose", *_TRANSPOSE, Tperm=INDICES)
+class ConjugateTranspose(_Transposing):
+    lower = Transpose.lower
+
+    def kernel(x: Any, perm: Any) -> Any:
+        moved = Transpose.kernel(x, perm)
+        return np.conj(moved) if x.dtype.kind == "c" else moved
+
+
+@op("InvertPermutation", "x: T", "y: T", "T: type = int32", T=INDICES)
+class InvertPermutation:
+    differentiable = False
+
+    def shape(x: Any) -> Any:
+        return x.shape.with_rank(1)
+
+    def kernel(x: Any) -> Any:
+        order = np.argsort(x).astype(x.dtype)
+        if not np.array_equal(x[order], np.arange(len(x))):
+            raise ValueError(f"{x} is not a permutation of 0 to {len(x) - 1}")
+        return order
+
+
+@op("BroadcastTo", "input: T, shape: Tidx", "output: T", "Tidx: type = int32", Tidx=INDICES)
+class BroadcastTo:
+    rearranges = True
+    kernel_checks_shapes = True
+    compile_from = math.inf
+
+    def shape(input: Any, shape: Any) -> Any:
+        sizes = vector(shape, "shape")
+        require_sizes(sizes, "shape")
+        if sizes is None or not input.shape:
+            return sizes
+        added = len(sizes) - len(input.shape)
+        fits = added >= 0
+        for axis, size in enumerate(input.shape if fits else (), added):
+            if size not in (None, 1):
+                fits, sizes[axis] = fits and sizes[axis] in (None, size), size
+        if not fits:
+            wanted = vector(shape, "shape")
+            raise ValueError(f"Unable to broadcast a tensor of shape {input.shape} to {wanted}")
+        return sizes
+
+    def kernel(input: Any, shape: Any) -> Any:
+        if shape.ndim != 1:
+            raise ValueError("The shape has to be a vector")
+        if input.ndim or input.dtype.hasobject or math.prod(sizes := shape.tolist()) > 4096:
+            return np.broadcast_to(input, shape.tolist())
+        (result := np.empty(sizes, input.dtype))[...] = input  # Sooner done than a view is made.
+        return result
+
+    def lower(input: Any, shape: Any) -> Any:
+        return prim.broadcast(input, prim.ints(shape))
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        return unbroadcast(upstream, node.input), None
+
+
+@op("BroadcastArgs", "s0: T, s1: T", "r0: T", "T: type = int32", T=INDICES)
+class BroadcastArgs:
+    differentiable = False
+
+    def shape(s0: Any, s1: Any) -> Any:
+        lengths = s0.shape.with_rank(1)[0], s1.shape.with_rank(1)[0]
+        return [None if None in lengths else max(lengths)]
+
+    def known(s0: Any, s1: Any) -> Any:
+        try:
+            common = broadcast_shapes(constant_value_as_shape(s0), constant_value_as_shape(s1))
+        except ValueError:
+            return None
+        return common.as_list() if common else None
+
+    def kernel(s0: Any, s1: Any) -> Any:
+        common = broadcast_shapes(TensorShape(s0.tolist()), TensorShape(s1.tolist()))
+        return np.array(common.as_list(), s0.dtype)
+
+    def lower(s0: Any, s1: Any) -> Any:
+        return prim.constant(list(prim.broadcast_shapes(prim.ints(s0), prim.ints(s1))), s0.dtype)
+
+
+def _interleaved(first: Any, second: Any) -> list[Any]:
+    return [size for pair in zip(first, second, strict=True) for size in pair]
+
+
+@op(
+    "Tile",
+    "input: T, multiples: Tmultiples",
+    "output: T",
+    "Tmultiples: type = int32",
+    Tmultiples=INDICES,
+)
+class Tile:
+    rearranges = True
+
+    def shape(input: Any, multiples: Any) -> Any:
+        counts = vector(multiples, "multiples", input.shape.rank)
+        require_sizes(counts, "multiples")
+        return counts and [product([input.shape[axis], n]) for axis, n in enumerate(counts)]
+
+    def kernel(input: Any, multiples: Any) -> Any:
+        return np.tile(input, multiples.tolist()) if input.ndim else input
+
+    def lower(input: Any, multiples: Any) -> Any:
+        counts = prim.ints(multiples)
+        spaced = prim.reshape(input, _interleaved([1] * len(counts), input.shape))
+        copies = prim.broadcast(spaced, _interleaved(counts, input.shape))
+        return prim.reshape(copies, [n * size for n, size in zip(counts, input.shape, strict=True)])
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        sizes = array.shape(node.input, node.Tmultiples)
+        split = array.reshape(raw.Pack([node.multiples, sizes], axis=1), [-1])
+        copies = array.range(0, array.size(split), 2)
+        return raw.Sum(array.reshape(upstream, split), copies), None
+
+
+@op("Bitcast", "input: T", "output: type", "type: type")
+class Bitcast:
+    differentiable = False
+
+    def shape(input: Any, *, type: DType) -> Any:
+        if input.dtype.numpy.hasobject or type.numpy.hasobject:
+            raise ValueError(f"Cannot bitcast {input.dtype.name} to {type.name}")
+        if input.dtype.size >= type.size:
+            parts = input.dtype.size // type.size
+            return input.shape + ([parts] if parts > 1 else [])
+        parts = type.size // input.dtype.size
+        if input.shape.rank == 0 or input.shape[-1] not in (None, parts):
+            raise ValueError(
+                f"Cannot bitcast {input.dtype.name} to {type.name}: the last axis of "
+                f"{input.shape} must have size {parts}"
+            )
+        return input.shape[:-1]
+
+    def kernel(input: Any, *, type: DType) -> Any:
+        width = input.dtype.itemsize
+        if width == type.size:
+            return input.view(type.numpy)
+        if width > type.size:
+            return np.ascontiguousarray(input[..., None]).view(type.numpy)
+        return np.ascontiguousarray(input).view(type.numpy)[..., 0]
+
+    def lower(input: Any, *, type: DType) -> Any:
+        if input.dtype.size != type.size:
+            raise prim.NotLowerable("a bitcast to another width")
+        return prim.bitcast(input, type)
+
+
+@op("EnsureShape", "input: T", "output: T", "shape: shape")
+class EnsureShape:
+    compile_from = math.inf
+
+    def shape(input: Any, *, shape: TensorShape) -> Any:
+        if not input.shape.is_compatible_with(shape):
+            raise ValueError(
+                f"Shape of tensor {input.shape} is not compatible with expected shape {shape}"
+            )
+        return input.shape.merge_with(shape) if input.handle_data is None else input
+
+    def known(input: Any) -> Any:
+        return input.known
+
+    def kernel(input: Any, *, shape: TensorShape) -> Any:
+        shape.assert_is_compatible_with(input.shape)
+        return input
+
+    def lower(input: Any, *, shape: TensorShape) -> Any:
+        pairs = zip(input.shape, shape, strict=True) if shape else ()
+        if any(wanted is not None and size != wanted for size, wanted in pairs):
+            raise ValueError(f"Shape {input.shape} is not compatible with expected shape {shape}")
+        return input
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        return upstream
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _prevented(node: Any, upstream: Any) -> Any:
+    raise LookupError(f"Gradient explicitly disabled. Reason: {node.message}")
+
+
+def _copy(name: str, inputs: str, outputs: str, attrs: str = "", **members: Any) -> None:
+    """An op that gives its input. Since tensors never change, none of them has to copy."""
+    rules = {"shape": _same, "kernel": _same, "lower": _same, "compile_from": math.inf}
+    define_op(name, inputs, outputs, attrs, {}, **rules, **members)
+
+
+_copy("DeepCopy", "x: T", "y: T", gradient=EnsureShape.gradient)
+_copy("GuaranteeConst", "input: T", "output: T", gradient=EnsureShape.gradient)
+_copy("PreventGradient", "input: T", "output: T", "message: string = ''", gradient=_prevented)

@@ -1,0 +1,115 @@
+"""Constructors for the families of element-wise ops.
+
+A formula that is `None` is left out: with no kernel the lowering serves as one, and with no
+gradient rule the op counts as a constant.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from thinflow.core.dtypes import DType
+from thinflow.core.registry import Op, define_op, raw
+from thinflow.core.shapes import broadcast_shapes
+from thinflow.ops.common.broadcasting import unbroadcast
+
+Formula = Callable[..., Any] | None
+
+
+def conj(x: Any) -> Any:
+    """The conjugate of a tensor, which for a real one costs nothing."""
+    return raw.Conj(x) if x.dtype.kind == "complex" else x
+
+
+def is_half(array: Any) -> bool:
+    return array.itemsize == 2 and array.dtype.kind in "fV"
+
+
+def in_float32(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a kernel of several steps so that 16-bit floats are rounded only at its end."""
+
+    def widened(first: Any, *rest: Any) -> Any:
+        if not is_half(first):
+            return kernel(first, *rest)
+        return kernel(*(each.astype(np.float32) for each in (first, *rest))).astype(first.dtype)
+
+    return widened
+
+
+def _common_shape(*inputs: Any) -> Any:
+    return broadcast_shapes(*[tensor.shape for tensor in inputs])
+
+
+def elementwise_op(
+    name: str,
+    inputs: str,
+    output: str,
+    types: Any,
+    kernel: Formula,
+    lower: Formula,
+    attrs: str = "",
+    **members: Any,
+) -> Op:
+    """An op whose inputs broadcast. `types` limits `T`, or maps each type attribute to a limit."""
+    rules = {
+        "shape": _common_shape,
+        "kernel": kernel,
+        "lower": lower,
+        "elementwise": True,
+        "kernel_checks_shapes": True,
+        "differentiable": members.get("gradient") is not None,
+    }
+    allowed = types if isinstance(types, dict) else {"T": types}
+    return define_op(name, inputs, output, attrs, allowed, **rules | members)
+
+
+def unary(
+    name: str, types: frozenset[DType], kernel: Formula, lower: Formula, gradient: Formula = None
+) -> Op:
+    """`y = f(x)`, with `gradient(upstream, x, y)`."""
+
+    def rule(node: Any, upstream: Any) -> Any:
+        return gradient(upstream, node.inputs[0], node.outputs[0])
+
+    return elementwise_op(name, "x: T", "y: T", types, kernel, lower, gradient=gradient and rule)
+
+
+def slope(derivative: Callable[..., Any]) -> Callable[..., Any]:
+    """The gradient of an analytic function, from its derivative at the inputs and the output."""
+    return lambda upstream, *values: upstream * conj(derivative(*values))
+
+
+def partials(*gradients: Formula) -> Callable[..., Any]:
+    """A rule from one `gradient(upstream, *inputs, output)` per input, before unbroadcasting."""
+
+    def rule(node: Any, upstream: Any) -> Any:
+        inputs, output = node.inputs, node.outputs[0]
+        return [
+            unbroadcast(gradient(upstream, *inputs, output), inputs[index], *inputs)
+            if gradient is not None and node.needs_gradient(index)
+            else None
+            for index, gradient in enumerate(gradients)
+        ]
+
+    return rule
+
+
+def binary(
+    name: str,
+    types: frozenset[DType],
+    kernel: Formula,
+    lower: Formula,
+    *gradients: Formula,
+    inputs: str = "x: T, y: T",
+    output: str = "z: T",
+) -> Op:
+    """`z = f(x, y)`, with `gradients` as `partials` takes them."""
+    rule = partials(*gradients) if gradients else None
+    return elementwise_op(name, inputs, output, types, kernel, lower, gradient=rule)
+
+
+comparison = functools.partial(binary, output="z: bool")

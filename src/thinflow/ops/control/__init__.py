@@ -1,0 +1,1 @@
+"""Ops that give a graph its structure: constants, calls, branches and loops."""

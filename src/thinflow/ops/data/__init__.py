@@ -1,0 +1,1 @@
+"""The ops of datasets and iterators, and the parsing of records."""

@@ -1,0 +1,218 @@
+"""The ops that read datasets, and optional values."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thinflow.core.errors import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
+from thinflow.core.registry import op, raw
+from thinflow.core.resources import Resource
+from thinflow.core.shapes import SCALAR
+from thinflow.core.slots import slots
+from thinflow.ops.data.datasets import ELEMENT_ATTRS, Closure
+
+_COMPONENTS = "components: output_types"
+
+
+class Cursor(Resource):
+    """A position in a dataset, which threads may share."""
+
+    def __init__(self) -> None:
+        self.plan: Any = None
+        self.reader: Any = None
+        self.lock = threading.RLock()
+
+    def start(self, plan: Any, *tuning: Any) -> None:
+        with self.lock:
+            self.plan, self.reader = plan, slots.open_dataset(plan, *tuning)
+
+    def advance(self) -> Sequence[np.ndarray] | None:
+        """The next element, or `None` at the end."""
+        with self.lock:
+            if self.reader is None:
+                raise FailedPreconditionError.of("The iterator has not been initialized.")
+            return next(self.reader, None)
+
+
+class Maybe(NamedTuple):
+    """The content of an optional."""
+
+    components: Sequence[np.ndarray] | None
+
+
+class _GivesElement:
+    differentiable = False
+    effects = True
+
+    def shape(*inputs: Any, output_shapes: Any) -> Any:
+        return output_shapes
+
+
+class _GivesScalar:
+    differentiable = False
+
+    def shape(*inputs: Any) -> Any:
+        return SCALAR
+
+
+@op("AnonymousIteratorV3", "", "handle: resource", ELEMENT_ATTRS)
+class AnonymousIteratorV3(_GivesScalar):
+    stateful = True
+
+    def kernel() -> Any:
+        return Cursor()
+
+
+_NAMES = "container: string = '', shared_name: string = ''"
+
+
+@op(
+    "IteratorV2", "", "handle: resource", f"shared_name: string, container: string, {ELEMENT_ATTRS}"
+)
+class IteratorV2(_GivesScalar):
+    stateful = True
+
+    def state() -> Cursor:
+        return Cursor()
+
+    def kernel(shared: Any) -> Any:
+        return shared
+
+
+@op("OneShotIterator", "", "handle: resource", f"dataset_factory: func, {ELEMENT_ATTRS}, {_NAMES}")
+class OneShotIterator(_GivesScalar):
+    """It has no kernel: a session puts the handle of its own state in the node's place."""
+
+    stateful = True
+
+    def state(*, dataset_factory: Any) -> Cursor:
+        cursor = Cursor()
+        cursor.start(Closure(dataset_factory, [])([])[0][()])
+        return cursor
+
+
+@op("MakeIterator", "dataset: variant, iterator: resource")
+class MakeIterator:
+    differentiable = False
+    effects = True
+
+    def kernel(dataset: Any, iterator: Any) -> None:
+        iterator[()].start(dataset[()])
+
+
+@op("IteratorGetNext", "iterator: resource", _COMPONENTS, ELEMENT_ATTRS)
+class IteratorGetNext(_GivesElement):
+    def kernel(iterator: Any) -> Any:
+        element = iterator[()].advance()
+        if element is None:
+            raise OutOfRangeError.of("End of sequence")
+        return element
+
+
+@op("IteratorGetNextAsOptional", "iterator: resource", "optional: variant", ELEMENT_ATTRS)
+class IteratorGetNextAsOptional(_GivesScalar):
+    effects = True
+
+    def kernel(iterator: Any) -> Any:
+        return Maybe(iterator[()].advance())
+
+
+@op(
+    "ReduceDataset",
+    "input_dataset: variant, initial_state: Tstate, other_arguments: Targuments",
+    _COMPONENTS,
+    f"f: func, Tstate: list(type), Targuments: list(type), {ELEMENT_ATTRS}, "
+    "use_inter_op_parallelism: bool = True, metadata: string = ''",
+)
+class ReduceDataset(_GivesElement):
+    def kernel(dataset: Any, state: Any, captured: Any, *, f: Any) -> Any:
+        step = Closure(f, captured)
+        for element in slots.open_dataset(dataset[()]):
+            state = step([*state, *element])
+        return state
+
+
+@op(
+    "DatasetToSingleElement",
+    "dataset: variant",
+    _COMPONENTS,
+    f"{ELEMENT_ATTRS}, metadata: string = ''",
+)
+class DatasetToSingleElement(_GivesElement):
+    def kernel(dataset: Any) -> Any:
+        elements = list(itertools.islice(slots.open_dataset(dataset[()]), 2))
+        if len(elements) != 1:
+            raise ValueError(
+                "Dataset had more than one element" if elements else "Dataset was empty"
+            )
+        return elements[0]
+
+
+@op(
+    "DatasetCardinality",
+    "input_dataset: variant",
+    "cardinality: int64",
+    "cardinality_options: string = ''",
+)
+class DatasetCardinality(_GivesScalar):
+    def kernel(dataset: Any) -> Any:
+        return slots.count_dataset(dataset[()])
+
+
+@op("DatasetFingerprint", "input_dataset: variant", "fingerprint: uint64")
+class DatasetFingerprint(_GivesScalar):
+    def kernel(dataset: Any) -> Any:
+        return slots.fingerprint_dataset(dataset[()])
+
+
+@op("OptionalNone", "", "optional: variant")
+class OptionalNone(_GivesScalar):
+    def kernel() -> Any:
+        return Maybe(None)
+
+
+@op("OptionalHasValue", "optional: variant", "has_value: bool")
+class OptionalHasValue(_GivesScalar):
+    def kernel(optional: Any) -> Any:
+        return optional[()].components is not None
+
+
+@op(
+    "OptionalFromValue",
+    "components: Toutput_types",
+    "optional: variant",
+    "Toutput_types: list(type)",
+)
+class OptionalFromValue:
+    def shape(components: Any) -> Any:
+        return SCALAR
+
+    def kernel(components: Any) -> Any:
+        return Maybe(components)
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        shapes = [tensor.shape for tensor in node.components]
+        return raw.OptionalGetValue(upstream, output_types=node.Toutput_types, output_shapes=shapes)
+
+
+def value_of(optional: Maybe) -> Sequence[np.ndarray]:
+    if optional.components is None:
+        raise InvalidArgumentError.of("The given optional does not have a value.")
+    return optional.components
+
+
+@op("OptionalGetValue", "optional: variant", _COMPONENTS, ELEMENT_ATTRS)
+class OptionalGetValue:
+    def shape(optional: Any, *, output_shapes: Any) -> Any:
+        return output_shapes
+
+    def kernel(optional: Any) -> Any:
+        return value_of(optional[()])
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        return raw.OptionalFromValue(upstream)

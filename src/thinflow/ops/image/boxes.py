@@ -1,0 +1,358 @@
+"""Ops on bounding boxes: non-maximum suppression, random crops, drawing and glimpses."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from thinflow.core import dtypes
+from thinflow.core.dtypes import FLOATS, INTEGERS
+from thinflow.core.registry import define_op, op
+from thinflow.core.shapes import merge_dims
+from thinflow.ops.common.sizes import require_sizes, scalar, vector
+from thinflow.ops.random import seeds
+from thinflow.ops.random.philox import Philox
+from thinflow.ops.random.sampling import Draws
+
+Array = np.ndarray
+Overlap = Callable[[int, Array], Array]
+_NOTHING = np.float32(-np.inf)
+
+
+def _overlap_of(boxes: Array) -> Overlap:
+    """Gives the intersection over the union of one box with others. Corners come in any order."""
+    corners = boxes.astype(np.float32).reshape(-1, 2, 2)
+    (top, left), (bottom, right) = corners.min(axis=1).T, corners.max(axis=1).T
+    areas = (bottom - top) * (right - left)
+
+    def overlap(one: int, others: Array) -> Array:
+        height = np.minimum(bottom[one], bottom[others]) - np.maximum(top[one], top[others])
+        width = np.minimum(right[one], right[others]) - np.maximum(left[one], left[others])
+        shared = np.maximum(height, 0) * np.maximum(width, 0)
+        return np.where(shared > 0, shared / (areas[one] + areas[others] - shared), 0)
+
+    return overlap
+
+
+def _suppress(
+    overlap: Overlap, scores: Array, count: Any, limit: Any, least: Any = _NOTHING, sigma: Any = 0
+) -> tuple[Array, Array]:
+    """The chosen positions and their scores. With a `sigma`, overlaps only lower a score."""
+    (left,) = np.nonzero(scores > least)
+    current = scores[left]
+    chosen: list[int] = []
+    kept_scores = []
+    while len(left) and len(chosen) < count:
+        best = current.argmax()
+        chosen.append(left[best])
+        kept_scores.append(current[best])
+        shared = overlap(left[best], left)
+        if sigma > 0:
+            current = current * np.exp(-0.5 / sigma * shared * shared).astype(current.dtype)
+        keep = current > least if sigma > 0 else ~(shared > limit)
+        keep[best] = False
+        left, current = left[keep], current[keep]
+    return np.array(chosen, np.int32), np.array(kept_scores, scores.dtype)
+
+
+def _check_threshold(threshold: Any) -> None:
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise ValueError(f"iou_threshold must be in [0, 1], but is {threshold}")
+
+
+def _suppression(name: str, inputs: str, outputs: tuple[str, ...], attrs: str) -> None:
+    def shape(boxes: Any, scores: Any, count: Any, *limits: Any, **attrs: Any) -> Any:
+        merge_dims(boxes.shape.merge_with([None, 4])[0], scores.shape.with_rank(1)[0])
+        values = [scalar(limit, "A threshold") for limit in limits]
+        _check_threshold(values[0] if values else attrs["iou_threshold"])
+        require_sizes([scalar(count, "max_output_size"), *values[2:]], "max_output_size and sigma")
+        size = scalar(count, "max_output_size") if attrs.get("pad_to_max_output_size") else None
+        shapes = [[] if output.startswith("valid") else [size] for output in outputs]
+        return shapes if len(shapes) > 1 else shapes[0]
+
+    def kernel(boxes: Any, scores: Any, count: Any, *limits: Any, **attrs: Any) -> Any:
+        limits = limits or (attrs["iou_threshold"],)
+        chosen, values = _suppress(_overlap_of(boxes), scores, count, *limits)
+        if len(outputs) == 1:
+            return chosen
+        room = (0, int(count) - len(chosen) if attrs["pad_to_max_output_size"] else 0)
+        return [*(np.pad(x, room) for x in (chosen, values)[: len(outputs) - 1]), len(chosen)]
+
+    define_op(
+        name,
+        inputs,
+        ", ".join(outputs),
+        attrs,
+        {"T": FLOATS, "T_threshold": FLOATS},
+        shape=shape,
+        kernel=kernel,
+        differentiable=False,
+    )
+
+
+_INDICES, _VALID = "selected_indices: int32", "valid_outputs: int32"
+_GIVEN = "boxes: T, scores: T, max_output_size: int32"
+_V2 = f"{_GIVEN}, iou_threshold: T_threshold"
+_V3 = f"{_V2}, score_threshold: T_threshold"
+_TYPES = "T: type = float32, T_threshold: type = float32"
+_PAD = "pad_to_max_output_size: bool = False"
+_suppression(
+    "NonMaxSuppression", _GIVEN.replace("T", "float32"), (_INDICES,), "iou_threshold: float = 0.5"
+)
+_suppression("NonMaxSuppressionV2", _V2, (_INDICES,), _TYPES)
+_suppression("NonMaxSuppressionV3", _V3, (_INDICES,), _TYPES)
+_suppression("NonMaxSuppressionV4", _V3, (_INDICES, _VALID), f"{_TYPES}, {_PAD}")
+_suppression(
+    "NonMaxSuppressionV5",
+    f"{_GIVEN}, iou_threshold: T, score_threshold: T, soft_nms_sigma: T",
+    (_INDICES, "selected_scores: T", _VALID),
+    f"T: type = float32, {_PAD}",
+)
+
+
+@op(
+    "NonMaxSuppressionWithOverlaps",
+    "overlaps: float32, scores: float32, max_output_size: int32, overlap_threshold: float32, "
+    "score_threshold: float32",
+    _INDICES,
+)
+class NonMaxSuppressionWithOverlaps:
+    differentiable = False
+
+    def shape(overlaps: Any, scores: Any, *limits: Any) -> Any:
+        overlaps.shape.assert_is_compatible_with([scores.shape.with_rank(1)[0]] * 2)
+        for limit in limits:
+            scalar(limit, "A limit")
+        return [None]
+
+    def kernel(overlaps: Any, scores: Any, *limits: Any) -> Any:
+        return _suppress(lambda one, others: overlaps[others, one], scores, *limits)[0]
+
+
+def _detection_count(classes: Any, per_class: Any, total: Any, pad_per_class: bool) -> Any:
+    if any(limit is not None and limit <= 0 for limit in (per_class, total)):
+        raise ValueError(f"The output sizes must be positive, but are {per_class} and {total}")
+    if not pad_per_class:
+        return total
+    return None if None in (classes, per_class, total) else min(total, per_class * classes)
+
+
+@op(
+    "CombinedNonMaxSuppression",
+    "boxes: float32, scores: float32, max_output_size_per_class: int32, max_total_size: int32, "
+    "iou_threshold: float32, score_threshold: float32",
+    "nmsed_boxes: float32, nmsed_scores: float32, nmsed_classes: float32, valid_detections: int32",
+    "pad_per_class: bool = False, clip_boxes: bool = True",
+)
+class CombinedNonMaxSuppression:
+    differentiable = False
+
+    def shape(boxes: Any, scores: Any, *limits: Any, pad_per_class: bool) -> Any:
+        batch, count, classes = scores.shape.with_rank(3)
+        batch, _, kinds, _ = boxes.shape.merge_with([batch, count, None, 4])
+        if kinds != 1:
+            merge_dims(kinds, classes)
+        per_class, total, threshold, _ = (scalar(limit, "A limit") for limit in limits)
+        _check_threshold(threshold)
+        size = _detection_count(classes, per_class, total, pad_per_class)
+        return [batch, size, 4], [batch, size], [batch, size], [batch]
+
+    def kernel(boxes: Any, scores: Any, *limits: Any, pad_per_class: bool, clip_boxes: bool) -> Any:
+        per_class, total, *thresholds = limits
+        size = _detection_count(scores.shape[2], int(per_class), int(total), pad_per_class)
+        boxes = np.broadcast_to(boxes, (*scores.shape, 4))
+        table, counts = (
+            np.zeros((len(scores), size, 6), np.float32),
+            np.zeros(len(scores), np.int32),
+        )
+        for image, (own_boxes, own_scores) in enumerate(zip(boxes, scores, strict=True)):
+            found = [np.empty((0, 6))]
+            for kind in np.flatnonzero((own_scores > thresholds[1]).any(axis=0)):
+                overlap = _overlap_of(own_boxes[:, kind])
+                chosen, values = _suppress(overlap, own_scores[:, kind], per_class, *thresholds)
+                found.append(np.c_[own_boxes[chosen, kind], values, np.full(len(chosen), kind)])
+            rows = np.concatenate(found)
+            rows = rows[np.argsort(-rows[:, 4], kind="stable")[:size]]
+            table[image, : len(rows)], counts[image] = rows, len(rows)
+        corners = table[..., :4].clip(0, 1) if clip_boxes else table[..., :4]
+        return corners, table[..., 4], table[..., 5], counts
+
+
+def _random_rectangle(draws: Draws, height: int, width: int, attrs: Any) -> Any:
+    """One try at the top, left, bottom and right of a crop; `None` if it does not fit."""
+    narrowest, widest = np.array(attrs["aspect_ratio_range"], np.float32)
+    ratio = draws.single() * (widest - narrowest) + narrowest
+    least, most = np.array(attrs["area_range"], np.float32) * np.float32(width) * np.float32(height)
+    shortest, tallest = (round(np.sqrt(area / ratio)) for area in (least, most))
+    if round(tallest * ratio) > width:
+        tallest = int((width + 0.5 - 1e-7) / float(ratio))
+        tallest -= round(tallest * ratio) > width
+    tallest = min(tallest, height)
+    rows = shortest + draws.below(tallest - shortest + 1) if shortest < tallest else tallest
+    rows += int(rows * round(rows * ratio) < least)
+    rows -= int(rows * round(rows * ratio) > most)
+    columns = round(rows * ratio)
+    if not (least <= rows * columns <= most and 0 < rows <= height and 0 < columns <= width):
+        return None
+    top, left = (draws.below(room) if room else 0 for room in (height - rows, width - columns))
+    return np.array([top, left, top + rows, left + columns])
+
+
+def _distorted_box(size: Array, boxes: Array, covered: Any, stream: Philox, attrs: Any) -> Any:
+    height, width = size[:2].tolist()
+    if not 0 < min(attrs["area_range"]) <= max(attrs["area_range"]) <= 1:
+        raise ValueError(f"area_range must lie within (0, 1], but is {attrs['area_range']}")
+    if min(*attrs["aspect_ratio_range"], attrs["max_attempts"]) <= 0 or covered < 0:
+        raise ValueError("aspect_ratio_range, max_attempts and min_object_covered must be positive")
+    if ((boxes < 0) | (boxes > 1)).any():
+        raise ValueError("All bounding box coordinates must be in [0.0, 1.0]")
+    if not boxes.size and not attrs["use_image_if_no_bounding_boxes"]:
+        raise ValueError("There are no bounding boxes; set use_image_if_no_bounding_boxes=True")
+    whole, scale = np.array([0, 0, height, width]), np.array([height, width] * 2, np.float32)
+    objects = (boxes.reshape(-1, 4) * scale).astype(int) if boxes.size else whole[None]
+    areas = (objects[:, 2:] - objects[:, :2]).prod(axis=1)
+    draws, chosen = Draws(stream), whole
+    for _ in range(attrs["max_attempts"]):
+        crop = _random_rectangle(draws, height, width, attrs)
+        if crop is None:
+            continue
+        sides = np.minimum(objects[:, 2:], crop[2:]) - np.maximum(objects[:, :2], crop[:2])
+        shares = (sides.clip(0).prod(axis=1) / areas).astype(np.float32)
+        if (shares[areas >= 1] >= covered).any():
+            chosen = crop
+            break
+    begin, extent = np.r_[chosen[:2], 0], np.r_[chosen[2:] - chosen[:2], -1]
+    box = (chosen.astype(np.float32) / scale).reshape(1, 1, 4)
+    return begin.astype(size.dtype), extent.astype(size.dtype), box
+
+
+def _distortion(name: str, inputs: str, attrs: str, kernel: Any, **members: Any) -> None:
+    def shape(image_size: Any, bounding_boxes: Any, *_: Any) -> Any:
+        vector(image_size, "image_size", 3)
+        bounding_boxes.shape.assert_is_compatible_with([None, None, 4])
+        return [3], [3], [1, 1, 4]
+
+    define_op(
+        name,
+        f"image_size: T, bounding_boxes: float32, min_object_covered: float32{inputs}",
+        "begin: T, size: T, bboxes: float32",
+        f"{attrs}aspect_ratio_range: list(float) = [0.75, 1.33], area_range: list(float) = "
+        "[0.05, 1.0], max_attempts: int = 100, use_image_if_no_bounding_boxes: bool = False",
+        {"T": INTEGERS, "Tseed": dtypes.INDICES},
+        shape=shape,
+        kernel=kernel,
+        differentiable=False,
+        **members,
+    )
+
+
+_distortion(
+    "SampleDistortedBoundingBoxV2",
+    "",
+    "seed: int = 0, seed2: int = 0, ",
+    lambda size, boxes, covered, state, **attrs: _distorted_box(
+        size, boxes, covered, seeds.reserve(state, attrs["max_attempts"]), attrs
+    ),
+    state=seeds.new_state,
+)
+_distortion(
+    "StatelessSampleDistortedBoundingBox",
+    ", seed: Tseed",
+    "",
+    lambda size, boxes, covered, seed, **attrs: _distorted_box(
+        size, boxes, covered, Philox.from_stateless_seed(seed), attrs
+    ),
+)
+
+_PALETTE = (
+    (1, 1, 0), (0, 0, 1), (1, 0, 0), (0, 1, 0), (0.5, 0, 0.5),
+    (0.5, 0.5, 0), (0.5, 0, 0), (0, 0, 0.5), (0, 1, 1), (1, 0, 1),
+)  # fmt: skip
+
+
+def _drawn_shape(images: Any, boxes: Any, *_: Any) -> Any:
+    shape = images.shape.with_rank(4)
+    if shape[3] not in (None, 1, 3, 4):
+        raise ValueError(f"The images must have 1, 3 or 4 channels, but have shape {shape}")
+    boxes.shape.assert_is_compatible_with([shape[0], None, 4])
+    return shape
+
+
+def _draw(images: Array, boxes: Array, colors: Any = ()) -> Array:
+    result, (_, height, width, depth) = images.copy(), images.shape
+    if not len(colors):
+        colors = np.pad(_PALETTE, [(0, 0), (0, 1)], constant_values=1)
+    if colors.ndim != 2 or colors.shape[1] < depth:
+        raise ValueError(f"colors must be a matrix with {depth} columns, but is {colors.shape}")
+    edges = (boxes * np.array([height - 1, width - 1] * 2, np.float32)).astype(np.int64)
+    for image, number in np.ndindex(boxes.shape[:2]):
+        top, left, bottom, right = edges[image, number].tolist()
+        if top > bottom or left > right or min(bottom, right) < 0:
+            continue
+        color = colors[number % len(colors), :depth]
+        rows, columns = slice(max(top, 0), bottom + 1), slice(max(left, 0), right + 1)
+        result[image, [row for row in (top, bottom) if 0 <= row < height], columns] = color
+        result[image, rows, [column for column in (left, right) if 0 <= column < width]] = color
+    return result
+
+
+for _name, _colors in (("DrawBoundingBoxes", ""), ("DrawBoundingBoxesV2", ", colors: float32")):
+    define_op(
+        _name,
+        f"images: T, boxes: float32{_colors}",
+        "output: T",
+        "T: type = float32",
+        {"T": FLOATS},
+        shape=_drawn_shape,
+        kernel=_draw,
+        differentiable=False,
+    )
+
+
+def _noise(kind: str, image: Array, shape: Any) -> Array:
+    if kind == "zero" or not image.size:
+        return np.zeros(shape)
+    generator, low, high = np.random.default_rng(), image.min(), image.max()
+    if kind == "uniform":
+        return generator.uniform(low, high, shape)
+    return generator.normal(image.mean((0, 1)), image.std((0, 1)), shape).clip(low, high)
+
+
+@op(
+    "ExtractGlimpseV2",
+    "input: float32, size: int32, offsets: float32",
+    "glimpse: float32",
+    "centered: bool = True, normalized: bool = True, uniform_noise: bool = True, "
+    "noise: {'uniform', 'gaussian', 'zero'} = 'uniform'",
+)
+class ExtractGlimpseV2:
+    differentiable = False
+
+    def shape(input: Any, size: Any, offsets: Any, *, uniform_noise: bool, noise: str) -> Any:
+        if uniform_noise and noise != "uniform":
+            raise ValueError(f"uniform_noise must be False when noise is {noise!r}")
+        batch, _, _, channels = input.shape.with_rank(4)
+        sizes = vector(size, "size", 2) or []
+        require_sizes(sizes, "size")
+        return [offsets.shape.merge_with([batch, 2])[0], *sizes, channels]
+
+    def kernel(
+        input: Any, size: Any, offsets: Any, *, centered: bool, normalized: bool, noise: str
+    ) -> Any:
+        space = np.array(input.shape[1:3])
+        if normalized:
+            offsets = offsets * space
+        if centered:
+            offsets = (offsets + space) / 2 - size / 2 if normalized else offsets + space / 2
+        result = np.empty((len(input), *size, input.shape[3]), np.float32)
+        for glimpse, image, start in zip(result, input, offsets.astype(np.int64), strict=True):
+            first, last = start.clip(0, space), (start + size).clip(0, space)
+            if math.prod(last - first) < math.prod(size):
+                glimpse[...] = _noise(noise, image, glimpse.shape)
+            if (last > first).all():
+                target = tuple(map(slice, first - start, last - start))
+                glimpse[target] = image[tuple(map(slice, first, last))]
+        return result

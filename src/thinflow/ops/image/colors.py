@@ -1,0 +1,128 @@
+"""Ops that convert between colour spaces, or change hue, saturation and contrast."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from thinflow.compiler import prim
+from thinflow.core.dtypes import FLOATS
+from thinflow.core.registry import op, raw
+from thinflow.ops.functions import array
+
+_FLOAT = "T: type = float32"
+
+
+def _three_channels(images: Any, *scalars: Any) -> Any:
+    shape = images.shape.with_rank_at_least(3 if scalars else 1)
+    if shape[-1] not in (3, None):
+        raise ValueError(f"The images must have 3 channels, but have shape {shape}")
+    for scalar in scalars:
+        scalar.shape.assert_has_rank(0)
+    return shape[:-1] + [3]
+
+
+def _channels(images: Any) -> list[Any]:
+    return [prim.slice_axis(prim.widen(images), -1, index, 1) for index in range(3)]
+
+
+def _unit(x: Any) -> Any:
+    return prim.min(prim.max(x, 0), 1)
+
+
+def _hue_value_chroma(images: Any) -> tuple[Any, Any, Any]:
+    red, green, blue = _channels(images)
+    value = prim.max(prim.max(red, green), blue)
+    chroma = value - prim.min(prim.min(red, green), blue)
+    norm = 1 / chroma * (1 / 6)
+    others = prim.select(
+        prim.eq(green, value), norm * (blue - red) + 1 / 3, norm * (red - green) + 2 / 3
+    )
+    hue = prim.select(
+        chroma > 0, prim.select(prim.eq(red, value), norm * (green - blue), others), 0
+    )
+    return prim.select(hue < 0, hue + 1, hue), value, chroma
+
+
+def _saturation(value: Any, chroma: Any) -> Any:
+    return prim.select(value > 0, chroma / value, 0)
+
+
+def _colored(hue: Any, value: Any, chroma: Any, dtype: Any) -> Any:
+    sixths = hue * 6
+    shares = prim.abs(sixths - 3) - 1, 2 - prim.abs(sixths - 2), 2 - prim.abs(sixths - 4)
+    return prim.convert(prim.concat([value - chroma * (1 - _unit(s)) for s in shares], -1), dtype)
+
+
+@op("RGBToHSV", "images: T", "output: T", _FLOAT, T=FLOATS)
+class RGBToHSV:
+    shape = _three_channels
+
+    def lower(images: Any) -> Any:
+        hue, value, chroma = _hue_value_chroma(images)
+        return prim.convert(prim.concat([hue, _saturation(value, chroma), value], -1), images.dtype)
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        rgb, value = node.images, node.output[..., 2:]
+        of_hue, of_saturation, of_value = array.split(upstream, 3, -1)
+        largest, smallest = (
+            raw.OneHot(pick(rgb, -1), 3, array.ones([], rgb.dtype), array.zeros([], rgb.dtype))
+            for pick in (raw.ArgMax, raw.ArgMin)
+        )
+        low = raw.Min(rgb, -1, keep_dims=True)
+        chroma = value - low
+        # The hue is the difference of the two channels that follow the largest, over the chroma.
+        signs = raw.Roll(largest, 1, -1) - raw.Roll(largest, 2, -1)
+        ratio = raw.DivNoNan(raw.Sum(signs * rgb, -1, keep_dims=True), chroma)
+        by_hue = raw.DivNoNan(signs - ratio * (largest - smallest), 6 * chroma)
+        by_saturation = raw.DivNoNan(largest * low - smallest * value, value * value)
+        return of_hue * by_hue + of_saturation * by_saturation + of_value * largest
+
+
+@op("HSVToRGB", "images: T", "output: T", _FLOAT, T=FLOATS)
+class HSVToRGB:
+    differentiable = False
+    shape = _three_channels
+
+    def lower(images: Any) -> Any:
+        hue, saturation, value = _channels(images)
+        return _colored(hue, value, saturation * value, images.dtype)
+
+
+@op("AdjustHue", "images: T, delta: float32", "output: T", _FLOAT, T=FLOATS)
+class AdjustHue:
+    shape = _three_channels
+
+    def lower(images: Any, delta: Any) -> Any:
+        hue, value, chroma = _hue_value_chroma(images)
+        hue += prim.convert(delta, hue.dtype)
+        return _colored(hue - prim.floor(hue), value, chroma, images.dtype)
+
+
+@op("AdjustSaturation", "images: T, scale: float32", "output: T", _FLOAT, T=FLOATS)
+class AdjustSaturation:
+    shape = _three_channels
+
+    def lower(images: Any, scale: Any) -> Any:
+        hue, value, chroma = _hue_value_chroma(images)
+        saturation = _unit(_saturation(value, chroma) * prim.convert(scale, hue.dtype))
+        return _colored(hue, value, saturation * value, images.dtype)
+
+
+@op("AdjustContrastv2", "images: T, contrast_factor: float32", "output: T", _FLOAT, T=FLOATS)
+class AdjustContrastv2:
+    def shape(images: Any, contrast_factor: Any) -> Any:
+        contrast_factor.shape.assert_has_rank(0)
+        return images.shape.with_rank_at_least(3)
+
+    def lower(images: Any, contrast_factor: Any) -> Any:
+        x = prim.widen(images)
+        mean = prim.reduce("sum", x, [-3, -2], keepdims=True) / (x.shape[-3] * x.shape[-2])
+        return prim.convert(
+            (x - mean) * prim.convert(contrast_factor, x.dtype) + mean, images.dtype
+        )
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        centred = node.images - raw.Mean(node.images, [-3, -2], keep_dims=True)
+        of_factor = raw.Sum(array.reshape(upstream * centred, [-1]), 0)
+        of_images = raw.AdjustContrastv2(upstream, node.contrast_factor)
+        return of_images, raw.Cast(of_factor, DstT=node.contrast_factor.dtype)

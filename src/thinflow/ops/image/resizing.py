@@ -1,0 +1,199 @@
+"""Ops that resize a batch of images, with their gradient ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from thinflow.compiler import prim
+from thinflow.core.dtypes import FLOATS, REALS, float32
+from thinflow.core.registry import define_op, op, raw
+from thinflow.ops.common.sizes import vector
+from thinflow.ops.functions import array
+from thinflow.ops.image import resampling
+from thinflow.ops.image.resampling import Taps
+
+_CORNERS = "align_corners: bool = False"
+_CENTRES = f"{_CORNERS}, half_pixel_centers: bool = False"
+_FILTER = "kernel_type: string = 'lanczos3', antialias: bool = True"
+
+
+def resized_shape(images: Any, size: Any) -> list[Any]:
+    batch, *space, channels = images.shape.with_rank(4)
+    sizes = vector(size, "size", 2) or []
+    if any(each is not None and each <= 0 for each in sizes):
+        raise ValueError(f"The output size must be positive, but is {sizes}")
+    if 0 in space:
+        raise ValueError(f"The images must not be empty, but have shape {images.shape}")
+    return [batch, *sizes, channels]
+
+
+def _both_axes(method: Callable[..., Taps], space: Any, sizes: Any, attrs: Any) -> list[Taps]:
+    corners, centres = attrs["align_corners"], attrs.get("half_pixel_centers", False)
+    if corners and centres:
+        raise ValueError("If half_pixel_centers is True, align_corners must be False")
+    return [method(*pair, corners, centres) for pair in zip(space, sizes, strict=True)]
+
+
+def _separable(images: Any, rows: Taps, columns: Taps) -> Any:
+    return columns.apply(rows.apply(images, 1), 2)
+
+
+def _row(table: Any, index: int) -> Any:
+    return prim.reshape(prim.slice_axis(table, 0, index, 1), table.shape[1:])
+
+
+def _picked(images: Any, rows: Taps, columns: Taps) -> Any:
+    return prim.take(prim.take(images, _row(rows.positions, 0), 1), _row(columns.positions, 0), 2)
+
+
+def _blended(images: Any, rows: Taps, columns: Taps) -> Any:
+    """Adds a share of each difference, which unlike a weighted sum keeps flat regions exact."""
+    lines = []
+    for side in (0, 1):
+        line = prim.take(images, _row(rows.positions, side), 1)
+        left, right = (
+            prim.convert(prim.take(line, _row(columns.positions, end), 2), float32)
+            for end in (0, 1)
+        )
+        lines.append(left + (right - left) * prim.reshape(_row(columns.weights, 1), [-1, 1]))
+    return lines[0] + (lines[1] - lines[0]) * prim.reshape(_row(rows.weights, 1), [-1, 1, 1])
+
+
+def _transposed(upstream: Any, space: Any, rows: Taps, columns: Taps) -> Any:
+    return rows.transposed(columns.transposed(prim.widen(upstream), 2, space[1]), 1, space[0])
+
+
+def _flags(node: Any) -> dict[str, Any]:
+    return {name: value for name, value in node.attrs.items() if name != "T"}
+
+
+def _resize(name: str, method: Any, combine: Any, attrs: str, output: str, gradient: Any) -> None:
+    def lower(images: Any, size: Any, **attrs: Any) -> Any:
+        return combine(images, *_both_axes(method, images.shape[1:3], prim.ints(size), attrs))
+
+    define_op(
+        name,
+        "images: T, size: int32",
+        f"resized_images: {output}",
+        attrs,
+        {"T": REALS},
+        shape=resized_shape,
+        lower=lower,
+        gradient=gradient,
+    )
+
+
+def _like_original(grads: Any, original_image: Any, *_: Any) -> Any:
+    original = original_image.shape.with_rank(4)
+    grads.shape.assert_is_compatible_with([original[0], None, None, original[3]])
+    return original
+
+
+def _interpolation(name: str, method: Any, combine: Any) -> None:
+    def gradient(node: Any, upstream: Any) -> Any:
+        if not node.images.dtype.is_floating:
+            return None, None
+        return backward(upstream, node.images, **_flags(node)), None
+
+    def lower(grads: Any, original_image: Any, **attrs: Any) -> Any:
+        space = original_image.shape[1:3]
+        result = _transposed(grads, space, *_both_axes(method, space, grads.shape[1:3], attrs))
+        return prim.convert(result, original_image.dtype)
+
+    def second_gradient(node: Any, upstream: Any) -> Any:
+        return getattr(raw, name)(upstream, array.shape(node.grads)[1:3], **_flags(node)), None
+
+    _resize(name, method, combine, _CENTRES, "float32", gradient)
+    backward = define_op(
+        f"{name}Grad",
+        "grads: float32, original_image: T",
+        "output: T",
+        _CENTRES,
+        {"T": FLOATS},
+        shape=_like_original,
+        lower=lower,
+        gradient=second_gradient,
+    )
+
+
+def _nearest_gradient(node: Any, upstream: Any) -> Any:
+    size = array.shape(node.images)[1:3]
+    return raw.ResizeNearestNeighborGrad(upstream, size, **_flags(node)), None
+
+
+_interpolation("ResizeBilinear", resampling.linear, _blended)
+_interpolation("ResizeBicubic", resampling.cubic, _separable)
+_resize("ResizeArea", resampling.area, _separable, _CORNERS, "float32", None)
+_resize("ResizeNearestNeighbor", resampling.nearest, _picked, _CENTRES, "T", _nearest_gradient)
+
+
+@op("ResizeNearestNeighborGrad", "grads: T, size: int32", "output: T", _CENTRES, T=REALS)
+class ResizeNearestNeighborGrad:
+    shape = resized_shape
+
+    def lower(grads: Any, size: Any, **attrs: Any) -> Any:
+        space = prim.ints(size)
+        taps = _both_axes(resampling.nearest, space, grads.shape[1:3], attrs)
+        return prim.convert(_transposed(grads, space, *taps), grads.dtype)
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        size = array.shape(node.grads)[1:3]
+        return raw.ResizeNearestNeighbor(upstream, size, **_flags(node)), None
+
+
+def _filtered(space: Any, sizes: Any, scale: Any, shift: Any, kind: str, antialias: bool) -> Any:
+    scales = prim.static(scale)
+    if kind.lower() not in resampling.FILTERS:
+        raise ValueError(f"kernel_type must be one of {list(resampling.FILTERS)}, not {kind!r}")
+    if scale.shape != (2,) or shift.shape != (2,) or not (scales > 0).all():
+        raise ValueError(f"scale must be 2 positive numbers and translation 2 numbers: {scales}")
+    return [
+        resampling.filtered(
+            space[axis], sizes[axis], scales[axis], _row(shift, axis), kind.lower(), antialias
+        )
+        for axis in (0, 1)
+    ]
+
+
+@op(
+    "ScaleAndTranslate",
+    "images: T, size: int32, scale: float32, translation: float32",
+    "resized_images: float32",
+    _FILTER,
+    T=REALS,
+)
+class ScaleAndTranslate:
+    def shape(images: Any, size: Any, scale: Any, translation: Any) -> Any:
+        return resized_shape(images, size)
+
+    def lower(images: Any, size: Any, *motion: Any, kernel_type: str, antialias: bool) -> Any:
+        scale, shift = motion
+        taps = _filtered(images.shape[1:3], prim.ints(size), scale, shift, kernel_type, antialias)
+        return _separable(images, *taps)
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        images = raw.Cast(node.images, DstT=float32)
+        result = raw.ScaleAndTranslateGrad(upstream, images, *node.inputs[2:], **_flags(node))
+        return raw.Cast(result, DstT=node.images.dtype), None, None, None
+
+
+@op(
+    "ScaleAndTranslateGrad",
+    "grads: T, original_image: T, scale: float32, translation: float32",
+    "output: T",
+    _FILTER,
+    T=frozenset({float32}),
+)
+class ScaleAndTranslateGrad:
+    shape = _like_original
+
+    def lower(grads: Any, original: Any, *motion: Any, kernel_type: str, antialias: bool) -> Any:
+        space, (scale, shift) = original.shape[1:3], motion
+        taps = _filtered(space, grads.shape[1:3], scale, shift, kernel_type, antialias)
+        return _transposed(grads, space, *taps)
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        size = array.shape(node.grads)[1:3]
+        result = raw.ScaleAndTranslate(upstream, size, *node.inputs[2:], **_flags(node))
+        return result, None, None, None

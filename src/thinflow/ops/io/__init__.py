@@ -1,0 +1,1 @@
+"""Ops that read or write files, media, summaries and the terminal."""

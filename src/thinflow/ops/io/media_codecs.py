@@ -1,0 +1,284 @@
+"""Ops that decode and encode image files and WAV audio."""
+
+from __future__ import annotations
+
+import io
+import math
+import wave
+from typing import Any
+
+import numpy as np
+
+from thinflow.core import dtypes
+from thinflow.core.registry import define_op, op
+from thinflow.formats import images
+from thinflow.ops.common.sizes import scalar, vector
+
+_JPEG = ("JPEG", "MPO")
+_DEPTHS = frozenset({dtypes.uint8, dtypes.uint16})
+_END_OF_JPEG = b"\xff\xd9"
+_FULL_SCALE = 1 << 15
+
+
+def _as_depth(pixels: np.ndarray, dtype: Any) -> np.ndarray:
+    if pixels.dtype == dtype.numpy:
+        return pixels
+    if dtype is dtypes.float32:
+        return pixels.astype(np.float32) * np.float32(1 / np.iinfo(pixels.dtype).max)
+    return (
+        (pixels >> 8).astype(np.uint8) if dtype is dtypes.uint8 else pixels.astype(np.uint16) * 257
+    )
+
+
+def _decode(contents: bytes, animated: bool, attrs: Any) -> np.ndarray:
+    """Any format, whichever op asks. With `animated`, a GIF or WebP has an axis of frames."""
+    channels, ratio = attrs.get("channels", 0), attrs.get("ratio", 1)
+    if attrs.get("try_recover_truncated") and contents.startswith(b"\xff\xd8"):
+        if attrs["acceptable_fraction"] >= 1 and _END_OF_JPEG not in contents:
+            raise ValueError("The JPEG is truncated. Lower acceptable_fraction to accept it")
+        contents += _END_OF_JPEG
+    with images.opened(contents) as image:
+        if image.format in _JPEG:
+            fast = attrs.get("dct_method") != "INTEGER_ACCURATE"
+            pixels = images.jpeg_pixels(
+                image, channels, ratio, attrs.get("fancy_upscaling", True), fast
+            )
+        elif image.format == "PNG":
+            pixels = images.png_pixels(image, contents, channels)
+        elif image.format == "BMP":
+            pixels = images.bmp_pixels(image, contents, channels)
+        else:
+            mode = "RGB" if image.format == "GIF" else image.mode
+            pixels = images.with_channels(images.frames(image, mode, int(not animated)), channels)
+            pixels = pixels if animated else pixels[0]
+    return _as_depth(pixels, attrs.get("dtype", dtypes.uint8))
+
+
+def _image_shape(contents: Any, attrs: Any) -> list[Any]:
+    scalar(contents, "contents")
+    if attrs.get("channels", 0) not in range(5):
+        raise ValueError(f"channels must be from 0 to 4, but is {attrs['channels']}")
+    if attrs.get("ratio", 1) not in (1, 2, 4, 8):
+        raise ValueError(f"ratio must be 1, 2, 4 or 8, but is {attrs['ratio']}")
+    return [None, None, attrs.get("channels") or None]
+
+
+def _decoder(name: str, output: str, attrs: str, animated: bool = False) -> None:
+    def shape(contents: Any, **attrs: Any) -> Any:
+        still = _image_shape(contents, attrs if name != "Gif" else {"channels": 3})
+        return [None, *still] if animated else still
+
+    def kernel(contents: Any, **attrs: Any) -> Any:
+        pixels = _decode(contents[()], True, attrs | {"channels": 3} if name == "Gif" else attrs)
+        if pixels.ndim == 3:
+            return pixels[None] if animated else pixels
+        if not animated and len(pixels) > 1:
+            raise ValueError(f"The image has {len(pixels)} frames. Use decode_gif or decode_image")
+        return pixels if animated else pixels[0]
+
+    define_op(
+        f"Decode{name}",
+        "contents: string",
+        f"image: {output}",
+        attrs,
+        {"dtype": _DEPTHS},
+        shape=shape,
+        kernel=kernel,
+        differentiable=False,
+    )
+
+
+_JPEG_OPTIONS = (
+    "channels: int = 0, ratio: int = 1, fancy_upscaling: bool = True, "
+    "try_recover_truncated: bool = False, acceptable_fraction: float = 1, "
+    "dct_method: {'', 'INTEGER_FAST', 'INTEGER_ACCURATE'} = ''"
+)
+_DEPTH_OPTIONS = "channels: int = 0, dtype: type = uint8"
+_decoder("Jpeg", "uint8", _JPEG_OPTIONS)
+_decoder("Png", "dtype", _DEPTH_OPTIONS)
+_decoder("Bmp", "uint8", "channels: int = 0")
+_decoder("Gif", "uint8", "", animated=True)
+_decoder("WebP", "dtype", _DEPTH_OPTIONS, animated=True)
+
+
+@op(
+    "DecodeImage",
+    "contents: string",
+    "image: dtype",
+    f"{_DEPTH_OPTIONS}, expand_animations: bool = True",
+    dtype=_DEPTHS | {dtypes.float32},
+)
+class DecodeImage:
+    differentiable = False
+
+    def shape(contents: Any, **attrs: Any) -> Any:
+        still = _image_shape(contents, attrs)
+        return None if attrs["expand_animations"] else still
+
+    def kernel(contents: Any, **attrs: Any) -> Any:
+        return _decode(contents[()], attrs["expand_animations"], attrs)
+
+
+@op("DecodeAndCropJpeg", "contents: string, crop_window: int32", "image: uint8", _JPEG_OPTIONS)
+class DecodeAndCropJpeg:
+    differentiable = False
+
+    def shape(contents: Any, crop_window: Any, **attrs: Any) -> Any:
+        window = vector(crop_window, "crop_window", 4) or []
+        return [*window[2:], _image_shape(contents, attrs)[2]]
+
+    def kernel(contents: Any, crop_window: Any, **attrs: Any) -> Any:
+        pixels, (top, left, height, width) = _decode(contents[()], False, attrs), crop_window
+        part = pixels[top : top + height, left : left + width]
+        if min(top, left) < 0 or not part.size or part.shape[:2] != (height, width):
+            raise ValueError(f"The crop window {crop_window} is not within {pixels.shape[:2]}")
+        return part
+
+
+@op(
+    "ExtractJpegShape",
+    "contents: string",
+    "image_shape: output_type",
+    "output_type: type = int32",
+    output_type=dtypes.INDICES,
+)
+class ExtractJpegShape:
+    differentiable = False
+
+    def shape(contents: Any) -> Any:
+        scalar(contents, "contents")
+        return [3]
+
+    def kernel(contents: Any, *, output_type: Any) -> Any:
+        with images.opened(contents[()]) as image:
+            if image.format not in _JPEG:
+                raise ValueError(f"Invalid JPEG data: the file is a {image.format}")
+            return np.array([image.height, image.width, image.layers], output_type.numpy)
+
+
+def _encodable(shape: Any, channels: tuple[int, ...]) -> None:
+    if shape[-1] not in (None, *channels) or 0 in (shape[-2], shape[-3]):
+        raise ValueError(
+            f"An image needs pixels, and channels in {channels}, but has shape {shape}"
+        )
+
+
+def _encode_jpeg(image: Any, quality: int, **options: Any) -> bytes:
+    if not 0 <= quality <= 100:
+        raise ValueError(f"quality must be from 0 to 100, but is {quality}")
+    return images.encode(image, "JPEG", quality=max(quality, 1), **options)
+
+
+@op(
+    "EncodeJpeg",
+    "image: uint8",
+    "contents: string",
+    "format: {'', 'grayscale', 'rgb'} = '', quality: int = 95, progressive: bool = False, "
+    "optimize_size: bool = False, chroma_downsampling: bool = True, "
+    "density_unit: {'in', 'cm'} = 'in', x_density: int = 300, y_density: int = 300, "
+    "xmp_metadata: string = ''",
+)
+class EncodeJpeg:
+    differentiable = False
+
+    def shape(image: Any, *, format: str) -> Any:
+        _encodable(image.shape.with_rank(3), {"grayscale": (1,), "rgb": (3,)}.get(format, (1, 3)))
+        return []
+
+    def kernel(image: Any, **attrs: Any) -> Any:
+        per_inch = 1 if attrs["density_unit"] == "in" else 2.54
+        return _encode_jpeg(
+            image,
+            attrs["quality"],
+            progressive=attrs["progressive"],
+            optimize=attrs["optimize_size"],
+            subsampling="4:2:0" if attrs["chroma_downsampling"] and image.shape[2] > 1 else "4:4:4",
+            dpi=(attrs["x_density"] * per_inch, attrs["y_density"] * per_inch),
+            xmp=attrs["xmp_metadata"].encode("utf-8", "surrogateescape"),
+        )
+
+
+@op("EncodeJpegVariableQuality", "images: uint8, quality: int32", "contents: string")
+class EncodeJpegVariableQuality:
+    differentiable = False
+
+    def shape(images: Any, quality: Any) -> Any:
+        scalar(quality, "quality")
+        return EncodeJpeg.shape(images, format="")
+
+    def kernel(images: Any, quality: Any) -> Any:
+        return _encode_jpeg(images, int(quality), dpi=(300, 300))
+
+
+@op(
+    "EncodePng", "image: T", "contents: string", "compression: int = -1, T: type = uint8", T=_DEPTHS
+)
+class EncodePng:
+    differentiable = False
+
+    def shape(image: Any, *, compression: int) -> Any:
+        if not -1 <= compression <= 9:
+            raise ValueError(f"compression must be from -1 to 9, but is {compression}")
+        _encodable(image.shape.with_rank_at_least(3), (1, 2, 3, 4))
+        return image.shape[:-3]
+
+    def kernel(image: Any, *, compression: int) -> Any:
+        files = np.empty(image.shape[:-3], object)
+        for index in np.ndindex(files.shape):
+            files[index] = images.encode_png(image[index], compression)
+        return files
+
+
+@op(
+    "DecodeWav",
+    "contents: string",
+    "audio: float32, sample_rate: int32",
+    "desired_channels: int = -1, desired_samples: int = -1",
+)
+class DecodeWav:
+    differentiable = False
+
+    def shape(contents: Any, *, desired_channels: int, desired_samples: int) -> Any:
+        scalar(contents, "contents")
+        return [None if size == -1 else size for size in (desired_samples, desired_channels)], []
+
+    def kernel(contents: Any, *, desired_channels: int, desired_samples: int) -> Any:
+        try:
+            with wave.open(io.BytesIO(contents[()])) as file:
+                layout, data = file.getparams(), file.readframes(file.getnframes())
+        except (wave.Error, EOFError, RuntimeError) as error:
+            raise ValueError(f"The data is no WAV file of PCM samples: {error!r}") from None
+        if layout.sampwidth != 2:
+            raise ValueError(f"Can only read 16-bit WAV files, but got {8 * layout.sampwidth} bits")
+        if len(data) < 2 * math.prod((layout.nframes, layout.nchannels)):
+            raise ValueError(f"The WAV file ends before its {layout.nframes} samples do")
+        audio = np.frombuffer(data, np.int16).reshape(-1, layout.nchannels)
+        if desired_samples != -1:
+            audio = np.pad(
+                audio[:desired_samples], [(0, max(desired_samples - len(audio), 0)), (0, 0)]
+            )
+        if desired_channels != -1:
+            audio = audio.take(np.arange(desired_channels), axis=1, mode="clip")
+        return audio / np.float32(_FULL_SCALE), layout.framerate
+
+
+@op("EncodeWav", "audio: float32, sample_rate: int32", "contents: string")
+class EncodeWav:
+    differentiable = False
+
+    def shape(audio: Any, sample_rate: Any) -> Any:
+        rate, channels = scalar(sample_rate, "sample_rate"), audio.shape.with_rank(2)[1]
+        if (rate is not None and rate <= 0) or (
+            channels is not None and not 0 < channels < 1 << 15
+        ):
+            raise ValueError(f"WAV cannot hold {channels} channels at a sample_rate of {rate}")
+        return []
+
+    def kernel(audio: Any, sample_rate: Any) -> Any:
+        scaled = audio.astype(np.float64) * _FULL_SCALE
+        samples = np.trunc(scaled + np.copysign(0.5, scaled)).clip(-_FULL_SCALE, _FULL_SCALE - 1)
+        buffer = io.BytesIO()
+        with wave.open(buffer, "wb") as file:
+            file.setparams((audio.shape[1], 2, int(sample_rate), len(audio), "NONE", ""))
+            file.writeframes(samples.astype(np.int16).tobytes())
+        return buffer.getvalue()

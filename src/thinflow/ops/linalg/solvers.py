@@ -1,0 +1,339 @@
+"""Ops that solve linear systems, and inverses and determinants."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from thinflow.core.dtypes import COMPLEX
+from thinflow.core.registry import raw
+from thinflow.core.shapes import broadcast_shapes, merge_dims
+from thinflow.ops.common.broadcasting import unbroadcast
+from thinflow.ops.common.elementwise import conj
+from thinflow.ops.common.scientific import scipy
+from thinflow.ops.functions import array
+from thinflow.ops.linalg.matmul import adjoint as flipped
+from thinflow.ops.linalg.matrices import (
+    adjoint_times,
+    identity_like,
+    matrix_op,
+    matrix_transpose,
+    square_shape,
+    times_adjoint,
+)
+
+_SYSTEM = "matrix: T, rhs: T", "output: T"
+_TRIANGLE = "lower: bool = True, adjoint: bool = False"
+
+
+def _solved(matrix: Any, rhs: Any) -> Any:
+    try:
+        return np.linalg.solve(matrix, rhs)
+    except np.linalg.LinAlgError:
+        raise ValueError("Input matrix is not invertible.") from None
+
+
+def _system_shape(matrix: Any, rhs: Any, broadcasts: bool = False) -> Any:
+    right = rhs.shape.with_rank_at_least(2)
+    merge_dims(matrix[-2], right[-2])
+    batches = matrix[:-2], right[:-2]
+    batch = broadcast_shapes(*batches) if broadcasts else batches[0].merge_with(batches[1])
+    return batch + [matrix[-1], right[-1]]
+
+
+def _by_matrix(node: Any, by_rhs: Any) -> Any:
+    pair = (node.output, by_rhs) if node.adjoint else (by_rhs, node.output)
+    return -times_adjoint(*pair)
+
+
+@matrix_op("MatrixInverse", "input: T", "output: T", "adjoint: bool = False")
+class MatrixInverse:
+    def shape(input: Any) -> Any:
+        return square_shape(input)
+
+    def kernel(input: Any, *, adjoint: bool) -> Any:
+        identity = np.broadcast_to(np.eye(input.shape[-1], dtype=input.dtype), input.shape)
+        return _solved(flipped(input) if adjoint else input, identity)
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        y = node.output
+        if node.adjoint:
+            return -(times_adjoint(y, upstream) @ y)
+        return -adjoint_times(y, times_adjoint(upstream, y))
+
+
+def _by_log_determinant(matrix: Any, upstream: Any) -> Any:
+    return upstream[..., None, None] * raw.MatrixInverse(matrix, adjoint=True)
+
+
+@matrix_op("MatrixDeterminant", "input: T", "output: T")
+class MatrixDeterminant:
+    def shape(input: Any) -> Any:
+        return square_shape(input)[:-2]
+
+    def kernel(input: Any) -> Any:
+        return np.linalg.det(input)
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        return _by_log_determinant(node.input, upstream * conj(node.output))
+
+
+@matrix_op("LogMatrixDeterminant", "input: T", "sign: T, log_abs_determinant: T")
+class LogMatrixDeterminant:
+    def shape(input: Any) -> Any:
+        return [square_shape(input)[:-2]] * 2
+
+    def kernel(input: Any) -> Any:
+        return [np.asarray(part, input.dtype) for part in np.linalg.slogdet(input)]
+
+    def gradient(node: Any, by_sign: Any, upstream: Any) -> Any:
+        return None if upstream is None else _by_log_determinant(node.input, upstream)
+
+
+@matrix_op("MatrixSolve", *_SYSTEM, "adjoint: bool = False")
+class MatrixSolve:
+    def shape(matrix: Any, rhs: Any) -> Any:
+        return _system_shape(square_shape(matrix), rhs)
+
+    def kernel(matrix: Any, rhs: Any, *, adjoint: bool) -> Any:
+        return _solved(flipped(matrix) if adjoint else matrix, rhs)
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        by_rhs = raw.MatrixSolve(node.matrix, upstream, adjoint=not node.adjoint)
+        return _by_matrix(node, by_rhs), by_rhs
+
+
+def substitute(lower: np.ndarray, rhs: np.ndarray) -> None:
+    """Solves a lower triangular system in place of `rhs`. Halving leaves the work to BLAS."""
+    half = lower.shape[-1] // 2
+    if not half:
+        rhs /= lower if lower.size else 1
+        return
+    substitute(lower[..., :half, :half], rhs[..., :half, :])
+    rhs[..., half:, :] -= lower[..., half:, :half] @ rhs[..., :half, :]
+    substitute(lower[..., half:, half:], rhs[..., half:, :])
+
+
+def _solve_triangular(matrix: Any, rhs: Any, lower: bool, adjoint: bool) -> Any:
+    if rhs.size and not matrix.diagonal(0, -2, -1).all():
+        raise ValueError("Input matrix is not invertible.")
+    batch = np.broadcast_shapes(matrix.shape[:-2], rhs.shape[:-2])
+    step = 1 if lower != adjoint else -1
+    result = np.broadcast_to(rhs, batch + rhs.shape[-2:])[..., ::step, :].copy()
+    matrix = flipped(matrix) if adjoint else matrix
+    substitute(np.ascontiguousarray(matrix[..., ::step, ::step]), result)
+    return result[..., ::step, :]
+
+
+@matrix_op("MatrixTriangularSolve", *_SYSTEM, _TRIANGLE)
+class MatrixTriangularSolve:
+    def shape(matrix: Any, rhs: Any) -> Any:
+        return _system_shape(square_shape(matrix), rhs, broadcasts=True)
+
+    def kernel(matrix: Any, rhs: Any, *, lower: bool, adjoint: bool) -> Any:
+        return _solve_triangular(matrix, rhs, lower, adjoint)
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        by_rhs = node.op_def(node.matrix, upstream, lower=node.lower, adjoint=not node.adjoint)
+        band = raw.MatrixBandPart(_by_matrix(node, by_rhs), *((-1, 0) if node.lower else (0, -1)))
+        return _unbroadcast(node, band, by_rhs)
+
+
+def _unbroadcast(node: Any, *gradients: Any) -> list[Any]:
+    pairs = zip(gradients, node.inputs, strict=True)
+    return [unbroadcast(gradient, like, *node.inputs, core=2) for gradient, like in pairs]
+
+
+@matrix_op("BandedTriangularSolve", *_SYSTEM, _TRIANGLE)
+class BandedTriangularSolve:
+    """The bands are rows, highest first, and are padded at the start below and at the end above."""
+
+    def shape(matrix: Any, rhs: Any) -> Any:
+        shape = matrix.shape.with_rank_at_least(2)
+        if None not in (shape[-2], shape[-1]) and not 0 < shape[-2] <= shape[-1]:
+            raise ValueError(f"There must be from one band to one for each row, but got {shape}")
+        return _system_shape(shape[:-2] + [shape[-1]] * 2, rhs, broadcasts=True)
+
+    def kernel(matrix: Any, rhs: Any, *, lower: bool, adjoint: bool) -> Any:
+        count, size = matrix.shape[-2:]
+        dense = np.zeros((*matrix.shape[:-2], size, size), matrix.dtype)
+        for distance in range(count):
+            near, far = np.arange(size - distance), np.arange(distance, size)
+            if lower:
+                dense[..., far, near] = matrix[..., distance, far]
+            else:
+                dense[..., near, far] = matrix[..., count - 1 - distance, near]
+        return _solve_triangular(dense, rhs, lower, adjoint)
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        by_rhs = node.op_def(node.matrix, upstream, lower=node.lower, adjoint=not node.adjoint)
+        reach = array.shape(node.matrix)[-2] - 1
+        k = [-reach, 0] if node.lower else [0, reach]
+        bands = raw.MatrixDiagPartV3(_by_matrix(node, by_rhs), k, 0, align="LEFT_RIGHT")
+        sizes = array.concat([array.shape(by_rhs)[:-2], array.shape(node.matrix)[-2:]], 0)
+        return _unbroadcast(node, raw.Reshape(bands, sizes), by_rhs)
+
+
+@matrix_op(
+    "MatrixSolveLs", "matrix: T, rhs: T, l2_regularizer: float64", "output: T", "fast: bool = True"
+)
+class MatrixSolveLs:
+    def shape(matrix: Any, rhs: Any, l2_regularizer: Any) -> Any:
+        l2_regularizer.shape.assert_has_rank(0)
+        return _system_shape(matrix.shape.with_rank_at_least(2), rhs)
+
+    def kernel(matrix: Any, rhs: Any, l2_regularizer: Any, *, fast: bool) -> Any:
+        if not fast:
+            return np.linalg.pinv(matrix, rtol=None) @ rhs  # type: ignore[call-overload]
+        rows, columns = matrix.shape[-2:]
+        ridge = float(l2_regularizer) * np.eye(min(rows, columns), dtype=matrix.dtype)
+        if rows >= columns:
+            return _solved(flipped(matrix) @ matrix + ridge, flipped(matrix) @ rhs)
+        return flipped(matrix) @ _solved(matrix @ flipped(matrix) + ridge, rhs)
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        if not node.fast:
+            raise ValueError("MatrixSolveLs has a gradient only with fast=True.")
+        a, b, x = node.matrix, node.rhs, node.output
+        ridge = raw.Cast(node.l2_regularizer, DstT=a.dtype)
+
+        def solve(gram: Any, rhs: Any) -> Any:
+            return raw.MatrixSolve(gram + ridge * identity_like(gram), rhs)
+
+        rows, columns = a.shape[-2], a.shape[-1]
+        if None in (rows, columns):
+            raise ValueError(f"The gradient of MatrixSolveLs needs known sizes, not {a.shape}.")
+        if rows >= columns:
+            z = solve(adjoint_times(a, a), upstream)
+            return times_adjoint(b - a @ x, z) - times_adjoint(a @ z, x), a @ z, None
+        gram = times_adjoint(a, a)
+        by_rhs = solve(gram, a @ upstream)
+        rest = upstream - adjoint_times(a, by_rhs)
+        return times_adjoint(solve(gram, b), rest) - times_adjoint(by_rhs, x), by_rhs, None
+
+
+def _shifted(x: Any, by: int) -> Any:
+    """Row `i` is row `i + by` of `x`, which is one above or below, or zeros past the end."""
+    zeros = array.zeros_like(x[..., :1, :])
+    return array.concat([x[..., 1:, :], zeros] if by > 0 else [zeros, x[..., :-1, :]], -2)
+
+
+def _by_diagonals(left: Any, right: Any) -> list[Any]:
+    """The three middle diagonals of `left` times the adjoint of `right`, each as a row."""
+    moved = _shifted(right, 1), right, _shifted(right, -1)
+    return [raw.Sum(left * conj(each), -1)[..., None, :] for each in moved]
+
+
+def _adjoint_diagonals(above: Any, main: Any, below: Any) -> list[Any]:
+    """The diagonals of the adjoint, all as columns."""
+    return [conj(_shifted(below, 1)), conj(main), conj(_shifted(above, -1))]
+
+
+@matrix_op("TridiagonalMatMul", "superdiag: T, maindiag: T, subdiag: T, rhs: T", "output: T")
+class TridiagonalMatMul:
+    def shape(superdiag: Any, maindiag: Any, subdiag: Any, rhs: Any) -> Any:
+        shape = rhs.shape.with_rank_at_least(2)
+        for diagonal in (superdiag, maindiag, subdiag):
+            diagonal.shape.assert_is_compatible_with(shape[:-2] + [1, shape[-2]])
+        return shape
+
+    def kernel(superdiag: Any, maindiag: Any, subdiag: Any, rhs: Any) -> Any:
+        result = maindiag.mT * rhs
+        result[..., :-1, :] += superdiag.mT[..., :-1, :] * rhs[..., 1:, :]
+        result[..., 1:, :] += subdiag.mT[..., 1:, :] * rhs[..., :-1, :]
+        return result
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        columns = _adjoint_diagonals(*map(matrix_transpose, node.inputs[:3]))
+        by_rhs = raw.TridiagonalMatMul(*map(matrix_transpose, columns), upstream)
+        return *_by_diagonals(upstream, node.rhs), by_rhs
+
+
+@matrix_op(
+    "TridiagonalSolve",
+    "diagonals: T, rhs: T",
+    "output: T",
+    "partial_pivoting: bool = True, perturb_singular: bool = False",
+)
+class TridiagonalSolve:
+    def shape(diagonals: Any, rhs: Any) -> Any:
+        shape = rhs.shape.with_rank_at_least(2)
+        diagonals.shape.assert_is_compatible_with(shape[:-2] + [3, shape[-2]])
+        return shape
+
+    def kernel(diagonals: Any, rhs: Any, *, partial_pivoting: bool, perturb_singular: bool) -> Any:
+        if perturb_singular and not partial_pivoting:
+            raise ValueError("perturb_singular needs partial_pivoting")
+        if not rhs.size:
+            return rhs
+        # Rows go first, so that each step of the elimination serves the whole batch.
+        above, main, below = np.moveaxis(diagonals[..., None], (-3, -2), (0, 1))
+        rows = np.stack([below, main, above, np.zeros_like(main)], 1)
+        rows[-1, 2] = 0
+        x = np.concatenate(
+            [np.moveaxis(rhs, -2, 0), np.zeros((2, *rhs[..., 0, :].shape), rhs.dtype)]
+        )
+        for i in range(len(rows) - 1):
+            pair = [(rows[i, 1:].copy(), x[i].copy()), (rows[i + 1, :3], x[i + 1])]
+            swap = partial_pivoting & (np.abs(pair[1][0][0]) > np.abs(pair[0][0][0]))
+            pivot, other = (
+                [np.where(swap, b, a) for a, b in zip(*order, strict=True)]
+                for order in (pair, pair[::-1])
+            )
+            factor = np.where(other[0][0] == 0, 0, other[0][0] / pivot[0][0])
+            rows[i, 1:], x[i] = pivot
+            rows[i + 1, :3], x[i + 1] = other[0] - factor * pivot[0], other[1] - factor * pivot[1]
+        pivots = rows[:, 1]
+        if perturb_singular:
+            floor = np.finfo(rhs.dtype).eps * np.abs(rows).max((0, 1))
+            pivots = np.where(np.abs(pivots) < floor, floor, pivots)
+        for i in reversed(range(len(rows))):
+            x[i] = (x[i] - rows[i, 2] * x[i + 1] - rows[i, 3] * x[i + 2]) / pivots[i]
+        return np.moveaxis(np.where((pivots == 0).any(0), np.nan, x[:-2]), 0, -2)
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        columns = _adjoint_diagonals(*(node.diagonals[..., row, :, None] for row in range(3)))
+        flags = {key: node.attrs[key] for key in ("partial_pivoting", "perturb_singular")}
+        by_rhs = raw.TridiagonalSolve(
+            matrix_transpose(array.concat(columns, -1)), upstream, **flags
+        )
+        return -array.concat(_by_diagonals(by_rhs, node.output), -2), by_rhs
+
+
+def _each_matrix(function: str, matrices: np.ndarray) -> np.ndarray:
+    """A function of `scipy.linalg`. Where a real matrix has a complex result, it is NaN."""
+    result = np.empty_like(matrices)
+    for index in np.ndindex(matrices.shape[:-2] if matrices.size else (0,)):
+        found = getattr(scipy("linalg"), function)(
+            matrices[index].astype(np.result_type(matrices, "d"))
+        )
+        found = found if result.dtype.kind == "c" else np.real_if_close(found, 1e-6)
+        result[index] = found if np.can_cast(found.dtype, result.dtype, "same_kind") else np.nan
+    return result
+
+
+@matrix_op("MatrixLogarithm", "input: T", "output: T", T=COMPLEX)
+class MatrixLogarithm:
+    shape = MatrixInverse.shape
+
+    def kernel(input: Any) -> Any:
+        return _each_matrix("logm", input)
+
+
+@matrix_op("MatrixSquareRoot", "input: T", "output: T")
+class MatrixSquareRoot:
+    shape = MatrixInverse.shape
+
+    def kernel(input: Any) -> Any:
+        return _each_matrix("sqrtm", input)
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        """Solves `S* X + X S* = upstream` as one linear system in the elements of X."""
+        root, sizes = conj(node.output), array.shape(node.output)
+        identity = identity_like(root)
+        system = raw.Einsum([root, identity], equation="...ki,...jl->...ijkl")
+        system += raw.Einsum([identity, root], equation="...ik,...jl->...ijkl")
+        column = array.concat([sizes[:-2], [sizes[-1] * sizes[-1]]], 0)
+        system = raw.Reshape(system, array.concat([column, column[-1:]], 0))
+        return raw.Reshape(raw.MatrixSolve(system, raw.Reshape(upstream, column)[..., None]), sizes)

@@ -1,0 +1,153 @@
+"""Discrete Fourier transforms, of complex and of real values."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from thinflow.core import dtypes
+from thinflow.core.dtypes import COMPLEX
+from thinflow.core.registry import define_op, raw
+from thinflow.core.shapes import normalize_axis, unknown_shape
+from thinflow.ops.common.sizes import require_sizes, vector
+from thinflow.ops.functions import array
+
+_TYPES = {"Tcomplex": COMPLEX, "Treal": frozenset({dtypes.float32, dtypes.float64})}
+_COMPLEX = "Tcomplex: type = complex64"
+_BOTH = f"Treal: type = float32, {_COMPLEX}"
+
+
+def _halved(lengths: list[Any]) -> list[Any]:
+    """The sizes of the spectrum of real values, which leaves out the mirrored half."""
+    return [*lengths[:-1], lengths[-1] and lengths[-1] // 2 + 1]
+
+
+def _transform(kind: str, x: Any, lengths: Any, axes: Any, dtype: Any) -> Any:
+    """`kind` is fft, ifft, rfft or irfft."""
+    if x.size == 0 or 0 in lengths:
+        shape = list(x.shape)
+        for axis, size in zip(axes, _halved(lengths) if kind == "rfft" else lengths, strict=True):
+            shape[axis] = size
+        return np.zeros(shape, dtype.numpy)
+    if len(axes) == 1:
+        result = getattr(np.fft, kind)(x, lengths[0], axes[0])
+    else:
+        result = getattr(np.fft, f"{kind}n")(x, lengths, axes)
+    return result.astype(dtype.numpy, copy=False)
+
+
+def _count(sizes: Any, dtype: Any) -> Any:
+    return raw.Cast(raw.Prod(sizes, 0), DstT=dtype)
+
+
+def _padded(x: Any, shape: Any) -> Any:
+    room = shape - array.shape(x)
+    return raw.Pad(x, array.stack([array.zeros_like(room), room], 1))
+
+
+def _complex_pair(suffix: str, rank: int) -> None:
+    axes = list(range(-rank, 0))
+
+    def define(kind: str, adjoint: str) -> None:
+        def gradient(node: Any, upstream: Any) -> Any:
+            result = getattr(raw, adjoint.upper() + suffix)(upstream)
+            count = _count(array.shape(upstream)[-rank:], upstream.dtype)
+            return result * count if kind == "fft" else result / count
+
+        define_op(
+            kind.upper() + suffix,
+            "input: Tcomplex",
+            "output: Tcomplex",
+            _COMPLEX,
+            _TYPES,
+            shape=lambda input: input.shape.with_rank_at_least(rank),
+            kernel=lambda x, *, Tcomplex: _transform(kind, x, x.shape[-rank:], axes, Tcomplex),
+            gradient=gradient,
+        )
+
+    define("fft", "ifft")
+    define("ifft", "fft")
+
+
+def _real_pair(suffix: str, rank: int) -> None:
+    axes = list(range(-rank, 0))
+
+    def shape(input: Any, fft_length: Any, forward: bool) -> Any:
+        whole, lengths = (
+            input.shape.with_rank_at_least(rank),
+            vector(fft_length, "fft_length", rank),
+        )
+        assert lengths is not None
+        require_sizes(lengths, "fft_length")
+        for axis, needed in zip(axes, lengths if forward else _halved(lengths), strict=True):
+            if needed is not None and 0 < (whole[axis] or math.inf) < needed:
+                raise ValueError(f"Axis {axis} of {whole} must have length of at least {needed}")
+        return whole[:-rank] + (_halved(lengths) if forward else lengths)
+
+    def forward_gradient(node: Any, upstream: Any) -> Any:
+        whole = array.concat([array.shape(upstream)[:-rank], node.fft_length], 0)
+        waves = raw.Real(getattr(raw, f"IFFT{suffix}")(_padded(upstream, whole)), Tout=node.Treal)
+        return _padded(waves * _count(node.fft_length, node.Treal), array.shape(node.input)), None
+
+    def backward_gradient(node: Any, upstream: Any) -> Any:
+        spectrum = forward(upstream, node.fft_length, Tcomplex=node.Tcomplex)
+        bins = array.range(node.fft_length[-1] // 2 + 1)
+        # Each bin stands for its mirror image too, unless that is itself.
+        mirrored = (bins > 0) & (2 * bins < node.fft_length[-1])
+        weights = (1 + raw.Cast(mirrored, DstT=node.Treal)) / _count(node.fft_length, node.Treal)
+        weighted = spectrum * raw.Cast(weights, DstT=node.Tcomplex)
+        return _padded(weighted, array.shape(node.input)), None
+
+    forward = define_op(
+        f"RFFT{suffix}",
+        "input: Treal, fft_length: int32",
+        "output: Tcomplex",
+        _BOTH,
+        _TYPES,
+        shape=lambda input, fft_length: shape(input, fft_length, True),
+        kernel=lambda x, n, *, Tcomplex: _transform("rfft", x, n.tolist(), axes, Tcomplex),
+        gradient=forward_gradient,
+    )
+    define_op(
+        f"IRFFT{suffix}",
+        "input: Tcomplex, fft_length: int32",
+        "output: Treal",
+        _BOTH,
+        _TYPES,
+        shape=lambda input, fft_length: shape(input, fft_length, False),
+        kernel=lambda x, n, *, Treal: _transform("irfft", x, n.tolist(), axes, Treal),
+        gradient=backward_gradient,
+    )
+
+
+def _over_any_axes(kind: str, source: str, target: str) -> None:
+    def shape(input: Any, fft_length: Any, axes: Any) -> Any:
+        chosen = vector(axes, "axes")
+        if not input.shape or chosen is None or None in chosen:
+            return unknown_shape(input.shape.rank)
+        result, lengths = list(input.shape), vector(fft_length, "fft_length", len(chosen)) or []
+        require_sizes(lengths, "fft_length")
+        for axis, size in zip(chosen, _halved(lengths) if kind == "rfft" else lengths, strict=True):
+            result[normalize_axis(axis, len(result))] = size
+        return result
+
+    define_op(
+        f"{kind.upper()}ND",
+        f"input: {source}, fft_length: int32, axes: int32",
+        f"output: {target}",
+        _COMPLEX if source == target else _BOTH,
+        _TYPES,
+        shape=shape,
+        kernel=lambda x, n, axes, **to: _transform(kind, x, n.tolist(), axes.tolist(), to[target]),
+    )
+
+
+for _rank, _suffix in enumerate(("", "2D", "3D"), 1):
+    _complex_pair(_suffix, _rank)
+    _real_pair(_suffix, _rank)
+_over_any_axes("fft", "Tcomplex", "Tcomplex")
+_over_any_axes("ifft", "Tcomplex", "Tcomplex")
+_over_any_axes("rfft", "Treal", "Tcomplex")
+_over_any_axes("irfft", "Tcomplex", "Treal")

@@ -1,0 +1,218 @@
+"""Ops that pick or test elements by their rank along an axis."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from thinflow.compiler import prim
+from thinflow.core import dtypes
+from thinflow.core.dtypes import FLOATS, INDICES, REALS
+from thinflow.core.registry import op, raw
+from thinflow.core.shapes import merge_dims, normalize_axis
+from thinflow.ops.common.sizes import replaced, scalar
+from thinflow.ops.functions import array
+
+_SMALL_INDICES = INDICES | {dtypes.int16}
+
+
+def _top_shape(input: Any, k: Any) -> Any:
+    shape = input.shape.with_rank_at_least(1)
+    if k is not None and (k < 0 or (shape[-1] is not None and k > shape[-1])):
+        raise ValueError(f"k must be from 0 to the size of the last axis of {shape}, but is {k}")
+    return [shape[:-1] + [k]] * 2
+
+
+def _top(x: Any, k: Any, largest: bool = True) -> tuple[Any, Any]:
+    """The first k values in order along the last axis, and their int32 positions."""
+    length, rows = x.shape[-1], math.prod(x.shape[:-1])
+    if k < 0 or k > length:
+        raise ValueError(f"k must be from 0 to {length}, but is {k}")
+    keys = x if not largest else -x if x.dtype.is_floating else ~x
+    positions = prim.slice_axis(prim.argsort(keys), -1, 0, k)
+    starts = prim.reshape(prim.iota([rows], 0, dtypes.int64) * length, [*x.shape[:-1], 1])
+    flat = starts + prim.convert(positions, dtypes.int64)
+    return prim.take(prim.reshape(x, [x.size]), flat), positions
+
+
+def _top_gradient(input: Any, indices: Any, upstream: Any) -> Any:
+    shape, size = array.shape(input), array.size(input)
+    starts = array.range(0, size, raw.Maximum(shape[-1], 1))
+    starts = array.reshape(starts, array.concat([shape[:-1], [1]], 0))
+    flat = starts + raw.Cast(indices, DstT=dtypes.int32)
+    return array.reshape(raw.ScatterNd(array.expand_dims(flat, -1), upstream, [size]), shape)
+
+
+@op(
+    "TopKV2",
+    "input: T, k: Tk",
+    "values: T, indices: index_type",
+    "sorted: bool = True, Tk: type = int32, index_type: type = int32",
+    T=REALS,
+    Tk=_SMALL_INDICES,
+    index_type=_SMALL_INDICES,
+)
+class TopKV2:
+    """The result is sorted either way, which is one of the orders that `sorted=False` allows."""
+
+    compile_from = math.inf
+
+    def shape(input: Any, k: Any) -> Any:
+        return _top_shape(input, scalar(k, "k"))
+
+    def lower(input: Any, k: Any, *, index_type: Any) -> Any:
+        values, positions = _top(input, prim.ints(k))
+        return values, prim.convert(positions, index_type)
+
+    def gradient(node: Any, upstream: Any, _: Any) -> Any:
+        return _top_gradient(node.input, node.indices, upstream), None
+
+
+@op("TopK", "input: T", "values: T, indices: int32", "k: int, sorted: bool = True", T=REALS)
+class TopK:
+    def shape(input: Any, *, k: int) -> Any:
+        return _top_shape(input, k)
+
+    def lower(input: Any, *, k: int) -> Any:
+        return _top(input, k)
+
+    def gradient(node: Any, upstream: Any, _: Any) -> Any:
+        return _top_gradient(node.input, node.indices, upstream)
+
+
+def _exchanged(rank: int, axis: int) -> list[int]:
+    order = list(range(rank))
+    order[axis], order[-1] = order[-1], order[axis]
+    return order
+
+
+@op(
+    "ApproxTopK",
+    "input: T",
+    "values: T, indices: int32",
+    "k: int, reduction_dimension: int = -1, recall_target: float = 0.95, is_max_k: bool = True, "
+    "reduction_input_size_override: int = -1, aggregate_to_topk: bool = True",
+    T=FLOATS,
+)
+class ApproxTopK:
+    """The exact answer, which meets any recall target."""
+
+    def shape(input: Any, *, k: int, reduction_dimension: int) -> Any:
+        if not input.shape:
+            return None, None
+        return [replaced(input.shape, normalize_axis(reduction_dimension, len(input.shape)), k)] * 2
+
+    def lower(input: Any, *, k: int, reduction_dimension: int, is_max_k: bool) -> Any:
+        order = _exchanged(input.ndim, reduction_dimension)
+        return [prim.transpose(x, order) for x in _top(prim.transpose(input, order), k, is_max_k)]
+
+    def gradient(node: Any, upstream: Any, _: Any) -> Any:
+        order = _exchanged(len(node.input.shape), node.reduction_dimension)
+        moved = (array.transpose(x, order) for x in (node.input, node.indices, upstream))
+        return array.transpose(_top_gradient(*moved), order)
+
+
+@op("NthElement", "input: T, n: int32", "values: T", "reverse: bool = False", T=REALS)
+class NthElement:
+    def shape(input: Any, n: Any) -> Any:
+        shape, n = input.shape.with_rank_at_least(1), scalar(n, "n")
+        if n is not None and (n < 0 or (shape[-1] is not None and n >= shape[-1])):
+            raise ValueError(f"n must be a position on the last axis of {shape}, but is {n}")
+        return shape[:-1]
+
+    def kernel(input: Any, n: Any, *, reverse: bool) -> Any:
+        position = input.shape[-1] - 1 - n if reverse else n
+        return np.partition(input, position)[..., position]
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        ties = raw.Cast(raw.Equal(node.input, node.values[..., None]), DstT=upstream.dtype)
+        return ties / raw.Sum(ties, -1, keep_dims=True) * upstream[..., None], None
+
+
+def _hits_shape(predictions: Any, targets: Any) -> Any:
+    return [merge_dims(predictions.shape.with_rank(2)[0], targets.shape.with_rank(1)[0])]
+
+
+def _hits(predictions: Any, targets: Any, k: Any) -> Any:
+    rows, classes = predictions.shape
+    flat = prim.iota([rows], 0, targets.dtype) * classes + targets
+    chosen = prim.take(prim.reshape(predictions, [predictions.size]), flat)
+    above = prim.convert(predictions > prim.expand_dims(chosen, 1), targets.dtype)
+    finite = prim.reduce("all", prim.abs(predictions) < math.inf, [1])
+    return (prim.reduce("sum", above, [1]) < k) & finite & (targets >= 0) & (targets < classes)
+
+
+@op(
+    "InTopKV2",
+    "predictions: float32, targets: T, k: T",
+    "precision: bool",
+    "T: type = int32",
+    T=INDICES,
+)
+class InTopKV2:
+    differentiable = False
+    lower = _hits
+
+    def shape(predictions: Any, targets: Any, k: Any) -> Any:
+        scalar(k, "k")
+        return _hits_shape(predictions, targets)
+
+
+@op(
+    "InTopK",
+    "predictions: float32, targets: T",
+    "precision: bool",
+    "k: int, T: type = int32",
+    T=INDICES,
+)
+class InTopK:
+    differentiable = False
+    shape = _hits_shape
+
+    def lower(predictions: Any, targets: Any, *, k: int) -> Any:
+        return _hits(predictions, targets, k)
+
+
+def _falling_runs(row: list[float]) -> tuple[list[float], list[int]]:
+    """The mean and length of each run, after pooling neighbours until the means do not rise."""
+    sums: list[float] = []
+    lengths: list[int] = []
+    for total in row:
+        length = 1
+        while sums and sums[-1] / lengths[-1] <= total / length:
+            total, length = total + sums.pop(), length + lengths.pop()
+        sums.append(total)
+        lengths.append(length)
+    return [total / length for total, length in zip(sums, lengths, strict=True)], lengths
+
+
+@op(
+    "IsotonicRegression",
+    "input: T",
+    "output: output_dtype, segments: int32",
+    "output_dtype: type = float32",
+    T=REALS,
+    output_dtype=FLOATS,
+)
+class IsotonicRegression:
+    def shape(input: Any) -> Any:
+        return [input.shape.with_rank_at_least(1)] * 2
+
+    def kernel(input: Any, *, output_dtype: Any) -> Any:
+        fitted, segments = (
+            np.empty(input.shape, output_dtype.numpy),
+            np.empty(input.shape, np.int32),
+        )
+        for row in np.ndindex(input.shape[:-1]):
+            means, lengths = _falling_runs(input[row].tolist())
+            fitted[row] = np.repeat(means, lengths)
+            segments[row] = np.repeat(np.arange(len(means)), lengths)
+        return fitted, segments
+
+    def gradient(node: Any, upstream: Any, _: Any) -> Any:
+        together = raw.Equal(node.segments[..., None], node.segments[..., None, :])
+        weights = raw.Cast(together, DstT=upstream.dtype)
+        means = raw.Sum(weights * upstream[..., None, :], -1) / raw.Sum(weights, -1)
+        return raw.Cast(means, DstT=node.input.dtype)

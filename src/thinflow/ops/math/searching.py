@@ -1,0 +1,178 @@
+"""Ops that find elements: the true ones, the distinct ones, and places in a sorted row."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from thinflow.compiler import prim
+from thinflow.core import dtypes
+from thinflow.core.dtypes import INDICES, DType
+from thinflow.core.registry import define_op, op
+from thinflow.core.shapes import normalize_axis, unknown_shape
+from thinflow.ops.common.sizes import replaced, scalar, vector
+
+
+@op(
+    "Where",
+    "input: T",
+    "index: int64",
+    "T: type = bool",
+    T=dtypes.NUMBERS | dtypes.BOOL,
+)
+class Where:
+    differentiable = False
+    kernel_checks_shapes = True
+
+    def shape(input: Any) -> Any:
+        return [None, input.shape.rank]
+
+    def kernel(input: Any) -> Any:
+        return np.ascontiguousarray(np.argwhere(input), np.int64)
+
+
+def _first_seen(keys: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Where each distinct key first occurs, and each key's number in that order."""
+    if not isinstance(keys, np.ndarray):
+        numbers: dict[Any, int] = {}
+        keys = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+    _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True, equal_nan=False)
+    order = np.argsort(firsts)
+    return firsts[order], np.argsort(order)[inverse]
+
+
+def _unique(x: np.ndarray, axis: int, dtype: DType) -> tuple[np.ndarray, ...]:
+    if x.ndim == 1:
+        keys = x if x.dtype.kind in "biuf" else x.tolist()
+    else:
+        rows = np.moveaxis(x, axis, 0)
+        keys = map(tuple, rows.reshape(len(rows), math.prod(rows.shape[1:])).tolist())
+    firsts, numbers = _first_seen(keys)
+    counts = np.bincount(numbers)
+    return x.take(firsts, axis), numbers.astype(dtype.numpy), counts.astype(dtype.numpy)
+
+
+def _unique_shapes(x: Any, axis: Any = None) -> list[Any]:
+    axes = [] if axis is None else vector(axis, "axis")
+    if axes == []:
+        return [[None], x.shape.with_rank(1), [None]]
+    if axes is not None and len(axes) > 1:
+        raise ValueError(f"axis must have at most one element, but it is {axes}")
+    if axes is None or axes[0] is None or not x.shape:
+        return [unknown_shape(x.shape.rank), [None], [None]]
+    along = normalize_axis(axes[0], len(x.shape))
+    return [replaced(x.shape, along, None), [x.shape[along]], [None]]
+
+
+def _unique_op(counted: bool, with_axis: bool) -> None:
+    def shape(*inputs: Any) -> Any:
+        return _unique_shapes(*inputs)[: 2 + counted]
+
+    def kernel(x: Any, axis: Any = (), *, out_idx: DType) -> Any:
+        return _unique(x, int(axis[0]) if len(axis) else 0, out_idx)[: 2 + counted]
+
+    define_op(
+        "Unique" + "WithCounts" * counted + "V2" * with_axis,
+        "x: T" + ", axis: Taxis" * with_axis,
+        "y: T, idx: out_idx" + ", count: out_idx" * counted,
+        "Taxis: type = int64, " * with_axis + "out_idx: type = int32",
+        {"Taxis": INDICES, "out_idx": INDICES},
+        shape=shape,
+        kernel=kernel,
+    )
+
+
+for _counted in (False, True):
+    _unique_op(_counted, with_axis=False)
+    _unique_op(_counted, with_axis=True)
+
+
+@op("ListDiff", "x: T, y: T", "out: T, idx: out_idx", "out_idx: type = int32", out_idx=INDICES)
+class ListDiff:
+    def shape(x: Any, y: Any) -> Any:
+        x.shape.assert_has_rank(1)
+        y.shape.assert_has_rank(1)
+        return [None], [None]
+
+    def kernel(x: Any, y: Any, *, out_idx: DType) -> Any:
+        kept = np.flatnonzero(np.isin(x, y, invert=True))
+        return x[kept], kept.astype(out_idx.numpy)
+
+
+def _bound(name: str, side: Any) -> None:
+    def shape(sorted_inputs: Any, values: Any) -> Any:
+        rows = sorted_inputs.shape.with_rank(2)[:1].merge_with(values.shape.with_rank(2)[:1])
+        return rows + [values.shape[1]]
+
+    def kernel(sorted_inputs: Any, values: Any, *, out_type: DType) -> Any:
+        places = np.empty(values.shape, out_type.numpy)
+        for index, row in enumerate(sorted_inputs):
+            places[index] = np.searchsorted(row, values[index], side)
+        if side == "left":
+            places[values != values] = 0  # Nothing is less than NaN.
+        return places
+
+    def lower(sorted_inputs: Any, values: Any, *, out_type: DType) -> Any:
+        count, length = sorted_inputs.shape
+        flat, limit = prim.reshape(sorted_inputs, [count * length]), prim.constant(length, out_type)
+        starts = prim.iota([count, 1], 0, out_type) * limit - 1
+        places, step = prim.full(values.shape, 0, out_type), 1
+        while step <= length:
+            step *= 2
+        # Finds the number of elements before each value, one bit at a time.
+        while step := step // 2:
+            further = places + step
+            last = prim.take(flat, starts + further)
+            before = last < values if side == "left" else ~(values < last)
+            places = prim.select((further <= limit) & before, further, places)
+        return places
+
+    inputs, attrs = "sorted_inputs: T, values: T", "out_type: type = int32"
+    rules = {"shape": shape, "kernel": kernel, "lower": lower, "differentiable": False}
+    define_op(name, inputs, "output: out_type", attrs, {"out_type": INDICES}, **rules)
+
+
+_bound("LowerBound", "left")
+_bound("UpperBound", "right")
+
+
+@op(
+    "HistogramFixedWidth",
+    "values: T, value_range: T, nbins: int32",
+    "out: dtype",
+    "dtype: type = int32",
+    T=dtypes.REALS,
+    dtype=INDICES,
+)
+class HistogramFixedWidth:
+    differentiable = False
+
+    def shape(values: Any, value_range: Any, nbins: Any) -> Any:
+        vector(value_range, "value_range", 2)
+        count = scalar(nbins, "nbins")
+        if count is not None and count <= 0:
+            raise ValueError(f"Requires nbins > 0: {count}")
+        return [count]
+
+    def kernel(values: Any, value_range: Any, nbins: Any, *, dtype: DType) -> Any:
+        low, high = value_range.astype(np.float64)
+        if not low < high:
+            raise ValueError(f"value_range must be increasing, but it is {value_range}")
+        if np.isnan(values).any():
+            raise ValueError("Histogram values must not contain NaN")
+        bins = (values.astype(np.float64).ravel() - low) / ((high - low) / int(nbins))
+        bins = np.clip(bins, 0, int(nbins) - 1).astype(np.int64)
+        return np.bincount(bins, minlength=int(nbins)).astype(dtype.numpy)
+
+
+@op("UnravelIndex", "indices: Tidx, dims: Tidx", "output: Tidx", "Tidx: type = int32", Tidx=INDICES)
+class UnravelIndex:
+    differentiable = False
+
+    def shape(indices: Any, dims: Any) -> Any:
+        return dims.shape.with_rank(1) + indices.shape.with_rank_at_most(1)
+
+    def kernel(indices: Any, dims: Any) -> Any:
+        return np.array(np.unravel_index(indices, dims.tolist()), indices.dtype)

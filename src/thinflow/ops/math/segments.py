@@ -1,0 +1,221 @@
+"""Ops that combine the rows of a tensor by their segment ids, and ops that count values."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from thinflow.compiler import prim
+from thinflow.compiler.evaluate import identity_of
+from thinflow.core import dtypes
+from thinflow.core.dtypes import INDICES, NUMBERS, REALS
+from thinflow.core.registry import define_op, op, raw
+from thinflow.core.shapes import TensorShape
+from thinflow.ops.common.elementwise import conj
+from thinflow.ops.common.sizes import scalar
+from thinflow.ops.functions import array
+
+_COUNTS = INDICES | {dtypes.float32, dtypes.float64}
+
+
+def _count(num_segments: Any, name: str = "num_segments") -> Any:
+    count = scalar(num_segments, name)
+    if count is not None and count < 0:
+        raise ValueError(f"{name} must not be negative, but is {count}")
+    return count
+
+
+def _unsorted_shape(data: Any, segment_ids: Any, num_segments: Any) -> Any:
+    count, ids = _count(num_segments), segment_ids.shape
+    if not (ids and data.shape):
+        return None
+    if not data.shape[: len(ids)].is_compatible_with(ids):
+        raise ValueError(f"data.shape = {data.shape} does not start with segment_ids.shape = {ids}")
+    return [count] + data.shape[len(ids) :]
+
+
+def _combine(kind: str, data: Any, ids: Any, count: Any, empty: Any) -> Any:
+    """Rows with a negative id are left out."""
+    if data.shape[: ids.ndim] != ids.shape:
+        raise ValueError(f"data of shape {list(data.shape)} has no ids of shape {list(ids.shape)}")
+    ids = prim.convert(ids, dtypes.int64)
+    prim.check(ids < count, f"The segment id {{}} is out of range [0, {count})", ids)
+    start = prim.full((count, *data.shape[ids.ndim :]), empty, data.dtype)
+    return prim.scatter(kind, start, ids, data)
+
+
+def along_rows(mask: Any, like: Any) -> Any:
+    """`mask`, with axes added at its end until it has the rank of `like`."""
+    if mask.shape and like.shape:
+        for _ in range(len(like.shape) - len(mask.shape)):
+            mask = array.expand_dims(mask, -1)
+        return mask
+    ones = array.ones([array.rank(like) - array.rank(mask)], dtypes.int32)
+    return raw.Reshape(mask, array.concat([array.shape(mask), ones], 0))
+
+
+def _rows(table: Any, ids: Any) -> Any:
+    """The row of each id, or zeros for a negative one."""
+    rows = raw.GatherV2(table, raw.Maximum(ids, 0), 0)
+    return raw.SelectV2(along_rows(ids >= 0, rows), rows, 0)
+
+
+def _totals(node: Any, op: Any, values: Any) -> Any:
+    return op(values, node.segment_ids, array.shape(node.output)[0])
+
+
+def _sum_gradient(node: Any, upstream: Any) -> Any:
+    return _rows(upstream, node.segment_ids)
+
+
+def _mean_gradient(node: Any, upstream: Any) -> Any:
+    counts = _totals(node, raw.UnsortedSegmentSum, array.ones_like(node.data))
+    return _rows(upstream / counts, node.segment_ids)
+
+
+def _extreme_gradient(node: Any, upstream: Any) -> Any:
+    """Equal extremes share the gradient."""
+    ids = node.segment_ids
+    chosen = raw.Equal(node.data, _rows(node.output, ids))
+    counts = _totals(node, raw.UnsortedSegmentSum, raw.Cast(chosen, DstT=upstream.dtype))
+    return raw.SelectV2(chosen, _rows(raw.DivNoNan(upstream, counts), ids), 0)
+
+
+def _product_gradient(node: Any, upstream: Any) -> Any:
+    """A zero gets the product of the others, unless there is a second zero among them."""
+    ids, zero = node.segment_ids, raw.Equal(node.data, 0)
+    zeros = _totals(node, raw.UnsortedSegmentSum, raw.Cast(zero, DstT=dtypes.int32))
+    safe = raw.SelectV2(zero, 1, node.data)
+    rest = raw.SelectV2(zeros > 1, 0, _totals(node, raw.UnsortedSegmentProd, safe))
+    others = raw.SelectV2(zero, _rows(rest, ids), _rows(node.output, ids) / safe)
+    return _rows(upstream, ids) * conj(others)
+
+
+def _require_sorted(ids: Any) -> None:
+    if ids.ndim != 1:
+        raise ValueError(f"segment_ids must be a vector, but has shape {list(ids.shape)}")
+    prim.check(ids >= 0, "The segment id {} is negative", ids)
+    if ids.size > 1:
+        before, after = (prim.slice_axis(ids, 0, start, ids.size - 1) for start in (0, 1))
+        prim.check(before <= after, "The segment ids are not increasing")
+
+
+def _sorted_shape(data: Any, segment_ids: Any) -> Any:
+    shape = data.shape.with_rank_at_least(1)
+    shape[:1].assert_is_compatible_with(segment_ids.shape.with_rank(1))
+    return [None] + shape[1:]
+
+
+def _family(name: str, kind: str, types: Any, gradient: Any) -> None:
+    """The ops for unsorted ids, for sorted ones, and for sorted ones with a count."""
+
+    def unsorted(data: Any, segment_ids: Any, num_segments: Any) -> Any:
+        # An empty segment gets the most distant finite number, not an infinity.
+        limits = {"max": "min", "min": "max"}
+        empty = (
+            getattr(data.dtype, limits[kind]) if kind in limits else identity_of(kind, data.dtype)
+        )
+        return _combine(kind, data, segment_ids, prim.ints(num_segments), empty)
+
+    def counted(data: Any, segment_ids: Any, num_segments: Any) -> Any:
+        _require_sorted(segment_ids)
+        return unsorted(data, segment_ids, num_segments)
+
+    def in_order(data: Any, segment_ids: Any) -> Any:
+        _require_sorted(segment_ids)
+        count = prim.ints(prim.reduce("max", segment_ids, [0])) + 1 if segment_ids.size else 0
+        result = _combine(kind, data, segment_ids, count, identity_of(kind, data.dtype))
+        if name in ("Sum", "Prod"):
+            return result
+        sizes = _combine(
+            "add", prim.full(segment_ids.shape, 1, dtypes.int32), segment_ids, count, 0
+        )
+        sizes = prim.reshape(sizes, (count, *[1] * (data.ndim - 1)))
+        if name == "Mean":
+            return result / prim.convert(prim.max(sizes, 1), data.dtype)
+        return prim.select(sizes > 0, result, 0)
+
+    def rule(node: Any, upstream: Any) -> Any:
+        return gradient(node, upstream), *[None] * (len(node.inputs) - 1)
+
+    inputs = "data: T, segment_ids: Tindices"
+    allowed = {"T": types, "Tindices": INDICES | {dtypes.int16}, "Tnumsegments": INDICES}
+    rules = {"shape": _sorted_shape, "lower": in_order, "gradient": rule, "compile_from": math.inf}
+    define_op(f"Segment{name}", inputs, "output: T", "", allowed, **rules)
+    if name != "Mean":
+        inputs += ", num_segments: Tnumsegments"
+        signature = inputs, "output: T", "Tnumsegments: type = int32", allowed
+        for each, lower in ((f"UnsortedSegment{name}", unsorted), (f"Segment{name}V2", counted)):
+            define_op(each, *signature, shape=_unsorted_shape, lower=lower, gradient=rule)
+
+
+_family("Sum", "add", NUMBERS, _sum_gradient)
+_family("Mean", "add", NUMBERS, _mean_gradient)
+_family("Prod", "mul", NUMBERS, _product_gradient)
+_family("Max", "max", REALS, _extreme_gradient)
+_family("Min", "min", REALS, _extreme_gradient)
+
+
+def _bins(values: Any, size: Any, weights: Any, binary: bool) -> Any:
+    """Counts each row of a matrix by itself. Values from `size` up are left out."""
+    prim.check(values >= 0, "Input arr must be non-negative, but it holds {}", values)
+    if binary or weights.size == 0:
+        weights = prim.constant(1, weights.dtype)
+    elif weights.size == values.size:
+        weights = prim.reshape(weights, values.shape)
+    else:
+        raise ValueError(f"weights must be empty or have one element for each of the {values.size}")
+    rows, wide = values.shape[0], prim.convert(values, dtypes.int64)
+    places = prim.select(wide < size, wide + prim.iota(wide.shape, 0, dtypes.int64) * size, -1)
+    zeros = prim.full([rows * size], 0, weights.dtype)
+    return prim.reshape(
+        prim.scatter("set" if binary else "add", zeros, places, weights), [rows, size]
+    )
+
+
+@op("Bincount", "arr: int32, size: int32, weights: T", "bins: T", T=_COUNTS)
+class Bincount:
+    differentiable = False
+
+    def shape(arr: Any, size: Any, weights: Any) -> Any:
+        return [_count(size, "size")]
+
+    def lower(arr: Any, size: Any, weights: Any) -> Any:
+        count = prim.ints(size)
+        return prim.reshape(_bins(prim.reshape(arr, [1, arr.size]), count, weights, False), [count])
+
+
+@op(
+    "DenseBincount",
+    "input: Tidx, size: Tidx, weights: T",
+    "output: T",
+    "binary_output: bool = False",
+    Tidx=INDICES,
+    T=_COUNTS,
+)
+class DenseBincount:
+    differentiable = False
+
+    def shape(input: Any, size: Any, weights: Any) -> Any:
+        return input.shape.with_rank_at_most(2)[:-1] + TensorShape([_count(size, "size")])
+
+    def lower(input: Any, size: Any, weights: Any, *, binary_output: bool) -> Any:
+        count, table = prim.ints(size), input if input.ndim == 2 else prim.reshape(input, [1, -1])
+        return prim.reshape(_bins(table, count, weights, binary_output), [*input.shape[:-1], count])
+
+
+@op("Bucketize", "input: T", "output: int32", "boundaries: list(float)", T=_COUNTS)
+class Bucketize:
+    differentiable = False
+    elementwise = True
+
+    def shape(input: Any) -> Any:
+        return input.shape
+
+    def kernel(input: Any, *, boundaries: Any) -> Any:
+        if list(boundaries) != sorted(boundaries):
+            raise ValueError(f"The boundaries must be sorted, but are {list(boundaries)}")
+        values = input if input.dtype == np.float64 else input.astype(np.float32)
+        return np.searchsorted(np.float32(boundaries), values, "right").astype(np.int32)

@@ -1,0 +1,236 @@
+"""Special functions. Those that models train with are lowered; the others come from SciPy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from thinflow.compiler import prim
+from thinflow.core import dtypes
+from thinflow.core.dtypes import FLOATS
+from thinflow.core.registry import op, raw
+from thinflow.ops.common.elementwise import binary, elementwise_op, partials, slope, unary
+from thinflow.ops.common.scientific import scipy
+from thinflow.ops.common.sizes import scalar
+
+_WIDE = frozenset({dtypes.float32, dtypes.float64})
+_ROOT_2 = math.sqrt(2)
+_ROOT_2PI = math.sqrt(2 * math.pi)
+
+
+def _in_float64(formula: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda x: prim.convert(formula(prim.convert(x, dtypes.float64)), x.dtype)
+
+
+def _horner(x: Any, *coefficients: float) -> Any:
+    """The polynomial with these coefficients, lowest first."""
+    return (
+        coefficients[0] + x * _horner(x, *coefficients[1:]) if coefficients[1:] else coefficients[0]
+    )
+
+
+def _digamma(x: Any) -> Any:
+    """Reflects to positive numbers, and steps up to where the asymptotic series is exact."""
+    reflected = x <= 0
+    positive = prim.select(reflected, 1 - x, x)
+    far = positive + 10
+    inverse = 1 / (far * far)
+    series = _horner(inverse, 1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)
+    result = prim.log(far) - 0.5 / far - inverse * series
+    for step in range(10):
+        result = result - 1 / (positive + step)
+    fraction = x - prim.round(x)
+    angle = math.pi * fraction
+    mirrored = result - math.pi * prim.cos(angle) / prim.sin(angle)
+    mirrored = prim.select(prim.eq(fraction, 0), math.nan, mirrored)
+    return prim.select(prim.eq(x, 0), -math.inf, prim.select(reflected, mirrored, result))
+
+
+def _lower_quantile(tail: Any, offset: Any) -> Any:
+    """The normal quantile of `tail <= 0.5`. `offset` is `tail - 0.5`, but may be more exact.
+
+    Hastings's rational guess has three digits, and each of Halley's steps triples them.
+    """
+    t = prim.sqrt(-2 * prim.log(tail))
+    guess = _horner(t, 2.515517, 0.802853, 0.010328) / _horner(t, 1, 1.432788, 0.189269, 0.001308)
+    x = prim.select(offset > -0.01, offset * _ROOT_2PI, guess - t)
+    for _ in range(2):
+        near, far = 0.5 * prim.erf(x / _ROOT_2) - offset, 0.5 * prim.erfc(-x / _ROOT_2) - tail
+        step = prim.select(offset > -0.25, near, far) * _ROOT_2PI * prim.exp(x * x / 2)
+        x = x - step / (1 + x * step / 2)
+    return prim.select(prim.eq(tail, 0), -math.inf, x)
+
+
+def _ndtri(p: Any) -> Any:
+    x = _lower_quantile(prim.min(p, 1 - p), -prim.abs(p - 0.5))
+    return prim.select(p < 0.5, x, 0 - x)
+
+
+def _erfinv(y: Any) -> Any:
+    x = _lower_quantile((1 - prim.abs(y)) / 2, prim.abs(y) / -2) / _ROOT_2
+    return prim.select(y < 0, x, 0 - x)
+
+
+unary("Digamma", FLOATS, None, _in_float64(_digamma), slope(lambda x, y: raw.Polygamma(1, x)))
+unary(
+    "Ndtri", FLOATS, None, _in_float64(_ndtri), slope(lambda x, y: _ROOT_2PI * raw.Exp(y * y / 2))
+)
+unary(
+    "Erfinv",
+    FLOATS,
+    None,
+    _in_float64(_erfinv),
+    slope(lambda x, y: math.sqrt(math.pi) / 2 * raw.Exp(y * y)),
+)
+
+
+def _kernel(function: str | Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel from a name in `scipy.special`, or a function of that module and the inputs."""
+
+    def kernel(*inputs: Any) -> Any:
+        special, wide = scipy("special"), [each.astype(np.float64) for each in inputs]
+        if isinstance(function, str):
+            return np.asarray(getattr(special, function)(*wide)).astype(inputs[0].dtype)
+        return np.asarray(function(special, *wide)).astype(inputs[0].dtype)
+
+    return kernel
+
+
+def _ratio(y: Any, x: Any, at_zero: float) -> Any:
+    """`y / x`, and its limit where `x` is 0."""
+    zero = raw.Equal(x, 0)
+    return raw.SelectV2(zero, at_zero, y / raw.SelectV2(zero, 1, x))
+
+
+_OF_ONE: dict[str, tuple[Any, Callable[..., Any]]] = {
+    "BesselI0": ("i0", lambda x, y: raw.BesselI1(x)),
+    "BesselI0e": ("i0e", lambda x, y: raw.BesselI1e(x) - raw.Sign(x) * y),
+    "BesselI1": ("i1", lambda x, y: raw.BesselI0(x) - _ratio(y, x, 0.5)),
+    "BesselI1e": ("i1e", lambda x, y: raw.BesselI0e(x) - y * raw.Sign(x) - _ratio(y, x, 0.5)),
+    "BesselJ0": ("j0", lambda x, y: -raw.BesselJ1(x)),
+    "BesselJ1": ("j1", lambda x, y: raw.BesselJ0(x) - _ratio(y, x, 0.5)),
+    "BesselK0": ("k0", lambda x, y: -raw.BesselK1(x)),
+    "BesselK0e": ("k0e", lambda x, y: y - raw.BesselK1e(x)),
+    "BesselK1": ("k1", lambda x, y: -raw.BesselK0(x) - y / x),
+    "BesselK1e": ("k1e", lambda x, y: y * (1 - 1 / x) - raw.BesselK0e(x)),
+    "BesselY0": ("y0", lambda x, y: -raw.BesselY1(x)),
+    "BesselY1": ("y1", lambda x, y: raw.BesselY0(x) - y / x),
+    "Dawsn": ("dawsn", lambda x, y: 1 - 2 * x * y),
+    "Expint": (lambda s, x: np.where(x < 0, np.nan, s.expi(x)), lambda x, y: raw.Exp(x) / x),
+    "FresnelSin": (lambda s, x: s.fresnel(x)[0], lambda x, y: raw.Sin(math.pi / 2 * x * x)),
+    "FresnelCos": (lambda s, x: s.fresnel(x)[1], lambda x, y: raw.Cos(math.pi / 2 * x * x)),
+    "Spence": ("spence", lambda x, y: _ratio(raw.Log(x), 1 - x, -1)),
+}
+for _name, (_function, _derivative) in _OF_ONE.items():
+    unary(_name, FLOATS, _kernel(_function), None, slope(_derivative))
+
+
+def _polygamma(special: Any, n: Any, x: Any) -> Any:
+    return np.where((n == np.floor(n)) & (n >= 0), special.polygamma(n, x), np.nan)
+
+
+def _igamma_by_a(special: Any, a: Any, x: Any) -> Any:
+    """A central difference of order eight, of whichever tail is the smaller."""
+
+    def tail(at: Any) -> Any:
+        return np.where(x > a, -special.gammaincc(at, x), special.gammainc(at, x))
+
+    step = 0.02 * np.minimum(a, np.sqrt(a)) / (1 + np.abs(np.log(np.where(x > 0, x, a) / a)))
+    weights = enumerate((4 / 5, -1 / 5, 4 / 105, -1 / 280), 1)
+    return sum(w * (tail(a + k * step) - tail(a - k * step)) for k, w in weights) / step
+
+
+def _sample_by_alpha(special: Any, alpha: Any, sample: Any) -> Any:
+    density = np.exp(special.xlogy(alpha - 1, sample) - sample - special.gammaln(alpha))
+    return np.where(sample == 0, 0, -_igamma_by_a(special, alpha, sample) / density)
+
+
+def _gamma_density(a: Any, x: Any) -> Any:
+    return raw.Exp(raw.Xlogy(a - 1, x) - x - raw.Lgamma(a))
+
+
+def _beta_density(a: Any, b: Any, x: Any) -> Any:
+    log_beta = raw.Lgamma(a) + raw.Lgamma(b) - raw.Lgamma(a + b)
+    return raw.Exp(raw.Xlog1py(b - 1, -x) + raw.Xlogy(a - 1, x) - log_beta)
+
+
+_A_X = "a: T, x: T"
+binary(
+    "Igamma",
+    FLOATS,
+    _kernel("gammainc"),
+    None,
+    lambda g, a, x, z: g * raw.IgammaGradA(a, x),
+    lambda g, a, x, z: g * _gamma_density(a, x),
+    inputs=_A_X,
+)
+binary(
+    "Igammac",
+    FLOATS,
+    _kernel("gammaincc"),
+    None,
+    lambda g, a, x, z: -g * raw.IgammaGradA(a, x),
+    lambda g, a, x, z: -g * _gamma_density(a, x),
+    inputs=_A_X,
+)
+binary(
+    "Polygamma",
+    _WIDE,
+    _kernel(_polygamma),
+    None,
+    None,
+    lambda g, n, x, z: g * raw.Polygamma(n + 1, x),
+    inputs=_A_X,
+)
+binary(
+    "Zeta",
+    _WIDE,
+    _kernel("zeta"),
+    None,
+    None,
+    lambda g, x, q, z: g * -x * raw.Zeta(x + 1, q),
+    inputs="x: T, q: T",
+)
+elementwise_op("IgammaGradA", _A_X, "z: T", _WIDE, _kernel(_igamma_by_a), None, differentiable=True)
+elementwise_op(
+    "RandomGammaGrad",
+    "alpha: T, sample: T",
+    "output: T",
+    _WIDE,
+    _kernel(_sample_by_alpha),
+    None,
+    differentiable=True,
+)
+elementwise_op(
+    "Betainc",
+    "a: T, b: T, x: T",
+    "z: T",
+    _WIDE,
+    _kernel("betainc"),
+    None,
+    gradient=partials(None, None, lambda g, a, b, x, z: g * _beta_density(a, b, x)),
+)
+
+
+@op(
+    "SobolSample",
+    "dim: int32, num_results: int32, skip: int32",
+    "samples: dtype",
+    "dtype: type = float32",
+    dtype=_WIDE,
+)
+class SobolSample:
+    differentiable = False
+
+    def shape(dim: Any, num_results: Any, skip: Any) -> Any:
+        return [scalar(num_results, "num_results"), scalar(dim, "dim")]
+
+    def kernel(dim: Any, num_results: Any, skip: Any, *, dtype: Any) -> Any:
+        if dim < 1 or num_results < 1 or skip < 0:
+            raise ValueError("dim and num_results must be positive, and skip must not be negative")
+        # The sequence's first point, the origin, is always left out.
+        sequence = scipy("stats.qmc").Sobol(int(dim), scramble=False, bits=32)
+        return sequence.fast_forward(int(skip) + 1).random(int(num_results)).astype(dtype.numpy)

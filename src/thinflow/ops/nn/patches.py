@@ -1,0 +1,236 @@
+"""Other ops over windows: extracting them, grayscale dilation, and fractional pooling."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from thinflow.compiler import prim
+from thinflow.compiler.evaluate import identity_of
+from thinflow.core import dtypes
+from thinflow.core.dtypes import REALS
+from thinflow.core.registry import define_op, op, raw
+from thinflow.core.shapes import merge_dims, product
+from thinflow.ops.common.sizes import vector
+from thinflow.ops.functions import array
+from thinflow.ops.nn.sliding import Sliding, sliding, spatial_entries
+from thinflow.ops.random import philox, seeds
+from thinflow.ops.random.sampling import Draws
+
+_PADDING = "padding: {'SAME', 'VALID'}"
+_STEPS = f"strides: list(int), rates: list(int), {_PADDING}"
+
+
+def _unfolded(window: Sliding, x: Any, sizes: Any, fill: Any) -> Any:
+    """`[batch, *places, taps, channels]`."""
+    padded = prim.pad(x, [(0, 0), *window.amounts(x.shape[1:-1], sizes), (0, 0)], fill)
+    windows = prim.unfold(padded, sizes, window.strides, window.dilations)
+    return prim.reshape(windows, [*windows.shape[: x.ndim - 1], math.prod(sizes), x.shape[-1]])
+
+
+def _extraction(name: str, input: str, rank: int, attrs: str) -> None:
+    def geometry(attrs: Any) -> tuple[Sliding, Any]:
+        return sliding(rank, attrs), spatial_entries(attrs["ksizes"], "ksizes", rank, False)
+
+    def shape(x: Any, **attrs: Any) -> Any:
+        (window, sizes), (batch, *space, channels) = geometry(attrs), x.shape.with_rank(rank)
+        return [batch, *window.places(space, sizes), product([*sizes, channels])]
+
+    def lower(x: Any, **attrs: Any) -> Any:
+        window, sizes = geometry(attrs)
+        patches = _unfolded(window, x, sizes, 0)
+        return prim.reshape(patches, [*patches.shape[:-2], math.prod(patches.shape[-2:])])
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        # The same op on the pixels' numbers says where each came from; padding gets -1.
+        shape = array.shape(node.inputs[0])
+        count, channels = raw.Prod(shape[:-1], 0), shape[-1]
+        numbers = array.reshape(array.range(1, count + 1), array.concat([shape[:-1], [1]], 0))
+        geometry = {key: value for key, value in node.attrs.items() if key != "T"}
+        sources = array.reshape(node.op_def(numbers, **geometry) - 1, [-1])
+        shares = array.reshape(upstream, [array.size(sources), channels])
+        return array.reshape(raw.UnsortedSegmentSum(shares, sources, count), shape)
+
+    define_op(
+        name,
+        f"{input}: T",
+        "patches: T",
+        f"ksizes: list(int), {attrs}",
+        {"T": dtypes.NUMBERS | dtypes.BOOL},
+        shape=shape,
+        lower=lower,
+        gradient=gradient,
+    )
+
+
+_extraction("ExtractImagePatches", "images", 4, _STEPS)
+_extraction("ExtractVolumePatches", "input", 5, f"strides: list(int), {_PADDING}")
+
+
+def _dilated_shape(input: Any, filter: Any, **attrs: Any) -> Any:
+    (batch, *space, channels), (*sizes, depth) = input.shape.with_rank(4), filter.shape.with_rank(3)
+    return [batch, *sliding(4, attrs).places(space, sizes), merge_dims(channels, depth)]
+
+
+def _raised(input: Any, filter: Any, attrs: Any) -> tuple[Any, Any]:
+    """Each window plus the filter, and where in the input its elements are; -1 for padding."""
+    window, sizes = sliding(4, attrs), filter.shape[:2]
+    numbers = prim.reshape(prim.iota([input.size], 0), input.shape)
+    sources = _unfolded(window, numbers, sizes, -1)
+    sums = _unfolded(window, input, sizes, 0) + prim.reshape(filter, [-1, filter.shape[2]])
+    return prim.select(sources >= 0, sums, identity_of("max", input.dtype)), sources
+
+
+@op("Dilation2D", "input: T, filter: T", "output: T", _STEPS, T=REALS)
+class Dilation2D:
+    shape = _dilated_shape
+
+    def lower(input: Any, filter: Any, **attrs: Any) -> Any:
+        return prim.reduce("max", _raised(input, filter, attrs)[0], [3])
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        backward = raw.Dilation2DBackpropInput, raw.Dilation2DBackpropFilter
+        return [each(*node.inputs, upstream, **node.attrs) for each in backward]
+
+
+def _dilation_gradient(name: str, output: str, index: int) -> None:
+    def shape(*tensors: Any, **attrs: Any) -> Any:
+        tensors[2].shape.assert_is_compatible_with(_dilated_shape(*tensors[:2], **attrs))
+        return tensors[index].shape
+
+    def lower(input: Any, filter: Any, upstream: Any, **attrs: Any) -> Any:
+        sums, sources = _raised(input, filter, attrs)
+        taps, largest = prim.iota([sums.shape[3], 1], 0), prim.reduce("max", sums, [3], True)
+        first = prim.reduce("min", prim.select(prim.eq(sums, largest), taps, taps.size), [3], True)
+        shares = prim.select(prim.eq(taps, first), prim.expand_dims(upstream, 3), 0)
+        if index == 1:
+            return prim.reshape(prim.reduce("sum", shares, [0, 1, 2]), filter.shape)
+        zeros = prim.full([input.size], 0, input.dtype)
+        return prim.reshape(prim.scatter("add", zeros, sources, shares), input.shape)
+
+    inputs = "input: T, filter: T, out_backprop: T"
+    define_op(name, inputs, f"{output}: T", _STEPS, {"T": REALS}, shape=shape, lower=lower)
+
+
+_dilation_gradient("Dilation2DBackpropInput", "in_backprop", 0)
+_dilation_gradient("Dilation2DBackpropFilter", "filter_backprop", 1)
+
+
+def _pooled_count(size: Any, ratio: float) -> Any:
+    if size is not None and not 1 <= ratio <= size:
+        raise ValueError(f"A pooling ratio must be from 1 to the size, {size}, but is {ratio}")
+    return size and int(np.float32(size) / np.float32(ratio))
+
+
+def _edges(size: int, count: int, stream: philox.Philox, pseudo_random: bool) -> Any:
+    """Where the windows start and end, and the rest of the stream."""
+    narrow, ratio = size // count, size / count
+    if pseudo_random:
+        room = min((narrow + 2) / ratio - 1, (size + 1 - narrow) / ratio - (count - 1))
+        inner = np.ceil(ratio * (np.arange(1, count) + Draws(stream).double() * room)) - 1
+        return np.r_[0, inner, size].astype(np.int64), stream.skip(1)
+    widths = narrow + (philox.permutation(stream, count) < size % count)
+    return np.r_[0, widths.cumsum()].astype(np.int64), stream.skip((count + 3) // 4)
+
+
+def _cells(rows: Any, columns: Any, shape: Any, overlapping: bool) -> Any:
+    """The pixel numbers of each window, `[rows, columns, taps]`, and which of them are real."""
+
+    def axis(edges: Any, size: int) -> Any:
+        stops = np.minimum(edges[1:] + overlapping, size)[:, None]
+        places = edges[:-1, None] + np.arange((stops - edges[:-1, None]).max())
+        return np.minimum(places, stops - 1), places < stops
+
+    (y, real_y), (x, real_x) = axis(rows, shape[1]), axis(columns, shape[2])
+    tables = y[:, None, :, None] * shape[2] + x[:, None], real_y[:, None, :, None] & real_x[:, None]
+    return [table.reshape(len(y), len(x), -1) for table in tables]
+
+
+def _gathered(value: Any, cells: Any) -> Any:
+    return value.reshape(len(value), value.shape[1] * value.shape[2], value.shape[3])[:, cells]
+
+
+def _scattered(shares: Any, cells: Any, shape: Any) -> Any:
+    sums = np.zeros((shape[0], shape[1] * shape[2], shape[3]), shares.dtype)
+    np.add.at(sums, (slice(None), cells), shares)  # type: ignore[arg-type]
+    return sums.reshape(shape)
+
+
+def _fractional(kind: str) -> None:
+    def shape(value: Any, *, pooling_ratio: Any) -> Any:
+        batch, *space, channels = value.shape.with_rank(4)
+        ratios = spatial_entries(pooling_ratio, "pooling_ratio", 4, False)
+        counts = list(map(_pooled_count, space, ratios))
+        return [batch, *counts, channels], *([count and count + 1] for count in counts)
+
+    def kernel(value: Any, state: Any, **attrs: Any) -> Any:
+        repeats = attrs["deterministic"] or attrs["seed"] or attrs["seed2"]
+        stream, edges = seeds.reserve(state, 0 if repeats else value.size), []
+        for size, ratio in zip(value.shape[1:3], attrs["pooling_ratio"][1:3], strict=True):
+            found, stream = _edges(size, _pooled_count(size, ratio), stream, attrs["pseudo_random"])
+            edges.append(found)
+        cells, real = _cells(edges[0], edges[1], value.shape, attrs["overlapping"])
+        if kind == "Max":
+            return _gathered(value, cells).max(axis=3), *edges
+        means = _gathered(value, cells).sum(axis=3, where=real[..., None]) / real.sum(2)[..., None]
+        return means.astype(value.dtype), *edges
+
+    def gradient(node: Any, upstream: Any, *_: Any) -> Any:
+        given = [node.value, node.output] if kind == "Max" else [array.shape(node.value, "int64")]
+        backward = getattr(raw, f"Fractional{kind}PoolGrad")
+        return backward(*given, upstream, *node.outputs[1:], overlapping=node.overlapping)
+
+    define_op(
+        f"Fractional{kind}Pool",
+        "value: T",
+        f"output: T, {_SEQUENCES}",
+        "pooling_ratio: list(float), pseudo_random: bool = False, overlapping: bool = False, "
+        "deterministic: bool = False, seed: int = 0, seed2: int = 0",
+        {"T": REALS},
+        shape=shape,
+        kernel=kernel,
+        gradient=gradient,
+        state=seeds.new_state,
+    )
+
+
+_SEQUENCES = "row_pooling_sequence: int64, col_pooling_sequence: int64"
+_fractional("Max")
+_fractional("Avg")
+
+
+@op(
+    "FractionalMaxPoolGrad",
+    f"orig_input: T, orig_output: T, out_backprop: T, {_SEQUENCES}",
+    "output: T",
+    "overlapping: bool = False",
+    T=REALS,
+)
+class FractionalMaxPoolGrad:
+    def shape(orig_input: Any, *_: Any) -> Any:
+        return orig_input.shape.with_rank(4)
+
+    def kernel(x: Any, _: Any, upstream: Any, rows: Any, columns: Any, *, overlapping: bool) -> Any:
+        cells, _ = _cells(rows, columns, x.shape, overlapping)
+        first = _gathered(x, cells).argmax(axis=3, keepdims=True)
+        chosen = first == np.arange(cells.shape[2])[:, None]
+        return _scattered(upstream[:, :, :, None] * chosen, cells, x.shape)
+
+
+@op(
+    "FractionalAvgPoolGrad",
+    f"orig_input_tensor_shape: int64, out_backprop: T, {_SEQUENCES}",
+    "output: T",
+    "overlapping: bool = False",
+    T=REALS,
+)
+class FractionalAvgPoolGrad:
+    def shape(orig_input_tensor_shape: Any, *_: Any) -> Any:
+        return vector(orig_input_tensor_shape, "orig_input_tensor_shape", 4)
+
+    def kernel(shape: Any, upstream: Any, rows: Any, columns: Any, *, overlapping: bool) -> Any:
+        cells, real = _cells(rows, columns, shape, overlapping)
+        shares = upstream[:, :, :, None] * (real / real.sum(2, keepdims=True))[..., None]
+        return _scattered(shares, cells, shape).astype(upstream.dtype)

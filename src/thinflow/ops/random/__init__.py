@@ -1,0 +1,1 @@
+"""Random numbers: streams, seeds, distributions and samplers."""

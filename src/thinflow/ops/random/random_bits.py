@@ -1,0 +1,106 @@
+"""What `philox` does in NumPy, in primitives, so that random numbers fuse with their uses."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from thinflow.compiler import prim
+from thinflow.core import dtypes
+from thinflow.core.dtypes import DType
+from thinflow.ops.random import philox
+
+
+class Stream(NamedTuple):
+    """A key of one uint64, and a counter of two with the lower first."""
+
+    key: Any
+    counter: Any
+
+    def words(self, blocks: Any) -> Any:
+        """`uint32[blocks, 4]`."""
+        return prim.philox(_halves(self.key), _halves(self.counter), blocks)
+
+
+def _halves(wide: Any) -> Any:
+    shifted = prim.expand_dims(wide, 1) >> prim.constant([0, 32], dtypes.uint64)
+    return prim.reshape(prim.convert(shifted, dtypes.uint32), [2 * wide.size])
+
+
+def _columns(values: Any) -> list[Any]:
+    """The even and the odd elements."""
+    pairs = prim.reshape(values, [values.size // 2, 2])
+    return [prim.reshape(prim.slice_axis(pairs, 1, side, 1), [pairs.shape[0]]) for side in (0, 1)]
+
+
+def _joined(low: Any, high: Any) -> Any:
+    return prim.convert(low, dtypes.uint64) | prim.convert(high, dtypes.uint64) << 32
+
+
+def scrambled(seed: Any) -> Stream:
+    """The stream of a stateless op's two seeds."""
+    key = prim.constant([philox.SCRAMBLING_KEY], dtypes.uint64)
+    mixed = _joined(*_columns(Stream(key, prim.convert(seed, dtypes.uint64)).words(1)))
+    return Stream(prim.slice(mixed, [0], [1]), mixed * prim.constant([0, 1], dtypes.uint64))
+
+
+def reserve(state: Any, blocks: Any) -> Stream:
+    """Takes the next blocks of the stream in a variable, which holds the counter and the key."""
+    stored = state.read()
+    if stored.dtype.size != 8 or stored.ndim != 1 or stored.shape[0] < 3:
+        raise ValueError(f"The state must be 3 int64, not {stored.dtype.name}{list(stored.shape)}")
+    words = prim.bitcast(stored, dtypes.uint64)
+    low, high, key = (prim.slice(words, [place], [1]) for place in range(3))
+    advanced = low + blocks
+    carried = high + prim.convert(advanced < low, dtypes.uint64)
+    rest = prim.slice(words, [2], [words.size - 2])
+    state.write(prim.bitcast(prim.concat([advanced, carried, rest], 0), stored.dtype))
+    return Stream(key, prim.slice(words, [0], [2]))
+
+
+def _enough(stream: Stream, count: Any, dtype: DType) -> Any:
+    width = philox.per_block(dtype.numpy)
+    return stream.words((count + width - 1) // width)
+
+
+def _first(values: Any, count: Any) -> Any:
+    return prim.slice(prim.reshape(values, [values.size]), [0], [count])
+
+
+def _fractions(words: Any, dtype: DType) -> Any:
+    bits = philox.mantissa_bits(dtype.numpy)
+    if dtype is dtypes.float64:
+        high, low = _columns(words)
+        return prim.bitcast(_joined(low, high & 0xFFFFF) | 0x3FF << 52, dtype) - 1
+    one_and_fraction = (words & (1 << bits) - 1) << 23 - bits | 0x7F << 23
+    return prim.convert(prim.bitcast(one_and_fraction, dtypes.float32) - 1, dtype)
+
+
+def uniform(stream: Stream, count: Any, dtype: DType) -> Any:
+    return _first(_fractions(_enough(stream, count, dtype), dtype), count)
+
+
+def normal(stream: Stream, count: Any, dtype: DType) -> Any:
+    wide = dtype if dtype is dtypes.float64 else dtypes.float32
+    first, second = _columns(_fractions(_enough(stream, count, dtype), wide))
+    radius = prim.sqrt(-2 * prim.log(prim.max(first, philox.SMALLEST_FOR_LOG)))
+    angle = second * (2 * math.pi)
+    pairs = prim.stack([prim.sin(angle) * radius, prim.cos(angle) * radius], 1)
+    return prim.convert(_first(pairs, count), dtype)
+
+
+def integers(stream: Stream, count: Any, dtype: DType) -> Any:
+    words = _enough(stream, count, dtype)
+    return prim.bitcast(
+        _first(_joined(*_columns(words)) if dtype.size == 8 else words, count), dtype
+    )
+
+
+def between(stream: Stream, count: Any, dtype: DType, low: Any, high: Any) -> Any:
+    if low.ndim or high.ndim:
+        raise ValueError(f"minval and maxval must be scalars, not {low.shape} and {high.shape}")
+    if count:
+        prim.check(low < high, "Need minval < maxval, but minval is {}", low)
+    unsigned = dtypes.uint64 if dtype.size == 8 else dtypes.uint32
+    offsets = prim.rem(integers(stream, count, unsigned), prim.bitcast(high - low, unsigned))
+    return prim.bitcast(offsets, dtype) + low

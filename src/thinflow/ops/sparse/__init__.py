@@ -1,0 +1,1 @@
+"""Ops on the parts of sparse and ragged tensors."""

@@ -1,0 +1,362 @@
+"""Ops that rearrange, fill, densify and serialise sparse tensors."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from thinflow.core import dtypes, static
+from thinflow.core.dtypes import INDICES, NUMBERS, DType
+from thinflow.core.registry import op, raw
+from thinflow.core.shapes import SCALAR, merge_dims, normalize_axis
+from thinflow.ops.common import rows
+from thinflow.ops.sparse import coordinates
+from thinflow.ops.sparse.coordinates import check_bounds, order_of, parts_shapes, sizes
+from thinflow.ops.text.string_codecs import parse_tensor, serialize_tensor
+
+_OUTPUTS = "output_indices: int64, output_values: T, output_shape: int64"
+_PARTS = "sparse_indices: int64, sparse_values: T, sparse_shape: int64"
+_ENCODINGS = frozenset({dtypes.string, dtypes.variant})
+
+
+@op(
+    "SparseToDense",
+    "sparse_indices: Tindices, output_shape: Tindices, sparse_values: T, default_value: T",
+    "dense: T",
+    "validate_indices: bool = True",
+    Tindices=INDICES,
+)
+class SparseToDense:
+    def shape(indices: Any, output_shape: Any, values: Any, default: Any) -> Any:
+        indices.shape.with_rank_at_most(2)
+        output_shape.shape.assert_has_rank(1)
+        values.shape.with_rank_at_most(1)
+        default.shape.assert_has_rank(0)
+        return coordinates.known_sizes(output_shape)
+
+    def kernel(
+        indices: Any, output_shape: Any, values: Any, default: Any, *, validate_indices: bool
+    ) -> Any:
+        indices = indices if indices.ndim == 2 else indices.reshape(-1, 1)
+        if indices.shape[1] != len(output_shape) or values.shape not in ((), indices.shape[:1]):
+            raise ValueError(
+                f"Indices of shape {indices.shape} and values of shape {values.shape} do not "
+                f"make a tensor of shape {output_shape.tolist()}"
+            )
+        check_bounds(indices, output_shape)
+        if validate_indices:
+            coordinates.check_order(indices)
+        dense = np.empty(output_shape, default.dtype)
+        dense[...] = default
+        dense.reshape(-1)[coordinates.flat_positions(indices, output_shape)] = values
+        return dense
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        indices = node.sparse_indices
+        picked = raw.GatherNd(
+            upstream, indices if indices.ndim in (2, None) else raw.Reshape(indices, [-1, 1])
+        )
+        values = _total(picked) if node.sparse_values.ndim == 0 else picked
+        return None, None, values, _total(upstream) - _total(picked)
+
+
+def _total(tensor: Any) -> Any:
+    return raw.Sum(raw.Reshape(tensor, [-1]), 0)
+
+
+def _unsorted(upstream: Any, indices: Any, shape: Any) -> Any:
+    """Values in row-major order, put back in the order of `indices`."""
+    order = raw.SparseReorder(indices, raw.Range(0, raw.Shape(indices)[0], 1), shape)[1]
+    return raw.GatherV2(upstream, raw.InvertPermutation(order), 0)
+
+
+@op(
+    "SparseReorder",
+    "input_indices: int64, input_values: T, input_shape: int64",
+    "output_indices: int64, output_values: T",
+)
+class SparseReorder:
+    def shape(indices: Any, values: Any, shape: Any) -> Any:
+        count, rank = sizes(indices, values, shape)
+        return [count, rank], [count]
+
+    def kernel(indices: Any, values: Any, shape: Any) -> Any:
+        order = order_of(indices)
+        return indices[order], values[order]
+
+    def gradient(node: Any, _: Any, upstream: Any) -> Any:
+        return None, _unsorted(upstream, node.input_indices, node.input_shape), None
+
+
+def resolved_shape(old: Any, new: list[Any]) -> list[Any]:
+    """`new` with its -1 worked out, or `None` in its place if the sizes are not all known."""
+    if new.count(-1) > 1 or any(size is not None and size < -1 for size in new):
+        raise ValueError(f"At most one size can be -1, and no other negative, but got {new}")
+    if old is None or None in old or None in new:
+        return [None if size == -1 else size for size in new]
+    count, given = math.prod(old), math.prod(size for size in new if size != -1)
+    resolved = [count // max(given, 1) if size == -1 else size for size in new]
+    if math.prod(resolved) != count or (-1 in new and not given):
+        raise ValueError(f"Cannot reshape a sparse tensor of shape {list(old)} to {new}")
+    return resolved
+
+
+@op(
+    "SparseReshape",
+    "input_indices: int64, input_shape: int64, new_shape: int64",
+    "output_indices: int64, output_shape: int64",
+)
+class SparseReshape:
+    differentiable = False
+
+    def shape(indices: Any, shape: Any, new_shape: Any) -> Any:
+        rank = new_shape.shape.with_rank(1)[0]
+        return [sizes(indices, None, shape)[0], rank], [rank]
+
+    def known(indices: Any, shape: Any, new_shape: Any) -> Any:
+        old, new = static.partial_value(shape), static.partial_value(new_shape)
+        if new is None:
+            return None, None
+        return None, resolved_shape(None if old is None else old.tolist(), new.tolist())
+
+    def kernel(indices: Any, shape: Any, new_shape: Any) -> Any:
+        resolved = resolved_shape(shape.tolist(), new_shape.tolist())
+        positions = coordinates.flat_positions(indices, shape)
+        moved = np.empty((len(indices), len(resolved)), np.int64)
+        for axis in reversed(range(len(resolved))):
+            positions, moved[:, axis] = np.divmod(positions, resolved[axis])
+        return moved, np.array(resolved, np.int64)
+
+
+def _fill(row_of: np.ndarray, count: Any, values: Any, default: Any) -> tuple[np.ndarray, ...]:
+    """The new rows and values, which rows were empty, and where each old value went."""
+    check_bounds(row_of[:, None], [count])
+    lengths = np.bincount(row_of, minlength=count)
+    filled = np.maximum(lengths, 1)
+    places = np.empty(len(row_of), np.int64)
+    places[np.argsort(row_of, kind="stable")] = rows.ranges(rows.splits_of(filled)[:-1], lengths)
+    result = np.broadcast_to(default, filled.sum()).copy()
+    result[places] = values
+    return rows.row_ids(filled), result, lengths == 0, places
+
+
+_FILLED = "output_values: T, empty_row_indicator: bool, reverse_index_map: int64"
+
+
+class _Fill:
+    def gradient(node: Any, _: Any, upstream: Any, *unused: Any) -> Any:
+        values, default = raw.SparseFillEmptyRowsGrad(node.reverse_index_map, upstream)
+        return None, values, None, default
+
+
+@op(
+    "SparseFillEmptyRows",
+    "indices: int64, values: T, dense_shape: int64, default_value: T",
+    f"output_indices: int64, {_FILLED}",
+)
+class SparseFillEmptyRows(_Fill):
+    def shape(indices: Any, values: Any, shape: Any, default: Any) -> Any:
+        count, rank = sizes(indices, values, shape)
+        default.shape.assert_has_rank(0)
+        return (
+            [None, rank],
+            [None],
+            [coordinates.known_sizes(shape).with_rank_at_least(1)[0]],
+            [count],
+        )
+
+    def kernel(indices: Any, values: Any, shape: Any, default: Any) -> Any:
+        row_of, values, empty, places = _fill(indices[:, 0], shape[0], values, default)
+        filled = np.zeros((len(row_of), len(shape)), np.int64)
+        filled[:, 0], filled[places] = row_of, indices
+        return filled, values, empty, places
+
+
+@op(
+    "RaggedFillEmptyRows",
+    "value_rowids: int64, values: T, nrows: int64, default_value: T",
+    f"output_value_rowids: int64, {_FILLED}",
+)
+class RaggedFillEmptyRows(_Fill):
+    def shape(row_of: Any, values: Any, nrows: Any, default: Any) -> Any:
+        default.shape.assert_has_rank(0)
+        entries = row_of.shape.with_rank(1).merge_with(values.shape)
+        return [None], [None], [static.constant_value(nrows)], entries
+
+    def kernel(row_of: Any, values: Any, nrows: Any, default: Any) -> Any:
+        return _fill(row_of, nrows, values, default)
+
+
+class _FillGrad:
+    def shape(places: Any, upstream: Any) -> Any:
+        return places.shape.with_rank(1), SCALAR
+
+    def kernel(places: Any, upstream: Any) -> Any:
+        return upstream[places], np.delete(upstream, places).sum(dtype=upstream.dtype)
+
+
+for _name in ("SparseFillEmptyRowsGrad", "RaggedFillEmptyRowsGrad"):
+    op(_name, "reverse_index_map: int64, grad_values: T", "d_values: T, d_default_value: T")(
+        _FillGrad
+    )
+
+
+@op("SparseConcat", "indices: N*int64, values: N*T, shapes: N*int64", _OUTPUTS, "concat_dim: int")
+class SparseConcat:
+    def shape(indices: Any, values: Any, shapes: Any) -> Any:
+        counts, ranks = zip(*map(sizes, indices, values, shapes), strict=True)
+        return parts_shapes(
+            functools.reduce(merge_dims, ranks), None if None in counts else sum(counts)
+        )
+
+    def kernel(indices: Any, values: Any, shapes: Any, *, concat_dim: int) -> Any:
+        table = np.array(shapes)
+        axis = normalize_axis(concat_dim, table.shape[1])
+        if np.delete(table != table[0], axis, axis=1).any():
+            raise ValueError(f"The shapes {table.tolist()} may differ on axis {axis} only")
+        starts, shape, moved = rows.splits_of(table[:, axis]), table[0].copy(), np.vstack(indices)
+        moved[:, axis] += np.repeat(starts[:-1], list(map(len, indices)))
+        shape[axis], order = starts[-1], order_of(moved)
+        return moved[order], np.concatenate(values)[order], shape
+
+    def gradient(node: Any, _: Any, upstream: Any, __: Any) -> Any:
+        counts = [raw.Size(values) for values in node.inputs[node.N : 2 * node.N]]
+        labels = raw.SplitV(raw.Range(0, raw.Size(upstream), 1), counts, 0, num_split=node.N)
+        order = raw.SparseConcat(node.indices, labels, node.shapes, concat_dim=node.concat_dim)[1]
+        restored = raw.GatherV2(upstream, raw.InvertPermutation(order), 0)
+        nothing = [None] * node.N
+        return nothing, raw.SplitV(restored, counts, 0, num_split=node.N), nothing
+
+
+def _window(indices: Any, values: Any, shape: Any, start: Any, size: Any) -> tuple[Any, ...]:
+    if min(start.min(initial=0), size.min(initial=0)) < 0:
+        raise ValueError(f"start and size cannot be negative, but are {start} and {size}")
+    size, moved = np.clip(shape - start, 0, size), indices - start
+    inside = ((moved >= 0) & (moved < size)).all(axis=1)
+    return moved[inside], values[inside], size
+
+
+@op("SparseSlice", "indices: int64, values: T, shape: int64, start: int64, size: int64", _OUTPUTS)
+class SparseSlice:
+    kernel = _window
+
+    def shape(indices: Any, values: Any, shape: Any, start: Any, size: Any) -> Any:
+        rank = sizes(indices, values, shape)[1]
+        return parts_shapes(start.shape.merge_with(size.shape).merge_with([rank])[0])
+
+    def gradient(node: Any, _: Any, upstream: Any, __: Any) -> Any:
+        values = raw.SparseSliceGrad(upstream, node.indices, node.start, node.output_indices)
+        return None, values, None, None, None
+
+
+@op(
+    "SparseSliceGrad",
+    "backprop_val_grad: T, input_indices: int64, input_start: int64, output_indices: int64",
+    "val_grad: T",
+    T=NUMBERS,
+)
+class SparseSliceGrad:
+    def shape(upstream: Any, indices: Any, start: Any, kept: Any) -> Any:
+        return indices.shape.with_rank(2)[:1]
+
+    def kernel(upstream: Any, indices: Any, start: Any, kept: Any) -> Any:
+        return coordinates.values_at(kept + start, upstream, indices)
+
+
+@op(
+    "SparseSplit",
+    "split_dim: int64, indices: int64, values: T, shape: int64",
+    "output_indices: num_split*int64, output_values: num_split*T, output_shape: num_split*int64",
+)
+class SparseSplit:
+    def shape(axis: Any, indices: Any, values: Any, shape: Any, *, num_split: int) -> Any:
+        axis.shape.assert_has_rank(0)
+        return [[part] * num_split for part in parts_shapes(sizes(indices, values, shape)[1])]
+
+    def kernel(axis: Any, indices: Any, values: Any, shape: Any, *, num_split: int) -> Any:
+        axis = normalize_axis(axis, len(shape))
+        if not 1 <= num_split <= shape[axis]:
+            raise ValueError(f"num_split must be from 1 to {shape[axis]}, not {num_split}")
+        start, size, pieces = np.zeros_like(shape), shape.copy(), []
+        for index in range(num_split):
+            size[axis] = shape[axis] // num_split + (index < shape[axis] % num_split)
+            pieces.append(_window(indices, values, shape, start, size))
+            start[axis] += size[axis]
+        return list(zip(*pieces, strict=True))
+
+
+def _encoded(parts: tuple[np.ndarray, ...], dtype: DType, encoding: DType) -> list[Any]:
+    if encoding is dtypes.variant:
+        return list(parts)
+    return list(map(serialize_tensor, parts, (dtypes.int64, dtype, dtypes.int64)))
+
+
+_SERIALIZED = "serialized_sparse: out_type", "out_type: type = string"
+
+
+@op("SerializeSparse", _PARTS, *_SERIALIZED, out_type=_ENCODINGS)
+class SerializeSparse:
+    differentiable = False
+
+    def shape(indices: Any, values: Any, shape: Any) -> Any:
+        sizes(indices, values, shape)
+        return [3]
+
+    def kernel(*parts: Any, T: DType, out_type: DType) -> Any:
+        return rows.objects(_encoded(parts, T, out_type))
+
+
+@op("SerializeManySparse", _PARTS, *_SERIALIZED, out_type=_ENCODINGS)
+class SerializeManySparse:
+    differentiable = False
+
+    def shape(indices: Any, values: Any, shape: Any) -> Any:
+        sizes(indices, values, shape)
+        return [coordinates.known_sizes(shape).with_rank_at_least(1)[0], 3]
+
+    def kernel(indices: Any, values: Any, shape: Any, *, T: DType, out_type: DType) -> Any:
+        check_bounds(indices, shape)
+        order = np.argsort(indices[:, 0], kind="stable")
+        encoded = []
+        for own in rows.cut(order, rows.splits_of(np.bincount(indices[:, 0], minlength=shape[0]))):  # type: ignore[arg-type]
+            encoded += _encoded((indices[own, 1:], values[own], shape[1:]), T, out_type)
+        return rows.objects(encoded).reshape(-1, 3)
+
+
+class _Deserialize:
+    differentiable = False
+
+    def shape(serialized: Any) -> Any:
+        merge_dims(serialized.shape.with_rank_at_least(1)[-1], 3)
+        return parts_shapes(None)
+
+    def kernel(serialized: Any, *, dtype: DType) -> Any:
+        if not serialized.size:
+            raise ValueError("At least one serialised sparse tensor is needed")
+        indices, values, shapes = (
+            [parse_tensor(part, kind) if isinstance(part, bytes) else part for part in column]
+            for column, kind in zip(
+                serialized.reshape(-1, 3).T, (dtypes.int64, dtype, dtypes.int64), strict=True
+            )
+        )
+        if len(set(map(len, shapes))) > 1 or any(part.dtype != dtype.numpy for part in values):
+            raise ValueError(f"The sparse tensors must all have one rank, and be {dtype.name}")
+        batch = serialized.shape[:-1]
+        places = np.indices(batch, np.int64).reshape(len(batch), len(shapes)).T
+        leading = np.repeat(places, list(map(len, values)), axis=0)
+        shape = np.array([*batch, *np.max(shapes, axis=0)], np.int64)
+        return np.hstack([leading, np.vstack(indices)]), np.concatenate(values), shape
+
+
+_DESERIALIZED = "sparse_indices: int64, sparse_values: dtype, sparse_shape: int64"
+op("DeserializeManySparse", "serialized_sparse: string", _DESERIALIZED)(_Deserialize)
+op(
+    "DeserializeSparse",
+    "serialized_sparse: Tserialized",
+    _DESERIALIZED,
+    "Tserialized: type = string",
+    Tserialized=_ENCODINGS,
+)(_Deserialize)

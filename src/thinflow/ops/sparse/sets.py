@@ -1,0 +1,248 @@
+"""Ops that treat the last axis as a set, and ops that cross the features in rows."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from thinflow.core import dtypes
+from thinflow.core.dtypes import INDICES, INTEGERS, STRING, DType
+from thinflow.core.registry import define_op, op
+from thinflow.core.shapes import merge_dims
+from thinflow.formats import hashes
+from thinflow.ops.common import rows
+from thinflow.ops.sparse import coordinates
+from thinflow.ops.sparse.coordinates import grouped, parts_shapes, sizes
+
+DEFAULT_HASH_KEY = 0xDECAFCAFFE
+
+_MEMBERS = INTEGERS | STRING
+_FEATURES = frozenset({dtypes.int64, dtypes.string})
+_KEEPS = {
+    "a-b": lambda a, b: a & ~b,
+    "b-a": lambda a, b: b & ~a,
+    "intersection": np.logical_and,
+    "union": np.logical_or,
+}
+
+
+def _members(parts: tuple[np.ndarray, ...], validate: bool) -> tuple[Any, Any, list[int]]:
+    """The set that each value is in, the values, and the shape of the array of sets."""
+    if len(parts) == 1:
+        dense = parts[0]
+        indices = np.indices(dense.shape).reshape(dense.ndim, dense.size).T
+        parts = indices, dense.ravel(), np.array(dense.shape)
+    elif validate:
+        coordinates.check_order(parts[0])
+    indices, values, shape = parts
+    if len(shape) < 2:
+        raise ValueError(f"Sets need a rank of at least 2, not {len(shape)}")
+    coordinates.check_bounds(indices, shape)
+    return indices[:, :-1], values, shape[:-1].tolist()
+
+
+def _define_set_operation(name: str, inputs: str, first_count: int) -> None:
+    def shape(*tensors: Any) -> Any:
+        operands = tensors[:first_count], tensors[first_count:]
+        ranks = [parts[0].ndim if len(parts) == 1 else sizes(*parts)[1] for parts in operands]
+        return parts_shapes(merge_dims(*ranks))
+
+    def kernel(*arrays: Any, set_operation: str, validate_indices: bool) -> Any:
+        if set_operation.lower() not in _KEEPS:
+            raise ValueError(f"set_operation must be one of {list(_KEEPS)}, not {set_operation!r}")
+        a_sets, a_values, a_shape = _members(arrays[:first_count], validate_indices)
+        b_sets, b_values, b_shape = _members(arrays[first_count:], validate_indices)
+        if a_shape != b_shape:
+            raise ValueError(f"All but the last sizes must be equal: {a_shape} vs. {b_shape}")
+        values, codes = np.unique(np.concatenate([a_values, b_values]), return_inverse=True)
+        pairs, groups = grouped(np.column_stack([np.concatenate([a_sets, b_sets]), codes]))
+        in_a, in_b = np.zeros((2, len(pairs)), np.bool_)
+        in_a[groups[: len(a_values)]] = in_b[groups[len(a_values) :]] = True
+        indices = pairs[_KEEPS[set_operation.lower()](in_a, in_b)]  # type: ignore[operator]
+        values, lengths = values[indices[:, -1]], np.bincount(grouped(indices[:, :-1])[1])
+        indices[:, -1] = rows.ranges(0, lengths)
+        return indices, values, np.array([*a_shape, lengths.max(initial=0)], np.int64)
+
+    outputs = "result_indices: int64, result_values: T, result_shape: int64"
+    attrs = "set_operation: string, validate_indices: bool = True"
+    rules = {"shape": shape, "kernel": kernel, "differentiable": False}
+    define_op(name, inputs, outputs, attrs, {"T": _MEMBERS}, **rules)
+
+
+_SET = "set{0}_indices: int64, set{0}_values: T, set{0}_shape: int64".format
+_define_set_operation("DenseToDenseSetOperation", "set1: T, set2: T", 1)
+_define_set_operation("DenseToSparseSetOperation", f"set1: T, {_SET(2)}", 1)
+_define_set_operation("SparseToSparseSetOperation", f"{_SET(1)}, {_SET(2)}", 3)
+
+
+@op("SetSize", _SET(""), "size: int32", "validate_indices: bool = True", T=_MEMBERS)
+class SetSize:
+    differentiable = False
+
+    def shape(indices: Any, values: Any, shape: Any) -> Any:
+        sizes(indices, values, shape)
+        return coordinates.known_sizes(shape)[:-1]
+
+    def kernel(*parts: Any, validate_indices: bool) -> Any:
+        sets, values, shape = _members(parts, validate_indices)
+        pairs, _ = grouped(np.column_stack([sets, np.unique(values, return_inverse=True)[1]]))
+        counts = np.zeros(shape, np.int32)
+        np.add.at(counts, tuple(pairs[:, :-1].T), 1)
+        return counts
+
+
+Column = tuple[np.ndarray, np.ndarray]
+"""The values of a feature, and how many of them each row has."""
+
+
+def _sparse_column(indices: np.ndarray, values: np.ndarray, shape: np.ndarray) -> Column:
+    if len(shape) != 2:
+        raise ValueError(f"A feature to cross must have rank 2, not {len(shape)}")
+    coordinates.check_bounds(indices[:, :1], shape[:1])
+    order = np.argsort(indices[:, 0], kind="stable")
+    return values[order], np.bincount(indices[:, 0], minlength=shape[0])
+
+
+def _dense_column(dense: np.ndarray) -> Column:
+    if dense.ndim != 2:
+        raise ValueError(f"A feature to cross must have rank 2, not {dense.ndim}")
+    return dense.ravel(), np.full(len(dense), dense.shape[1])
+
+
+def _columns(indices: Any, values: Any, shapes: Any, dense: Any) -> list[Column]:
+    return [*map(_sparse_column, indices, values, shapes), *map(_dense_column, dense)]
+
+
+def _crossed(columns: list[Column], encode: Callable[[Any], Any]) -> tuple[list[Any], np.ndarray]:
+    """Each feature's encoded value in every combination, and the number of them in each row."""
+    heights = {len(lengths) for _, lengths in columns}
+    if len(heights) != 1:
+        raise ValueError(f"The features must have one batch size, but have {sorted(heights)}")
+    counts = np.prod([lengths for _, lengths in columns], axis=0)
+    row, rest, picked = rows.row_ids(counts), rows.ranges(0, counts), []
+    for values, lengths in reversed(columns):
+        rest, place = np.divmod(rest, lengths[row])
+        picked.append(encode(values)[rows.splits_of(lengths)[row] + place])
+    return picked[::-1], counts
+
+
+def _texts(columns: list[Column], separator: bytes) -> Column:
+    def encode(values: np.ndarray) -> np.ndarray:
+        return values if values.dtype.hasobject else rows.each(b"%d".__mod__, values)
+
+    picked, counts = _crossed(columns, encode)
+    return rows.objects(list(map(separator.join, zip(*picked, strict=True)))), counts
+
+
+def _words(values: np.ndarray, hash_of: Any = hashes.fingerprint64) -> np.ndarray:
+    if values.dtype.hasobject:
+        return rows.each(hash_of, values, np.uint64)
+    return values.astype(np.uint64)
+
+
+def _buckets(words: list[Any], count: Any) -> np.ndarray:
+    if count < 0:
+        raise ValueError(f"num_buckets cannot be negative, but is {count}")
+    combined = functools.reduce(hashes.fingerprint_cat64, words)
+    return (combined % np.uint64(count or 2**63 - 1)).view(np.int64)
+
+
+def _cross(columns: list[Column], hashed: bool, num_buckets: int, hash_key: int) -> Column:
+    if not hashed:
+        return _texts(columns, b"_X_")
+    words, counts = _crossed(columns, _words)
+    return _buckets([np.uint64(hash_key & hashes.MASK), *words], num_buckets), counts
+
+
+def _as_sparse(values: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, ...]:
+    indices, shape = rows.left_aligned(counts)
+    return indices, values, shape
+
+
+class _SparseCross:
+    differentiable = False
+
+    def shape(*inputs: Any) -> Any:
+        return parts_shapes(2)
+
+
+_INPUTS = "indices: N*int64, values: sparse_types, shapes: N*int64, dense_inputs: dense_types"
+_OUTPUTS = "output_indices: int64, output_values: {}, output_shape: int64".format
+_TYPES = "sparse_types: list(type), dense_types: list(type)"
+_HASHING = "hashed_output: bool, num_buckets: int, hash_key: int"
+_ALLOWED = {"sparse_types": _FEATURES, "dense_types": _FEATURES}
+
+
+@op(
+    "SparseCross",
+    _INPUTS,
+    _OUTPUTS("out_type"),
+    f"{_HASHING}, {_TYPES}, internal_type: type",
+    **_ALLOWED,
+)
+class SparseCross(_SparseCross):
+    def kernel(*inputs: Any, out_type: DType, num_buckets: int, hash_key: int) -> Any:
+        hashed = out_type is dtypes.int64
+        return _as_sparse(*_cross(_columns(*inputs), hashed, num_buckets, hash_key))
+
+
+@op("SparseCrossV2", f"{_INPUTS}, sep: string", _OUTPUTS("string"), _TYPES, **_ALLOWED)
+class SparseCrossV2(_SparseCross):
+    def kernel(*inputs: Any) -> Any:
+        return _as_sparse(*_texts(_columns(*inputs[:4]), inputs[4].item()))
+
+
+@op(
+    "SparseCrossHashed",
+    f"{_INPUTS}, num_buckets: int64, strong_hash: bool, salt: int64",
+    _OUTPUTS("int64"),
+    _TYPES,
+    **_ALLOWED,
+)
+class SparseCrossHashed(_SparseCross):
+    def kernel(*inputs: Any) -> Any:
+        columns, (num_buckets, strong, salt) = _columns(*inputs[:4]), inputs[4:]
+        # TensorFlow hashes only the low four bytes of an integer, and a dense one only if strong.
+        for index, (values, lengths) in enumerate(columns):
+            if not values.dtype.hasobject and (strong or index < len(inputs[0])):
+                columns[index] = rows.objects([value.tobytes()[:4] for value in values]), lengths
+        keyed = functools.partial(hashes.siphash, tuple(salt.tolist()))
+        hash_of = keyed if strong else hashes.fingerprint64
+        words, counts = _crossed(columns, lambda values: _words(values, hash_of))
+        return _as_sparse(_buckets(words, int(num_buckets)), counts)
+
+
+@op(
+    "RaggedCross",
+    "ragged_values: ragged_values_types, ragged_row_splits: ragged_splits_types, "
+    "sparse_indices: Nsparse*int64, sparse_values: sparse_values_types, "
+    "sparse_shape: Nsparse*int64, dense_inputs: dense_types",
+    "output_values: out_values_type, output_row_splits: out_row_splits_type",
+    f"input_order: string, {_HASHING}, ragged_values_types: list(type), "
+    "ragged_splits_types: list(type), sparse_values_types: list(type), dense_types: list(type)",
+    ragged_values_types=_FEATURES,
+    sparse_values_types=_FEATURES,
+    dense_types=_FEATURES,
+    out_row_splits_type=INDICES,
+)
+class RaggedCross:
+    differentiable = False
+
+    def shape(values: Any, *others: Any) -> Any:
+        for tensor in values:
+            tensor.shape.assert_has_rank(1)
+        return [None], [None]
+
+    def kernel(values: Any, splits: Any, *others: Any, **attrs: Any) -> Any:
+        sources = {
+            "R": zip(values, map(rows.checked_lengths, splits, map(len, values)), strict=True),
+            "S": map(_sparse_column, *others[:3]),
+            "D": map(_dense_column, others[3]),
+        }
+        columns = [next(sources[kind]) for kind in attrs["input_order"]]
+        hashed = attrs["out_values_type"] is dtypes.int64
+        crossed, counts = _cross(columns, hashed, attrs["num_buckets"], attrs["hash_key"])
+        return crossed, rows.splits_of(counts, attrs["out_row_splits_type"].numpy)

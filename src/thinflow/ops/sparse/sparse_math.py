@@ -1,0 +1,469 @@
+"""Arithmetic, reductions, products and counts of sparse tensors, and sparse segment sums."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from thinflow.core import dtypes, static
+from thinflow.core.dtypes import FLOATS, INDICES, NUMBERS, REALS
+from thinflow.core.indexed_slices import IndexedSlices
+from thinflow.core.registry import define_op, op, raw
+from thinflow.core.shapes import UNKNOWN, merge_dims, normalize_axis
+from thinflow.ops.common import rows
+from thinflow.ops.sparse import coordinates
+from thinflow.ops.sparse.coordinates import (
+    check_bounds,
+    grouped,
+    parts_shapes,
+    reduce_groups,
+    sizes,
+)
+
+_PAIR = (
+    "a_indices: int64, a_values: T, a_shape: int64, b_indices: int64, b_values: T, b_shape: int64"
+)
+_OPERAND = "sp_indices: int64, sp_values: T, sp_shape: int64"
+_COUNTABLE = INDICES | {dtypes.float32, dtypes.float64}
+
+
+def _aligned(*pair: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The indices that either tensor has, the values of each there, and where both have one."""
+    a_indices, a_values, a_shape, b_indices, b_values, b_shape = pair
+    if a_shape.tolist() != b_shape.tolist():
+        raise ValueError(f"The shapes must be equal, but are {a_shape} and {b_shape}")
+    indices, groups = grouped(np.concatenate([a_indices, b_indices]))
+    a = reduce_groups(np.add, a_values, groups[: len(a_values)], len(indices))
+    b = reduce_groups(np.add, b_values, groups[len(a_values) :], len(indices))
+    return indices, a, b, np.bincount(groups, minlength=len(indices)) > 1
+
+
+def _pair_shapes(*pair: Any) -> Any:
+    return parts_shapes(merge_dims(sizes(*pair[:3])[1], sizes(*pair[3:6])[1]))
+
+
+@op(
+    "SparseAdd",
+    f"{_PAIR}, thresh: Treal",
+    "sum_indices: int64, sum_values: T, sum_shape: int64",
+    T=NUMBERS,
+    Treal=REALS,
+)
+class SparseAdd:
+    shape = _pair_shapes
+
+    def kernel(*inputs: Any) -> Any:
+        indices, a, b, shared = _aligned(*inputs[:6])
+        kept = ~(shared & (np.abs(a + b) < inputs[6]))
+        return indices[kept], (a + b)[kept], inputs[2]
+
+    def gradient(node: Any, _: Any, upstream: Any, __: Any) -> Any:
+        a, b = raw.SparseAddGrad(upstream, node.a_indices, node.b_indices, node.sum_indices)
+        return None, a, None, None, b, None, None
+
+
+@op(
+    "SparseAddGrad",
+    "backprop_val_grad: T, a_indices: int64, b_indices: int64, sum_indices: int64",
+    "a_val_grad: T, b_val_grad: T",
+    T=NUMBERS,
+)
+class SparseAddGrad:
+    def shape(upstream: Any, a: Any, b: Any, indices: Any) -> Any:
+        return a.shape.with_rank(2)[:1], b.shape.with_rank(2)[:1]
+
+    def kernel(upstream: Any, a: Any, b: Any, indices: Any) -> Any:
+        return [coordinates.values_at(indices, upstream, own) for own in (a, b)]
+
+
+def _define_extreme(name: str, ufunc: np.ufunc) -> None:
+    def kernel(*pair: Any) -> Any:
+        indices, a, b, _ = _aligned(*pair)
+        return indices, ufunc(a, b)
+
+    outputs = "output_indices: int64, output_values: T"
+    rules = {"kernel": kernel, "shape": lambda *pair: _pair_shapes(*pair)[:2]}
+    define_op(name, _PAIR, outputs, "", {"T": REALS}, differentiable=False, **rules)
+
+
+_define_extreme("SparseSparseMaximum", np.maximum)
+_define_extreme("SparseSparseMinimum", np.minimum)
+
+
+@op(
+    "SparseTensorDenseAdd",
+    "a_indices: Tindices, a_values: T, a_shape: Tindices, b: T",
+    "output: T",
+    T=NUMBERS,
+    Tindices=INDICES,
+)
+class SparseTensorDenseAdd:
+    def shape(indices: Any, values: Any, shape: Any, b: Any) -> Any:
+        sizes(indices, values, shape)
+        return b.shape.merge_with(coordinates.known_sizes(shape))
+
+    def kernel(indices: Any, values: Any, shape: Any, b: Any) -> Any:
+        check_bounds(indices, shape)
+        total = b.copy()
+        np.add.at(total.reshape(-1), coordinates.flat_positions(indices, shape), values)
+        return total
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        return None, raw.GatherNd(upstream, node.a_indices), None, upstream
+
+
+def _broadcast_at(indices: np.ndarray, shape: np.ndarray, dense: np.ndarray) -> np.ndarray:
+    check_bounds(indices, shape)
+    if dense.ndim > len(shape) or np.broadcast_shapes(dense.shape, shape) != tuple(shape):
+        raise ValueError(
+            f"Only the dense operand is broadcast, and {list(dense.shape)} does not broadcast to "
+            f"{shape.tolist()}"
+        )
+    own = np.minimum(indices[:, len(shape) - dense.ndim :], np.array(dense.shape, np.int64) - 1)
+    return dense.reshape(-1)[coordinates.flat_positions(own, dense.shape)]
+
+
+def _divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if x.dtype.kind not in "iu":
+        return x / y
+    if not y.all():
+        raise ValueError("Integer division by zero")
+    return (x - np.fmod(x, y)) // y
+
+
+def _define_with_dense(name: str, function: Any, partials: Any) -> None:
+    """`partials(upstream, x, y)` gives the gradients of the entries that met."""
+
+    def shape(indices: Any, values: Any, dense_shape: Any, dense: Any) -> Any:
+        return [sizes(indices, values, dense_shape)[0]]
+
+    def kernel(indices: Any, values: Any, dense_shape: Any, dense: Any) -> Any:
+        return function(values, _broadcast_at(indices, dense_shape, dense))
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        own_shape = raw.Shape(node.dense, out_type=dtypes.int64)
+        ones = raw.Fill([raw.Size(node.sp_shape) - raw.Size(own_shape)], np.int64(1))
+        full_shape = raw.ConcatV2([ones, own_shape], 0)
+        places = raw.Minimum(node.sp_indices, full_shape - 1)
+        met = raw.GatherNd(raw.Reshape(node.dense, full_shape), places)
+        of_values, of_met = partials(upstream, node.sp_values, met)
+        of_dense = raw.Reshape(raw.ScatterNd(places, of_met, full_shape), own_shape)
+        return None, of_values, None, of_dense
+
+    rules = {"shape": shape, "kernel": kernel, "gradient": gradient}
+    define_op(name, f"{_OPERAND}, dense: T", "output: T", "", {"T": NUMBERS}, **rules)
+
+
+_define_with_dense("SparseDenseCwiseAdd", np.add, lambda g, x, y: (g, g))
+_define_with_dense("SparseDenseCwiseMul", np.multiply, lambda g, x, y: (g * y, g * x))
+_define_with_dense("SparseDenseCwiseDiv", _divide, lambda g, x, y: (g / y, g * (-x / (y * y))))
+
+
+def _reduced(shape: Any, axes: np.ndarray, keep_dims: bool) -> tuple[list[int], list[Any]]:
+    """The axes of the input that the result has, and its sizes along them."""
+    gone = {normalize_axis(axis, len(shape)) for axis in axes.flat}
+    kept = [axis for axis in range(len(shape)) if keep_dims or axis not in gone]
+    return kept, [1 if axis in gone else shape[axis] for axis in kept]
+
+
+def _sum_gradient(node: Any, upstream: Any) -> Any:
+    shape, rank = node.input_shape, raw.Size(node.input_shape)
+    axes = raw.Reshape(node.reduction_axes, [-1, 1]) % rank
+    gone = raw.Any(raw.Equal(axes, raw.Range(0, rank, 1)), 0)
+    kept_shape = raw.SelectV2(gone, np.int64(1), shape)
+    places = raw.Minimum(node.input_indices, kept_shape - 1)
+    return None, raw.GatherNd(raw.Reshape(upstream, kept_shape), places), None, None
+
+
+def _define_reduction(name: str, ufunc: np.ufunc, allowed: Any, gradient: Any = None) -> None:
+    def sparse_kernel(indices: Any, values: Any, shape: Any, axes: Any, *, keep_dims: bool) -> Any:
+        check_bounds(indices, shape)
+        kept, listed = _reduced(shape, axes, keep_dims)
+        new_shape = np.array(listed, np.int64)
+        places, groups = grouped(np.minimum(indices[:, kept], new_shape - 1))
+        return places, reduce_groups(ufunc, values, groups, len(places)), new_shape
+
+    def dense_kernel(*inputs: Any, keep_dims: bool) -> Any:
+        places, values, shape = sparse_kernel(*inputs, keep_dims=keep_dims)
+        dense = np.zeros(shape, values.dtype)
+        dense.reshape(-1)[coordinates.flat_positions(places, shape)] = values
+        return dense
+
+    def dense_shape(indices: Any, values: Any, shape: Any, axes: Any, *, keep_dims: bool) -> Any:
+        sizes(indices, values, shape)
+        known, listed = coordinates.known_sizes(shape), static.constant_value(axes)
+        return UNKNOWN if listed is None or not known else _reduced(known, listed, keep_dims)[1]
+
+    def sparse_shape(*inputs: Any, keep_dims: bool) -> Any:
+        shape = dense_shape(*inputs, keep_dims=keep_dims)
+        return parts_shapes(None if shape is UNKNOWN else len(shape))
+
+    inputs = "input_indices: int64, input_values: T, input_shape: int64, reduction_axes: int32"
+    rest = "keep_dims: bool = False", {"T": allowed}
+    define_op(
+        name, inputs, "output: T", *rest, shape=dense_shape, kernel=dense_kernel, gradient=gradient
+    )
+    outputs = "output_indices: int64, output_values: T, output_shape: int64"
+    define_op(f"{name}Sparse", inputs, outputs, *rest, shape=sparse_shape, kernel=sparse_kernel)
+
+
+_define_reduction("SparseReduceSum", np.add, NUMBERS, _sum_gradient)
+_define_reduction("SparseReduceMax", np.maximum, REALS)
+
+
+@op("SparseSoftmax", _OPERAND, "output: T", T=FLOATS)
+class SparseSoftmax:
+    def shape(indices: Any, values: Any, shape: Any) -> Any:
+        count, rank = sizes(indices, values, shape)
+        if rank is not None and rank < 2:
+            raise ValueError(f"The rank must be at least 2, not {rank}")
+        return [count]
+
+    def kernel(indices: Any, values: Any, shape: Any) -> Any:
+        distinct, groups = grouped(indices[:, :-1])
+        powers = np.exp(values - reduce_groups(np.maximum, values, groups, len(distinct))[groups])
+        return powers / reduce_groups(np.add, powers, groups, len(distinct))[groups]
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        indices, result = node.sp_indices, node.outputs[0]
+        totals = raw.SparseReduceSum(indices, upstream * result, node.sp_shape, [-1])
+        return None, (upstream - raw.GatherNd(totals, indices[:, :-1])) * result, None
+
+
+@op(
+    "SparseTensorDenseMatMul",
+    "a_indices: Tindices, a_values: T, a_shape: int64, b: T",
+    "product: T",
+    "Tindices: type = int64, adjoint_a: bool = False, adjoint_b: bool = False",
+    T=NUMBERS,
+    Tindices=INDICES,
+)
+class SparseTensorDenseMatMul:
+    def shape(
+        indices: Any, values: Any, shape: Any, b: Any, *, adjoint_a: bool, adjoint_b: bool
+    ) -> Any:
+        sizes(indices, values, shape)
+        height, depth = list(coordinates.known_sizes(shape).with_rank(2))[:: -1 if adjoint_a else 1]
+        b_depth, width = list(b.shape.with_rank(2))[:: -1 if adjoint_b else 1]
+        merge_dims(depth, b_depth)
+        return [height, width]
+
+    def kernel(
+        indices: Any, values: Any, shape: Any, b: Any, *, adjoint_a: bool, adjoint_b: bool
+    ) -> Any:
+        check_bounds(indices, shape)
+        if adjoint_a:
+            indices, shape, values = indices[:, ::-1], shape[::-1], _conjugate(values)
+        terms = (_conjugate(b.T) if adjoint_b else b)[indices[:, 1]]
+        terms *= values[:, None]
+        return reduce_groups(np.add, terms, indices[:, 0], shape[0])
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        def conjugate(tensor: Any, wanted: bool = True) -> Any:
+            return raw.Conj(tensor) if wanted and tensor.dtype.is_complex else tensor
+
+        def adjoint(matrix: Any) -> Any:
+            return conjugate(raw.Transpose(matrix, [1, 0])) if node.adjoint_b else matrix
+
+        of_values = of_b = None
+        if node.needs_gradient(1):
+            row, column = (node.a_indices[:, axis ^ node.adjoint_a] for axis in (0, 1))
+            met = conjugate(raw.GatherV2(adjoint(node.b), column, 0))
+            of_values = conjugate(raw.Sum(raw.GatherV2(upstream, row, 0) * met, 1), node.adjoint_a)
+        if node.needs_gradient(3):
+            of_b = adjoint(
+                raw.SparseTensorDenseMatMul(
+                    *node.inputs[:3], upstream, adjoint_a=not node.adjoint_a
+                )
+            )
+        return None, of_values, None, of_b
+
+
+def _conjugate(array: np.ndarray) -> np.ndarray:
+    return array.conj() if array.dtype.kind == "c" else array
+
+
+def _scaled(totals: np.ndarray, segments: np.ndarray, kind: str) -> np.ndarray:
+    """Each row divided by the size of its segment, or by the root of it."""
+    if kind == "Sum":
+        return totals
+    counts = np.maximum(np.bincount(segments, minlength=len(totals)), 1)
+    divisors = (counts if kind == "Mean" else np.sqrt(counts)).astype(totals.dtype)
+    return totals / divisors.reshape(-1, *[1] * (totals.ndim - 1))
+
+
+def _check_range(name: str, ids: np.ndarray, count: Any) -> None:
+    outside = (ids < 0) | (ids >= count)
+    if outside.any():
+        place = outside.argmax()
+        raise ValueError(f"{name}[{place}] = {ids[place]} is out of range [0, {count})")
+
+
+def _define_segments(kind: str) -> None:
+    name = f"SparseSegment{kind}"
+
+    def shape(data: Any, indices: Any, segments: Any, count: Any = None) -> Any:
+        indices.shape.with_rank(1).merge_with(segments.shape)
+        known = None if count is None else static.constant_value(count)
+        return [known] + data.shape.with_rank_at_least(1)[1:]
+
+    def kernel(data: Any, indices: Any, segments: Any, count: Any = None) -> Any:
+        if (segments[1:] < segments[:-1]).any():
+            raise ValueError("segment ids are not increasing")
+        count = segments.max(initial=-1) + 1 if count is None else count
+        _check_range("segment_ids", segments, count)
+        _check_range("indices", indices, len(data))
+        picked = data[indices]
+        if data.itemsize == 2 and data.dtype.kind not in "iu":
+            picked = picked.astype(np.float32)  # A 16-bit total soon stops growing.
+        totals = reduce_groups(np.add, picked, segments, count)
+        return _scaled(totals, segments, kind).astype(data.dtype, copy=False)
+
+    def gradient(node: Any, upstream: Any) -> Any:
+        data_shape = raw.Shape(node.data)
+        arguments = upstream, node.indices, node.segment_ids, data_shape[0]
+        if node.sparse_gradient:
+            result = IndexedSlices(*getattr(raw, f"{name}GradV2")(*arguments), data_shape)  # type: ignore[call-arg]
+        else:
+            result = getattr(raw, f"{name}Grad")(*arguments)
+        return [result] + [None] * (len(node.inputs) - 1)
+
+    def spread(upstream: Any, indices: Any, segments: Any, count: Any) -> Any:
+        _check_range("segment_ids", segments, len(upstream))
+        _check_range("indices", indices, count)
+        return reduce_groups(np.add, _scaled(upstream, segments, kind)[segments], indices, count)
+
+    def spread_sparsely(upstream: Any, indices: Any, segments: Any, count: Any) -> Any:
+        _check_range("indices", indices, count)
+        distinct, places = np.unique(indices, return_inverse=True)
+        return spread(upstream, places, segments, len(distinct)), distinct
+
+    def spread_gradient(node: Any, upstream: Any) -> Any:
+        forward = getattr(raw, f"{name}WithNumSegments")
+        count = raw.Shape(node.grad)[0]
+        return forward(upstream, node.indices, node.segment_ids, count), None, None, None
+
+    ids = "indices: Tidx, segment_ids: Tsegmentids"
+    attrs = "Tidx: type = int32, Tsegmentids: type = int32"
+    allowed = dict.fromkeys(("Tidx", "Tsegmentids", "Tnumsegments"), INDICES)
+    allowed["T"] = REALS if kind == "Sum" else FLOATS
+    for suffix, more_inputs, more_attrs in (
+        ("", "", ""),
+        ("WithNumSegments", ", num_segments: Tnumsegments", ", Tnumsegments: type = int32"),
+    ):
+        signature = f"data: T, {ids}{more_inputs}", "output: T"
+        own_attrs = f"{attrs}{more_attrs}, sparse_gradient: bool = False"
+        rules = {"shape": shape, "kernel": kernel, "gradient": gradient}
+        define_op(name + suffix, *signature, own_attrs, allowed, **rules)
+    signature = f"grad: T, {ids}, output_dim0: int32", "output: T"
+    rules = {"shape": shape, "kernel": spread, "gradient": spread_gradient}
+    define_op(f"{name}Grad", *signature, attrs, allowed, **rules)
+    signature = (
+        f"grad: T, {ids}, dense_output_dim0: int32",
+        "output: T, sorted_unique_indices: Tidx",
+    )
+    rules = {"shape": lambda *inputs: (shape(*inputs[:3]), [None]), "kernel": spread_sparsely}
+    define_op(f"{name}GradV2", *signature, attrs, allowed, **rules)
+
+
+for _kind in ("Sum", "Mean", "SqrtN"):
+    _define_segments(_kind)
+
+
+def _tally(
+    batch: np.ndarray, values: np.ndarray, limit: Any, weights: np.ndarray, binary: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct (batch index, value) pairs whose value is under the limit, and their counts."""
+    if values.min(initial=0) < 0:
+        raise ValueError(f"The values to count cannot be negative, but one is {values.min()}")
+    if weights.size and weights.shape != values.shape:
+        raise ValueError(f"The weights have the shape {weights.shape}, the values {values.shape}")
+    values = values.ravel()
+    kept = values < limit
+    places, groups = grouped(np.column_stack([batch, values.astype(np.int64)])[kept])
+    if binary:
+        return places, np.ones(len(places), weights.dtype)
+    amounts = weights.ravel()[kept] if weights.size else np.ones(len(groups), weights.dtype)
+    return places, reduce_groups(np.add, amounts, groups, len(places))
+
+
+def _dense_rows(values: Any) -> tuple[Any, ...]:
+    if values.ndim not in (1, 2):
+        raise ValueError(f"The values to count must have rank 1 or 2, not {values.ndim}")
+    return (
+        np.indices(values.shape).reshape(values.ndim, values.size).T[:, :-1],
+        values,
+        values.shape[:-1],
+    )
+
+
+def _sparse_rows(indices: Any, values: Any, shape: Any) -> tuple[Any, ...]:
+    if len(shape) not in (1, 2):
+        raise ValueError(f"The values to count must have rank 1 or 2, not {len(shape)}")
+    check_bounds(indices, shape)
+    return indices[:, :-1], values, shape[:-1]
+
+
+def _ragged_rows(splits: Any, values: Any) -> tuple[Any, ...]:
+    return (
+        rows.row_ids(rows.checked_lengths(splits, values.size))[:, None],
+        values,
+        [len(splits) - 1],
+    )
+
+
+def _define_counts(layout: str, inputs: str, rows_of: Any, rank_of: Any) -> None:
+    """`rows_of` gives the batch index of each value, the values, and the batch's shape."""
+
+    def sparse_kernel(*arrays: Any, minlength: int, maxlength: int, binary_output: bool) -> Any:
+        batch, values, batch_shape = rows_of(*arrays[:-1])
+        limit = maxlength if maxlength >= 0 else math.inf
+        places, counts = _tally(batch, values, limit, arrays[-1], binary_output)
+        size = maxlength if maxlength >= 0 else max(values.max(initial=-1) + 1, minlength)
+        return places, counts, np.array([*batch_shape, size], np.int64)
+
+    def dense_kernel(*arrays: Any, binary_output: bool) -> Any:
+        batch, values, batch_shape = rows_of(*arrays[:-2])
+        places, counts = _tally(batch, values, arrays[-2], arrays[-1], binary_output)
+        dense = np.zeros([*batch_shape, arrays[-2]], counts.dtype)
+        dense[tuple(places.T)] = counts
+        return dense
+
+    def dense_shape(*tensors: Any) -> Any:
+        tensors[-2].shape.assert_has_rank(0)
+        rank = rank_of(*tensors)
+        return rank and [*[None] * (rank - 1), static.constant_value(tensors[-2])]
+
+    define_op(
+        f"{layout}CountSparseOutput",
+        f"{inputs.format('T')}, weights: output_type",
+        "output_indices: int64, output_values: output_type, output_dense_shape: int64",
+        "minlength: int = -1, maxlength: int = -1, binary_output: bool",
+        {"T": INDICES, "output_type": _COUNTABLE},
+        shape=lambda *tensors: parts_shapes(rank_of(*tensors)),
+        kernel=sparse_kernel,
+        differentiable=False,
+    )
+    if layout != "Dense":
+        define_op(
+            f"{layout}Bincount",
+            f"{inputs.format('Tidx')}, size: Tidx, weights: T",
+            "output: T",
+            "binary_output: bool = False",
+            {"Tidx": INDICES, "T": _COUNTABLE},
+            shape=dense_shape,
+            kernel=dense_kernel,
+            differentiable=False,
+        )
+
+
+_define_counts("Dense", "values: {}", _dense_rows, lambda values, *_: values.ndim)
+_define_counts("Ragged", "splits: int64, values: {}", _ragged_rows, lambda *_: 2)
+_define_counts(
+    "Sparse",
+    "indices: int64, values: {}, dense_shape: int64",
+    _sparse_rows,
+    lambda *tensors: sizes(*tensors[:3])[1],
+)

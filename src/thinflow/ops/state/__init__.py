@@ -1,0 +1,1 @@
+"""Ops on variables, tensor lists, queues and locks."""

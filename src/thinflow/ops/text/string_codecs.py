@@ -1,0 +1,318 @@
+"""Ops between strings and other values: numbers, raw bytes, CSV, base64 and whole tensors."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import re
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from thinflow.core import dtypes, static
+from thinflow.core.dtypes import BOOL, INDICES, NUMBERS, STRING, DType
+from thinflow.core.errors import DataLossError
+from thinflow.core.registry import op
+from thinflow.core.shapes import SCALAR, UNKNOWN
+from thinflow.formats import protos, tensors
+from thinflow.ops.common import rows
+from thinflow.ops.common.rows import each
+from thinflow.ops.text.strings import attribute_bytes, per_string
+
+_CSV_TYPES = INDICES | STRING | {dtypes.float32, dtypes.float64}
+
+
+def _formatter(
+    dtype: DType, precision: int, scientific: bool, shortest: bool, width: int, fill: str
+) -> Callable[[Any], bytes]:
+    inexact = dtype.is_floating or dtype.is_complex
+    if not inexact and (scientific or shortest or precision >= 0):
+        raise ValueError(f"precision, scientific and shortest do not apply to {dtype.name}")
+    if scientific and shortest:
+        raise ValueError("Choose one of scientific and shortest")
+    if fill not in ("", " ", "0", "+", "-", "#"):
+        raise ValueError(f"fill must be a space, '0', '+', '-' or '#', not {fill!r}")
+    form = f"%{fill}{width if width > 0 else ''}{f'.{precision}' if precision >= 0 else ''}"
+    if dtype.is_bool:
+        return lambda value: b"true" if value else b"false"
+    if dtype is dtypes.string:
+        return lambda text: (form + "s").encode() % text
+    form += "d" if not inexact else "e" if scientific else "g" if shortest else "f"
+    if dtype.is_complex:
+        return lambda value: f"({form},{form})".encode() % (value.real, value.imag)
+    return form.encode().__mod__
+
+
+@per_string(
+    "AsString",
+    "precision: int = -1, scientific: bool = False, shortest: bool = False, width: int = -1, "
+    "fill: string = ''",
+    "input: T",
+    T=NUMBERS | BOOL | STRING,
+)
+def _as_string(input: Any, *, T: DType, **settings: Any) -> Any:
+    return each(_formatter(T, **settings), input)
+
+
+def _number(text: bytes, dtype: DType) -> Any:
+    """One number, in the notations that C reads."""
+    try:
+        if b"_" in text:
+            raise ValueError
+        if dtype.is_floating:
+            return float.fromhex(text.decode()) if b"0x" in text.lower() else float(text)
+        if dtype.min <= (number := int(text)) <= dtype.max:
+            return number
+    except (ValueError, OverflowError):
+        pass
+    mark = " (it starts with a byte-order mark)" * text.startswith(b"\xef\xbb\xbf")
+    raise ValueError(f"{rows.shown(text)} is not a valid {dtype.name}{mark}")
+
+
+def numbers_from(texts: list[bytes], dtype: DType) -> np.ndarray:
+    """A vector of the numbers that strings spell."""
+    if b"_" not in b"".join(texts):  # Python allows underscores between digits.
+        try:
+            return np.array(list(map(float if dtype.is_floating else int, texts)), dtype.numpy)
+        except (ValueError, OverflowError):
+            pass
+    return np.array([_number(text, dtype) for text in texts], dtype.numpy)
+
+
+@per_string(
+    "StringToNumber",
+    "out_type: type = float32",
+    "string_tensor: string",
+    "output: out_type",
+    out_type=INDICES | {dtypes.float32, dtypes.float64, dtypes.uint32, dtypes.uint64},
+)
+def _to_number(string_tensor: Any, *, out_type: DType) -> Any:
+    return numbers_from(string_tensor.ravel().tolist(), out_type).reshape(string_tensor.shape)
+
+
+@per_string("EncodeBase64", "pad: bool = False")
+def _encode_base64(input: Any, *, pad: bool) -> Any:
+    return each(lambda text: base64.urlsafe_b64encode(text).rstrip(b"" if pad else b"="), input)
+
+
+@per_string("DecodeBase64")
+def _decode_base64(input: Any) -> Any:
+    def decode(text: bytes) -> bytes:
+        try:
+            if b"+" in text or b"/" in text:
+                raise binascii.Error("write - and _ in place of + and /")
+            return base64.b64decode(text + b"=" * (-len(text) % 4), b"-_", validate=True)
+        except binascii.Error as error:
+            raise ValueError(f"{rows.shown(text)} is not web-safe base64: {error}") from None
+
+    return each(decode, input)
+
+
+@per_string("DecodeCompressed", "compression_type: string = ''", "bytes: string")
+def _decode_compressed(bytes: Any, *, compression_type: str) -> Any:
+    if not compression_type:
+        return bytes
+    if compression_type not in ("ZLIB", "GZIP", "ZSTD"):
+        raise ValueError(
+            f"compression_type must be '', 'ZLIB', 'GZIP' or 'ZSTD', not {compression_type!r}"
+        )
+    import cramjam
+
+    codec = getattr(cramjam, compression_type.lower())
+    try:
+        if compression_type == "ZLIB":
+            return each(zlib.decompress, bytes)
+        return each(lambda content: codec.decompress(content).read(), bytes)
+    except (zlib.error, cramjam.DecompressionError) as error:
+        raise DataLossError.of(f"A string is not whole {compression_type} data: {error}") from None
+
+
+def _from_raw(
+    texts: list[bytes], width: int, shape: tuple[int, ...], dtype: DType, little_endian: bool
+) -> np.ndarray:
+    if width % dtype.size:
+        raise ValueError(f"{width} bytes are not a whole number of {dtype.name} values")
+    values = np.frombuffer(b"".join(texts), np.uint8 if dtype.is_bool else dtype.numpy)
+    values = values != 0 if dtype.is_bool else values if little_endian else values.byteswap()
+    return values.reshape(*shape, width // dtype.size)
+
+
+_RAW_ATTRS = "out_type: type, little_endian: bool = True"
+
+
+@op("DecodeRaw", "bytes: string", "output: out_type", _RAW_ATTRS, out_type=NUMBERS | BOOL)
+class DecodeRaw:
+    differentiable = False
+
+    def shape(bytes: Any) -> Any:
+        return bytes.shape.concatenate([None])
+
+    def kernel(bytes: Any, *, out_type: DType, little_endian: bool) -> Any:
+        texts = bytes.ravel().tolist()
+        widths = set(map(len, texts)) or {0}
+        if len(widths) > 1:
+            raise ValueError(
+                f"The strings must have one length, but have from {min(widths)} to {max(widths)} "
+                "bytes. Give fixed_length to pad or cut them"
+            )
+        return _from_raw(texts, widths.pop(), bytes.shape, out_type, little_endian)
+
+
+@op(
+    "DecodePaddedRaw",
+    "input_bytes: string, fixed_length: int32",
+    "output: out_type",
+    _RAW_ATTRS,
+    out_type=NUMBERS,
+)
+class DecodePaddedRaw:
+    differentiable = False
+
+    def shape(input_bytes: Any, fixed_length: Any, *, out_type: DType) -> Any:
+        fixed_length.shape.assert_has_rank(0)
+        width = static.constant_value(fixed_length)
+        if width is not None and width < 1:
+            raise ValueError(f"fixed_length must be positive, not {width}")
+        return input_bytes.shape.concatenate([None if width is None else width // out_type.size])
+
+    def kernel(input_bytes: Any, fixed_length: Any, *, out_type: DType, little_endian: bool) -> Any:
+        width = int(fixed_length)
+        texts = [text[:width].ljust(width, b"\0") for text in input_bytes.flat]
+        return _from_raw(texts, width, input_bytes.shape, out_type, little_endian)
+
+
+@op("SerializeTensor", "tensor: T", "serialized: string")
+class SerializeTensor:
+    differentiable = False
+
+    def shape(tensor: Any) -> Any:
+        return SCALAR
+
+    def kernel(tensor: Any, *, T: DType) -> Any:
+        return serialize_tensor(tensor, T)
+
+
+def serialize_tensor(array: np.ndarray, dtype: DType) -> bytes:
+    """A `TensorProto`, with even a single number as raw content, as TensorFlow writes it."""
+    if dtype.numpy.hasobject:
+        return tensors.array_to_proto(array, dtype).SerializeToString()
+    message = protos.TensorProto(dtype=dtype.as_datatype_enum, tensor_content=array.tobytes())
+    message.tensor_shape.CopyFrom(tensors.dims_to_proto(array.shape))
+    return message.SerializeToString()
+
+
+def parse_message(message_class: Any, content: bytes) -> Any:
+    """The message in a string tensor's element."""
+    from google.protobuf.message import DecodeError
+
+    try:
+        return message_class.FromString(content)
+    except DecodeError:
+        name = message_class.DESCRIPTOR.name
+        raise ValueError(f"Could not parse {rows.shown(content)} as a {name}") from None
+
+
+def parse_tensor(content: bytes, dtype: DType) -> np.ndarray:
+    """The value of a `TensorProto` that has to be of `dtype`."""
+    message = parse_message(protos.TensorProto, content)
+    if message.dtype != dtype.as_datatype_enum:
+        found = tensors.dtype_from_enum(message.dtype).name if message.dtype else "no tensor"
+        raise ValueError(f"Type mismatch: {dtype.name} was asked for, but the string holds {found}")
+    return tensors.array_from_proto(message)
+
+
+@op("ParseTensor", "serialized: string", "output: out_type")
+class ParseTensor:
+    differentiable = False
+
+    def shape(serialized: Any) -> Any:
+        serialized.shape.assert_has_rank(0)
+        return UNKNOWN
+
+    def kernel(serialized: Any, *, out_type: DType) -> Any:
+        return parse_tensor(serialized.item(), out_type)
+
+
+def csv_fields(record: bytes, delimiter: bytes, quoting: bool) -> list[bytes]:
+    record = record.rstrip(b"\r\n")
+    if not (quoting and b'"' in record) and b"\n" not in record and b"\r" not in record:
+        return record.split(delimiter) if record else []
+    mark = re.escape(delimiter)
+    quoted, forbidden = (rb'"((?:[^"]|"")*+)"', b'"') if quoting else (rb"((?!))", b"")
+    field = re.compile(rb"(?:%s|([^%s%s\r\n]*+))(%s|\Z)" % (quoted, mark, forbidden, mark))
+    fields, position = [], 0
+    while match := field.match(record, position):
+        fields.append(match[2] if match[1] is None else match[1].replace(b'""', b'"'))
+        if not match[3]:
+            return fields
+        position = match.end()
+    raise ValueError(
+        f"Field {len(fields)} of {rows.shown(record)} is malformed. A field with a quote or a "
+        "line break has to be wholly in quotes, with each quote inside it doubled"
+    )
+
+
+def _csv_column(texts: Any, default: np.ndarray, dtype: DType, absent: set[bytes]) -> np.ndarray:
+    if absent.isdisjoint(texts):
+        return rows.objects(texts) if dtype is dtypes.string else numbers_from(texts, dtype)
+    present = np.array([text not in absent for text in texts])
+    if not default.size:
+        raise ValueError(f"it is required but missing in record {present.argmin()}")
+    column = np.broadcast_to(default.ravel(), len(texts)).copy()
+    column[present] = _csv_column([t for t in texts if t not in absent], default, dtype, absent)
+    return column
+
+
+@op(
+    "DecodeCSV",
+    "records: string, record_defaults: OUT_TYPE",
+    "output: OUT_TYPE",
+    "OUT_TYPE: list(type), field_delim: string = ',', use_quote_delim: bool = True, "
+    "na_value: string = '', select_cols: list(int) = []",
+    OUT_TYPE=_CSV_TYPES,
+)
+class DecodeCSV:
+    differentiable = False
+
+    def shape(records: Any, record_defaults: Any) -> Any:
+        for index, default in enumerate(record_defaults):
+            if (default.shape.with_rank_at_most(1).num_elements() or 0) > 1:
+                raise ValueError(f"Field {index} has several defaults. Give one or none")
+        return [records.shape] * len(record_defaults)
+
+    def kernel(records: Any, record_defaults: Any, **attrs: Any) -> Any:
+        delimiter, chosen = attribute_bytes(attrs["field_delim"]), attrs["select_cols"]
+        if len(delimiter) != 1:
+            raise ValueError(f"field_delim must be one byte, not {rows.shown(delimiter)}")
+        table = [csv_fields(text, delimiter, attrs["use_quote_delim"]) for text in records.flat]
+        if chosen:
+            table = [[fields[i] for i in chosen if i < len(fields)] for fields in table]
+        for index, fields in enumerate(table):
+            if len(fields) != len(record_defaults):
+                raise ValueError(
+                    f"Expect {len(record_defaults)} fields but have {len(fields)} in record "
+                    f"{index}, {rows.shown(records.flat[index])}, cut at {rows.shown(delimiter)}"
+                )
+        absent, columns = {b"", attribute_bytes(attrs["na_value"])}, []
+        for index, dtype in enumerate(attrs["OUT_TYPE"]):
+            try:
+                texts = [fields[index] for fields in table]
+                columns.append(_csv_column(texts, record_defaults[index], dtype, absent))
+            except ValueError as error:
+                raise ValueError(f"Field {index}: {error}") from None
+        return [column.reshape(records.shape) for column in columns]
+
+
+@per_string("DecodeJSONExample", "", "json_examples: string", "binary_examples: string")
+def _decode_json_example(json_examples: Any) -> Any:
+    from google.protobuf import json_format
+
+    def convert(text: bytes) -> bytes:
+        try:
+            return json_format.Parse(text, protos.Example()).SerializeToString(deterministic=True)
+        except json_format.ParseError as error:
+            raise ValueError(f"{rows.shown(text)} is not an Example in JSON: {error}") from None
+
+    return each(convert, json_examples)
