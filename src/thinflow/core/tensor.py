@@ -35,7 +35,7 @@ class TensorMarker:
 
 
 class Operand(TensorMarker):
-    """The base of tensors and variables, on which `thinflow.ops.functions.operators` sets the operators."""
+    """The base of tensors and variables. `thinflow.ops.functions.operators` sets its operators."""
 
     # Makes NumPy leave `array + tensor` to our reflected operator.
     __array_priority__ = 100

@@ -6,9 +6,13 @@ import math
 from typing import Any
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core.dtypes import INDICES
+from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.shapes import product
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Gradients, InferredShape
 from thinflow.ops.common.sizes import pairs, quotient, total, vector
 
 
@@ -72,14 +76,14 @@ def _check_block_size(block_size: int) -> None:
 def _batch_ops(name: str, inverse: str, border: str, sizes_of: Any, move: Any) -> None:
     """The op for any number of spatial axes, and the older one for two."""
 
-    def shape(input: Any, block_shape: Any, borders: Any) -> Any:
+    def shape(input: Tensor, block_shape: Tensor, borders: Tensor) -> InferredShape:
         found = _blocks_and_borders(input, block_shape, borders, border)
         return found and sizes_of(*found)
 
-    def lower(input: Any, block_shape: Any, borders: Any) -> Any:
+    def lower(input: Value, block_shape: Value, borders: Value) -> Value:
         return move(input, prim.ints(block_shape), prim.ints(borders))
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return getattr(raw, f"{inverse}ND")(upstream, *node.inputs[1:]), None, None
 
     define_op(
@@ -93,15 +97,15 @@ def _batch_ops(name: str, inverse: str, border: str, sizes_of: Any, move: Any) -
         gradient=gradient,
     )
 
-    def square_shape(input: Any, borders: Any, *, block_size: int) -> Any:
+    def square_shape(input: Tensor, borders: Tensor, *, block_size: int) -> InferredShape:
         _check_block_size(block_size)
         sizes = input.shape.with_rank(4).as_list()
         return sizes_of(sizes, [block_size] * 2, pairs(borders, border, 2))
 
-    def square_lower(input: Any, borders: Any, *, block_size: int) -> Any:
+    def square_lower(input: Value, borders: Value, *, block_size: int) -> Value:
         return move(input, [block_size] * 2, prim.ints(borders))
 
-    def square_gradient(node: Any, upstream: Any) -> Any:
+    def square_gradient(node: Application, upstream: Tensor) -> Gradients:
         return getattr(raw, inverse)(upstream, node.inputs[1], block_size=node.block_size), None
 
     kind = "Tidx" if border == "crops" else "Tpaddings"
@@ -150,23 +154,23 @@ def _regroup(x: Any, block: int, data_format: str, inward: bool) -> Any:
 
 @op("SpaceToDepth", "input: T", "output: T", _DEPTH_ATTRS)
 class SpaceToDepth:
-    def shape(input: Any, *, block_size: int, data_format: str) -> Any:
+    def shape(input: Tensor, *, block_size: int, data_format: str) -> InferredShape:
         return _depth_sizes(input.shape.with_rank(4), block_size, data_format, True)
 
-    def lower(input: Any, *, block_size: int, data_format: str) -> Any:
+    def lower(input: Value, *, block_size: int, data_format: str) -> Value:
         return _regroup(input, block_size, data_format, True)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return raw.DepthToSpace(upstream, block_size=node.block_size, data_format=node.data_format)
 
 
 @op("DepthToSpace", "input: T", "output: T", _DEPTH_ATTRS)
 class DepthToSpace:
-    def shape(input: Any, *, block_size: int, data_format: str) -> Any:
+    def shape(input: Tensor, *, block_size: int, data_format: str) -> InferredShape:
         return _depth_sizes(input.shape.with_rank(4), block_size, data_format, False)
 
-    def lower(input: Any, *, block_size: int, data_format: str) -> Any:
+    def lower(input: Value, *, block_size: int, data_format: str) -> Value:
         return _regroup(input, block_size, data_format, False)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return raw.SpaceToDepth(upstream, block_size=node.block_size, data_format=node.data_format)

@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import FLOATS, INDICES, REALS, DType
+from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import normalize_axis
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.common.sizes import require_sizes, scalar, vector
 from thinflow.ops.functions import array
 from thinflow.ops.state.tensor_list import zeros_like_variant
@@ -45,23 +49,23 @@ def zero_of(dtype: np.dtype) -> np.ndarray:
 class Fill:
     kernel_checks_shapes = True
 
-    def shape(dims: Any, value: Any) -> Any:
+    def shape(dims: Tensor, value: Tensor) -> InferredShape:
         if not value.shape.is_compatible_with([1]):
             value.shape.assert_has_rank(0)
         sizes = [scalar(dims, "dims")] if dims.shape.rank == 0 else vector(dims, "dims")
         require_sizes(sizes, "dims")
         return sizes
 
-    def kernel(dims: Any, value: Any) -> Any:
+    def kernel(dims: Array, value: Array) -> Array:
         if dims.ndim > 1 or value.ndim > 1:
             raise ValueError("dims must be a vector, and value a scalar")
         return full(dims.ravel().tolist(), value.reshape(()))
 
-    def lower(dims: Any, value: Any) -> Any:
+    def lower(dims: Value, value: Value) -> Value:
         sizes = prim.ints(prim.reshape(dims, [math.prod(dims.shape)]))
         return prim.broadcast(prim.reshape(value, []), sizes)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return None, raw.Sum(upstream, array.range(array.rank(upstream)))
 
 
@@ -69,15 +73,15 @@ class Fill:
 class Empty:
     differentiable = False
 
-    def shape(shape: Any) -> Any:
+    def shape(shape: Tensor) -> InferredShape:
         sizes = vector(shape, "shape")
         require_sizes(sizes, "shape")
         return sizes
 
-    def kernel(shape: Any, *, dtype: DType) -> Any:
+    def kernel(shape: Array, *, dtype: DType) -> Array:
         return full(shape.tolist(), zero_of(dtype.numpy))
 
-    def lower(shape: Any, *, dtype: DType) -> Any:
+    def lower(shape: Value, *, dtype: DType) -> Value:
         return prim.broadcast(prim.constant(0, dtype), prim.ints(shape))
 
 
@@ -86,27 +90,27 @@ class _Like:
     kernel_checks_shapes = True
     compile_from = math.inf
 
-    def shape(x: Any) -> Any:
+    def shape(x: Tensor) -> InferredShape:
         return x
 
 
 @op("ZerosLike", "x: T", "y: T")
 class ZerosLike(_Like):
-    def kernel(x: Any, *, T: DType) -> Any:
+    def kernel(x: Array, *, T: DType) -> Array:
         if T.is_numpy_compatible:
             return full(x.shape, zero_of(x.dtype))
         return zeros_like_variant(x)
 
-    def lower(x: Any) -> Any:
+    def lower(x: Value) -> Value:
         return prim.broadcast(prim.constant(0, x.dtype), x.shape)
 
 
 @op("OnesLike", "x: T", "y: T", T=dtypes.NUMBERS | dtypes.BOOL)
 class OnesLike(_Like):
-    def kernel(x: Any) -> Any:
+    def kernel(x: Array) -> Array:
         return np.ones(x.shape, x.dtype)
 
-    def lower(x: Any) -> Any:
+    def lower(x: Value) -> Value:
         return prim.broadcast(prim.constant(1, x.dtype), x.shape)
 
 
@@ -137,19 +141,19 @@ def _count(start: Any, limit: Any, delta: Any, dtype: DType) -> Any:
 class Range:
     differentiable = False
 
-    def shape(start: Any, limit: Any, delta: Any) -> Any:
+    def shape(start: Tensor, limit: Tensor, delta: Tensor) -> InferredShape:
         named = {"start": start, "limit": limit, "delta": delta}
         bounds = [scalar(tensor, name, or_vector=True) for name, tensor in named.items()]
         return [None if None in bounds else _count(*bounds, start.dtype)]  # type: ignore[call-arg]
 
-    def kernel(start: Any, limit: Any, delta: Any, *, Tidx: DType) -> Any:
+    def kernel(start: Array, limit: Array, delta: Array, *, Tidx: DType) -> Array:
         count = _count(start.item(), limit.item(), delta.item(), Tidx)
         if count > _LARGEST // 8:
             raise MemoryError(f"no tensor can have {count} elements")
         steps = np.arange(count, dtype=start.dtype if Tidx in INDICES else None)
         return steps.astype(start.dtype, copy=False) * delta.reshape(()) + start.reshape(())
 
-    def lower(start: Any, limit: Any, delta: Any, *, Tidx: DType) -> Any:
+    def lower(start: Value, limit: Value, delta: Value, *, Tidx: DType) -> Value:
         start, limit, delta = (prim.reshape(bound, []) for bound in (start, limit, delta))
         count = _count(prim.ints(start), prim.ints(limit), prim.ints(delta), Tidx)
         return prim.iota([count], 0, Tidx) * delta + start
@@ -166,7 +170,7 @@ class Range:
 class LinSpace:
     differentiable = False
 
-    def shape(start: Any, stop: Any, num: Any) -> Any:
+    def shape(start: Tensor, stop: Tensor, num: Tensor) -> InferredShape:
         start.shape.assert_has_rank(0)
         stop.shape.assert_has_rank(0)
         count = scalar(num, "num")
@@ -174,7 +178,7 @@ class LinSpace:
             raise ValueError(f"Requires num > 0: {count}")
         return [count]
 
-    def kernel(start: Any, stop: Any, num: Any) -> Any:
+    def kernel(start: Array, stop: Array, num: Array) -> Array:
         if num == 1:
             return start.reshape(1)
         step = (stop - start) / (num - 1).astype(start.dtype)
@@ -197,7 +201,9 @@ def _code_axis(axis: int, rank: int) -> int:
 class OneHot:
     differentiable = False
 
-    def shape(indices: Any, depth: Any, on_value: Any, off_value: Any, *, axis: int) -> Any:
+    def shape(
+        indices: Tensor, depth: Tensor, on_value: Tensor, off_value: Tensor, *, axis: int
+    ) -> InferredShape:
         on_value.shape.assert_has_rank(0)
         off_value.shape.assert_has_rank(0)
         count = scalar(depth, "depth")
@@ -207,14 +213,18 @@ class OneHot:
         axis = _code_axis(axis, len(indices.shape))
         return indices.shape[:axis] + [count] + indices.shape[axis:]
 
-    def kernel(indices: Any, depth: Any, on_value: Any, off_value: Any, *, axis: int) -> Any:
+    def kernel(
+        indices: Array, depth: Array, on_value: Array, off_value: Array, *, axis: int
+    ) -> Array:
         flat = indices.ravel().astype(np.int64)
         codes = full([flat.size, int(depth)], off_value)
         rows = np.flatnonzero((flat >= 0) & (flat < depth))
         codes[rows, flat[rows]] = on_value
         return np.moveaxis(codes.reshape(*indices.shape, int(depth)), -1, axis)
 
-    def lower(indices: Any, depth: Any, on_value: Any, off_value: Any, *, axis: int) -> Any:
+    def lower(
+        indices: Value, depth: Value, on_value: Value, off_value: Value, *, axis: int
+    ) -> Value:
         sizes, count = list(indices.shape), prim.ints(depth)
         axis = _code_axis(axis, len(sizes))
         indices = indices if indices.dtype in INDICES else prim.convert(indices, dtypes.int32)

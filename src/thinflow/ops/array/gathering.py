@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES
+from thinflow.core.graph import Application
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import UNKNOWN, TensorShape, normalize_axis, unknown_shape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.array.creation import full, zero_of
 from thinflow.ops.common.sizes import scalar
 from thinflow.ops.functions import array
@@ -192,18 +196,18 @@ class GatherV2:
     kernel_checks_shapes = True
     compile_from = math.inf
 
-    def shape(params: Any, indices: Any, axis: Any, *, batch_dims: int) -> Any:
+    def shape(params: Tensor, indices: Tensor, axis: Tensor, *, batch_dims: int) -> InferredShape:
         return gathered_shape(params.shape, indices.shape, scalar(axis, "axis"), batch_dims)
 
-    def kernel(params: Any, indices: Any, axis: Any, *, batch_dims: int) -> Any:
+    def kernel(params: Array, indices: Array, axis: Array, *, batch_dims: int) -> Array:
         if axis.ndim:
             raise ValueError("axis must be a scalar")
         return gather_array(params, indices, axis.item(), batch_dims)
 
-    def lower(params: Any, indices: Any, axis: Any, *, batch_dims: int) -> Any:
+    def lower(params: Value, indices: Value, axis: Value, *, batch_dims: int) -> Value:
         return lower_gather(params, indices, prim.ints(axis), batch_dims)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         sizes = array.shape(node.params)
         return (
             gather_gradient(sizes, node.indices, node.axis, node.batch_dims, upstream),
@@ -223,16 +227,16 @@ class Gather:
     rearranges = True
     compile_from = math.inf
 
-    def shape(params: Any, indices: Any) -> Any:
+    def shape(params: Tensor, indices: Tensor) -> InferredShape:
         return gathered_shape(params.shape, indices.shape, 0, 0)
 
-    def kernel(params: Any, indices: Any) -> Any:
+    def kernel(params: Array, indices: Array) -> Array:
         return gather_array(params, indices, 0, 0)
 
-    def lower(params: Any, indices: Any) -> Any:
+    def lower(params: Value, indices: Value) -> Value:
         return lower_gather(params, indices, 0, 0)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return gather_gradient(array.shape(node.params), node.indices, 0, 0, upstream), None
 
 
@@ -280,16 +284,16 @@ def gather_nd_gradient(sizes: Any, indices: Any, upstream: Any, policy: str = ""
 class GatherNd:
     compile_from = math.inf
 
-    def shape(params: Any, indices: Any) -> Any:
+    def shape(params: Tensor, indices: Tensor) -> InferredShape:
         return gathered_nd_shape(params.shape, indices.shape)
 
-    def kernel(params: Any, indices: Any, *, bad_indices_policy: str) -> Any:
+    def kernel(params: Array, indices: Array, *, bad_indices_policy: str) -> Array:
         return gather_nd_array(params, indices, bad_indices_policy)
 
-    def lower(params: Any, indices: Any, *, bad_indices_policy: str) -> Any:
+    def lower(params: Value, indices: Value, *, bad_indices_policy: str) -> Value:
         return lower_gather_nd(params, indices, bad_indices_policy)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         indices = node.indices
         indices = indices if indices.dtype in INDICES else raw.Cast(indices, DstT=dtypes.int32)
         sizes = array.shape(node.params, indices.dtype)

@@ -5,15 +5,20 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES
+from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import TensorShape, merge_dims, normalize_axis, unknown_shape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
 from thinflow.ops.common.sizes import quotient, replaced, scalar, total, vector
 from thinflow.ops.functions import array
 
@@ -23,7 +28,7 @@ def _axis(value: Any, rank: int) -> int:
     return normalize_axis(prim.ints(prim.reshape(value, [])), rank)
 
 
-def _joined_shape(values: Any, axis: Any) -> Any:
+def _joined_shape(values: Any, axis: Any) -> InferredShape:
     if not values:
         raise ValueError("There must be tensors to concatenate")
     shapes = [value.shape for value in values]
@@ -60,13 +65,13 @@ class ConcatV2:
     compile_from = math.inf
     shape = _joined_shape
 
-    def kernel(values: Any, axis: Any) -> Any:
+    def kernel(values: list[Array], axis: Array) -> Array:
         return np.concatenate(values, axis.item())
 
-    def lower(values: Any, axis: Any) -> Any:
+    def lower(values: list[Value], axis: Value) -> Value:
         return prim.concat(values, _axis(axis, len(values[0].shape)))
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return _unjoin(node.inputs[:-1], node.axis, upstream), None
 
 
@@ -75,16 +80,16 @@ class Concat:
     rearranges = True
     compile_from = math.inf
 
-    def shape(concat_dim: Any, values: Any) -> Any:
+    def shape(concat_dim: Tensor, values: list[Tensor]) -> InferredShape:
         return _joined_shape(values, concat_dim)
 
-    def kernel(concat_dim: Any, values: Any) -> Any:
+    def kernel(concat_dim: Array, values: list[Array]) -> Array:
         return ConcatV2.kernel(values, concat_dim)
 
-    def lower(concat_dim: Any, values: Any) -> Any:
+    def lower(concat_dim: Value, values: list[Value]) -> Value:
         return ConcatV2.lower(values, concat_dim)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return None, _unjoin(node.inputs[1:], node.concat_dim, upstream)
 
 
@@ -107,16 +112,16 @@ def _offsets(axis: int, shapes: list[Any]) -> list[list[Any]]:
 class ConcatOffset:
     differentiable = False
 
-    def shape(concat_dim: Any, shape: Any) -> Any:
+    def shape(concat_dim: Tensor, shape: list[Tensor]) -> InferredShapes:
         concat_dim.shape.assert_has_rank(0)
         common = functools.reduce(TensorShape.merge_with, (each.shape for each in shape))
         return [common.with_rank(1)] * len(shape)
 
-    def kernel(concat_dim: Any, shape: Any) -> Any:
+    def kernel(concat_dim: Array, shape: list[Array]) -> Sequence[Array]:
         offsets = _offsets(concat_dim.item(), [each.tolist() for each in shape])
         return [np.array(offset, shape[0].dtype) for offset in offsets]
 
-    def lower(concat_dim: Any, shape: Any) -> Any:
+    def lower(concat_dim: Value, shape: list[Value]) -> Sequence[Value]:
         offsets = _offsets(prim.ints(concat_dim), [list(prim.ints(each)) for each in shape])
         return [prim.constant(offset, shape[0].dtype) for offset in offsets]
 
@@ -127,22 +132,22 @@ class Pack:
     kernel_checks_shapes = True
     compile_from = math.inf
 
-    def shape(values: Any, *, axis: int) -> Any:
+    def shape(values: list[Tensor], *, axis: int) -> InferredShape:
         common = functools.reduce(TensorShape.merge_with, (value.shape for value in values))
         if not common:
             return None
         axis = normalize_axis(axis, len(common) + 1)
         return common[:axis] + [len(values)] + common[axis:]
 
-    def kernel(values: Any, *, axis: int) -> Any:
+    def kernel(values: list[Array], *, axis: int) -> Array:
         return np.stack(values, axis)
 
-    def lower(values: Any, *, axis: int) -> Any:
+    def lower(values: list[Value], *, axis: int) -> Value:
         axis = normalize_axis(axis, len(values[0].shape) + 1)
         spaced = [prim.reshape(v, [*v.shape[:axis], 1, *v.shape[axis:]]) for v in values]
         return prim.concat(spaced, axis)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return raw.Unpack(upstream, num=node.N, axis=node.axis)
 
 
@@ -151,7 +156,7 @@ class Unpack:
     rearranges = True
     compile_from = math.inf
 
-    def shape(value: Any, *, num: int, axis: int) -> Any:
+    def shape(value: Tensor, *, num: int, axis: int) -> InferredShapes:
         if not value.shape:
             return [None] * num
         axis = normalize_axis(axis, len(value.shape))
@@ -159,16 +164,16 @@ class Unpack:
             raise ValueError(f"Axis {axis} of {value.shape} must have size num = {num}")
         return [replaced(value.shape, axis)] * num
 
-    def kernel(value: Any, *, num: int, axis: int) -> Any:
+    def kernel(value: Array, *, num: int, axis: int) -> Sequence[Array]:
         moved = np.moveaxis(value, axis, 0) if axis else value
         return [moved[index, ...] for index in range(num)]
 
-    def lower(value: Any, *, num: int, axis: int) -> Any:
+    def lower(value: Value, *, num: int, axis: int) -> Sequence[Value]:
         axis = normalize_axis(axis, len(value.shape))
         parts = _cut(value, axis, _part_sizes([1] * num, value.shape[axis]))
         return [prim.reshape(part, replaced(value.shape, axis)) for part in parts]
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: list[Tensor]) -> Gradients:
         return raw.Pack(upstream, axis=node.axis)
 
 
@@ -203,22 +208,22 @@ class Split:
     rearranges = True
     compile_from = math.inf
 
-    def shape(split_dim: Any, value: Any, *, num_split: int) -> Any:
+    def shape(split_dim: Tensor, value: Tensor, *, num_split: int) -> InferredShapes:
         axis, shape = scalar(split_dim, "axis"), value.shape
         if axis is None or not shape:
             return [unknown_shape(shape.rank) for _ in _equal_parts(None, num_split)]
         axis = normalize_axis(axis, len(shape))
         return [replaced(shape, axis, size) for size in _equal_parts(shape[axis], num_split)]
 
-    def kernel(split_dim: Any, value: Any, *, num_split: int) -> Any:
+    def kernel(split_dim: Array, value: Array, *, num_split: int) -> Sequence[Array]:
         axis = normalize_axis(split_dim.item(), value.ndim)
         return _cut(value, axis, _equal_parts(value.shape[axis], num_split))
 
-    def lower(split_dim: Any, value: Any, *, num_split: int) -> Any:
+    def lower(split_dim: Value, value: Value, *, num_split: int) -> Sequence[Value]:
         axis = _axis(split_dim, len(value.shape))
         return _cut(value, axis, _equal_parts(value.shape[axis], num_split))
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: list[Tensor]) -> Gradients:
         return None, array.concat(upstream, node.split_dim)
 
 
@@ -233,7 +238,9 @@ class SplitV:
     rearranges = True
     compile_from = math.inf
 
-    def shape(value: Any, size_splits: Any, split_dim: Any, *, num_split: int) -> Any:
+    def shape(
+        value: Tensor, size_splits: Tensor, split_dim: Tensor, *, num_split: int
+    ) -> InferredShapes:
         sizes: Any = vector(size_splits, "size_splits", num_split)
         axis, shape = scalar(split_dim, "axis", or_vector=True), value.shape
         if axis is None or not shape:
@@ -241,13 +248,13 @@ class SplitV:
         axis = normalize_axis(axis, len(shape))
         return [replaced(shape, axis, size) for size in _part_sizes(sizes, shape[axis])]
 
-    def kernel(value: Any, size_splits: Any, split_dim: Any) -> Any:
+    def kernel(value: Array, size_splits: Array, split_dim: Array) -> Sequence[Array]:
         axis = normalize_axis(split_dim.item(), value.ndim)
         return _cut(value, axis, _part_sizes(size_splits.tolist(), value.shape[axis]))
 
-    def lower(value: Any, size_splits: Any, split_dim: Any) -> Any:
+    def lower(value: Value, size_splits: Value, split_dim: Value) -> Sequence[Value]:
         axis = _axis(split_dim, len(value.shape))
         return _cut(value, axis, _part_sizes(list(prim.ints(size_splits)), value.shape[axis]))
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: list[Tensor]) -> Gradients:
         return array.concat(upstream, node.split_dim), None, None

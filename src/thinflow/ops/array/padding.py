@@ -7,8 +7,12 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core.dtypes import INDICES
+from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.array.creation import full, zero_of
 from thinflow.ops.common.sizes import pairs, total
 from thinflow.ops.functions import array
@@ -18,7 +22,7 @@ _ATTRS = "Tpaddings: type = int32"
 _MIRROR_ATTRS = f"{_ATTRS}, mode: {{'REFLECT', 'SYMMETRIC'}}"
 
 
-def _padded_shape(input: Any, paddings: Any) -> Any:
+def _padded_shape(input: Tensor, paddings: Tensor) -> InferredShape:
     rows = pairs(paddings, "paddings", input.shape.rank)
     return rows and [total(input.shape[axis], *row) for axis, row in enumerate(rows)]
 
@@ -39,29 +43,29 @@ def _interior(node: Any, upstream: Any) -> Any:
 class Pad:
     shape = _padded_shape
 
-    def kernel(input: Any, paddings: Any) -> Any:
+    def kernel(input: Array, paddings: Array) -> Array:
         return padded_array(input, paddings.tolist(), zero_of(input.dtype))
 
-    def lower(input: Any, paddings: Any) -> Any:
+    def lower(input: Value, paddings: Value) -> Value:
         return prim.pad(input, prim.ints(paddings))
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return _interior(node, upstream), None
 
 
 @op("PadV2", f"{_INPUTS}, constant_values: T", "output: T", _ATTRS, Tpaddings=INDICES)
 class PadV2:
-    def shape(input: Any, paddings: Any, constant_values: Any) -> Any:
+    def shape(input: Tensor, paddings: Tensor, constant_values: Tensor) -> InferredShape:
         constant_values.shape.assert_has_rank(0)
         return _padded_shape(input, paddings)
 
-    def kernel(input: Any, paddings: Any, constant_values: Any) -> Any:
+    def kernel(input: Array, paddings: Array, constant_values: Array) -> Array:
         return padded_array(input, paddings.tolist(), constant_values)
 
-    def lower(input: Any, paddings: Any, constant_values: Any) -> Any:
+    def lower(input: Value, paddings: Value, constant_values: Value) -> Value:
         return prim.pad(input, prim.ints(paddings), constant_values)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return _interior(node, upstream), None, None
 
 
@@ -83,15 +87,15 @@ def _mirrored(x: Any, axis: int, start: Any, size: Any) -> Any:
 
 @op("MirrorPad", _INPUTS, "output: T", _MIRROR_ATTRS, Tpaddings=INDICES)
 class MirrorPad:
-    def shape(input: Any, paddings: Any, *, mode: str) -> Any:
+    def shape(input: Tensor, paddings: Tensor, *, mode: str) -> InferredShape:
         if input.shape:
             _check_mirror(input.shape, pairs(paddings, "paddings", input.shape.rank), mode)
         return _padded_shape(input, paddings)
 
-    def kernel(input: Any, paddings: Any, *, mode: str) -> Any:
+    def kernel(input: Array, paddings: Array, *, mode: str) -> Array:
         return np.pad(input, paddings, mode.lower()) if input.ndim else input  # type: ignore[call-overload]
 
-    def lower(input: Any, paddings: Any, *, mode: str) -> Any:
+    def lower(input: Value, paddings: Value, *, mode: str) -> Value:
         rows = prim.ints(paddings)
         edge = _check_mirror(input.shape, rows, mode)
         for axis, (before, after) in enumerate(rows):
@@ -100,13 +104,13 @@ class MirrorPad:
             input = prim.concat([first, input, last], axis)
         return input
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return raw.MirrorPadGrad(upstream, node.paddings, mode=node.mode), None
 
 
 @op("MirrorPadGrad", _INPUTS, "output: T", _MIRROR_ATTRS, Tpaddings=INDICES)
 class MirrorPadGrad:
-    def shape(input: Any, paddings: Any, *, mode: str) -> Any:
+    def shape(input: Tensor, paddings: Tensor, *, mode: str) -> InferredShape:
         rows = pairs(paddings, "paddings", input.shape.rank)
         if rows is None:
             return None
@@ -115,7 +119,7 @@ class MirrorPadGrad:
         _check_mirror(sizes, rows, mode)
         return sizes
 
-    def lower(input: Any, paddings: Any, *, mode: str) -> Any:
+    def lower(input: Value, paddings: Value, *, mode: str) -> Value:
         edge = int(mode == "REFLECT")
         for axis, (before, after) in enumerate(prim.ints(paddings)):
             size = input.shape[axis] - before - after
@@ -129,5 +133,5 @@ class MirrorPadGrad:
             input = folded
         return input
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return raw.MirrorPad(upstream, node.paddings, mode=node.mode), None

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.shapes import UNKNOWN, TensorShape
 from thinflow.core.static import constant_value
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
 from thinflow.ops.array.creation import full, zero_of
 from thinflow.ops.functions import array
 
@@ -26,18 +30,18 @@ def _slice_shape(data: Any, indices: Any) -> TensorShape:
 
 @op("DynamicPartition", "data: T, partitions: int32", "outputs: num_partitions*T")
 class DynamicPartition:
-    def shape(data: Any, partitions: Any, *, num_partitions: int) -> Any:
+    def shape(data: Tensor, partitions: Tensor, *, num_partitions: int) -> InferredShapes:
         if num_partitions < 1:
             raise ValueError(f"num_partitions must be positive, but is {num_partitions}")
         return [[None] + _slice_shape(data, partitions)] * num_partitions
 
-    def kernel(data: Any, partitions: Any, *, num_partitions: int) -> Any:
+    def kernel(data: Array, partitions: Array, *, num_partitions: int) -> Sequence[Array]:
         bad = partitions[(partitions < 0) | (partitions >= num_partitions)]
         if bad.size:
             raise ValueError(f"partitions has {bad[0]}, which is not in [0, {num_partitions})")
         return [data[np.asarray(partitions == part)] for part in range(num_partitions)]
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Any, upstream: Any) -> Gradients:
         partitions = node.partitions
         places = array.reshape(array.range(array.size(partitions)), array.shape_of(partitions))
         places = node.op_def(places, partitions, num_partitions=node.num_partitions)
@@ -48,13 +52,13 @@ def _stitched_length(indices: Any) -> int:
     return max(int(each.max(initial=-1)) for each in indices) + 1
 
 
-def _stitched_shape(indices: Any, data: Any) -> Any:
+def _stitched_shape(indices: list[Tensor], data: list[Tensor]) -> InferredShape:
     inner = functools.reduce(TensorShape.merge_with, map(_slice_shape, data, indices))
     known = [constant_value(each) for each in indices]
     return [None if any(each is None for each in known) else _stitched_length(known)] + inner
 
 
-def _stitch(indices: Any, data: Any) -> Any:
+def _stitch(indices: list[Array], data: list[Array]) -> Array:
     inner = data[0].shape[indices[0].ndim :]
     merged = full([_stitched_length(indices), *inner], zero_of(data[0].dtype))
     for rows, slices in zip(indices, data, strict=True):
@@ -64,7 +68,7 @@ def _stitch(indices: Any, data: Any) -> Any:
     return merged
 
 
-def _stitch_gradient(node: Any, upstream: Any) -> Any:
+def _stitch_gradient(node: Application, upstream: Tensor) -> Gradients:
     return [None] * node.N, [raw.GatherV2(upstream, rows, 0) for rows in node.indices]
 
 

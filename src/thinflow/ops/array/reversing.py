@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES
 from thinflow.core.registry import op
 from thinflow.core.shapes import merge_dims, normalize_axis
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.common.sizes import vector
 
 
@@ -26,35 +29,35 @@ class _Reversal:
     rearranges = True
     compile_from = math.inf
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Any, upstream: Any) -> Gradients:
         return node.op_def(upstream, node.inputs[1]), None
 
 
 @op("ReverseV2", "tensor: T, axis: Tidx", "output: T", "Tidx: type = int32", Tidx=INDICES)
 class ReverseV2(_Reversal):
-    def shape(tensor: Any, axis: Any) -> Any:
+    def shape(tensor: Tensor, axis: Tensor) -> InferredShape:
         axes = vector(axis, "axis")
         if axes and tensor.shape.rank:
             _distinct(axes, tensor.shape.rank)
         return tensor.shape
 
-    def kernel(tensor: Any, axis: Any) -> Any:
+    def kernel(tensor: Array, axis: Array) -> Array:
         return np.flip(tensor, axis.tolist()) if tensor.ndim else tensor
 
-    def lower(tensor: Any, axis: Any) -> Any:
+    def lower(tensor: Value, axis: Value) -> Value:
         return prim.reverse(tensor, _distinct(prim.ints(axis), tensor.ndim) if tensor.ndim else [])
 
 
 @op("Reverse", "tensor: T, dims: bool", "output: T")
 class Reverse(_Reversal):
-    def shape(tensor: Any, dims: Any) -> Any:
+    def shape(tensor: Tensor, dims: Tensor) -> InferredShape:
         vector(dims, "dims", tensor.shape.rank)
         return tensor.shape
 
-    def kernel(tensor: Any, dims: Any) -> Any:
+    def kernel(tensor: Array, dims: Array) -> Array:
         return ReverseV2.kernel(tensor, np.flatnonzero(dims))
 
-    def lower(tensor: Any, dims: Any) -> Any:
+    def lower(tensor: Value, dims: Value) -> Value:
         return prim.reverse(tensor, np.flatnonzero(prim.static(dims)).tolist())
 
 
@@ -66,7 +69,7 @@ class Reverse(_Reversal):
     Tlen=INDICES,
 )
 class ReverseSequence:
-    def shape(input: Any, seq_lengths: Any, *, seq_dim: int, batch_dim: int) -> Any:
+    def shape(input: Tensor, seq_lengths: Tensor, *, seq_dim: int, batch_dim: int) -> InferredShape:
         count = seq_lengths.shape.with_rank(1)[0]
         if seq_dim == batch_dim or min(seq_dim, batch_dim) < 0:
             raise ValueError(f"seq_dim {seq_dim} and batch_dim {batch_dim} must differ and be >= 0")
@@ -76,7 +79,7 @@ class ReverseSequence:
         sizes[batch_dim] = merge_dims(sizes[batch_dim], count)
         return sizes
 
-    def lower(input: Any, seq_lengths: Any, *, seq_dim: int, batch_dim: int) -> Any:
+    def lower(input: Value, seq_lengths: Value, *, seq_dim: int, batch_dim: int) -> Value:
         order = [batch_dim, seq_dim]
         order += [axis for axis in range(input.ndim) if axis not in order]
         moved = prim.transpose(input, order)
@@ -90,7 +93,7 @@ class ReverseSequence:
         taken = prim.take(prim.reshape(moved, [count * steps, *rest]), sources)
         return prim.transpose(taken, np.argsort(order).tolist())
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Any, upstream: Any) -> Gradients:
         axes = {"seq_dim": node.seq_dim, "batch_dim": node.batch_dim}
         return node.op_def(upstream, node.seq_lengths, **axes), None
 
@@ -108,14 +111,14 @@ def _rolled(x: Any, shift: Any, axis: int) -> Any:
 
 @op("Roll", "input: T, shift: Tshift, axis: Taxis", "output: T", Tshift=INDICES, Taxis=INDICES)
 class Roll:
-    def shape(input: Any, shift: Any, axis: Any) -> Any:
+    def shape(input: Tensor, shift: Tensor, axis: Tensor) -> InferredShape:
         shift.shape.with_rank_at_most(1).assert_is_compatible_with(axis.shape.with_rank_at_most(1))
         return input.shape.with_rank_at_least(1)
 
-    def kernel(input: Any, shift: Any, axis: Any) -> Any:
+    def kernel(input: Array, shift: Array, axis: Array) -> Array:
         return np.roll(input, shift.ravel().tolist(), axis.ravel().tolist())
 
-    def lower(input: Any, shift: Any, axis: Any) -> Any:
+    def lower(input: Value, shift: Value, axis: Value) -> Value:
         shifts = prim.reshape(prim.convert(shift, dtypes.int64), [shift.size])
         for index, each in enumerate(prim.ints(prim.reshape(axis, [axis.size]))):
             each = normalize_axis(each, input.ndim)
@@ -123,5 +126,5 @@ class Roll:
                 input = _rolled(input, prim.reshape(prim.slice_axis(shifts, 0, index, 1), []), each)
         return input
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Any, upstream: Any) -> Gradients:
         return node.op_def(upstream, -node.shift, node.axis), None, None

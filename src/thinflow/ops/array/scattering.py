@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES
+from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.shapes import TensorShape
 from thinflow.core.static import constant_value_as_shape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.array.creation import full, zero_of
 from thinflow.ops.array.gathering import POLICY, flat_rows, ignores_bad_indices, lower_flat_rows
 from thinflow.ops.common.sizes import require_sizes, vector
@@ -118,38 +122,38 @@ def _picked(node: Any, tensor: Any) -> Any:
     Tindices=INDICES | {dtypes.int16},
 )
 class ScatterNd:
-    def shape(indices: Any, updates: Any, shape: Any) -> Any:
+    def shape(indices: Tensor, updates: Tensor, shape: Tensor) -> InferredShape:
         require_sizes(vector(shape, "shape"), "shape")
         check_scatter_nd(constant_value_as_shape(shape), indices.shape, updates.shape)
         return constant_value_as_shape(shape)
 
-    def kernel(indices: Any, updates: Any, shape: Any, *, bad_indices_policy: str) -> Any:
+    def kernel(indices: Array, updates: Array, shape: Array, *, bad_indices_policy: str) -> Array:
         zeros = full(shape.tolist(), zero_of(updates.dtype))
         return scatter_nd_into("Add", zeros, indices, updates, bad_indices_policy)
 
-    def lower(indices: Any, updates: Any, shape: Any, *, bad_indices_policy: str) -> Any:
+    def lower(indices: Value, updates: Value, shape: Value, *, bad_indices_policy: str) -> Value:
         zeros = prim.full(prim.ints(shape), 0, updates.dtype)
         return lower_scatter_nd("Add", zeros, indices, updates, bad_indices_policy)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return None, _picked(node, upstream), None
 
 
-def _update_gradient(node: Any, upstream: Any) -> Any:
+def _update_gradient(node: Application, upstream: Tensor) -> Gradients:
     zeros, policy = array.zeros_like(node.updates), node.bad_indices_policy
     kept = raw.TensorScatterUpdate(upstream, node.indices, zeros, bad_indices_policy=policy)
     return kept, None, _picked(node, upstream)
 
 
-def _add_gradient(node: Any, upstream: Any) -> Any:
+def _add_gradient(node: Application, upstream: Tensor) -> Gradients:
     return upstream, None, _picked(node, upstream)
 
 
-def _sub_gradient(node: Any, upstream: Any) -> Any:
+def _sub_gradient(node: Application, upstream: Tensor) -> Gradients:
     return upstream, None, -_picked(node, upstream)
 
 
-def _extreme_gradient(node: Any, upstream: Any) -> Any:
+def _extreme_gradient(node: Application, upstream: Tensor) -> Gradients:
     """All the values that equal the result share its gradient evenly."""
     kept = raw.Cast(raw.Equal(node.tensor, node.output), DstT=upstream.dtype)
     taken = raw.Cast(raw.Equal(node.updates, _picked(node, node.output)), DstT=upstream.dtype)
@@ -159,14 +163,14 @@ def _extreme_gradient(node: Any, upstream: Any) -> Any:
 
 
 def _tensor_scatter(name: str, kind: str, gradient: Any, first: str = "tensor") -> None:
-    def shape(tensor: Any, indices: Any, updates: Any) -> Any:
+    def shape(tensor: Tensor, indices: Tensor, updates: Tensor) -> InferredShape:
         check_scatter_nd(tensor.shape, indices.shape, updates.shape)
         return tensor.shape
 
-    def kernel(tensor: Any, indices: Any, updates: Any, *, bad_indices_policy: str) -> Any:
+    def kernel(tensor: Array, indices: Array, updates: Array, *, bad_indices_policy: str) -> Array:
         return scatter_nd_into(kind, tensor.copy(), indices, updates, bad_indices_policy)
 
-    def lower(tensor: Any, indices: Any, updates: Any, *, bad_indices_policy: str) -> Any:
+    def lower(tensor: Value, indices: Value, updates: Value, *, bad_indices_policy: str) -> Value:
         return lower_scatter_nd(kind, tensor, indices, updates, bad_indices_policy)
 
     narrow = {dtypes.int16, dtypes.uint16} if kind == "Update" else set()

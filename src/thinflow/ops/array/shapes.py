@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES, DType
+from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.shapes import (
     SCALAR,
@@ -20,6 +23,8 @@ from thinflow.core.shapes import (
     unknown_shape,
 )
 from thinflow.core.static import constant_value_as_shape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, ArrayLike, Gradients, InferredShape, InferredShapes
 from thinflow.ops.common.broadcasting import unbroadcast
 from thinflow.ops.common.sizes import require_sizes, scalar, vector
 from thinflow.ops.functions import array
@@ -34,7 +39,7 @@ def _exact(value: Any, dtype: DType) -> np.ndarray:
         raise ValueError(f"{value} does not fit in {dtype.name}. Use out_type=tf.int64") from None
 
 
-def _known_sizes(tensor: Any) -> Any:
+def _known_sizes(tensor: Tensor) -> object:
     return tensor.shape.as_list() if tensor.shape else None
 
 
@@ -45,13 +50,13 @@ class Shape:
     compile_from = math.inf
     known = _known_sizes
 
-    def shape(input: Any) -> Any:
+    def shape(input: Tensor) -> InferredShape:
         return [input.shape.rank]
 
-    def kernel(input: Any, *, out_type: DType) -> Any:
+    def kernel(input: Array, *, out_type: DType) -> Array:
         return _exact(input.shape, out_type)
 
-    def lower(input: Any, *, out_type: DType) -> Any:
+    def lower(input: Value, *, out_type: DType) -> Value:
         return prim.constant(list(input.shape), out_type)
 
 
@@ -60,16 +65,16 @@ class ShapeN:
     differentiable = False
     compile_from = math.inf
 
-    def shape(input: Any) -> Any:
+    def shape(input: list[Tensor]) -> InferredShapes:
         return [[each.shape.rank] for each in input]
 
-    def known(input: Any) -> Any:
+    def known(input: list[Tensor]) -> Sequence[Array | None]:
         return [_known_sizes(each) for each in input]
 
-    def kernel(input: Any, *, out_type: DType) -> Any:
+    def kernel(input: list[Array], *, out_type: DType) -> Sequence[Array]:
         return [_exact(each.shape, out_type) for each in input]
 
-    def lower(input: Any, *, out_type: DType) -> Any:
+    def lower(input: list[Value], *, out_type: DType) -> Sequence[Value]:
         return [prim.constant(list(each.shape), out_type) for each in input]
 
 
@@ -78,16 +83,16 @@ class Size:
     differentiable = False
     compile_from = math.inf
 
-    def shape(input: Any) -> Any:
+    def shape(input: Tensor) -> InferredShape:
         return SCALAR
 
-    def known(input: Any) -> Any:
+    def known(input: Tensor) -> object:
         return product(input.shape) if input.shape else None
 
-    def kernel(input: Any, *, out_type: DType) -> Any:
+    def kernel(input: Array, *, out_type: DType) -> Array:
         return _exact(input.size, out_type)
 
-    def lower(input: Any, *, out_type: DType) -> Any:
+    def lower(input: Value, *, out_type: DType) -> Value:
         return prim.constant(math.prod(input.shape), out_type)
 
 
@@ -96,16 +101,16 @@ class Rank:
     differentiable = False
     compile_from = math.inf
 
-    def shape(input: Any) -> Any:
+    def shape(input: Tensor) -> InferredShape:
         return SCALAR
 
-    def known(input: Any) -> Any:
+    def known(input: Tensor) -> Array | None:
         return input.shape.rank
 
-    def kernel(input: Any) -> Any:
+    def kernel(input: Array) -> ArrayLike:
         return input.ndim
 
-    def lower(input: Any) -> Any:
+    def lower(input: Value) -> Value:
         return prim.constant(len(input.shape), dtypes.int32)
 
 
@@ -135,25 +140,25 @@ class _View:
     kernel_checks_shapes = True
     compile_from = math.inf
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         restored = raw.Reshape(upstream, array.shape_of(node.inputs[0]))
         return (restored, None) if len(node.inputs) == 2 else restored
 
 
 @op("Reshape", "tensor: T, shape: Tshape", "output: T", "Tshape: type = int32", Tshape=INDICES)
 class Reshape(_View):
-    def shape(tensor: Any, shape: Any) -> Any:
+    def shape(tensor: Tensor, shape: Tensor) -> InferredShape:
         sizes = [scalar(shape, "shape")] if shape.shape.rank == 0 else vector(shape, "shape")
         return None if sizes is None else _resolve(sizes, _known_sizes(tensor))
 
-    def kernel(tensor: Any, shape: Any) -> Any:
+    def kernel(tensor: Array, shape: Array) -> Array:
         if shape.ndim > 1:
             raise ValueError("shape must be a vector")
         sizes = shape.tolist() if shape.ndim else [shape.item()]
         usual = tensor.size and (not sizes or min(sizes) >= -1)
         return tensor.reshape(sizes if usual else _resolve(sizes, tensor.shape))
 
-    def lower(tensor: Any, shape: Any) -> Any:
+    def lower(tensor: Value, shape: Value) -> Value:
         sizes = prim.ints(prim.reshape(shape, [math.prod(shape.shape)]))
         return prim.reshape(tensor, _resolve(list(sizes), tensor.shape))
 
@@ -166,16 +171,16 @@ def _expanded(sizes: Any, axis: Any) -> list[Any]:
 
 @op("ExpandDims", "input: T, dim: Tdim", "output: T", "Tdim: type = int32", Tdim=INDICES)
 class ExpandDims(_View):
-    def shape(input: Any, dim: Any) -> Any:
+    def shape(input: Tensor, dim: Tensor) -> InferredShape:
         axis, rank = scalar(dim, "axis", or_vector=True), input.shape.rank
         if rank is None or axis is None:
             return unknown_shape(None if rank is None else rank + 1)
         return _expanded(input.shape, axis)
 
-    def kernel(input: Any, dim: Any) -> Any:
+    def kernel(input: Array, dim: Array) -> Array:
         return input.reshape(_expanded(input.shape, dim.item()))
 
-    def lower(input: Any, dim: Any) -> Any:
+    def lower(input: Value, dim: Value) -> Value:
         return prim.reshape(input, _expanded(input.shape, prim.ints(prim.reshape(dim, []))))
 
 
@@ -193,13 +198,13 @@ def _squeezed(sizes: Any, squeeze_dims: tuple[int, ...]) -> list[Any] | None:
 
 @op("Squeeze", "input: T", "output: T", "squeeze_dims: list(int) = []")
 class Squeeze(_View):
-    def shape(input: Any, *, squeeze_dims: Any) -> Any:
+    def shape(input: Tensor, *, squeeze_dims: tuple[int, ...]) -> InferredShape:
         return _squeezed(input.shape, squeeze_dims) if input.shape else None
 
-    def kernel(input: Any, *, squeeze_dims: Any) -> Any:
+    def kernel(input: Array, *, squeeze_dims: tuple[int, ...]) -> Array:
         return input.reshape(_squeezed(input.shape, squeeze_dims))
 
-    def lower(input: Any, *, squeeze_dims: Any) -> Any:
+    def lower(input: Value, *, squeeze_dims: tuple[int, ...]) -> Value:
         return prim.reshape(input, _squeezed(input.shape, squeeze_dims))  # type: ignore[arg-type]
 
 
@@ -214,13 +219,13 @@ class _Transposing:
     kernel_checks_shapes = True
     compile_from = math.inf
 
-    def shape(x: Any, perm: Any) -> Any:
+    def shape(x: Tensor, perm: Tensor) -> InferredShape:
         axes = vector(perm, "perm", x.shape.rank)
         if axes is None or None in axes:
             return unknown_shape(None if axes is None else len(axes))
         return [x.shape[axis] for axis in _permutation(axes)]
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Any, upstream: Any) -> Gradients:
         axes = array.static_ints(node.perm)
         if axes is None:
             inverse = raw.InvertPermutation(node.perm % raw.Size(node.perm, out_type=node.Tperm))
@@ -236,12 +241,12 @@ _TRANSPOSE = "x: T, perm: Tperm", "y: T", "Tperm: type = int32"
 class Transpose(_Transposing):
     rearranges = True
 
-    def kernel(x: Any, perm: Any) -> Any:
+    def kernel(x: Array, perm: Array) -> Array:
         if perm.ndim != 1:
             raise ValueError("perm must be a vector")
         return x.transpose(perm.tolist())
 
-    def lower(x: Any, perm: Any) -> Any:
+    def lower(x: Value, perm: Value) -> Value:
         return prim.transpose(x, _permutation(prim.ints(perm)))
 
 
@@ -249,7 +254,7 @@ class Transpose(_Transposing):
 class ConjugateTranspose(_Transposing):
     lower = Transpose.lower
 
-    def kernel(x: Any, perm: Any) -> Any:
+    def kernel(x: Array, perm: Array) -> Array:
         moved = Transpose.kernel(x, perm)
         return np.conj(moved) if x.dtype.kind == "c" else moved
 
@@ -258,10 +263,10 @@ class ConjugateTranspose(_Transposing):
 class InvertPermutation:
     differentiable = False
 
-    def shape(x: Any) -> Any:
+    def shape(x: Tensor) -> InferredShape:
         return x.shape.with_rank(1)
 
-    def kernel(x: Any) -> Any:
+    def kernel(x: Array) -> Array:
         order = np.argsort(x).astype(x.dtype)
         if not np.array_equal(x[order], np.arange(len(x))):
             raise ValueError(f"{x} is not a permutation of 0 to {len(x) - 1}")
@@ -274,7 +279,7 @@ class BroadcastTo:
     kernel_checks_shapes = True
     compile_from = math.inf
 
-    def shape(input: Any, shape: Any) -> Any:
+    def shape(input: Tensor, shape: Tensor) -> InferredShape:
         sizes = vector(shape, "shape")
         require_sizes(sizes, "shape")
         if sizes is None or not input.shape:
@@ -289,7 +294,7 @@ class BroadcastTo:
             raise ValueError(f"Unable to broadcast a tensor of shape {input.shape} to {wanted}")
         return sizes
 
-    def kernel(input: Any, shape: Any) -> Any:
+    def kernel(input: Array, shape: Array) -> Array:
         if shape.ndim != 1:
             raise ValueError("The shape has to be a vector")
         if input.ndim or input.dtype.hasobject or math.prod(sizes := shape.tolist()) > 4096:
@@ -297,10 +302,10 @@ class BroadcastTo:
         (result := np.empty(sizes, input.dtype))[...] = input  # Sooner done than a view is made.
         return result
 
-    def lower(input: Any, shape: Any) -> Any:
+    def lower(input: Value, shape: Value) -> Value:
         return prim.broadcast(input, prim.ints(shape))
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return unbroadcast(upstream, node.input), None
 
 
@@ -308,22 +313,22 @@ class BroadcastTo:
 class BroadcastArgs:
     differentiable = False
 
-    def shape(s0: Any, s1: Any) -> Any:
+    def shape(s0: Tensor, s1: Tensor) -> InferredShape:
         lengths = s0.shape.with_rank(1)[0], s1.shape.with_rank(1)[0]
         return [None if None in lengths else max(lengths)]
 
-    def known(s0: Any, s1: Any) -> Any:
+    def known(s0: Tensor, s1: Tensor) -> object:
         try:
             common = broadcast_shapes(constant_value_as_shape(s0), constant_value_as_shape(s1))
         except ValueError:
             return None
         return common.as_list() if common else None
 
-    def kernel(s0: Any, s1: Any) -> Any:
+    def kernel(s0: Array, s1: Array) -> Array:
         common = broadcast_shapes(TensorShape(s0.tolist()), TensorShape(s1.tolist()))
         return np.array(common.as_list(), s0.dtype)
 
-    def lower(s0: Any, s1: Any) -> Any:
+    def lower(s0: Value, s1: Value) -> Value:
         return prim.constant(list(prim.broadcast_shapes(prim.ints(s0), prim.ints(s1))), s0.dtype)
 
 
@@ -341,21 +346,21 @@ def _interleaved(first: Any, second: Any) -> list[Any]:
 class Tile:
     rearranges = True
 
-    def shape(input: Any, multiples: Any) -> Any:
+    def shape(input: Tensor, multiples: Tensor) -> InferredShape:
         counts = vector(multiples, "multiples", input.shape.rank)
         require_sizes(counts, "multiples")
         return counts and [product([input.shape[axis], n]) for axis, n in enumerate(counts)]
 
-    def kernel(input: Any, multiples: Any) -> Any:
+    def kernel(input: Array, multiples: Array) -> Array:
         return np.tile(input, multiples.tolist()) if input.ndim else input
 
-    def lower(input: Any, multiples: Any) -> Any:
+    def lower(input: Value, multiples: Value) -> Value:
         counts = prim.ints(multiples)
         spaced = prim.reshape(input, _interleaved([1] * len(counts), input.shape))
         copies = prim.broadcast(spaced, _interleaved(counts, input.shape))
         return prim.reshape(copies, [n * size for n, size in zip(counts, input.shape, strict=True)])
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         sizes = array.shape(node.input, node.Tmultiples)
         split = array.reshape(raw.Pack([node.multiples, sizes], axis=1), [-1])
         copies = array.range(0, array.size(split), 2)
@@ -366,7 +371,7 @@ class Tile:
 class Bitcast:
     differentiable = False
 
-    def shape(input: Any, *, type: DType) -> Any:
+    def shape(input: Tensor, *, type: DType) -> InferredShape:
         if input.dtype.numpy.hasobject or type.numpy.hasobject:
             raise ValueError(f"Cannot bitcast {input.dtype.name} to {type.name}")
         if input.dtype.size >= type.size:
@@ -380,7 +385,7 @@ class Bitcast:
             )
         return input.shape[:-1]
 
-    def kernel(input: Any, *, type: DType) -> Any:
+    def kernel(input: Array, *, type: DType) -> Array:
         width = input.dtype.itemsize
         if width == type.size:
             return input.view(type.numpy)
@@ -388,7 +393,7 @@ class Bitcast:
             return np.ascontiguousarray(input[..., None]).view(type.numpy)
         return np.ascontiguousarray(input).view(type.numpy)[..., 0]
 
-    def lower(input: Any, *, type: DType) -> Any:
+    def lower(input: Value, *, type: DType) -> Value:
         if input.dtype.size != type.size:
             raise prim.NotLowerable("a bitcast to another width")
         return prim.bitcast(input, type)
@@ -398,27 +403,27 @@ class Bitcast:
 class EnsureShape:
     compile_from = math.inf
 
-    def shape(input: Any, *, shape: TensorShape) -> Any:
+    def shape(input: Tensor, *, shape: TensorShape) -> InferredShape:
         if not input.shape.is_compatible_with(shape):
             raise ValueError(
                 f"Shape of tensor {input.shape} is not compatible with expected shape {shape}"
             )
         return input.shape.merge_with(shape) if input.handle_data is None else input
 
-    def known(input: Any) -> Any:
+    def known(input: Tensor) -> Array | None:
         return input.known
 
-    def kernel(input: Any, *, shape: TensorShape) -> Any:
+    def kernel(input: Array, *, shape: TensorShape) -> Array:
         shape.assert_is_compatible_with(input.shape)
         return input
 
-    def lower(input: Any, *, shape: TensorShape) -> Any:
+    def lower(input: Value, *, shape: TensorShape) -> Value:
         pairs = zip(input.shape, shape, strict=True) if shape else ()
         if any(wanted is not None and size != wanted for size, wanted in pairs):
             raise ValueError(f"Shape {input.shape} is not compatible with expected shape {shape}")
         return input
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return upstream
 
 
@@ -426,7 +431,7 @@ def _same(value: Any) -> Any:
     return value
 
 
-def _prevented(node: Any, upstream: Any) -> Any:
+def _prevented(node: Application, upstream: Tensor) -> Gradients:
     raise LookupError(f"Gradient explicitly disabled. Reason: {node.message}")
 
 

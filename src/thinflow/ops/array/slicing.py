@@ -8,11 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES
+from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import TensorShape, unknown_shape
 from thinflow.core.static import constant_value_as_shape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.array.creation import full, zero_of
 from thinflow.ops.common.broadcasting import unbroadcast
 from thinflow.ops.common.sizes import require_sizes, vector
@@ -211,17 +215,17 @@ class StridedSlice:
     kernel_checks_shapes = True
     compile_from = math.inf
 
-    def shape(input: Any, *bounds: Any, **masks: Any) -> Any:
+    def shape(input: Tensor, *bounds: Tensor, **masks: object) -> InferredShape:
         return sliced_shape(input.shape, bounds, masks)
 
-    def kernel(input: Any, *bounds: Any, **masks: Any) -> Any:
+    def kernel(input: Array, *bounds: Array, **masks: object) -> Array:
         return input[array_key(bounds, masks)]
 
-    def lower(input: Any, *bounds: Any, **masks: Any) -> Any:
+    def lower(input: Value, *bounds: Value, **masks: object) -> Value:
         spans, shape = _lowered(input.shape, bounds, masks)
         return prim.reshape(_block(input, spans), shape)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         bounds = node.inputs[1:]
         if node.Index not in INDICES:
             bounds = [raw.Cast(bound, DstT=dtypes.int32) for bound in bounds]
@@ -231,18 +235,24 @@ class StridedSlice:
 
 @op("StridedSliceGrad", f"shape: Index, {BOUNDS}, dy: T", "output: T", MASK_ATTRS, Index=INDICES)
 class StridedSliceGrad:
-    def shape(shape: Any, begin: Any, end: Any, strides: Any, dy: Any, **masks: Any) -> Any:
+    def shape(
+        shape: Tensor, begin: Tensor, end: Tensor, strides: Tensor, dy: Tensor, **masks: object
+    ) -> InferredShape:
         require_sizes(vector(shape, "shape"), "shape")
         whole = constant_value_as_shape(shape)
         sliced_shape(whole, (begin, end, strides), masks).assert_is_compatible_with(dy.shape)
         return whole
 
-    def kernel(shape: Any, begin: Any, end: Any, strides: Any, dy: Any, **masks: Any) -> Any:
+    def kernel(
+        shape: Array, begin: Array, end: Array, strides: Array, dy: Array, **masks: object
+    ) -> Array:
         result = full(shape.tolist(), zero_of(dy.dtype))
         result[array_key((begin, end, strides), masks)] = dy
         return result
 
-    def lower(shape: Any, begin: Any, end: Any, strides: Any, dy: Any, **masks: Any) -> Any:
+    def lower(
+        shape: Value, begin: Value, end: Value, strides: Value, dy: Value, **masks: object
+    ) -> Value:
         sizes = prim.ints(shape)
         zeros = prim.full(sizes, 0, dy.dtype)
         if dy.size == 0:
@@ -253,7 +263,7 @@ class StridedSliceGrad:
         rows = zip(starts, block.shape, sizes, strict=True)
         return prim.pad(block, [(start, size - start - used) for start, used, size in rows])
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         sliced = raw.StridedSlice(upstream, *node.inputs[1:4], **_masks_of(node))
         return None, None, None, None, sliced
 
@@ -266,19 +276,25 @@ class StridedSliceGrad:
     Index=INDICES,
 )
 class TensorStridedSliceUpdate:
-    def shape(input: Any, begin: Any, end: Any, strides: Any, value: Any, **masks: Any) -> Any:
+    def shape(
+        input: Tensor, begin: Tensor, end: Tensor, strides: Tensor, value: Tensor, **masks: object
+    ) -> InferredShape:
         check_update(input.shape, (begin, end, strides), value, masks)
         return input.shape
 
-    def kernel(input: Any, begin: Any, end: Any, strides: Any, value: Any, **masks: Any) -> Any:
+    def kernel(
+        input: Array, begin: Array, end: Array, strides: Array, value: Array, **masks: object
+    ) -> Array:
         result = input.copy()
         result[array_key((begin, end, strides), masks)] = value
         return result
 
-    def lower(input: Any, begin: Any, end: Any, strides: Any, value: Any, **masks: Any) -> Any:
+    def lower(
+        input: Value, begin: Value, end: Value, strides: Value, value: Value, **masks: object
+    ) -> Value:
         return lower_update(input, (begin, end, strides), value, masks)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Any, upstream: Any) -> Gradients:
         bounds, masks = node.inputs[1:4], _masks_of(node)
         kept = node.op_def(upstream, *bounds, array.zeros_like(node.value), **masks)
         replaced = unbroadcast(raw.StridedSlice(upstream, *bounds, **masks), node.value)
@@ -304,7 +320,7 @@ class Slice:
     rearranges = True
     compile_from = math.inf
 
-    def shape(input: Any, begin: Any, size: Any) -> Any:
+    def shape(input: Tensor, begin: Tensor, size: Tensor) -> InferredShape:
         starts = vector(begin, "begin", input.shape.rank)
         counts = vector(size, "size", None if starts is None else len(starts))
         if counts is None:
@@ -313,12 +329,12 @@ class Slice:
             input.shape.with_rank(len(counts)), vector(begin, "begin", len(counts)), counts
         )
 
-    def kernel(input: Any, begin: Any, size: Any) -> Any:
+    def kernel(input: Any, begin: Any, size: Any) -> Array:
         starts = begin.tolist()
         sizes = _block_sizes(input.shape, starts, size.tolist())
         return input[(*(slice(a, a + n) for a, n in zip(starts, sizes, strict=True)), ...)]
 
-    def lower(input: Any, begin: Any, size: Any) -> Any:
+    def lower(input: Value, begin: Value, size: Value) -> Value:
         counts = prim.ints(size)
         starts = [
             _settled(a) if n == -1 else a for a, n in zip(_elements(begin), counts, strict=True)
@@ -332,7 +348,7 @@ class Slice:
                 prim.check(fits, f"Expected begin[{axis}] in [0, {last}], but got {{}}", start)
         return _block(input, [_Span(a, n, 1) for a, n in zip(starts, counts, strict=True)])
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         # Unlike Pad, this has a static shape even when the start is data.
         whole = array.shape_of(node.input, node.Index)
         end = node.begin + array.shape_of(node.output, node.Index)
@@ -362,18 +378,18 @@ def _check_block(whole: TensorShape, starts: Any, part: TensorShape) -> None:
     Tindices=INDICES,
 )
 class XlaDynamicSlice:
-    def shape(input: Any, start_indices: Any, size_indices: Any) -> Any:
+    def shape(input: Tensor, start_indices: Tensor, size_indices: Tensor) -> InferredShape:
         require_sizes(vector(size_indices, "size_indices"), "size_indices")
         _check_block(input.shape, start_indices, constant_value_as_shape(size_indices))
         return constant_value_as_shape(size_indices)
 
-    def kernel(input: Any, start_indices: Any, size_indices: Any) -> Any:
+    def kernel(input: Array, start_indices: Array, size_indices: Array) -> Array:
         return input[_clamped_key(input.shape, start_indices, size_indices.tolist())]
 
-    def lower(input: Any, start_indices: Any, size_indices: Any) -> Any:
+    def lower(input: Value, start_indices: Value, size_indices: Value) -> Value:
         return prim.dynamic_slice(input, _elements(start_indices), prim.ints(size_indices))
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         zeros = array.zeros_like(node.input)
         return raw.XlaDynamicUpdateSlice(zeros, upstream, node.start_indices), None, None
 
@@ -385,19 +401,19 @@ class XlaDynamicSlice:
     Tindices=INDICES,
 )
 class XlaDynamicUpdateSlice:
-    def shape(input: Any, update: Any, indices: Any) -> Any:
+    def shape(input: Tensor, update: Tensor, indices: Tensor) -> InferredShape:
         _check_block(input.shape, indices, update.shape)
         return input.shape
 
-    def kernel(input: Any, update: Any, indices: Any) -> Any:
+    def kernel(input: Array, update: Array, indices: Array) -> Array:
         result = input.copy()
         result[_clamped_key(input.shape, indices, update.shape)] = update
         return result
 
-    def lower(input: Any, update: Any, indices: Any) -> Any:
+    def lower(input: Value, update: Value, indices: Value) -> Value:
         return prim.dynamic_update(input, update, _elements(indices))
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Any, upstream: Any) -> Gradients:
         kept = node.op_def(upstream, array.zeros_like(node.update), node.indices)
         sizes = array.shape_of(node.update, node.Tindices)
         return kept, raw.XlaDynamicSlice(upstream, node.indices, sizes), None

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core.dtypes import INDICES
 from thinflow.core.registry import op, raw
-from thinflow.core.tensor import EagerTensor
+from thinflow.core.tensor import EagerTensor, Tensor
+from thinflow.core.types import Array, InferredShapes
 from thinflow.ops.functions import array
 
 
@@ -25,15 +28,15 @@ def _repeated_axes(first: list[Any], second: list[Any]) -> list[list[int]]:
 class BroadcastGradientArgs:
     differentiable = False
 
-    def shape(s0: Any, s1: Any) -> Any:
+    def shape(s0: Tensor, s1: Tensor) -> InferredShapes:
         s0.shape.assert_has_rank(1)
         s1.shape.assert_has_rank(1)
         return [None], [None]
 
-    def kernel(s0: Any, s1: Any) -> Any:
+    def kernel(s0: Array, s1: Array) -> Sequence[Array]:
         return [np.array(axes, s0.dtype) for axes in _repeated_axes(s0.tolist(), s1.tolist())]
 
-    def lower(s0: Any, s1: Any) -> Any:
+    def lower(s0: Value, s1: Value) -> Sequence[Value]:
         both = _repeated_axes(prim.ints(s0), prim.ints(s1))
         return [prim.constant(axes, s0.dtype) for axes in both]
 

@@ -13,8 +13,11 @@ from typing import Any
 import numpy as np
 
 from thinflow.core.dtypes import DType
+from thinflow.core.graph import Application
 from thinflow.core.registry import Op, define_op, raw
 from thinflow.core.shapes import broadcast_shapes
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Gradients, InferredShape
 from thinflow.ops.common.broadcasting import unbroadcast
 
 Formula = Callable[..., Any] | None
@@ -40,7 +43,7 @@ def in_float32(kernel: Callable[..., Any]) -> Callable[..., Any]:
     return widened
 
 
-def _common_shape(*inputs: Any) -> Any:
+def _common_shape(*inputs: Tensor) -> InferredShape:
     return broadcast_shapes(*[tensor.shape for tensor in inputs])
 
 
@@ -72,7 +75,7 @@ def unary(
 ) -> Op:
     """`y = f(x)`, with `gradient(upstream, x, y)`."""
 
-    def rule(node: Any, upstream: Any) -> Any:
+    def rule(node: Application, upstream: Tensor) -> Gradients:
         return gradient(upstream, node.inputs[0], node.outputs[0])
 
     return elementwise_op(name, "x: T", "y: T", types, kernel, lower, gradient=gradient and rule)
@@ -86,7 +89,7 @@ def slope(derivative: Callable[..., Any]) -> Callable[..., Any]:
 def partials(*gradients: Formula) -> Callable[..., Any]:
     """A rule from one `gradient(upstream, *inputs, output)` per input, before unbroadcasting."""
 
-    def rule(node: Any, upstream: Any) -> Any:
+    def rule(node: Application, upstream: Tensor) -> Gradients:
         inputs, output = node.inputs, node.outputs[0]
         return [
             unbroadcast(gradient(upstream, *inputs, output), inputs[index], *inputs)

@@ -5,24 +5,30 @@ from __future__ import annotations
 from typing import Any
 
 from thinflow.compiler import ir
+from thinflow.compiler.ir import Value
+from thinflow.core.dtypes import DType
 from thinflow.core.errors import InvalidArgumentError
+from thinflow.core.graph import Application
 from thinflow.core.registry import op
+from thinflow.core.shapes import TensorShape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape
 
 
 @op("Const", outputs="output: dtype", attrs="value: tensor, dtype: type")
 class Const:
     differentiable = False
 
-    def shape(*, value: Any) -> Any:
+    def shape(*, value: Array) -> InferredShape:
         return value.shape
 
-    def known(*, value: Any, dtype: Any) -> Any:
+    def known(*, value: Array, dtype: DType) -> Array | None:
         return value if dtype.is_numpy_compatible else None
 
-    def kernel(*, value: Any) -> Any:
+    def kernel(*, value: Array) -> Array:
         return value
 
-    def lower(*, value: Any, dtype: Any) -> Any:
+    def lower(*, value: Array, dtype: DType) -> Value:
         return ir.wrap(value, dtype)
 
 
@@ -30,10 +36,10 @@ class Const:
 class Placeholder:
     differentiable = False
 
-    def shape(*, shape: Any) -> Any:
+    def shape(*, shape: TensorShape) -> InferredShape:
         return shape
 
-    def kernel(*, dtype: Any, shape: Any) -> Any:
+    def kernel(*, dtype: DType, shape: TensorShape) -> Array:
         raise InvalidArgumentError.of(
             f"You must feed a value for a placeholder of dtype {dtype.name} and shape {shape}."
         )
@@ -48,7 +54,7 @@ class _PassesThrough:
     def shape(input: Any) -> Any:
         return input
 
-    def known(input: Any) -> Any:
+    def known(input: Tensor) -> Array | None:
         return input.known
 
     def kernel(input: Any) -> Any:
@@ -57,7 +63,7 @@ class _PassesThrough:
     def lower(input: Any) -> Any:
         return input
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Any) -> Gradients:
         return upstream
 
 
@@ -80,16 +86,16 @@ class StopGradient(_PassesThrough):
 
 @op("PlaceholderWithDefault", inputs="input: dtype", outputs="output: dtype", attrs="shape: shape")
 class PlaceholderWithDefault(_PassesThrough):
-    def shape(input: Any, *, shape: Any) -> Any:  # type: ignore[override]
+    def shape(input: Tensor, *, shape: TensorShape) -> InferredShape:  # type: ignore[override]
         return shape
 
-    def known(input: Any) -> Any:
+    def known(input: Tensor) -> Array | None:
         return None  # It may be fed something else.
 
 
 @op("IdentityN", inputs="input: T", outputs="output: T", attrs="T: list(type)")
 class IdentityN(_PassesThrough):
-    def known(input: Any) -> Any:
+    def known(input: list[Tensor]) -> Any:
         return [tensor.known for tensor in input]
 
 

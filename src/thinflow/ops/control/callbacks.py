@@ -7,14 +7,16 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.core import errors
 from thinflow.core.context import building
+from thinflow.core.dtypes import DType
 from thinflow.core.registry import define_op
+from thinflow.core.types import Array
 
 Callback = Callable[[list[np.ndarray]], list[np.ndarray]]
 
@@ -45,7 +47,7 @@ def as_op_error(error: Exception) -> errors.OpError:
     return reported
 
 
-def _kernel(input: Any, *, token: str, Tout: Any) -> Any:
+def _kernel(input: list[Array], *, token: str, Tout: tuple[DType, ...]) -> Sequence[Array]:
     callback = _CALLBACKS.get(token)
     if callback is None:
         raise errors.InvalidArgumentError.of(

@@ -12,13 +12,15 @@ import numpy as np
 
 from thinflow.core.cancellation import check_cancelled
 from thinflow.core.errors import InvalidArgumentError
+from thinflow.core.graph import Application, FuncGraph
 from thinflow.core.registry import define_op
-from thinflow.core.shapes import UNKNOWN
+from thinflow.core.shapes import UNKNOWN, TensorShape
 from thinflow.core.slots import slots
-from thinflow.core.tensor import Handle
+from thinflow.core.tensor import Handle, Tensor
+from thinflow.core.types import Array, Gradients, InferredShapes
 
 
-def _gradient(node: Any, *upstream: Any) -> Any:
+def _gradient(node: Application, *upstream: list[Tensor]) -> Gradients:
     return slots.function_gradient(node, *upstream)
 
 
@@ -27,11 +29,11 @@ def truth(array: np.ndarray) -> bool:
     return bool(array[()]) if array.ndim == 0 else array.size > 0
 
 
-def _call_shape(args: Any, *, f: Any) -> Any:
+def _call_shape(args: list[Tensor], *, f: FuncGraph) -> InferredShapes:
     return f.outputs
 
 
-def _call_kernel(args: Any, *, f: Any) -> Any:
+def _call_kernel(args: list[Array], *, f: FuncGraph) -> Sequence[Array]:
     return slots.run_function(f, args)
 
 
@@ -51,27 +53,42 @@ def _either_shape(branches: Sequence[Any], declared: Sequence[Any]) -> list[Any]
 
 
 def _if_shape(
-    cond: Any, input: Any, *, then_branch: Any, else_branch: Any, output_shapes: Any
-) -> Any:
+    cond: Tensor,
+    input: list[Tensor],
+    *,
+    then_branch: FuncGraph,
+    else_branch: FuncGraph,
+    output_shapes: tuple[TensorShape, ...],
+) -> InferredShapes:
     return _either_shape([then_branch, else_branch], output_shapes)
 
 
-def _if_kernel(cond: Any, input: Any, *, then_branch: Any, else_branch: Any) -> Any:
+def _if_kernel(
+    cond: Array, input: list[Array], *, then_branch: FuncGraph, else_branch: FuncGraph
+) -> Sequence[Array]:
     return slots.run_function(then_branch if truth(cond) else else_branch, input)
 
 
-def _case_shape(branch_index: Any, input: Any, *, branches: Any, output_shapes: Any) -> Any:
+def _case_shape(
+    branch_index: Tensor,
+    input: list[Tensor],
+    *,
+    branches: tuple[FuncGraph, ...],
+    output_shapes: tuple[TensorShape, ...],
+) -> InferredShapes:
     return _either_shape(branches, output_shapes)
 
 
-def _case_kernel(branch_index: Any, input: Any, *, branches: Any) -> Any:
+def _case_kernel(
+    branch_index: Array, input: list[Array], *, branches: tuple[FuncGraph, ...]
+) -> Sequence[Array]:
     if branch_index.ndim:
         raise InvalidArgumentError.of(f"branch_index must be a scalar, not {branch_index.shape}.")
     index = int(branch_index)
     return slots.run_function(branches[index if 0 <= index < len(branches) else -1], input)
 
 
-def _while_shape(input: Any, *, body: Any, output_shapes: Any) -> Any:
+def _while_shape(input: Any, *, body: Any, output_shapes: Any) -> InferredShapes:
     shapes = []
     for index, (first, last) in enumerate(zip(input, body.outputs, strict=True)):
         if last.handle_data or first.handle_data:
@@ -83,7 +100,7 @@ def _while_shape(input: Any, *, body: Any, output_shapes: Any) -> Any:
     return shapes
 
 
-def _while_kernel(input: Any, *, cond: Any, body: Any) -> Any:
+def _while_kernel(input: list[Array], *, cond: FuncGraph, body: FuncGraph) -> Sequence[Array]:
     values = list(input)
     while truth(slots.run_function(cond, values)[0]):
         check_cancelled()

@@ -10,10 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thinflow.core.errors import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
+from thinflow.core.graph import Application, FuncGraph
 from thinflow.core.registry import op, raw
 from thinflow.core.resources import Resource
-from thinflow.core.shapes import SCALAR
+from thinflow.core.shapes import SCALAR, TensorShape
 from thinflow.core.slots import slots
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, ArrayLike, Gradients, InferredShape, InferredShapes
 from thinflow.ops.data.datasets import ELEMENT_ATTRS, Closure
 
 _COMPONENTS = "components: output_types"
@@ -49,14 +52,14 @@ class _GivesElement:
     differentiable = False
     effects = True
 
-    def shape(*inputs: Any, output_shapes: Any) -> Any:
+    def shape(*inputs: Any, output_shapes: tuple[TensorShape, ...]) -> InferredShapes:
         return output_shapes
 
 
 class _GivesScalar:
     differentiable = False
 
-    def shape(*inputs: Any) -> Any:
+    def shape(*inputs: Tensor) -> InferredShape:
         return SCALAR
 
 
@@ -64,7 +67,7 @@ class _GivesScalar:
 class AnonymousIteratorV3(_GivesScalar):
     stateful = True
 
-    def kernel() -> Any:
+    def kernel() -> Resource:
         return Cursor()
 
 
@@ -80,7 +83,7 @@ class IteratorV2(_GivesScalar):
     def state() -> Cursor:
         return Cursor()
 
-    def kernel(shared: Any) -> Any:
+    def kernel(shared: Array) -> object:
         return shared
 
 
@@ -90,7 +93,7 @@ class OneShotIterator(_GivesScalar):
 
     stateful = True
 
-    def state(*, dataset_factory: Any) -> Cursor:
+    def state(*, dataset_factory: FuncGraph) -> Cursor:
         cursor = Cursor()
         cursor.start(Closure(dataset_factory, [])([])[0][()])
         return cursor
@@ -107,7 +110,7 @@ class MakeIterator:
 
 @op("IteratorGetNext", "iterator: resource", _COMPONENTS, ELEMENT_ATTRS)
 class IteratorGetNext(_GivesElement):
-    def kernel(iterator: Any) -> Any:
+    def kernel(iterator: Any) -> Sequence[Array]:
         element = iterator[()].advance()
         if element is None:
             raise OutOfRangeError.of("End of sequence")
@@ -118,7 +121,7 @@ class IteratorGetNext(_GivesElement):
 class IteratorGetNextAsOptional(_GivesScalar):
     effects = True
 
-    def kernel(iterator: Any) -> Any:
+    def kernel(iterator: Any) -> object:
         return Maybe(iterator[()].advance())
 
 
@@ -130,7 +133,9 @@ class IteratorGetNextAsOptional(_GivesScalar):
     "use_inter_op_parallelism: bool = True, metadata: string = ''",
 )
 class ReduceDataset(_GivesElement):
-    def kernel(dataset: Any, state: Any, captured: Any, *, f: Any) -> Any:
+    def kernel(
+        dataset: Array, state: list[Array], captured: list[Array], *, f: FuncGraph
+    ) -> Sequence[Array]:
         step = Closure(f, captured)
         for element in slots.open_dataset(dataset[()]):
             state = step([*state, *element])
@@ -144,7 +149,7 @@ class ReduceDataset(_GivesElement):
     f"{ELEMENT_ATTRS}, metadata: string = ''",
 )
 class DatasetToSingleElement(_GivesElement):
-    def kernel(dataset: Any) -> Any:
+    def kernel(dataset: Array) -> Sequence[Array]:
         elements = list(itertools.islice(slots.open_dataset(dataset[()]), 2))
         if len(elements) != 1:
             raise ValueError(
@@ -160,25 +165,25 @@ class DatasetToSingleElement(_GivesElement):
     "cardinality_options: string = ''",
 )
 class DatasetCardinality(_GivesScalar):
-    def kernel(dataset: Any) -> Any:
+    def kernel(dataset: Array) -> ArrayLike:
         return slots.count_dataset(dataset[()])
 
 
 @op("DatasetFingerprint", "input_dataset: variant", "fingerprint: uint64")
 class DatasetFingerprint(_GivesScalar):
-    def kernel(dataset: Any) -> Any:
+    def kernel(dataset: Array) -> ArrayLike:
         return slots.fingerprint_dataset(dataset[()])
 
 
 @op("OptionalNone", "", "optional: variant")
 class OptionalNone(_GivesScalar):
-    def kernel() -> Any:
+    def kernel() -> object:
         return Maybe(None)
 
 
 @op("OptionalHasValue", "optional: variant", "has_value: bool")
 class OptionalHasValue(_GivesScalar):
-    def kernel(optional: Any) -> Any:
+    def kernel(optional: Any) -> ArrayLike:
         return optional[()].components is not None
 
 
@@ -189,13 +194,13 @@ class OptionalHasValue(_GivesScalar):
     "Toutput_types: list(type)",
 )
 class OptionalFromValue:
-    def shape(components: Any) -> Any:
+    def shape(components: list[Tensor]) -> InferredShape:
         return SCALAR
 
-    def kernel(components: Any) -> Any:
+    def kernel(components: list[Array]) -> object:
         return Maybe(components)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         shapes = [tensor.shape for tensor in node.components]
         return raw.OptionalGetValue(upstream, output_types=node.Toutput_types, output_shapes=shapes)
 
@@ -208,11 +213,11 @@ def value_of(optional: Maybe) -> Sequence[np.ndarray]:
 
 @op("OptionalGetValue", "optional: variant", _COMPONENTS, ELEMENT_ATTRS)
 class OptionalGetValue:
-    def shape(optional: Any, *, output_shapes: Any) -> Any:
+    def shape(optional: Tensor, *, output_shapes: tuple[TensorShape, ...]) -> InferredShapes:
         return output_shapes
 
-    def kernel(optional: Any) -> Any:
+    def kernel(optional: Any) -> Sequence[Array]:
         return value_of(optional[()])
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: list[Tensor]) -> Gradients:
         return raw.OptionalFromValue(upstream)

@@ -13,6 +13,8 @@ from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES, DType
 from thinflow.core.registry import op
 from thinflow.core.shapes import UNKNOWN, TensorShape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, InferredShapes
 from thinflow.formats.examples import Column, read_examples, read_sequence_examples
 from thinflow.ops.common import rows
 from thinflow.ops.text.strings import attribute_bytes
@@ -148,7 +150,7 @@ def _shapes(batch: TensorShape, sparse: int, dense: Any, ragged: int, depth: int
 class _Parse:
     differentiable = False
 
-    def shape(serialized: Any, *others: Any, **attrs: Any) -> Any:
+    def shape(serialized: Any, *others: Any, **attrs: Any) -> InferredShapes:
         ragged = attrs.get("ragged_value_types")
         counts = len(attrs["sparse_types"]), attrs["dense_shapes"], len(ragged or ())
         return _shapes(serialized.shape, *counts)[: 4 if ragged is None else 6]
@@ -173,7 +175,9 @@ _ALLOWED = dict.fromkeys(("sparse_types", "Tdense", "ragged_value_types"), _KIND
     **_ALLOWED,
 )
 class ParseExampleV2(_Parse):
-    def kernel(serialized: Any, names: Any, *others: Any, **attrs: Any) -> Any:
+    def kernel(
+        serialized: Array, names: Array, *others: Any, **attrs: object
+    ) -> Sequence[Array | Sequence[Array]]:
         keys = [array.ravel().tolist() for array in others[:3]]
         return _parse(_Batch(serialized, names), keys, others[3], attrs)
 
@@ -187,7 +191,9 @@ class ParseExampleV2(_Parse):
     **_ALLOWED,
 )
 class ParseExample(_Parse):
-    def kernel(serialized: Any, names: Any, *others: Any, **attrs: Any) -> Any:
+    def kernel(
+        serialized: Array, names: Array, *others: list[Array], **attrs: object
+    ) -> Sequence[Array | Sequence[Array]]:
         keys = [[key.item() for key in group] for group in (*others[:2], ())]
         return _parse(_Batch(serialized, names), keys, others[2], attrs)[:4]
 
@@ -200,7 +206,7 @@ class ParseExample(_Parse):
     **_ALLOWED,
 )
 class ParseSingleExample(_Parse):
-    def kernel(serialized: Any, defaults: Any, **attrs: Any) -> Any:
+    def kernel(serialized: Any, defaults: Any, **attrs: Any) -> Sequence[Array | Sequence[Array]]:
         keys = [list(map(attribute_bytes, attrs[f"{kind}_keys"])) for kind in ("sparse", "dense")]
         return _parse(_Batch(serialized), [*keys, ()], defaults, attrs)[:4]
 
@@ -292,10 +298,12 @@ _OLD_GROUPS = [group for group in _GROUPS if "ragged" not in group]
 class ParseSequenceExampleV2:
     differentiable = False
 
-    def shape(serialized: Any, *others: Any, **attrs: Any) -> Any:
+    def shape(serialized: Tensor, *others: Any, **attrs: object) -> InferredShapes:
         return _sequence_shapes(serialized, attrs)
 
-    def kernel(serialized: Any, names: Any, *others: Any, **attrs: Any) -> Any:
+    def kernel(
+        serialized: Array, names: Array, *others: Any, **attrs: object
+    ) -> Sequence[Array | Sequence[Array]]:
         *keys, optional = (array.ravel().tolist() for array in others[:7])
         return _parse_sequences(_Batch(serialized, names), keys, optional, others[7], attrs)
 
@@ -317,11 +325,13 @@ def _parse_old_sequences(batch: _Batch, keys: Any, optional: Any, *rest: Any) ->
 class ParseSequenceExample:
     differentiable = False
 
-    def shape(serialized: Any, *others: Any, **attrs: Any) -> Any:
+    def shape(serialized: Tensor, *others: Any, **attrs: object) -> InferredShapes:
         shapes = _sequence_shapes(serialized, attrs)
         return shapes[:4] + shapes[6:11]
 
-    def kernel(serialized: Any, names: Any, defaults: Any, **attrs: Any) -> Any:
+    def kernel(
+        serialized: Any, names: Any, defaults: Any, **attrs: Any
+    ) -> Sequence[Array | Sequence[Array]]:
         keys = [list(map(attribute_bytes, attrs[f"{group}_keys"])) for group in _OLD_GROUPS]
         optional = list(map(attribute_bytes, attrs["feature_list_dense_missing_assumed_empty"]))
         outputs = _parse_old_sequences(_Batch(serialized, names), keys, optional, defaults, attrs)
@@ -340,11 +350,13 @@ class ParseSequenceExample:
 class ParseSingleSequenceExample:
     differentiable = False
 
-    def shape(serialized: Any, *others: Any, **attrs: Any) -> Any:
+    def shape(serialized: Tensor, *others: Any, **attrs: object) -> InferredShapes:
         shapes = _sequence_shapes(serialized, attrs)
         return shapes[:4] + shapes[6:10]
 
-    def kernel(serialized: Any, optional: Any, *others: Any, **attrs: Any) -> Any:
+    def kernel(
+        serialized: Array, optional: Array, *others: Any, **attrs: object
+    ) -> Sequence[Array | Sequence[Array]]:
         keys = [[key.item() for key in group] for group in others[:4]]
         batch = _Batch(serialized, others[5])
         outputs = _parse_old_sequences(batch, keys, optional.tolist(), others[4], attrs)

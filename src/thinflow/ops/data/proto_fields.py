@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import DataLossError
 from thinflow.core.registry import op
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, InferredShape, InferredShapes
 from thinflow.formats import filesystem, protos
 from thinflow.ops.common import rows
 from thinflow.ops.text.strings import attribute_bytes
@@ -116,12 +119,14 @@ def _parsed(kind: Any, content: bytes, message_format: str) -> Any:
 class DecodeProtoV2:
     differentiable = False
 
-    def shape(bytes: Any, *, field_names: Any, output_types: Any) -> Any:
+    def shape(
+        bytes: Tensor, *, field_names: tuple[str, ...], output_types: tuple[DType, ...]
+    ) -> InferredShapes:
         if len(field_names) != len(output_types):
             raise ValueError("field_names and output_types must have the same length")
         return bytes.shape + [len(field_names)], [bytes.shape + [None]] * len(field_names)
 
-    def kernel(bytes: Any, **attrs: Any) -> Any:
+    def kernel(bytes: Any, **attrs: Any) -> Sequence[Array | Sequence[Array]]:
         # Each message is parsed in full, which is all that `sanitize` asks for.
         kind, fields = _fields(attrs)
         messages = [_parsed(kind, content, attrs["message_format"]) for content in bytes.flat]
@@ -159,7 +164,9 @@ def _store(message: Any, field: Any, value: Any) -> None:
 class EncodeProto:
     differentiable = False
 
-    def shape(sizes: Any, values: Any, *, field_names: Any) -> Any:
+    def shape(
+        sizes: Tensor, values: list[Tensor], *, field_names: tuple[str, ...]
+    ) -> InferredShape:
         batch = sizes.shape.with_rank_at_least(1)[:-1]
         if len(values) != len(field_names) or sizes.shape[-1] not in (None, len(values)):
             raise ValueError("There must be one tensor of values, and one size, for each field")
@@ -167,7 +174,7 @@ class EncodeProto:
             batch = batch.merge_with(tensor.shape.with_rank_at_least(1)[:-1])
         return batch
 
-    def kernel(sizes: Any, values: Any, **attrs: Any) -> Any:
+    def kernel(sizes: Array, values: list[Array], **attrs: object) -> Array:
         kind, fields = _fields(attrs)
         result = np.empty(sizes.shape[:-1], object)
         for index in np.ndindex(result.shape):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,13 @@ from thinflow.core import dtypes
 from thinflow.core.dtypes import FLOATS, INTEGERS
 from thinflow.core.registry import define_op, op
 from thinflow.core.shapes import merge_dims
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, InferredShape, InferredShapes
 from thinflow.ops.common.sizes import require_sizes, scalar, vector
 from thinflow.ops.random import seeds
 from thinflow.ops.random.philox import Philox
 from thinflow.ops.random.sampling import Draws
 
-Array = np.ndarray
 Overlap = Callable[[int, Array], Array]
 _NOTHING = np.float32(-np.inf)
 
@@ -64,7 +65,9 @@ def _check_threshold(threshold: Any) -> None:
 
 
 def _suppression(name: str, inputs: str, outputs: tuple[str, ...], attrs: str) -> None:
-    def shape(boxes: Any, scores: Any, count: Any, *limits: Any, **attrs: Any) -> Any:
+    def shape(
+        boxes: Tensor, scores: Tensor, count: Tensor, *limits: Tensor, **attrs: object
+    ) -> Any:
         merge_dims(boxes.shape.merge_with([None, 4])[0], scores.shape.with_rank(1)[0])
         values = [scalar(limit, "A threshold") for limit in limits]
         _check_threshold(values[0] if values else attrs["iou_threshold"])
@@ -122,13 +125,13 @@ _suppression(
 class NonMaxSuppressionWithOverlaps:
     differentiable = False
 
-    def shape(overlaps: Any, scores: Any, *limits: Any) -> Any:
+    def shape(overlaps: Tensor, scores: Tensor, *limits: Tensor) -> InferredShape:
         overlaps.shape.assert_is_compatible_with([scores.shape.with_rank(1)[0]] * 2)
         for limit in limits:
             scalar(limit, "A limit")
         return [None]
 
-    def kernel(overlaps: Any, scores: Any, *limits: Any) -> Any:
+    def kernel(overlaps: Array, scores: Array, *limits: Array) -> Array:
         return _suppress(lambda one, others: overlaps[others, one], scores, *limits)[0]
 
 
@@ -150,7 +153,9 @@ def _detection_count(classes: Any, per_class: Any, total: Any, pad_per_class: bo
 class CombinedNonMaxSuppression:
     differentiable = False
 
-    def shape(boxes: Any, scores: Any, *limits: Any, pad_per_class: bool) -> Any:
+    def shape(
+        boxes: Tensor, scores: Tensor, *limits: Tensor, pad_per_class: bool
+    ) -> InferredShapes:
         batch, count, classes = scores.shape.with_rank(3)
         batch, _, kinds, _ = boxes.shape.merge_with([batch, count, None, 4])
         if kinds != 1:
@@ -160,7 +165,9 @@ class CombinedNonMaxSuppression:
         size = _detection_count(classes, per_class, total, pad_per_class)
         return [batch, size, 4], [batch, size], [batch, size], [batch]
 
-    def kernel(boxes: Any, scores: Any, *limits: Any, pad_per_class: bool, clip_boxes: bool) -> Any:
+    def kernel(
+        boxes: Array, scores: Array, *limits: Array, pad_per_class: bool, clip_boxes: bool
+    ) -> Sequence[Array]:
         per_class, total, *thresholds = limits
         size = _detection_count(scores.shape[2], int(per_class), int(total), pad_per_class)
         boxes = np.broadcast_to(boxes, (*scores.shape, 4))
@@ -230,7 +237,7 @@ def _distorted_box(size: Array, boxes: Array, covered: Any, stream: Philox, attr
 
 
 def _distortion(name: str, inputs: str, attrs: str, kernel: Any, **members: Any) -> None:
-    def shape(image_size: Any, bounding_boxes: Any, *_: Any) -> Any:
+    def shape(image_size: Tensor, bounding_boxes: Tensor, *_: Tensor) -> InferredShapes:
         vector(image_size, "image_size", 3)
         bounding_boxes.shape.assert_is_compatible_with([None, None, 4])
         return [3], [3], [1, 1, 4]
@@ -273,7 +280,7 @@ _PALETTE = (
 )  # fmt: skip
 
 
-def _drawn_shape(images: Any, boxes: Any, *_: Any) -> Any:
+def _drawn_shape(images: Tensor, boxes: Tensor, *_: Tensor) -> InferredShape:
     shape = images.shape.with_rank(4)
     if shape[3] not in (None, 1, 3, 4):
         raise ValueError(f"The images must have 1, 3 or 4 channels, but have shape {shape}")
@@ -331,7 +338,9 @@ def _noise(kind: str, image: Array, shape: Any) -> Array:
 class ExtractGlimpseV2:
     differentiable = False
 
-    def shape(input: Any, size: Any, offsets: Any, *, uniform_noise: bool, noise: str) -> Any:
+    def shape(
+        input: Tensor, size: Tensor, offsets: Tensor, *, uniform_noise: bool, noise: str
+    ) -> InferredShape:
         if uniform_noise and noise != "uniform":
             raise ValueError(f"uniform_noise must be False when noise is {noise!r}")
         batch, _, _, channels = input.shape.with_rank(4)
@@ -340,8 +349,8 @@ class ExtractGlimpseV2:
         return [offsets.shape.merge_with([batch, 2])[0], *sizes, channels]
 
     def kernel(
-        input: Any, size: Any, offsets: Any, *, centered: bool, normalized: bool, noise: str
-    ) -> Any:
+        input: Array, size: Array, offsets: Array, *, centered: bool, normalized: bool, noise: str
+    ) -> Array:
         space = np.array(input.shape[1:3])
         if normalized:
             offsets = offsets * space

@@ -5,14 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core.dtypes import FLOATS
+from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Gradients, InferredShape
 from thinflow.ops.functions import array
 
 _FLOAT = "T: type = float32"
 
 
-def _three_channels(images: Any, *scalars: Any) -> Any:
+def _three_channels(images: Tensor, *scalars: Tensor) -> InferredShape:
     shape = images.shape.with_rank_at_least(3 if scalars else 1)
     if shape[-1] not in (3, None):
         raise ValueError(f"The images must have 3 channels, but have shape {shape}")
@@ -57,11 +61,11 @@ def _colored(hue: Any, value: Any, chroma: Any, dtype: Any) -> Any:
 class RGBToHSV:
     shape = _three_channels
 
-    def lower(images: Any) -> Any:
+    def lower(images: Value) -> Value:
         hue, value, chroma = _hue_value_chroma(images)
         return prim.convert(prim.concat([hue, _saturation(value, chroma), value], -1), images.dtype)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         rgb, value = node.images, node.output[..., 2:]
         of_hue, of_saturation, of_value = array.split(upstream, 3, -1)
         largest, smallest = (
@@ -83,7 +87,7 @@ class HSVToRGB:
     differentiable = False
     shape = _three_channels
 
-    def lower(images: Any) -> Any:
+    def lower(images: Value) -> Value:
         hue, saturation, value = _channels(images)
         return _colored(hue, value, saturation * value, images.dtype)
 
@@ -92,7 +96,7 @@ class HSVToRGB:
 class AdjustHue:
     shape = _three_channels
 
-    def lower(images: Any, delta: Any) -> Any:
+    def lower(images: Value, delta: Value) -> Value:
         hue, value, chroma = _hue_value_chroma(images)
         hue += prim.convert(delta, hue.dtype)
         return _colored(hue - prim.floor(hue), value, chroma, images.dtype)
@@ -102,7 +106,7 @@ class AdjustHue:
 class AdjustSaturation:
     shape = _three_channels
 
-    def lower(images: Any, scale: Any) -> Any:
+    def lower(images: Value, scale: Value) -> Value:
         hue, value, chroma = _hue_value_chroma(images)
         saturation = _unit(_saturation(value, chroma) * prim.convert(scale, hue.dtype))
         return _colored(hue, value, saturation * value, images.dtype)
@@ -110,18 +114,18 @@ class AdjustSaturation:
 
 @op("AdjustContrastv2", "images: T, contrast_factor: float32", "output: T", _FLOAT, T=FLOATS)
 class AdjustContrastv2:
-    def shape(images: Any, contrast_factor: Any) -> Any:
+    def shape(images: Tensor, contrast_factor: Tensor) -> InferredShape:
         contrast_factor.shape.assert_has_rank(0)
         return images.shape.with_rank_at_least(3)
 
-    def lower(images: Any, contrast_factor: Any) -> Any:
+    def lower(images: Value, contrast_factor: Value) -> Value:
         x = prim.widen(images)
         mean = prim.reduce("sum", x, [-3, -2], keepdims=True) / (x.shape[-3] * x.shape[-2])
         return prim.convert(
             (x - mean) * prim.convert(contrast_factor, x.dtype) + mean, images.dtype
         )
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         centred = node.images - raw.Mean(node.images, [-3, -2], keep_dims=True)
         of_factor = raw.Sum(array.reshape(upstream * centred, [-1]), 0)
         of_images = raw.AdjustContrastv2(upstream, node.contrast_factor)

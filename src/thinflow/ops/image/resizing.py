@@ -6,8 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core.dtypes import FLOATS, REALS, float32
+from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Gradients, InferredShape
 from thinflow.ops.common.sizes import vector
 from thinflow.ops.functions import array
 from thinflow.ops.image import resampling
@@ -18,7 +22,7 @@ _CENTRES = f"{_CORNERS}, half_pixel_centers: bool = False"
 _FILTER = "kernel_type: string = 'lanczos3', antialias: bool = True"
 
 
-def resized_shape(images: Any, size: Any) -> list[Any]:
+def resized_shape(images: Tensor, size: Tensor) -> list[Any]:
     batch, *space, channels = images.shape.with_rank(4)
     sizes = vector(size, "size", 2) or []
     if any(each is not None and each <= 0 for each in sizes):
@@ -69,7 +73,7 @@ def _flags(node: Any) -> dict[str, Any]:
 
 
 def _resize(name: str, method: Any, combine: Any, attrs: str, output: str, gradient: Any) -> None:
-    def lower(images: Any, size: Any, **attrs: Any) -> Any:
+    def lower(images: Value, size: Value, **attrs: object) -> Value:
         return combine(images, *_both_axes(method, images.shape[1:3], prim.ints(size), attrs))
 
     define_op(
@@ -84,24 +88,24 @@ def _resize(name: str, method: Any, combine: Any, attrs: str, output: str, gradi
     )
 
 
-def _like_original(grads: Any, original_image: Any, *_: Any) -> Any:
+def _like_original(grads: Tensor, original_image: Tensor, *_: Tensor) -> InferredShape:
     original = original_image.shape.with_rank(4)
     grads.shape.assert_is_compatible_with([original[0], None, None, original[3]])
     return original
 
 
 def _interpolation(name: str, method: Any, combine: Any) -> None:
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         if not node.images.dtype.is_floating:
             return None, None
         return backward(upstream, node.images, **_flags(node)), None
 
-    def lower(grads: Any, original_image: Any, **attrs: Any) -> Any:
+    def lower(grads: Value, original_image: Value, **attrs: object) -> Value:
         space = original_image.shape[1:3]
         result = _transposed(grads, space, *_both_axes(method, space, grads.shape[1:3], attrs))
         return prim.convert(result, original_image.dtype)
 
-    def second_gradient(node: Any, upstream: Any) -> Any:
+    def second_gradient(node: Application, upstream: Tensor) -> Gradients:
         return getattr(raw, name)(upstream, array.shape(node.grads)[1:3], **_flags(node)), None
 
     _resize(name, method, combine, _CENTRES, "float32", gradient)
@@ -117,7 +121,7 @@ def _interpolation(name: str, method: Any, combine: Any) -> None:
     )
 
 
-def _nearest_gradient(node: Any, upstream: Any) -> Any:
+def _nearest_gradient(node: Application, upstream: Tensor) -> Gradients:
     size = array.shape(node.images)[1:3]
     return raw.ResizeNearestNeighborGrad(upstream, size, **_flags(node)), None
 
@@ -132,12 +136,12 @@ _resize("ResizeNearestNeighbor", resampling.nearest, _picked, _CENTRES, "T", _ne
 class ResizeNearestNeighborGrad:
     shape = resized_shape
 
-    def lower(grads: Any, size: Any, **attrs: Any) -> Any:
+    def lower(grads: Value, size: Value, **attrs: object) -> Value:
         space = prim.ints(size)
         taps = _both_axes(resampling.nearest, space, grads.shape[1:3], attrs)
         return prim.convert(_transposed(grads, space, *taps), grads.dtype)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         size = array.shape(node.grads)[1:3]
         return raw.ResizeNearestNeighbor(upstream, size, **_flags(node)), None
 
@@ -164,15 +168,17 @@ def _filtered(space: Any, sizes: Any, scale: Any, shift: Any, kind: str, antiali
     T=REALS,
 )
 class ScaleAndTranslate:
-    def shape(images: Any, size: Any, scale: Any, translation: Any) -> Any:
+    def shape(images: Tensor, size: Tensor, scale: Tensor, translation: Tensor) -> InferredShape:
         return resized_shape(images, size)
 
-    def lower(images: Any, size: Any, *motion: Any, kernel_type: str, antialias: bool) -> Any:
+    def lower(
+        images: Value, size: Value, *motion: Value, kernel_type: str, antialias: bool
+    ) -> Value:
         scale, shift = motion
         taps = _filtered(images.shape[1:3], prim.ints(size), scale, shift, kernel_type, antialias)
         return _separable(images, *taps)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         images = raw.Cast(node.images, DstT=float32)
         result = raw.ScaleAndTranslateGrad(upstream, images, *node.inputs[2:], **_flags(node))
         return raw.Cast(result, DstT=node.images.dtype), None, None, None
@@ -188,12 +194,14 @@ class ScaleAndTranslate:
 class ScaleAndTranslateGrad:
     shape = _like_original
 
-    def lower(grads: Any, original: Any, *motion: Any, kernel_type: str, antialias: bool) -> Any:
+    def lower(
+        grads: Value, original: Value, *motion: Value, kernel_type: str, antialias: bool
+    ) -> Value:
         space, (scale, shift) = original.shape[1:3], motion
         taps = _filtered(space, grads.shape[1:3], scale, shift, kernel_type, antialias)
         return _transposed(grads, space, *taps)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         size = array.shape(node.grads)[1:3]
         result = raw.ScaleAndTranslate(upstream, size, *node.inputs[2:], **_flags(node))
         return result, None, None, None

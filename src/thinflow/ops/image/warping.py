@@ -6,10 +6,14 @@ import itertools
 from typing import Any
 
 from thinflow.compiler import prim
-from thinflow.core.dtypes import FLOATS, REALS, float32, int64
+from thinflow.compiler.ir import Value
+from thinflow.core.dtypes import FLOATS, REALS, DType, float32, int64
 from thinflow.core.errors import OutOfRangeError
+from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import merge_dims
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Gradients, InferredShape
 from thinflow.ops.common.sizes import vector
 from thinflow.ops.functions import array
 from thinflow.ops.image.resampling import clamped, number, product, round_away
@@ -84,12 +88,18 @@ def _box_count(boxes: Any, box_ind: Any) -> Any:
     T=REALS,
 )
 class CropAndResize:
-    def shape(image: Any, boxes: Any, box_ind: Any, crop_size: Any) -> Any:
+    def shape(image: Tensor, boxes: Tensor, box_ind: Tensor, crop_size: Tensor) -> InferredShape:
         return [_box_count(boxes, box_ind), *resized_shape(image, crop_size)[1:]]
 
     def lower(
-        image: Any, boxes: Any, box_ind: Any, size: Any, *, method: str, extrapolation_value: float
-    ) -> Any:
+        image: Value,
+        boxes: Value,
+        box_ind: Value,
+        size: Value,
+        *,
+        method: str,
+        extrapolation_value: float,
+    ) -> Value:
         crops = _Crops(image.shape, boxes, box_ind, prim.ints(size))
         if method == "nearest":
             found = _pixels(image, crops.which, round_away(crops.y), round_away(crops.x))
@@ -100,7 +110,7 @@ class CropAndResize:
             values = top + (bottom - top) * _fraction(crops.y)
         return prim.select(crops.inside, values, extrapolation_value)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         image, boxes, which, _ = node.inputs
         of_image = of_boxes = None
         if image.dtype.is_floating and node.needs_gradient(0):
@@ -120,12 +130,14 @@ class CropAndResize:
     T=FLOATS,
 )
 class CropAndResizeGradImage:
-    def shape(grads: Any, boxes: Any, box_ind: Any, image_size: Any) -> Any:
+    def shape(grads: Tensor, boxes: Tensor, box_ind: Tensor, image_size: Tensor) -> InferredShape:
         sizes = vector(image_size, "image_size", 4) or []
         grads.shape.assert_is_compatible_with([_box_count(boxes, box_ind), None, None, sizes[3]])
         return sizes
 
-    def lower(grads: Any, boxes: Any, box_ind: Any, size: Any, *, T: Any, method: str) -> Any:
+    def lower(
+        grads: Value, boxes: Value, box_ind: Value, size: Value, *, T: DType, method: str
+    ) -> Value:
         shape = prim.ints(size)
         crops = _Crops(shape, boxes, box_ind, grads.shape[1:3])
         rows, columns = (
@@ -149,12 +161,12 @@ class CropAndResizeGradImage:
     T=REALS,
 )
 class CropAndResizeGradBoxes:
-    def shape(grads: Any, image: Any, boxes: Any, box_ind: Any) -> Any:
+    def shape(grads: Tensor, image: Tensor, boxes: Tensor, box_ind: Tensor) -> InferredShape:
         count = _box_count(boxes, box_ind)
         grads.shape.assert_is_compatible_with([count, None, None, image.shape.with_rank(4)[3]])
         return [count, 4]
 
-    def lower(grads: Any, image: Any, boxes: Any, box_ind: Any) -> Any:
+    def lower(grads: Value, image: Value, boxes: Value, box_ind: Value) -> Value:
         crops = _Crops(image.shape, boxes, box_ind, grads.shape[1:3])
         (a, b, c, d), down, across = crops.corners(image), _fraction(crops.y), _fraction(crops.x)
         slopes = (1 - across) * (c - a) + across * (d - b), (1 - down) * (b - a) + down * (d - c)
@@ -186,7 +198,9 @@ def _folded(at: Any, size: Any, fill_mode: str) -> Any:
     return prim.min(prim.max(at, 0), whole - 1)
 
 
-def _projected_shape(images: Any, transforms: Any, output_shape: Any, *fill: Any) -> Any:
+def _projected_shape(
+    images: Tensor, transforms: Tensor, output_shape: Tensor, *fill: Tensor
+) -> InferredShape:
     shape, count = resized_shape(images, output_shape), transforms.shape.merge_with([None, 8])[0]
     if count != 1:
         merge_dims(count, shape[0])
@@ -227,7 +241,7 @@ def _project(images: Any, transforms: Any, size: Any, fill: Any, attrs: Any) -> 
     return prim.select(at_infinity, fill, prim.convert(values, images.dtype))
 
 
-def _project_back(node: Any, upstream: Any) -> Any:
+def _project_back(node: Any, upstream: Any) -> Gradients:
     """Applies the inverse transform, which is the approximation that TensorFlow's gradient is."""
     matrices = array.pad(node.transforms, [[0, 0], [0, 1]], constant_values=1)
     inverse = array.reshape(raw.MatrixInverse(array.reshape(matrices, [-1, 3, 3])), [-1, 9])
@@ -254,7 +268,9 @@ class ImageProjectiveTransformV3:
     gradient = _project_back
     compile_from = 1 << 14
 
-    def lower(images: Any, transforms: Any, size: Any, fill_value: Any, **attrs: Any) -> Any:
+    def lower(
+        images: Value, transforms: Value, size: Value, fill_value: Value, **attrs: object
+    ) -> Value:
         return _project(images, transforms, size, fill_value, attrs)
 
 
@@ -269,5 +285,5 @@ class ImageProjectiveTransformV2:
     shape = _projected_shape
     gradient = _project_back
 
-    def lower(images: Any, transforms: Any, size: Any, **attrs: Any) -> Any:
+    def lower(images: Value, transforms: Value, size: Value, **attrs: object) -> Value:
         return _project(images, transforms, size, number(0), attrs)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from thinflow.core.errors import InvalidArgumentError, NotFoundError
 from thinflow.core.registry import op
 from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape
 from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, InferredShapes
 
 # The formats are imported by the kernels, so that a program without files does not wait for them.
 
@@ -55,10 +55,10 @@ class ReadFile:
     stateful = True
     differentiable = False
 
-    def shape(filename: Any) -> TensorShape:
+    def shape(filename: Tensor) -> TensorShape:
         return _scalars(filename)
 
-    def kernel(filename: Any) -> bytes:
+    def kernel(filename: Array) -> bytes:
         from thinflow.formats import filesystem
 
         return filesystem.read_bytes(_text(filename))
@@ -69,10 +69,10 @@ class WriteFile:
     effects = True
     differentiable = False
 
-    def shape(filename: Any, contents: Any) -> None:
+    def shape(filename: Tensor, contents: Tensor) -> None:
         _scalars(filename, contents)
 
-    def kernel(filename: Any, contents: Any) -> None:
+    def kernel(filename: Array, contents: Array) -> None:
         from thinflow.formats import filesystem
 
         filesystem.make_folders(filesystem.split(_text(filename))[0])
@@ -84,11 +84,11 @@ class MatchingFiles:
     stateful = True
     differentiable = False
 
-    def shape(pattern: Any) -> TensorShape:
+    def shape(pattern: Tensor) -> TensorShape:
         pattern.shape.with_rank_at_most(1)
         return TensorShape([None])
 
-    def kernel(pattern: Any) -> np.ndarray:
+    def kernel(pattern: Array) -> np.ndarray:
         from thinflow.formats import filesystem
 
         found = [path for each in _texts(pattern) for path in filesystem.glob(each)]
@@ -99,10 +99,10 @@ class MatchingFiles:
 class ShardedFilename:
     differentiable = False
 
-    def shape(basename: Any, shard: Any, num_shards: Any) -> TensorShape:
+    def shape(basename: Tensor, shard: Tensor, num_shards: Tensor) -> TensorShape:
         return _scalars(basename, shard, num_shards)
 
-    def kernel(basename: Any, shard: Any, num_shards: Any) -> bytes:
+    def kernel(basename: Array, shard: Array, num_shards: Array) -> bytes:
         return b"%s-%05d-of-%05d" % (basename.item(), shard.item(), num_shards.item())
 
 
@@ -110,10 +110,10 @@ class ShardedFilename:
 class ShardedFilespec:
     differentiable = False
 
-    def shape(basename: Any, num_shards: Any) -> TensorShape:
+    def shape(basename: Tensor, num_shards: Tensor) -> TensorShape:
         return _scalars(basename, num_shards)
 
-    def kernel(basename: Any, num_shards: Any) -> bytes:
+    def kernel(basename: Array, num_shards: Array) -> bytes:
         return b"%s-?????-of-%05d" % (basename.item(), num_shards.item())
 
 
@@ -132,11 +132,18 @@ class SaveV2:
     effects = True
     differentiable = False
 
-    def shape(prefix: Any, tensor_names: Any, shape_and_slices: Any, tensors: Any) -> None:
+    def shape(
+        prefix: Tensor, tensor_names: Tensor, shape_and_slices: Tensor, tensors: list[Tensor]
+    ) -> None:
         _check_lists(prefix, tensor_names, shape_and_slices, len(tensors))
 
     def kernel(
-        prefix: Any, tensor_names: Any, shape_and_slices: Any, tensors: Any, *, dtypes: Any
+        prefix: Array,
+        tensor_names: Array,
+        shape_and_slices: Array,
+        tensors: list[Array],
+        *,
+        dtypes: tuple[DType, ...],
     ) -> None:
         from thinflow.formats import bundle
 
@@ -186,11 +193,15 @@ class RestoreV2:
     stateful = True
     differentiable = False
 
-    def shape(prefix: Any, tensor_names: Any, shape_and_slices: Any, *, dtypes: Any) -> Any:
+    def shape(
+        prefix: Tensor, tensor_names: Tensor, shape_and_slices: Tensor, *, dtypes: tuple[DType, ...]
+    ) -> InferredShapes:
         _check_lists(prefix, tensor_names, shape_and_slices, len(dtypes))
         return _slice_shapes(shape_and_slices, len(dtypes))
 
-    def kernel(prefix: Any, tensor_names: Any, shape_and_slices: Any, *, dtypes: Any) -> Any:
+    def kernel(
+        prefix: Array, tensor_names: Array, shape_and_slices: Array, *, dtypes: tuple[DType, ...]
+    ) -> Sequence[Array]:
         return _restore(_text(prefix), _texts(tensor_names), _texts(shape_and_slices), dtypes)
 
 
@@ -203,11 +214,11 @@ class Restore:
     stateful = True
     differentiable = False
 
-    def shape(file_pattern: Any, tensor_name: Any) -> TensorShape:
+    def shape(file_pattern: Tensor, tensor_name: Tensor) -> TensorShape:
         _scalars(file_pattern, tensor_name)
         return UNKNOWN
 
-    def kernel(file_pattern: Any, tensor_name: Any, *, dt: DType) -> np.ndarray:
+    def kernel(file_pattern: Array, tensor_name: Array, *, dt: DType) -> np.ndarray:
         return _restore(_text(file_pattern), _texts(tensor_name), [""], [dt])[0]
 
 
@@ -220,11 +231,13 @@ class RestoreSlice:
     stateful = True
     differentiable = False
 
-    def shape(file_pattern: Any, tensor_name: Any, shape_and_slice: Any) -> TensorShape:
+    def shape(file_pattern: Tensor, tensor_name: Tensor, shape_and_slice: Tensor) -> TensorShape:
         _scalars(file_pattern, tensor_name, shape_and_slice)
         return _slice_shapes(shape_and_slice, 1)[0]
 
-    def kernel(file_pattern: Any, tensor_name: Any, shape_and_slice: Any, *, dt: DType) -> Any:
+    def kernel(
+        file_pattern: Array, tensor_name: Array, shape_and_slice: Array, *, dt: DType
+    ) -> Array:
         return _restore(_text(file_pattern), _texts(tensor_name), _texts(shape_and_slice), [dt])[0]
 
 
@@ -237,13 +250,13 @@ class MergeV2Checkpoints:
     effects = True
     differentiable = False
 
-    def shape(checkpoint_prefixes: Any, destination_prefix: Any) -> None:
+    def shape(checkpoint_prefixes: Tensor, destination_prefix: Tensor) -> None:
         checkpoint_prefixes.shape.with_rank(1)
         _scalars(destination_prefix)
 
     def kernel(
-        checkpoint_prefixes: Any,
-        destination_prefix: Any,
+        checkpoint_prefixes: Array,
+        destination_prefix: Array,
         *,
         delete_old_dirs: bool,
         allow_missing_files: bool,

@@ -5,12 +5,15 @@ from __future__ import annotations
 import io
 import math
 import wave
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.core import dtypes
 from thinflow.core.registry import define_op, op
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, ArrayLike, InferredShape, InferredShapes
 from thinflow.formats import images
 from thinflow.ops.common.sizes import scalar, vector
 
@@ -64,11 +67,11 @@ def _image_shape(contents: Any, attrs: Any) -> list[Any]:
 
 
 def _decoder(name: str, output: str, attrs: str, animated: bool = False) -> None:
-    def shape(contents: Any, **attrs: Any) -> Any:
+    def shape(contents: Tensor, **attrs: object) -> InferredShape:
         still = _image_shape(contents, attrs if name != "Gif" else {"channels": 3})
         return [None, *still] if animated else still
 
-    def kernel(contents: Any, **attrs: Any) -> Any:
+    def kernel(contents: Any, **attrs: Any) -> Array:
         pixels = _decode(contents[()], True, attrs | {"channels": 3} if name == "Gif" else attrs)
         if pixels.ndim == 3:
             return pixels[None] if animated else pixels
@@ -111,11 +114,11 @@ _decoder("WebP", "dtype", _DEPTH_OPTIONS, animated=True)
 class DecodeImage:
     differentiable = False
 
-    def shape(contents: Any, **attrs: Any) -> Any:
+    def shape(contents: Tensor, **attrs: object) -> InferredShape:
         still = _image_shape(contents, attrs)
         return None if attrs["expand_animations"] else still
 
-    def kernel(contents: Any, **attrs: Any) -> Any:
+    def kernel(contents: Any, **attrs: Any) -> Array:
         return _decode(contents[()], attrs["expand_animations"], attrs)
 
 
@@ -123,11 +126,11 @@ class DecodeImage:
 class DecodeAndCropJpeg:
     differentiable = False
 
-    def shape(contents: Any, crop_window: Any, **attrs: Any) -> Any:
+    def shape(contents: Tensor, crop_window: Tensor, **attrs: object) -> InferredShape:
         window = vector(crop_window, "crop_window", 4) or []
         return [*window[2:], _image_shape(contents, attrs)[2]]
 
-    def kernel(contents: Any, crop_window: Any, **attrs: Any) -> Any:
+    def kernel(contents: Any, crop_window: Any, **attrs: Any) -> Array:
         pixels, (top, left, height, width) = _decode(contents[()], False, attrs), crop_window
         part = pixels[top : top + height, left : left + width]
         if min(top, left) < 0 or not part.size or part.shape[:2] != (height, width):
@@ -145,11 +148,11 @@ class DecodeAndCropJpeg:
 class ExtractJpegShape:
     differentiable = False
 
-    def shape(contents: Any) -> Any:
+    def shape(contents: Tensor) -> InferredShape:
         scalar(contents, "contents")
         return [3]
 
-    def kernel(contents: Any, *, output_type: Any) -> Any:
+    def kernel(contents: Any, *, output_type: Any) -> Array:
         with images.opened(contents[()]) as image:
             if image.format not in _JPEG:
                 raise ValueError(f"Invalid JPEG data: the file is a {image.format}")
@@ -181,11 +184,11 @@ def _encode_jpeg(image: Any, quality: int, **options: Any) -> bytes:
 class EncodeJpeg:
     differentiable = False
 
-    def shape(image: Any, *, format: str) -> Any:
+    def shape(image: Tensor, *, format: str) -> InferredShape:
         _encodable(image.shape.with_rank(3), {"grayscale": (1,), "rgb": (3,)}.get(format, (1, 3)))
         return []
 
-    def kernel(image: Any, **attrs: Any) -> Any:
+    def kernel(image: Any, **attrs: Any) -> ArrayLike:
         per_inch = 1 if attrs["density_unit"] == "in" else 2.54
         return _encode_jpeg(
             image,
@@ -202,11 +205,11 @@ class EncodeJpeg:
 class EncodeJpegVariableQuality:
     differentiable = False
 
-    def shape(images: Any, quality: Any) -> Any:
+    def shape(images: Tensor, quality: Tensor) -> InferredShape:
         scalar(quality, "quality")
         return EncodeJpeg.shape(images, format="")
 
-    def kernel(images: Any, quality: Any) -> Any:
+    def kernel(images: Array, quality: Array) -> ArrayLike:
         return _encode_jpeg(images, int(quality), dpi=(300, 300))
 
 
@@ -216,13 +219,13 @@ class EncodeJpegVariableQuality:
 class EncodePng:
     differentiable = False
 
-    def shape(image: Any, *, compression: int) -> Any:
+    def shape(image: Tensor, *, compression: int) -> InferredShape:
         if not -1 <= compression <= 9:
             raise ValueError(f"compression must be from -1 to 9, but is {compression}")
         _encodable(image.shape.with_rank_at_least(3), (1, 2, 3, 4))
         return image.shape[:-3]
 
-    def kernel(image: Any, *, compression: int) -> Any:
+    def kernel(image: Array, *, compression: int) -> Array:
         files = np.empty(image.shape[:-3], object)
         for index in np.ndindex(files.shape):
             files[index] = images.encode_png(image[index], compression)
@@ -238,11 +241,11 @@ class EncodePng:
 class DecodeWav:
     differentiable = False
 
-    def shape(contents: Any, *, desired_channels: int, desired_samples: int) -> Any:
+    def shape(contents: Tensor, *, desired_channels: int, desired_samples: int) -> InferredShapes:
         scalar(contents, "contents")
         return [None if size == -1 else size for size in (desired_samples, desired_channels)], []
 
-    def kernel(contents: Any, *, desired_channels: int, desired_samples: int) -> Any:
+    def kernel(contents: Any, *, desired_channels: int, desired_samples: int) -> Sequence[Array]:
         try:
             with wave.open(io.BytesIO(contents[()])) as file:
                 layout, data = file.getparams(), file.readframes(file.getnframes())
@@ -266,7 +269,7 @@ class DecodeWav:
 class EncodeWav:
     differentiable = False
 
-    def shape(audio: Any, sample_rate: Any) -> Any:
+    def shape(audio: Tensor, sample_rate: Tensor) -> InferredShape:
         rate, channels = scalar(sample_rate, "sample_rate"), audio.shape.with_rank(2)[1]
         if (rate is not None and rate <= 0) or (
             channels is not None and not 0 < channels < 1 << 15
@@ -274,7 +277,7 @@ class EncodeWav:
             raise ValueError(f"WAV cannot hold {channels} channels at a sample_rate of {rate}")
         return []
 
-    def kernel(audio: Any, sample_rate: Any) -> Any:
+    def kernel(audio: Array, sample_rate: Array) -> ArrayLike:
         scaled = audio.astype(np.float64) * _FULL_SCALE
         samples = np.trunc(scaled + np.copysign(0.5, scaled)).clip(-_FULL_SCALE, _FULL_SCALE - 1)
         buffer = io.BytesIO()

@@ -9,6 +9,7 @@ import numpy as np
 
 from thinflow.core.registry import op
 from thinflow.core.shapes import SCALAR
+from thinflow.core.types import Array, InferredShape
 from thinflow.formats import protos
 from thinflow.ops.text.string_codecs import parse_message
 
@@ -16,13 +17,13 @@ from thinflow.ops.text.string_codecs import parse_message
 class _Summary:
     differentiable = False
 
-    def shape(*inputs: Any) -> Any:
+    def shape(*inputs: Any) -> InferredShape:
         return SCALAR
 
 
 @op("ScalarSummary", "tags: string, values: T", "summary: string")
 class ScalarSummary(_Summary):
-    def kernel(tags: Any, values: Any) -> bytes:
+    def kernel(tags: Array, values: Array) -> bytes:
         if tags.shape != values.shape:
             raise ValueError(f"tags and values differ in shape: {tags.shape} and {values.shape}")
         pairs = zip(tags.flat, values.flat, strict=True)
@@ -39,7 +40,7 @@ def _bucket_limits() -> np.ndarray:
 
 @op("HistogramSummary", "tag: string, values: T", "summary: string")
 class HistogramSummary(_Summary):
-    def kernel(tag: Any, values: Any) -> bytes:
+    def kernel(tag: Array, values: Array) -> bytes:
         values, limits = values.astype(np.float64).ravel(), _bucket_limits()
         if not np.isfinite(values).all():
             raise ValueError(f"NaN or infinity in the summary histogram for {tag.item().decode()}")
@@ -60,7 +61,7 @@ class HistogramSummary(_Summary):
 
 @op("MergeSummary", "inputs: N*string", "summary: string")
 class MergeSummary(_Summary):
-    def kernel(inputs: Any) -> bytes:
+    def kernel(inputs: list[Array]) -> bytes:
         merged = parse_message(protos.Summary, b"".join(s for each in inputs for s in each.flat))
         tags = [value.tag for value in merged.value if value.tag]
         if len(set(tags)) < len(tags):

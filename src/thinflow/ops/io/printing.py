@@ -10,11 +10,15 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import FLOATS, DType
 from thinflow.core.errors import InvalidArgumentError
+from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import SCALAR
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, ArrayLike, Gradients, InferredShape
 
 _ESCAPES = {ord(a): "\\" + b for a, b in zip("\n\r\t\"'\\", "nrt\"'\\", strict=True)}
 _ESCAPES = {code: f"\\{code:03o}" for code in (*range(32), 127)} | _ESCAPES
@@ -76,7 +80,7 @@ def first_elements(array: np.ndarray, dtype: DType, summarize: int) -> str:
 class StringFormat:
     differentiable = False
 
-    def shape(inputs: Any, *, template: str, placeholder: str) -> Any:
+    def shape(inputs: list[Tensor], *, template: str, placeholder: str) -> InferredShape:
         if template.count(placeholder) != len(inputs):
             raise ValueError(
                 f"The template {template!r} has {template.count(placeholder)} placeholder(s) for "
@@ -84,7 +88,14 @@ class StringFormat:
             )
         return SCALAR
 
-    def kernel(inputs: Any, *, T: Any, template: str, placeholder: str, summarize: int) -> Any:
+    def kernel(
+        inputs: list[Array],
+        *,
+        T: tuple[DType, ...],
+        template: str,
+        placeholder: str,
+        summarize: int,
+    ) -> ArrayLike:
         texts = [tensor_text(*pair, summarize) for pair in zip(inputs, T, strict=True)]
         pieces = zip(template.split(placeholder), [*texts, ""], strict=True)
         return "".join(a + b for a, b in pieces).encode(errors="surrogateescape")
@@ -115,10 +126,10 @@ def write_text(text: bytes, output_stream: str) -> None:
 class PrintV2:
     effects = True
 
-    def shape(input: Any) -> None:
+    def shape(input: Tensor) -> None:
         input.shape.with_rank(0)
 
-    def kernel(input: Any, *, output_stream: str, end: str) -> None:
+    def kernel(input: Array, *, output_stream: str, end: str) -> None:
         write_text(input[()] + end.encode(errors="surrogateescape"), output_stream)
 
 
@@ -129,22 +140,29 @@ class PrintV2:
     "U: list(type), message: string = '', first_n: int = -1, summarize: int = 3",
 )
 class Print:
-    def shape(input: Any, data: Any) -> Any:
+    def shape(input: Tensor, data: list[Tensor]) -> InferredShape:
         return input
 
     def state() -> Any:
         return [0]
 
     def kernel(
-        input: Any, data: Any, count: Any, *, U: Any, message: str, first_n: int, summarize: int
-    ) -> Any:
+        input: Array,
+        data: list[Array],
+        count: Array,
+        *,
+        U: tuple[DType, ...],
+        message: str,
+        first_n: int,
+        summarize: int,
+    ) -> Array:
         if count[()][0] != first_n:
             count[()][0] += 1
             texts = [f"[{first_elements(*pair, summarize)}]" for pair in zip(data, U, strict=True)]
             write_text(f"{message}{''.join(texts)}\n".encode(errors="surrogateescape"), "stderr")
         return input
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return upstream, None
 
 
@@ -156,16 +174,18 @@ def assertion_message(texts: list[str]) -> str:
 class Assert:
     effects = True
 
-    def shape(condition: Any, data: Any) -> None:
+    def shape(condition: Tensor, data: list[Tensor]) -> None:
         if condition.shape.is_fully_defined() and condition.shape.num_elements() != 1:
             raise ValueError(f"The condition should be a scalar, but has shape {condition.shape}")
 
-    def kernel(condition: Any, data: Any, *, T: Any, summarize: int) -> None:
+    def kernel(
+        condition: Array, data: list[Array], *, T: tuple[DType, ...], summarize: int
+    ) -> None:
         if not condition:
             texts = [first_elements(*pair, summarize) for pair in zip(data, T, strict=True)]
             raise InvalidArgumentError.of(assertion_message(texts))
 
-    def lower(condition: Any, data: Any, *, summarize: int) -> None:
+    def lower(condition: Value, data: list[Value], *, summarize: int) -> None:
         # Native code reports one number, so the other computed data are only described.
         texts, reported = [], None
         for value in data:
@@ -185,22 +205,22 @@ class _ChecksNumerics:
     effects = True
     elementwise = True
 
-    def shape(tensor: Any) -> Any:
+    def shape(tensor: Tensor) -> InferredShape:
         return tensor.shape
 
-    def kernel(tensor: Any, *, message: str) -> Any:
+    def kernel(tensor: Array, *, message: str) -> Array:
         tests = (("Inf", np.isinf), ("NaN", np.isnan))
         found = " and ".join(name for name, test in tests if test(tensor).any())
         if found:
             raise InvalidArgumentError.of(f"{message} : Tensor had {found} values")
         return tensor
 
-    def lower(tensor: Any, *, message: str) -> Any:
+    def lower(tensor: Value, *, message: str) -> Value:
         prim.check(prim.eq(tensor, tensor), f"{message} : Tensor had NaN values")
         prim.check(prim.abs(tensor) < np.inf, f"{message} : Tensor had Inf values")
         return tensor
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         message = (
             f"Not a number (NaN) or infinity (Inf) values detected in gradient. {node.message}"
         )
@@ -222,8 +242,8 @@ class Timestamp:
     stateful = True
     differentiable = False
 
-    def shape() -> Any:
+    def shape() -> InferredShape:
         return SCALAR
 
-    def kernel() -> Any:
+    def kernel() -> ArrayLike:
         return time.time()

@@ -17,6 +17,8 @@ from thinflow.core.errors import NotFoundError
 from thinflow.core.registry import define_op, op
 from thinflow.core.resources import Resource
 from thinflow.core.shapes import SCALAR
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import InferredShape
 from thinflow.formats import filesystem, protos
 from thinflow.formats.records import RecordWriter
 from thinflow.ops.text.string_codecs import parse_message, serialize_tensor
@@ -77,10 +79,10 @@ class SummaryWriter:
     stateful = True
     differentiable = False
 
-    def shape() -> Any:
+    def shape() -> InferredShape:
         return SCALAR
 
-    def kernel() -> Any:
+    def kernel() -> Resource:
         return EventFile()
 
 
@@ -88,11 +90,11 @@ def _define_use(name: str, inputs: str, action: Callable[..., None], attrs: str 
     """`action` gets the file and the inputs: `tensor` as an array, the rest as Python scalars."""
     names = [entry.partition(":")[0] for entry in inputs.split(", ") if entry]
 
-    def kernel(writer: np.ndarray, *arrays: np.ndarray, **given: Any) -> None:
+    def kernel(writer: np.ndarray, *arrays: np.ndarray, **given: object) -> None:
         pairs = zip(names, arrays, strict=True)
         action(writer.item(), *(a if n == "tensor" else a.item() for n, a in pairs), **given)
 
-    def shape(writer: Any, *tensors: Any) -> Any:
+    def shape(writer: Tensor, *tensors: Tensor) -> Any:
         for input_name, tensor in zip(names, tensors, strict=True):
             if input_name != "tensor" and tensor.shape.num_elements() not in (None, 1):
                 raise ValueError(f"{input_name} must be a scalar, but has shape {tensor.shape}")

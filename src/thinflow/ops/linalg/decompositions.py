@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from thinflow.core.dtypes import COMPLEX, INDICES
+from thinflow.core.graph import Application
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Gradients, InferredShape, InferredShapes
 from thinflow.ops.functions import array
 from thinflow.ops.functions.arithmetic import cast, conj, real
 from thinflow.ops.linalg.matmul import adjoint as flipped
@@ -39,13 +42,13 @@ def _cholesky_or_nan(matrices: np.ndarray) -> np.ndarray:
 
 @matrix_op("Cholesky", "input: T", "output: T")
 class Cholesky:
-    def shape(input: Any) -> Any:
+    def shape(input: Tensor) -> InferredShape:
         return square_shape(input)
 
     def kernel(input: Any) -> Any:
         return _cholesky_or_nan(input)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         factor = node.output
         inverse = raw.MatrixTriangularSolve(factor, identity_like(factor))
         middle = lower_part(with_half_diagonal(adjoint_times(factor, upstream)))
@@ -80,7 +83,7 @@ def _factor(work: np.ndarray, order: np.ndarray, start: int, stop: int) -> None:
     output_idx_type=INDICES,
 )
 class Lu:
-    def shape(input: Any) -> Any:
+    def shape(input: Tensor) -> InferredShapes:
         return square_shape(input), square_shape(input)[:-1]
 
     def kernel(input: Any, *, output_idx_type: Any) -> Any:
@@ -116,7 +119,7 @@ def _tall_qr_gradient(q: Any, r: Any, by_q: Any, by_r: Any) -> Any:
 
 @matrix_op("Qr", "input: T", "q: T, r: T", "full_matrices: bool = False")
 class Qr:
-    def shape(input: Any, *, full_matrices: bool) -> Any:
+    def shape(input: Tensor, *, full_matrices: bool) -> InferredShapes:
         batch, rows, columns, least = _sizes(input)
         inner = rows if full_matrices else least
         return batch + [rows, inner], batch + [inner, columns]
@@ -124,7 +127,7 @@ class Qr:
     def kernel(input: Any, *, full_matrices: bool) -> Any:
         return np.linalg.qr(input, "complete" if full_matrices else "reduced")
 
-    def gradient(node: Any, by_q: Any, by_r: Any) -> Any:
+    def gradient(node: Application, by_q: Tensor, by_r: Tensor) -> Gradients:
         (rows, columns), (q, r) = _known_sizes(node), node.outputs
         by_q, by_r = _or_zeros(by_q, q), _or_zeros(by_r, r)
         if rows > columns and node.full_matrices:
@@ -164,7 +167,7 @@ def _unused(like: np.ndarray) -> np.ndarray:
 
 @matrix_op("SelfAdjointEigV2", "input: T", "e: T, v: T", "compute_v: bool = True")
 class SelfAdjointEigV2:
-    def shape(input: Any, *, compute_v: bool) -> Any:
+    def shape(input: Tensor, *, compute_v: bool) -> InferredShapes:
         shape = square_shape(input)
         return shape[:-1], shape if compute_v else [0]
 
@@ -173,7 +176,7 @@ class SelfAdjointEigV2:
         values, *vectors = _finite(decompose, np.tril(input))
         return values.astype(input.dtype), vectors[0] if compute_v else _unused(input)
 
-    def gradient(node: Any, by_e: Any, by_v: Any) -> Any:
+    def gradient(node: Application, by_e: Tensor, by_v: Tensor) -> Gradients:
         e, v = node.outputs if node.compute_v else raw.SelfAdjointEigV2(node.input)
         middle = raw.MatrixDiag(_or_zeros(by_e, e))
         if node.compute_v and by_v is not None:
@@ -194,7 +197,7 @@ class Eig:
         vectors = np.take_along_axis(vectors, order[..., None, :], -1)
         return np.take_along_axis(values, order, -1), vectors if compute_v else _unused(values)
 
-    def gradient(node: Any, by_e: Any, by_v: Any) -> Any:
+    def gradient(node: Application, by_e: Tensor, by_v: Tensor) -> Gradients:
         e, v = node.outputs if node.compute_v else raw.Eig(node.input, Tout=node.Tout)
         middle = raw.MatrixDiag(_or_zeros(by_e, e))
         if node.compute_v and by_v is not None:
@@ -225,7 +228,7 @@ def _by_vectors(s: Any, own: Any, other: Any, upstream: Any) -> Any:
     "Svd", "input: T", "s: T, u: T, v: T", "compute_uv: bool = True, full_matrices: bool = False"
 )
 class Svd:
-    def shape(input: Any, *, compute_uv: bool, full_matrices: bool) -> Any:
+    def shape(input: Tensor, *, compute_uv: bool, full_matrices: bool) -> InferredShapes:
         batch, rows, columns, least = _sizes(input)
         sides = [batch + [size, size if full_matrices else least] for size in (rows, columns)]
         return batch + [least], *(sides if compute_uv else ([0], [0]))
@@ -237,7 +240,7 @@ class Svd:
         u, s, v = _finite(lambda x: np.linalg.svd(x, full_matrices), input)
         return s.astype(input.dtype), u, flipped(v)
 
-    def gradient(node: Any, by_s: Any, by_u: Any, by_v: Any) -> Any:
+    def gradient(node: Application, by_s: Tensor, by_u: Tensor, by_v: Tensor) -> Gradients:
         if not node.compute_uv:
             s, u, v = raw.Svd(node.input)
             return times_adjoint(u * _or_zeros(by_s, s)[..., None, :], v)

@@ -10,10 +10,14 @@ import math
 from typing import Any
 
 from thinflow.compiler import ir, prim
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES
+from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.static import constant_value
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Gradients, InferredShape
 from thinflow.ops.array.creation import zero_of
 from thinflow.ops.common.sizes import scalar
 from thinflow.ops.functions import array
@@ -97,7 +101,7 @@ def _band_in_lowering(k: Any) -> tuple[int, int]:
     return (0, 0) if k is None else _band(prim.static(k))
 
 
-def _diag_shape(diagonal: Any, k: Any = None, *rest: Any) -> Any:
+def _diag_shape(diagonal: Any, k: Any = None, *rest: Any) -> InferredShape:
     shape, band = diagonal.shape.with_rank_at_least(1), _band_in_rule(k)
     given = [scalar(size, "A size") for size in rest[:2]] or [-1, -1]
     if not shape or band is None:
@@ -105,27 +109,27 @@ def _diag_shape(diagonal: Any, k: Any = None, *rest: Any) -> Any:
     return shape[: -1 - (band[0] != band[1])] + _matrix_sizes(shape, *band, *given)
 
 
-def _diag(diagonal: Any, k: Any = None, *rest: Any, align: str = "LEFT_LEFT") -> Any:
+def _diag(diagonal: Any, k: Any = None, *rest: Any, align: str = "LEFT_LEFT") -> Value:
     band, given = _band_in_lowering(k), [prim.ints(size) for size in rest[:2]] or [-1, -1]
     sizes = _matrix_sizes(diagonal.shape, *band, *given)
     return _unpack(diagonal, band, sizes, rest[2] if rest else _zero(diagonal), align)
 
 
-def _part_shape(input: Any, k: Any = None, padding: Any = None) -> Any:
+def _part_shape(input: Any, k: Any = None, padding: Any = None) -> InferredShape:
     shape, band = input.shape.with_rank_at_least(2), _band_in_rule(k)
     return None if band is None else shape[:-2] + _packed_shape(shape[-2], shape[-1], *band)
 
 
-def _part(input: Any, k: Any = None, padding: Any = None, *, align: str = "LEFT_LEFT") -> Any:
+def _part(input: Any, k: Any = None, padding: Any = None, *, align: str = "LEFT_LEFT") -> Value:
     return _pack(input, _band_in_lowering(k), _zero(input) if padding is None else padding, align)
 
 
-def _set_shape(input: Any, diagonal: Any, k: Any = None) -> Any:
+def _set_shape(input: Any, diagonal: Any, k: Any = None) -> InferredShape:
     diagonal.shape.with_rank_at_least(1).assert_is_compatible_with(_part_shape(input, k))
     return input.shape
 
 
-def _set(input: Any, diagonal: Any, k: Any = None, *, align: str = "LEFT_LEFT") -> Any:
+def _set(input: Any, diagonal: Any, k: Any = None, *, align: str = "LEFT_LEFT") -> Value:
     band, sizes = _band_in_lowering(k), input.shape[-2:]
     if list(diagonal.shape) != [*input.shape[:-2], *_packed_shape(*sizes, *band)]:  # type: ignore[call-arg]
         raise ValueError(f"{list(diagonal.shape)} are no diagonals of {list(input.shape)}")
@@ -140,16 +144,16 @@ def _part_of(node: Any, upstream: Any) -> Any:
     return raw.MatrixDiagPartV3(upstream, padding_value=0, **_layout(node))
 
 
-def _diag_gradient(node: Any, upstream: Any) -> Any:
+def _diag_gradient(node: Application, upstream: Tensor) -> Gradients:
     return _part_of(node, upstream), *[None] * (len(node.inputs) - 1)
 
 
-def _part_gradient(node: Any, upstream: Any) -> Any:
+def _part_gradient(node: Application, upstream: Tensor) -> Gradients:
     placed = raw.MatrixSetDiagV3(array.zeros_like(node.input), upstream, **_layout(node))
     return placed, *[None] * (len(node.inputs) - 1)
 
 
-def _set_gradient(node: Any, upstream: Any) -> Any:
+def _set_gradient(node: Application, upstream: Tensor) -> Gradients:
     kept = raw.MatrixSetDiagV3(upstream, array.zeros_like(node.diagonal), **_layout(node))
     return kept, _part_of(node, upstream), *[None] * (len(node.inputs) - 2)
 
@@ -177,12 +181,12 @@ _versions("MatrixSetDiag", _BOTH, "k: int32", "output: T", _set_shape, _set, _se
     Tindex=INDICES,
 )
 class MatrixBandPart:
-    def shape(input: Any, num_lower: Any, num_upper: Any) -> Any:
+    def shape(input: Tensor, num_lower: Tensor, num_upper: Tensor) -> InferredShape:
         scalar(num_lower, "num_lower")
         scalar(num_upper, "num_upper")
         return input.shape.with_rank_at_least(2)
 
-    def lower(input: Any, num_lower: Any, num_upper: Any) -> Any:
+    def lower(input: Value, num_lower: Value, num_upper: Value) -> Value:
         sizes = input.shape[-2:]
         d = prim.iota(sizes, 1) - prim.iota(sizes, 0)
         below, above = (prim.convert(count, dtypes.int32) for count in (num_lower, num_upper))
@@ -192,25 +196,25 @@ class MatrixBandPart:
         inside = ((below < 0) | (-d <= below)) & ((above < 0) | (d <= above))
         return prim.select(inside, input, _zero(input))
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return raw.MatrixBandPart(upstream, node.num_lower, node.num_upper), None, None
 
 
 @op("Diag", "diagonal: T", "output: T")
 class Diag:
-    def shape(diagonal: Any) -> Any:
+    def shape(diagonal: Tensor) -> InferredShape:
         return diagonal.shape.with_rank_at_least(1) + diagonal.shape
 
-    def lower(diagonal: Any) -> Any:
+    def lower(diagonal: Value) -> Value:
         return prim.reshape(_diag(prim.reshape(diagonal, [diagonal.size])), diagonal.shape * 2)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return raw.DiagPart(upstream)
 
 
 @op("DiagPart", "input: T", "diagonal: T")
 class DiagPart:
-    def shape(input: Any) -> Any:
+    def shape(input: Tensor) -> InferredShape:
         if not input.shape:
             return None
         half, odd = divmod(len(input.shape), 2)
@@ -218,28 +222,28 @@ class DiagPart:
             raise ValueError(f"The input must have an even, positive rank, but is {input.shape}")
         return input.shape[:half].merge_with(input.shape[half:])
 
-    def lower(input: Any) -> Any:
+    def lower(input: Value) -> Value:
         shape = input.shape[: input.ndim // 2]
         if input.shape != shape * 2:
             raise ValueError(f"The two halves of the shape {list(input.shape)} must be equal")
         return prim.reshape(_part(prim.reshape(input, [math.prod(shape)] * 2)), shape)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return raw.Diag(upstream)
 
 
 @op("Cross", "a: T, b: T", "product: T", T=dtypes.REALS)
 class Cross:
-    def shape(a: Any, b: Any) -> Any:
+    def shape(a: Tensor, b: Tensor) -> InferredShape:
         shape = a.shape.with_rank_at_least(1).merge_with(b.shape)
         return shape[:-1] + shape[-1:].merge_with([3])
 
-    def lower(a: Any, b: Any) -> Any:
+    def lower(a: Value, b: Value) -> Value:
         if a.shape != b.shape or a.shape[-1] != 3:
             raise ValueError(f"Cross needs one shape that ends in 3, not {a.shape} and {b.shape}")
         ahead, behind = (prim.constant(order, dtypes.int32) for order in ([1, 2, 0], [2, 0, 1]))
         first = prim.take(a, ahead, -1) * prim.take(b, behind, -1)
         return first - prim.take(a, behind, -1) * prim.take(b, ahead, -1)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return raw.Cross(node.b, upstream), raw.Cross(upstream, node.a)

@@ -10,9 +10,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core.dtypes import NUMBERS
+from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import TensorShape, broadcast_shapes, dims_compatible
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Gradients, InferredShape
 from thinflow.ops.common.broadcasting import unbroadcast
 from thinflow.ops.common.elementwise import conj
 from thinflow.ops.functions.array import ones_like
@@ -137,7 +141,7 @@ def _gradient(term: str, x: Any, result: str, upstream: Any, others: list[tuple[
 class Einsum:
     kernel_checks_shapes = True
 
-    def shape(inputs: Any, *, equation: str) -> Any:
+    def shape(inputs: list[Tensor], *, equation: str) -> InferredShape:
         terms, result = _parse(equation, len(inputs))
         if any("..." in term and not x.shape for term, x in zip(terms, inputs, strict=True)):
             return None
@@ -146,7 +150,7 @@ class Einsum:
         sizes = _sizes(labels, shapes, lambda *each: broadcast_shapes(*map(TensorShape, each)))
         return [sizes[label] for label in _result_labels(result, labels)]
 
-    def lower(inputs: Any, *, equation: str) -> Any:
+    def lower(inputs: list[Value], *, equation: str) -> Value:
         terms, result = _parse(equation, len(inputs))
         labels = [_labels(term, x.ndim) for term, x in zip(terms, inputs, strict=True)]
         wanted = _result_labels(result, labels)
@@ -161,7 +165,7 @@ class Einsum:
                 x = prim.select(_on_diagonal(x.shape, wanted.index(label), axis), x, 0)
         return x
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         terms, result = _parse(node.equation, len(node.inputs))
         operands = list(zip(terms, node.inputs, strict=True))
         return [

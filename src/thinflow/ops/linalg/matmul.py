@@ -7,9 +7,13 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core.dtypes import NUMBERS, DType
+from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.shapes import broadcast_shapes, dims_compatible
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.common.broadcasting import unbroadcast
 from thinflow.ops.common.elementwise import conj, is_half
 from thinflow.ops.functions.quick import quick_binary
@@ -48,21 +52,21 @@ def multiply_matrices(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 class MatMul:
     kernel_checks_shapes = True
 
-    def shape(a: Any, b: Any, *, transpose_a: bool, transpose_b: bool) -> Any:
+    def shape(a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool) -> InferredShape:
         return _product_shape(a.shape.with_rank(2), b.shape.with_rank(2), transpose_a, transpose_b)
 
-    def kernel(a: Any, b: Any, *, transpose_a: bool, transpose_b: bool) -> Any:
+    def kernel(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
         if a.ndim != 2 or b.ndim != 2:
             raise ValueError("MatMul needs two matrices")
         a, b = a.T if transpose_a else a, b.T if transpose_b else b
         return a.dot(b) if a.dtype.char in "fd" else multiply_matrices(a, b)  # `dot` starts sooner.
 
-    def lower(a: Any, b: Any, *, transpose_a: bool, transpose_b: bool) -> Any:
+    def lower(a: Value, b: Value, *, transpose_a: bool, transpose_b: bool) -> Value:
         if a.ndim != 2 or b.ndim != 2:
             raise ValueError(f"MatMul needs matrices, not {list(a.shape)} and {list(b.shape)}")
         return prim.matmul(a, b, transpose_a, transpose_b)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         a, b = node.inputs
         return _gradients(node, _plain, conj(a), conj(b), upstream, "transpose_a", "transpose_b")
 
@@ -96,7 +100,7 @@ def _rows(x: Any) -> Any:
     return raw.Reshape(x, [-1, x.shape[-1]])
 
 
-def _batch_gradient(node: Any, upstream: Any) -> Any:
+def _batch_gradient(node: Application, upstream: Tensor) -> Gradients:
     x, y = (
         t if t.dtype is upstream.dtype else raw.Cast(t, DstT=upstream.dtype) for t in node.inputs
     )
@@ -120,18 +124,18 @@ def _batch_gradient(node: Any, upstream: Any) -> Any:
 
 
 def _batch_product(name: str, types: tuple[str, str, str]) -> None:
-    def shape(x: Any, y: Any, *, adj_x: bool, adj_y: bool) -> Any:
+    def shape(x: Tensor, y: Tensor, *, adj_x: bool, adj_y: bool) -> InferredShape:
         if name == "BatchMatMul":
             x.shape[:-2].assert_is_compatible_with(y.shape[:-2])
         return _product_shape(x.shape, y.shape, adj_x, adj_y)
 
-    def kernel(x: Any, y: Any, *, adj_x: bool, adj_y: bool, **attrs: Any) -> Any:
+    def kernel(x: Any, y: Any, *, adj_x: bool, adj_y: bool, **attrs: Any) -> Array:
         if x.ndim < 2 or y.ndim < 2 or (name == "BatchMatMul" and x.shape[:-2] != y.shape[:-2]):
             raise ValueError(f"{name} cannot multiply the shapes {x.shape} and {y.shape}")
         x, y = (each.astype(attrs[types[2]].numpy, copy=False) for each in (x, y))
         return multiply_matrices(adjoint(x) if adj_x else x, adjoint(y) if adj_y else y)
 
-    def lower(x: Any, y: Any, *, adj_x: bool, adj_y: bool, **attrs: Any) -> Any:
+    def lower(x: Any, y: Any, *, adj_x: bool, adj_y: bool, **attrs: Any) -> Value:
         dtype: DType = attrs[types[2]]
         return prim.matmul(prim.convert(x, dtype), prim.convert(y, dtype), adj_x, adj_y)
 

@@ -11,6 +11,7 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import INEXACT
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import TensorShape, merge_dims
+from thinflow.core.types import Array
 from thinflow.ops.common.elementwise import is_half
 from thinflow.ops.functions import array
 from thinflow.ops.functions.arithmetic import matmul
@@ -25,7 +26,7 @@ def matrix_op(
         made = op(name, inputs, outputs, attrs, **{"T": INEXACT, **allowed})(rules)
         kernel, named = made.kernel, made.kernel.__code__.co_varnames
 
-        def widened(*arrays: Any, **attributes: Any) -> Any:
+        def widened(*arrays: Array, **attributes: object) -> Any:
             first, wanted = kernel.__code__.co_argcount, kernel.__code__.co_kwonlyargcount
             chosen = {key: attributes[key] for key in named[first : first + wanted]}
             if not is_half(arrays[0]):

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from thinflow.core.dtypes import COMPLEX
+from thinflow.core.graph import Application
 from thinflow.core.registry import raw
 from thinflow.core.shapes import broadcast_shapes, merge_dims
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Gradients, InferredShape, InferredShapes
 from thinflow.ops.common.broadcasting import unbroadcast
 from thinflow.ops.common.elementwise import conj
 from thinflow.ops.common.scientific import scipy
@@ -49,14 +52,14 @@ def _by_matrix(node: Any, by_rhs: Any) -> Any:
 
 @matrix_op("MatrixInverse", "input: T", "output: T", "adjoint: bool = False")
 class MatrixInverse:
-    def shape(input: Any) -> Any:
+    def shape(input: Tensor) -> InferredShape:
         return square_shape(input)
 
     def kernel(input: Any, *, adjoint: bool) -> Any:
         identity = np.broadcast_to(np.eye(input.shape[-1], dtype=input.dtype), input.shape)
         return _solved(flipped(input) if adjoint else input, identity)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         y = node.output
         if node.adjoint:
             return -(times_adjoint(y, upstream) @ y)
@@ -69,37 +72,37 @@ def _by_log_determinant(matrix: Any, upstream: Any) -> Any:
 
 @matrix_op("MatrixDeterminant", "input: T", "output: T")
 class MatrixDeterminant:
-    def shape(input: Any) -> Any:
+    def shape(input: Tensor) -> InferredShape:
         return square_shape(input)[:-2]
 
     def kernel(input: Any) -> Any:
         return np.linalg.det(input)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return _by_log_determinant(node.input, upstream * conj(node.output))
 
 
 @matrix_op("LogMatrixDeterminant", "input: T", "sign: T, log_abs_determinant: T")
 class LogMatrixDeterminant:
-    def shape(input: Any) -> Any:
+    def shape(input: Tensor) -> InferredShapes:
         return [square_shape(input)[:-2]] * 2
 
     def kernel(input: Any) -> Any:
         return [np.asarray(part, input.dtype) for part in np.linalg.slogdet(input)]
 
-    def gradient(node: Any, by_sign: Any, upstream: Any) -> Any:
+    def gradient(node: Application, by_sign: Tensor, upstream: Tensor) -> Gradients:
         return None if upstream is None else _by_log_determinant(node.input, upstream)
 
 
 @matrix_op("MatrixSolve", *_SYSTEM, "adjoint: bool = False")
 class MatrixSolve:
-    def shape(matrix: Any, rhs: Any) -> Any:
+    def shape(matrix: Tensor, rhs: Tensor) -> InferredShape:
         return _system_shape(square_shape(matrix), rhs)
 
     def kernel(matrix: Any, rhs: Any, *, adjoint: bool) -> Any:
         return _solved(flipped(matrix) if adjoint else matrix, rhs)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         by_rhs = raw.MatrixSolve(node.matrix, upstream, adjoint=not node.adjoint)
         return _by_matrix(node, by_rhs), by_rhs
 
@@ -128,13 +131,13 @@ def _solve_triangular(matrix: Any, rhs: Any, lower: bool, adjoint: bool) -> Any:
 
 @matrix_op("MatrixTriangularSolve", *_SYSTEM, _TRIANGLE)
 class MatrixTriangularSolve:
-    def shape(matrix: Any, rhs: Any) -> Any:
+    def shape(matrix: Tensor, rhs: Tensor) -> InferredShape:
         return _system_shape(square_shape(matrix), rhs, broadcasts=True)
 
     def kernel(matrix: Any, rhs: Any, *, lower: bool, adjoint: bool) -> Any:
         return _solve_triangular(matrix, rhs, lower, adjoint)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Any, upstream: Any) -> Gradients:
         by_rhs = node.op_def(node.matrix, upstream, lower=node.lower, adjoint=not node.adjoint)
         band = raw.MatrixBandPart(_by_matrix(node, by_rhs), *((-1, 0) if node.lower else (0, -1)))
         return _unbroadcast(node, band, by_rhs)
@@ -149,7 +152,7 @@ def _unbroadcast(node: Any, *gradients: Any) -> list[Any]:
 class BandedTriangularSolve:
     """The bands are rows, highest first, and are padded at the start below and at the end above."""
 
-    def shape(matrix: Any, rhs: Any) -> Any:
+    def shape(matrix: Tensor, rhs: Tensor) -> InferredShape:
         shape = matrix.shape.with_rank_at_least(2)
         if None not in (shape[-2], shape[-1]) and not 0 < shape[-2] <= shape[-1]:
             raise ValueError(f"There must be from one band to one for each row, but got {shape}")
@@ -166,7 +169,7 @@ class BandedTriangularSolve:
                 dense[..., near, far] = matrix[..., count - 1 - distance, near]
         return _solve_triangular(dense, rhs, lower, adjoint)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Any, upstream: Any) -> Gradients:
         by_rhs = node.op_def(node.matrix, upstream, lower=node.lower, adjoint=not node.adjoint)
         reach = array.shape(node.matrix)[-2] - 1
         k = [-reach, 0] if node.lower else [0, reach]
@@ -179,7 +182,7 @@ class BandedTriangularSolve:
     "MatrixSolveLs", "matrix: T, rhs: T, l2_regularizer: float64", "output: T", "fast: bool = True"
 )
 class MatrixSolveLs:
-    def shape(matrix: Any, rhs: Any, l2_regularizer: Any) -> Any:
+    def shape(matrix: Tensor, rhs: Tensor, l2_regularizer: Tensor) -> InferredShape:
         l2_regularizer.shape.assert_has_rank(0)
         return _system_shape(matrix.shape.with_rank_at_least(2), rhs)
 
@@ -192,7 +195,7 @@ class MatrixSolveLs:
             return _solved(flipped(matrix) @ matrix + ridge, flipped(matrix) @ rhs)
         return flipped(matrix) @ _solved(matrix @ flipped(matrix) + ridge, rhs)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         if not node.fast:
             raise ValueError("MatrixSolveLs has a gradient only with fast=True.")
         a, b, x = node.matrix, node.rhs, node.output
@@ -232,7 +235,7 @@ def _adjoint_diagonals(above: Any, main: Any, below: Any) -> list[Any]:
 
 @matrix_op("TridiagonalMatMul", "superdiag: T, maindiag: T, subdiag: T, rhs: T", "output: T")
 class TridiagonalMatMul:
-    def shape(superdiag: Any, maindiag: Any, subdiag: Any, rhs: Any) -> Any:
+    def shape(superdiag: Tensor, maindiag: Tensor, subdiag: Tensor, rhs: Tensor) -> InferredShape:
         shape = rhs.shape.with_rank_at_least(2)
         for diagonal in (superdiag, maindiag, subdiag):
             diagonal.shape.assert_is_compatible_with(shape[:-2] + [1, shape[-2]])
@@ -244,7 +247,7 @@ class TridiagonalMatMul:
         result[..., 1:, :] += subdiag.mT[..., 1:, :] * rhs[..., :-1, :]
         return result
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         columns = _adjoint_diagonals(*map(matrix_transpose, node.inputs[:3]))
         by_rhs = raw.TridiagonalMatMul(*map(matrix_transpose, columns), upstream)
         return *_by_diagonals(upstream, node.rhs), by_rhs
@@ -257,7 +260,7 @@ class TridiagonalMatMul:
     "partial_pivoting: bool = True, perturb_singular: bool = False",
 )
 class TridiagonalSolve:
-    def shape(diagonals: Any, rhs: Any) -> Any:
+    def shape(diagonals: Tensor, rhs: Tensor) -> InferredShape:
         shape = rhs.shape.with_rank_at_least(2)
         diagonals.shape.assert_is_compatible_with(shape[:-2] + [3, shape[-2]])
         return shape
@@ -292,7 +295,7 @@ class TridiagonalSolve:
             x[i] = (x[i] - rows[i, 2] * x[i + 1] - rows[i, 3] * x[i + 2]) / pivots[i]
         return np.moveaxis(np.where((pivots == 0).any(0), np.nan, x[:-2]), 0, -2)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         columns = _adjoint_diagonals(*(node.diagonals[..., row, :, None] for row in range(3)))
         flags = {key: node.attrs[key] for key in ("partial_pivoting", "perturb_singular")}
         by_rhs = raw.TridiagonalSolve(
@@ -328,7 +331,7 @@ class MatrixSquareRoot:
     def kernel(input: Any) -> Any:
         return _each_matrix("sqrtm", input)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         """Solves `S* X + X S* = upstream` as one linear system in the elements of X."""
         root, sizes = conj(node.output), array.shape(node.output)
         identity = identity_like(root)

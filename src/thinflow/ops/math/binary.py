@@ -10,10 +10,14 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import FLOATS, INEXACT, INTEGERS, NUMBERS, REALS, SIGNED, STRING
+from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import TensorShape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.common.elementwise import binary, conj, elementwise_op, in_float32, partials
 from thinflow.ops.state import tensor_list
 
@@ -51,14 +55,14 @@ def _division(
 ) -> None:
     """An op with a kernel for each kind of number, that refuses to divide an integer by zero."""
 
-    def kernel(x: Any, y: Any) -> Any:
+    def kernel(x: Array, y: Array) -> Array:
         if x.dtype.kind not in "iu":
             return floats(x, y)
         if x.size and not y.all():
             raise ValueError(_ZERO_DIVISOR)
         return integers(x, y)
 
-    def checked(x: Any, y: Any) -> Any:
+    def checked(x: Value, y: Value) -> Value:
         if x.dtype in INTEGERS and x.size != 0:
             prim.check(prim.ne(y, 0), _ZERO_DIVISOR)
         return lower(x, y)
@@ -118,7 +122,7 @@ for _name in ("Mod", "TruncateMod"):
 def _zero_where(name: str, index: int, kernel: Any, lower: Any, *gradients: Any) -> None:
     """An op whose result is 0 wherever one input is, even if the other is not finite."""
 
-    def guarded(*pair: Any) -> Any:
+    def guarded(*pair: Array) -> Array:
         result = kernel(*pair)
         return np.where(pair[index] == 0, result.dtype.type(0), result)
 
@@ -177,7 +181,7 @@ _zero_where(
 )
 
 
-def _power(x: Any, y: Any) -> Any:
+def _power(x: Value, y: Value) -> Value:
     exponent = prim.known(y)
     if exponent is not None and exponent.size == 1 and exponent.item() in (1, 2, 3, 4):
         product = functools.reduce(prim.mul, [prim.widen(x)] * int(exponent.item()))
@@ -261,24 +265,24 @@ elementwise_op(
 class AddN:
     elementwise = True
 
-    def shape(inputs: Any) -> Any:
+    def shape(inputs: list[Tensor]) -> InferredShape:
         if inputs[0].dtype is dtypes.variant:
             return next((each for each in inputs if each.handle_data), inputs[0])
         return functools.reduce(TensorShape.merge_with, (each.shape for each in inputs))
 
-    def kernel(inputs: Any) -> Any:
+    def kernel(inputs: list[Array]) -> Array:
         if inputs[0].dtype.hasobject:
             return tensor_list.add_variants(inputs)
         return in_float32(lambda *terms: functools.reduce(np.add, terms))(*inputs)
 
-    def lower(inputs: Any) -> Any:
+    def lower(inputs: list[Value]) -> Value:
         if not isinstance(inputs[0], prim.Value):
             return functools.reduce(operator.add, inputs)  # Tensor lists know their own sum.
         if any(each.shape != inputs[0].shape for each in inputs):
             raise ValueError(f"AddN needs one shape, but got {[list(x.shape) for x in inputs]}")
         return prim.convert(functools.reduce(prim.add, map(prim.widen, inputs)), inputs[0].dtype)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return [upstream] * len(node.inputs)
 
 
@@ -286,5 +290,5 @@ class AddN:
 class AccumulateNV2:
     kernel, lower, gradient = AddN.kernel, AddN.lower, AddN.gradient
 
-    def shape(inputs: Any, *, shape: Any) -> Any:
+    def shape(inputs: list[Tensor], *, shape: TensorShape) -> InferredShape:
         return shape.merge_with(AddN.shape(inputs))

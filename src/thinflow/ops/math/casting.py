@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
-from thinflow.compiler.ir import NATIVE
+from thinflow.compiler.ir import NATIVE, Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import COMPLEX, INEXACT, DType
 from thinflow.core.errors import UnimplementedError
+from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.static import SMALL
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.common.elementwise import elementwise_op, partials
 
 _PARTS = frozenset({dtypes.float32, dtypes.float64})
@@ -34,10 +37,10 @@ class Cast:
     elementwise = True
     kernel_checks_shapes = True
 
-    def shape(x: Any, *, DstT: DType) -> Any:
+    def shape(x: Tensor, *, DstT: DType) -> InferredShape:
         return x if x.dtype is DstT else x.shape
 
-    def known(x: Any, *, DstT: DType, Truncate: bool) -> Any:
+    def known(x: Tensor, *, DstT: DType, Truncate: bool) -> Array | None:
         value = x.known
         if value is None or value.size > SMALL or x.dtype.numpy.hasobject or DstT.numpy.hasobject:
             return None
@@ -46,7 +49,7 @@ class Cast:
         with np.errstate(all="ignore"):
             return Cast.kernel(value, SrcT=x.dtype, DstT=DstT, Truncate=Truncate)
 
-    def kernel(x: Any, *, SrcT: DType, DstT: DType, Truncate: bool) -> Any:
+    def kernel(x: Array, *, SrcT: DType, DstT: DType, Truncate: bool) -> Array:
         if SrcT is DstT:
             return x
         if x.dtype.hasobject or DstT.numpy.hasobject:
@@ -60,14 +63,14 @@ class Cast:
             x = _truncated(x, DstT)
         return x.astype(DstT.numpy)
 
-    def lower(x: Any, *, DstT: DType, Truncate: bool) -> Any:
+    def lower(x: Value, *, DstT: DType, Truncate: bool) -> Value:
         if x.dtype is DstT:
             return x
         if Truncate or DstT.name not in NATIVE or x.dtype.name not in NATIVE:
             raise prim.NotLowerable("compiled code has only the rounding casts of real numbers")
         return prim.convert(x, DstT)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         source = node.inputs[0].dtype
         return raw.Cast(upstream, DstT=source) if source in INEXACT else None
 
@@ -90,7 +93,7 @@ def _require_pair(whole: DType, part: DType) -> None:
         raise ValueError(f"The parts of {whole.name} are {whole.real_dtype.name}, not {part.name}")
 
 
-def _joined(real: Any, imag: Any, *, T: DType, Tout: DType) -> Any:
+def _joined(real: Array, imag: Array, *, T: DType, Tout: DType) -> Array:
     _require_pair(Tout, T)
     return _complex(real, imag)
 
@@ -111,7 +114,7 @@ elementwise_op(
 
 
 def _part(name: str, names: str, function: Any, gradient: Any) -> None:
-    def kernel(z: Any, *, T: DType, Tout: DType) -> Any:
+    def kernel(z: Array, *, T: DType, Tout: DType) -> Array:
         _require_pair(T, Tout)
         return function(z)
 

@@ -9,8 +9,11 @@ import numpy as np
 
 from thinflow.core import dtypes
 from thinflow.core.dtypes import COMPLEX
+from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, raw
 from thinflow.core.shapes import normalize_axis, unknown_shape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Gradients, InferredShape
 from thinflow.ops.common.sizes import require_sizes, vector
 from thinflow.ops.functions import array
 
@@ -51,7 +54,7 @@ def _complex_pair(suffix: str, rank: int) -> None:
     axes = list(range(-rank, 0))
 
     def define(kind: str, adjoint: str) -> None:
-        def gradient(node: Any, upstream: Any) -> Any:
+        def gradient(node: Application, upstream: Tensor) -> Gradients:
             result = getattr(raw, adjoint.upper() + suffix)(upstream)
             count = _count(array.shape(upstream)[-rank:], upstream.dtype)
             return result * count if kind == "fft" else result / count
@@ -86,12 +89,12 @@ def _real_pair(suffix: str, rank: int) -> None:
                 raise ValueError(f"Axis {axis} of {whole} must have length of at least {needed}")
         return whole[:-rank] + (_halved(lengths) if forward else lengths)
 
-    def forward_gradient(node: Any, upstream: Any) -> Any:
+    def forward_gradient(node: Application, upstream: Tensor) -> Gradients:
         whole = array.concat([array.shape(upstream)[:-rank], node.fft_length], 0)
         waves = raw.Real(getattr(raw, f"IFFT{suffix}")(_padded(upstream, whole)), Tout=node.Treal)
         return _padded(waves * _count(node.fft_length, node.Treal), array.shape(node.input)), None
 
-    def backward_gradient(node: Any, upstream: Any) -> Any:
+    def backward_gradient(node: Application, upstream: Tensor) -> Gradients:
         spectrum = forward(upstream, node.fft_length, Tcomplex=node.Tcomplex)
         bins = array.range(node.fft_length[-1] // 2 + 1)
         # Each bin stands for its mirror image too, unless that is itself.
@@ -123,7 +126,7 @@ def _real_pair(suffix: str, rank: int) -> None:
 
 
 def _over_any_axes(kind: str, source: str, target: str) -> None:
-    def shape(input: Any, fft_length: Any, axes: Any) -> Any:
+    def shape(input: Tensor, fft_length: Tensor, axes: Tensor) -> InferredShape:
         chosen = vector(axes, "axes")
         if not input.shape or chosen is None or None in chosen:
             return unknown_shape(input.shape.rank)

@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INTEGERS, NUMBERS, REALS
+from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import broadcast_shapes
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.common.elementwise import binary, comparison, elementwise_op, partials, unary
 from thinflow.ops.functions.array import zeros_like
 
@@ -29,13 +33,13 @@ def _equality(name: str, ufunc: Any, primitive: Any, if_incomparable: bool) -> N
                 raise
             return otherwise(if_incomparable)
 
-    def shape(x: Any, y: Any, *, incompatible_shape_error: bool) -> Any:
+    def shape(x: Tensor, y: Tensor, *, incompatible_shape_error: bool) -> InferredShape:
         return lenient(broadcast_shapes, x.shape, y.shape, incompatible_shape_error, lambda _: ())
 
-    def kernel(x: Any, y: Any, *, incompatible_shape_error: bool) -> Any:
+    def kernel(x: Array, y: Array, *, incompatible_shape_error: bool) -> Array:
         return lenient(ufunc, x, y, incompatible_shape_error, np.array)
 
-    def lower(x: Any, y: Any, *, incompatible_shape_error: bool) -> Any:
+    def lower(x: Value, y: Value, *, incompatible_shape_error: bool) -> Value:
         return lenient(primitive, x, y, incompatible_shape_error, _truth)
 
     attrs = "incompatible_shape_error: bool = True"
@@ -104,18 +108,18 @@ def _by_rows(condition: Any, t: Any, e: Any) -> Any:
 
 @op("Select", "condition: bool, t: T, e: T", "output: T")
 class Select:
-    def shape(condition: Any, t: Any, e: Any) -> Any:
+    def shape(condition: Tensor, t: Tensor, e: Tensor) -> InferredShape:
         shape = t.shape.merge_with(e.shape)
         if condition.shape.rank == 1 and shape:
             shape.with_rank_at_least(1)[:1].assert_is_compatible_with(condition.shape)
         return shape if condition.shape.rank in (0, 1) else shape.merge_with(condition.shape)
 
-    def kernel(condition: Any, t: Any, e: Any) -> Any:
+    def kernel(condition: Array, t: Array, e: Array) -> Array:
         return np.where(condition.reshape(_by_rows(condition, t, e)), t, e)
 
-    def lower(condition: Any, t: Any, e: Any) -> Any:
+    def lower(condition: Value, t: Value, e: Value) -> Value:
         return prim.select(prim.reshape(condition, _by_rows(condition, t, e)), t, e)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         zeros, condition = zeros_like(upstream), node.condition
         return None, raw.Select(condition, upstream, zeros), raw.Select(condition, zeros, upstream)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import FLOATS
+from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.shapes import SCALAR, TensorShape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Gradients, InferredShape, InferredShapes
 
 _BITS = "num_bits: int = 8, narrow_range: bool = False"
 _FIXED_RANGE = f"min: float = -6.0, max: float = 6.0, {_BITS}"
@@ -50,13 +55,13 @@ def _bounds(low: float, high: float) -> list[Any]:
 
 @op("FakeQuantWithMinMaxArgs", "inputs: float32", "outputs: float32", _FIXED_RANGE)
 class FakeQuantWithMinMaxArgs:
-    def shape(inputs: Any) -> Any:
+    def shape(inputs: Tensor) -> InferredShape:
         return inputs.shape
 
-    def lower(inputs: Any, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Any:
+    def lower(inputs: Value, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Value:
         return _rounded(inputs, *_bounds(min, max), num_bits, narrow_range)  # type: ignore[call-arg]
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return raw.FakeQuantWithMinMaxArgsGradient(upstream, node.inputs[0], **node.attrs)
 
 
@@ -69,10 +74,10 @@ class FakeQuantWithMinMaxArgs:
 class FakeQuantWithMinMaxArgsGradient:
     differentiable = False
 
-    def shape(gradients: Any, inputs: Any) -> Any:
+    def shape(gradients: Tensor, inputs: Tensor) -> InferredShape:
         return gradients.shape.merge_with(inputs.shape)
 
-    def lower(gradients: Any, inputs: Any, **attrs: Any) -> Any:
+    def lower(gradients: Any, inputs: Any, **attrs: Any) -> Value:
         bounds = _bounds(attrs["min"], attrs["max"])
         within, _, _ = _sides(inputs, *bounds, attrs["num_bits"], attrs["narrow_range"])  # type: ignore[call-arg]
         return prim.select(within, gradients, 0)
@@ -83,20 +88,26 @@ def _with_variable_range(name: str, per_channel: bool) -> None:
         wanted = TensorShape([inputs.shape.with_rank_at_least(1)[-1]]) if per_channel else SCALAR
         return wanted.merge_with(low.shape).merge_with(high.shape)
 
-    def shape(inputs: Any, low: Any, high: Any) -> Any:
+    def shape(inputs: Tensor, low: Tensor, high: Tensor) -> InferredShape:
         range_shape(inputs, low, high)
         return inputs.shape
 
-    def lower(inputs: Any, low: Any, high: Any, *, num_bits: int, narrow_range: bool) -> Any:
+    def lower(
+        inputs: Value, low: Value, high: Value, *, num_bits: int, narrow_range: bool
+    ) -> Value:
         return _rounded(inputs, low, high, num_bits, narrow_range)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return getattr(raw, f"{name}Gradient")(upstream, *node.inputs, **node.attrs)
 
-    def gradient_shapes(gradients: Any, inputs: Any, low: Any, high: Any) -> Any:
+    def gradient_shapes(
+        gradients: Tensor, inputs: Tensor, low: Tensor, high: Tensor
+    ) -> InferredShapes:
         return gradients.shape.merge_with(inputs.shape), *[range_shape(inputs, low, high)] * 2
 
-    def lower_gradient(gradients: Any, inputs: Any, low: Any, high: Any, **attrs: Any) -> Any:
+    def lower_gradient(
+        gradients: Any, inputs: Any, low: Any, high: Any, **attrs: Any
+    ) -> Sequence[Value]:
         sides = _sides(inputs, low, high, **attrs)
         passed, *stopped = (prim.select(side, gradients, 0) for side in sides)
         return passed, *(prim.reduce("sum", s, range(inputs.ndim - per_channel)) for s in stopped)
@@ -120,13 +131,15 @@ def _along(bound: Any, input: Any, axis: int) -> Any:
     )
 
 
-def _round_trip_shape(input: Any, input_min: Any, input_max: Any, *, axis: int) -> Any:
+def _round_trip_shape(
+    input: Tensor, input_min: Tensor, input_max: Tensor, *, axis: int
+) -> InferredShape:
     if axis < -1:
         raise ValueError(f"axis must be -1 or an axis of the input, but it is {axis}")
     return input.shape.with_rank_at_least(axis + 1)
 
 
-def _round_trip(input: Any, low: Any, high: Any, **attrs: Any) -> Any:
+def _round_trip(input: Any, low: Any, high: Any, **attrs: Any) -> Value:
     """Scales without a shift, so that the end of the range that needs it more just fits."""
     bits, axis = attrs["num_bits"], attrs["axis"]
     if not 0 < bits < 63 - attrs["signed_input"]:
@@ -166,7 +179,7 @@ class QuantizeAndDequantizeV2:
     shape = _round_trip_shape
     lower = _round_trip
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return upstream, None, None
 
 
@@ -175,7 +188,7 @@ class QuantizeAndDequantizeV4:
     shape = _round_trip_shape
     lower = _round_trip
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return raw.QuantizeAndDequantizeV4Grad(upstream, *node.inputs, axis=node.axis)
 
 
@@ -187,15 +200,19 @@ class QuantizeAndDequantizeV4:
     T=FLOATS,
 )
 class QuantizeAndDequantizeV4Grad:
-    def shape(gradients: Any, input: Any, input_min: Any, input_max: Any) -> Any:
+    def shape(
+        gradients: Tensor, input: Tensor, input_min: Tensor, input_max: Tensor
+    ) -> InferredShapes:
         return gradients.shape.merge_with(input.shape), input_min.shape, input_max.shape
 
-    def lower(gradients: Any, input: Any, input_min: Any, input_max: Any, *, axis: int) -> Any:
+    def lower(
+        gradients: Value, input: Value, input_min: Value, input_max: Value, *, axis: int
+    ) -> Sequence[Value]:
         low, high = _along(input_min, input, axis), _along(input_max, input, axis)
         passed = prim.select((input >= low) & (input <= high), gradients, 0)
         return passed, *(prim.full(each.shape, 0, input.dtype) for each in (input_min, input_max))
 
-    def gradient(node: Any, upstream: Any, *_: Any) -> Any:
+    def gradient(node: Any, upstream: Any, *_: Any) -> Gradients:
         if upstream is None:
             return None, None, None, None
         return node.op_def(upstream, *node.inputs[1:], axis=node.axis)[0], None, None, None

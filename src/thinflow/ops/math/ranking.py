@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
-from thinflow.core.dtypes import FLOATS, INDICES, REALS
+from thinflow.core.dtypes import FLOATS, INDICES, REALS, DType
+from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import merge_dims, normalize_axis
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
 from thinflow.ops.common.sizes import replaced, scalar
 from thinflow.ops.functions import array
 
@@ -59,26 +64,26 @@ class TopKV2:
 
     compile_from = math.inf
 
-    def shape(input: Any, k: Any) -> Any:
+    def shape(input: Tensor, k: Tensor) -> InferredShapes:
         return _top_shape(input, scalar(k, "k"))
 
-    def lower(input: Any, k: Any, *, index_type: Any) -> Any:
+    def lower(input: Value, k: Value, *, index_type: DType) -> Sequence[Value]:
         values, positions = _top(input, prim.ints(k))
         return values, prim.convert(positions, index_type)
 
-    def gradient(node: Any, upstream: Any, _: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor, _: Tensor) -> Gradients:
         return _top_gradient(node.input, node.indices, upstream), None
 
 
 @op("TopK", "input: T", "values: T, indices: int32", "k: int, sorted: bool = True", T=REALS)
 class TopK:
-    def shape(input: Any, *, k: int) -> Any:
+    def shape(input: Tensor, *, k: int) -> InferredShapes:
         return _top_shape(input, k)
 
-    def lower(input: Any, *, k: int) -> Any:
+    def lower(input: Value, *, k: int) -> Sequence[Value]:
         return _top(input, k)
 
-    def gradient(node: Any, upstream: Any, _: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor, _: Tensor) -> Gradients:
         return _top_gradient(node.input, node.indices, upstream)
 
 
@@ -99,16 +104,16 @@ def _exchanged(rank: int, axis: int) -> list[int]:
 class ApproxTopK:
     """The exact answer, which meets any recall target."""
 
-    def shape(input: Any, *, k: int, reduction_dimension: int) -> Any:
+    def shape(input: Tensor, *, k: int, reduction_dimension: int) -> InferredShapes:
         if not input.shape:
             return None, None
         return [replaced(input.shape, normalize_axis(reduction_dimension, len(input.shape)), k)] * 2
 
-    def lower(input: Any, *, k: int, reduction_dimension: int, is_max_k: bool) -> Any:
+    def lower(input: Value, *, k: int, reduction_dimension: int, is_max_k: bool) -> Sequence[Value]:
         order = _exchanged(input.ndim, reduction_dimension)
         return [prim.transpose(x, order) for x in _top(prim.transpose(input, order), k, is_max_k)]
 
-    def gradient(node: Any, upstream: Any, _: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor, _: Tensor) -> Gradients:
         order = _exchanged(len(node.input.shape), node.reduction_dimension)
         moved = (array.transpose(x, order) for x in (node.input, node.indices, upstream))
         return array.transpose(_top_gradient(*moved), order)
@@ -116,26 +121,26 @@ class ApproxTopK:
 
 @op("NthElement", "input: T, n: int32", "values: T", "reverse: bool = False", T=REALS)
 class NthElement:
-    def shape(input: Any, n: Any) -> Any:
+    def shape(input: Tensor, n: Tensor) -> InferredShape:
         shape, n = input.shape.with_rank_at_least(1), scalar(n, "n")
         if n is not None and (n < 0 or (shape[-1] is not None and n >= shape[-1])):
             raise ValueError(f"n must be a position on the last axis of {shape}, but is {n}")
         return shape[:-1]
 
-    def kernel(input: Any, n: Any, *, reverse: bool) -> Any:
+    def kernel(input: Array, n: Array, *, reverse: bool) -> Array:
         position = input.shape[-1] - 1 - n if reverse else n
         return np.partition(input, position)[..., position]
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         ties = raw.Cast(raw.Equal(node.input, node.values[..., None]), DstT=upstream.dtype)
         return ties / raw.Sum(ties, -1, keep_dims=True) * upstream[..., None], None
 
 
-def _hits_shape(predictions: Any, targets: Any) -> Any:
+def _hits_shape(predictions: Tensor, targets: Tensor) -> InferredShape:
     return [merge_dims(predictions.shape.with_rank(2)[0], targets.shape.with_rank(1)[0])]
 
 
-def _hits(predictions: Any, targets: Any, k: Any) -> Any:
+def _hits(predictions: Value, targets: Value, k: Value | int) -> Value:
     rows, classes = predictions.shape
     flat = prim.iota([rows], 0, targets.dtype) * classes + targets
     chosen = prim.take(prim.reshape(predictions, [predictions.size]), flat)
@@ -155,7 +160,7 @@ class InTopKV2:
     differentiable = False
     lower = _hits
 
-    def shape(predictions: Any, targets: Any, k: Any) -> Any:
+    def shape(predictions: Tensor, targets: Tensor, k: Tensor) -> InferredShape:
         scalar(k, "k")
         return _hits_shape(predictions, targets)
 
@@ -171,7 +176,7 @@ class InTopK:
     differentiable = False
     shape = _hits_shape
 
-    def lower(predictions: Any, targets: Any, *, k: int) -> Any:
+    def lower(predictions: Any, targets: Any, *, k: int) -> Value:
         return _hits(predictions, targets, k)
 
 
@@ -197,10 +202,10 @@ def _falling_runs(row: list[float]) -> tuple[list[float], list[int]]:
     output_dtype=FLOATS,
 )
 class IsotonicRegression:
-    def shape(input: Any) -> Any:
+    def shape(input: Tensor) -> InferredShapes:
         return [input.shape.with_rank_at_least(1)] * 2
 
-    def kernel(input: Any, *, output_dtype: Any) -> Any:
+    def kernel(input: Array, *, output_dtype: DType) -> Sequence[Array]:
         fitted, segments = (
             np.empty(input.shape, output_dtype.numpy),
             np.empty(input.shape, np.int32),
@@ -211,7 +216,7 @@ class IsotonicRegression:
             segments[row] = np.repeat(np.arange(len(means)), lengths)
         return fitted, segments
 
-    def gradient(node: Any, upstream: Any, _: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor, _: Tensor) -> Gradients:
         together = raw.Equal(node.segments[..., None], node.segments[..., None, :])
         weights = raw.Cast(together, DstT=upstream.dtype)
         means = raw.Sum(weights * upstream[..., None, :], -1) / raw.Sum(weights, -1)

@@ -10,12 +10,14 @@ import numpy as np
 
 from thinflow.compiler import prim
 from thinflow.compiler.evaluate import identity_of
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
-from thinflow.core.dtypes import BOOL, FLOATS, INDICES, INTEGERS, NUMBERS, REALS, as_dtype
+from thinflow.core.dtypes import BOOL, FLOATS, INDICES, INTEGERS, NUMBERS, REALS, DType, as_dtype
 from thinflow.core.registry import define_op, raw
 from thinflow.core.shapes import normalize_axis, unknown_shape
 from thinflow.core.static import constant_value
-from thinflow.core.tensor import EagerTensor
+from thinflow.core.tensor import EagerTensor, Tensor
+from thinflow.core.types import Array, InferredShape
 from thinflow.ops.common.elementwise import conj, is_half
 from thinflow.ops.common.sizes import replaced, scalar
 from thinflow.ops.functions import array
@@ -28,7 +30,7 @@ def _distinct(axes: Any, rank: int) -> list[int]:
     return chosen
 
 
-def _reduced_shape(input: Any, reduction_indices: Any, *, keep_dims: bool) -> Any:
+def _reduced_shape(input: Tensor, reduction_indices: Tensor, *, keep_dims: bool) -> InferredShape:
     shape, axes = input.shape, constant_value(reduction_indices)
     if not shape:
         return None
@@ -46,13 +48,13 @@ def _reduced_shape(input: Any, reduction_indices: Any, *, keep_dims: bool) -> An
 def _reduction(name: str, types: Any, reduce: Any, lower_with: Any, gradient: Any = None) -> None:
     """`reduce` takes an array and `lower_with` a value, and then the axes and `keep_dims`."""
 
-    def kernel(input: Any, reduction_indices: Any, *, keep_dims: bool) -> Any:
+    def kernel(input: Array, reduction_indices: Array, *, keep_dims: bool) -> Array:
         axes = tuple(reduction_indices.ravel().tolist())
         if is_half(input):
             return reduce(input.astype(np.float32), axes, keep_dims).astype(input.dtype)
         return reduce(input, axes, keep_dims)
 
-    def lower(input: Any, reduction_indices: Any, *, keep_dims: bool) -> Any:
+    def lower(input: Value, reduction_indices: Value, *, keep_dims: bool) -> Value:
         axes = _distinct(prim.static(reduction_indices), input.ndim)
         return prim.convert(lower_with(prim.widen(input), axes, keep_dims), input.dtype)
 
@@ -215,7 +217,7 @@ _reduction(
 def _position(name: str, kind: str, find: Any) -> None:
     """The first position of the largest or smallest element. NaN is never chosen over a number."""
 
-    def shape(input: Any, dimension: Any) -> Any:
+    def shape(input: Tensor, dimension: Tensor) -> InferredShape:
         axis, sizes = scalar(dimension, "dimension"), input.shape
         if axis is None or not sizes:
             return unknown_shape(sizes.rank and sizes.rank - 1)
@@ -224,12 +226,12 @@ def _position(name: str, kind: str, find: Any) -> None:
             raise ValueError(f"Reduction axis {axis} is empty in shape {sizes}")
         return replaced(sizes, axis)
 
-    def kernel(input: Any, dimension: Any, *, T: Any, output_type: Any) -> Any:
+    def kernel(input: Array, dimension: Array, *, T: DType, output_type: DType) -> Array:
         if T.is_floating and np.isnan(input).any():
             input = np.where(np.isnan(input), T.numpy.type(identity_of(kind, T)), input)
         return find(input, dimension.item()).astype(output_type.numpy)
 
-    def lower(input: Any, dimension: Any, *, output_type: Any) -> Any:
+    def lower(input: Value, dimension: Value, *, output_type: DType) -> Value:
         axis = normalize_axis(prim.ints(dimension), input.ndim)
         if input.shape[axis] == 0:
             raise ValueError(f"Reduction axis {axis} is empty in shape {list(input.shape)}")
@@ -262,13 +264,13 @@ _position("ArgMin", "min", np.argmin)
 
 
 def _running(name: str, types: Any, ufunc: Any, kind: str | None, gradient: Any) -> None:
-    def shape(x: Any, axis: Any) -> Any:
+    def shape(x: Tensor, axis: Tensor) -> InferredShape:
         known = scalar(axis, "axis")
         if known is not None and x.shape:
             normalize_axis(known, len(x.shape))
         return x.shape
 
-    def kernel(x: Any, axis: Any, *, exclusive: bool, reverse: bool) -> Any:
+    def kernel(x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
         rows = np.moveaxis(x.astype(np.float32) if is_half(x) else x, axis.item(), 0)
         step = -1 if reverse else 1
         totals = ufunc.accumulate(rows[::step], 0, rows.dtype)
@@ -276,7 +278,7 @@ def _running(name: str, types: Any, ufunc: Any, kind: str | None, gradient: Any)
             totals = np.concatenate([np.full_like(totals[:1], ufunc.identity), totals[:-1]])
         return np.moveaxis(totals[::step], 0, axis.item()).astype(x.dtype, copy=False)
 
-    def lower(x: Any, axis: Any, *, exclusive: bool, reverse: bool) -> Any:
+    def lower(x: Value, axis: Value, *, exclusive: bool, reverse: bool) -> Value:
         along = normalize_axis(prim.ints(axis), x.ndim)
         flipped = [along] * reverse
         x = prim.reverse(x, flipped)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES, DType
 from thinflow.core.registry import define_op, op
 from thinflow.core.shapes import normalize_axis, unknown_shape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, InferredShape, InferredShapes
 from thinflow.ops.common.sizes import replaced, scalar, vector
 
 
@@ -26,10 +30,10 @@ class Where:
     differentiable = False
     kernel_checks_shapes = True
 
-    def shape(input: Any) -> Any:
+    def shape(input: Tensor) -> InferredShape:
         return [None, input.shape.rank]
 
-    def kernel(input: Any) -> Any:
+    def kernel(input: Array) -> Array:
         return np.ascontiguousarray(np.argwhere(input), np.int64)
 
 
@@ -67,10 +71,10 @@ def _unique_shapes(x: Any, axis: Any = None) -> list[Any]:
 
 
 def _unique_op(counted: bool, with_axis: bool) -> None:
-    def shape(*inputs: Any) -> Any:
+    def shape(*inputs: Tensor) -> InferredShapes:
         return _unique_shapes(*inputs)[: 2 + counted]
 
-    def kernel(x: Any, axis: Any = (), *, out_idx: DType) -> Any:
+    def kernel(x: Any, axis: Any = (), *, out_idx: DType) -> Sequence[Array]:
         return _unique(x, int(axis[0]) if len(axis) else 0, out_idx)[: 2 + counted]
 
     define_op(
@@ -91,22 +95,22 @@ for _counted in (False, True):
 
 @op("ListDiff", "x: T, y: T", "out: T, idx: out_idx", "out_idx: type = int32", out_idx=INDICES)
 class ListDiff:
-    def shape(x: Any, y: Any) -> Any:
+    def shape(x: Tensor, y: Tensor) -> InferredShapes:
         x.shape.assert_has_rank(1)
         y.shape.assert_has_rank(1)
         return [None], [None]
 
-    def kernel(x: Any, y: Any, *, out_idx: DType) -> Any:
+    def kernel(x: Array, y: Array, *, out_idx: DType) -> Sequence[Array]:
         kept = np.flatnonzero(np.isin(x, y, invert=True))
         return x[kept], kept.astype(out_idx.numpy)
 
 
 def _bound(name: str, side: Any) -> None:
-    def shape(sorted_inputs: Any, values: Any) -> Any:
+    def shape(sorted_inputs: Tensor, values: Tensor) -> InferredShape:
         rows = sorted_inputs.shape.with_rank(2)[:1].merge_with(values.shape.with_rank(2)[:1])
         return rows + [values.shape[1]]
 
-    def kernel(sorted_inputs: Any, values: Any, *, out_type: DType) -> Any:
+    def kernel(sorted_inputs: Array, values: Array, *, out_type: DType) -> Array:
         places = np.empty(values.shape, out_type.numpy)
         for index, row in enumerate(sorted_inputs):
             places[index] = np.searchsorted(row, values[index], side)
@@ -114,7 +118,7 @@ def _bound(name: str, side: Any) -> None:
             places[values != values] = 0  # Nothing is less than NaN.
         return places
 
-    def lower(sorted_inputs: Any, values: Any, *, out_type: DType) -> Any:
+    def lower(sorted_inputs: Value, values: Value, *, out_type: DType) -> Value:
         count, length = sorted_inputs.shape
         flat, limit = prim.reshape(sorted_inputs, [count * length]), prim.constant(length, out_type)
         starts = prim.iota([count, 1], 0, out_type) * limit - 1
@@ -149,14 +153,14 @@ _bound("UpperBound", "right")
 class HistogramFixedWidth:
     differentiable = False
 
-    def shape(values: Any, value_range: Any, nbins: Any) -> Any:
+    def shape(values: Tensor, value_range: Tensor, nbins: Tensor) -> InferredShape:
         vector(value_range, "value_range", 2)
         count = scalar(nbins, "nbins")
         if count is not None and count <= 0:
             raise ValueError(f"Requires nbins > 0: {count}")
         return [count]
 
-    def kernel(values: Any, value_range: Any, nbins: Any, *, dtype: DType) -> Any:
+    def kernel(values: Array, value_range: Array, nbins: Array, *, dtype: DType) -> Array:
         low, high = value_range.astype(np.float64)
         if not low < high:
             raise ValueError(f"value_range must be increasing, but it is {value_range}")
@@ -171,8 +175,8 @@ class HistogramFixedWidth:
 class UnravelIndex:
     differentiable = False
 
-    def shape(indices: Any, dims: Any) -> Any:
+    def shape(indices: Tensor, dims: Tensor) -> InferredShape:
         return dims.shape.with_rank(1) + indices.shape.with_rank_at_most(1)
 
-    def kernel(indices: Any, dims: Any) -> Any:
+    def kernel(indices: Array, dims: Array) -> Array:
         return np.array(np.unravel_index(indices, dims.tolist()), indices.dtype)

@@ -9,10 +9,14 @@ import numpy as np
 
 from thinflow.compiler import prim
 from thinflow.compiler.evaluate import identity_of
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES, NUMBERS, REALS
+from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.shapes import TensorShape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.common.elementwise import conj
 from thinflow.ops.common.sizes import scalar
 from thinflow.ops.functions import array
@@ -27,7 +31,7 @@ def _count(num_segments: Any, name: str = "num_segments") -> Any:
     return count
 
 
-def _unsorted_shape(data: Any, segment_ids: Any, num_segments: Any) -> Any:
+def _unsorted_shape(data: Tensor, segment_ids: Tensor, num_segments: Tensor) -> InferredShape:
     count, ids = _count(num_segments), segment_ids.shape
     if not (ids and data.shape):
         return None
@@ -102,7 +106,7 @@ def _require_sorted(ids: Any) -> None:
         prim.check(before <= after, "The segment ids are not increasing")
 
 
-def _sorted_shape(data: Any, segment_ids: Any) -> Any:
+def _sorted_shape(data: Tensor, segment_ids: Tensor) -> InferredShape:
     shape = data.shape.with_rank_at_least(1)
     shape[:1].assert_is_compatible_with(segment_ids.shape.with_rank(1))
     return [None] + shape[1:]
@@ -111,7 +115,7 @@ def _sorted_shape(data: Any, segment_ids: Any) -> Any:
 def _family(name: str, kind: str, types: Any, gradient: Any) -> None:
     """The ops for unsorted ids, for sorted ones, and for sorted ones with a count."""
 
-    def unsorted(data: Any, segment_ids: Any, num_segments: Any) -> Any:
+    def unsorted(data: Value, segment_ids: Value, num_segments: Value) -> Value:
         # An empty segment gets the most distant finite number, not an infinity.
         limits = {"max": "min", "min": "max"}
         empty = (
@@ -119,11 +123,11 @@ def _family(name: str, kind: str, types: Any, gradient: Any) -> None:
         )
         return _combine(kind, data, segment_ids, prim.ints(num_segments), empty)
 
-    def counted(data: Any, segment_ids: Any, num_segments: Any) -> Any:
+    def counted(data: Value, segment_ids: Value, num_segments: Value) -> Value:
         _require_sorted(segment_ids)
         return unsorted(data, segment_ids, num_segments)
 
-    def in_order(data: Any, segment_ids: Any) -> Any:
+    def in_order(data: Value, segment_ids: Value) -> Value:
         _require_sorted(segment_ids)
         count = prim.ints(prim.reduce("max", segment_ids, [0])) + 1 if segment_ids.size else 0
         result = _combine(kind, data, segment_ids, count, identity_of(kind, data.dtype))
@@ -137,7 +141,7 @@ def _family(name: str, kind: str, types: Any, gradient: Any) -> None:
             return result / prim.convert(prim.max(sizes, 1), data.dtype)
         return prim.select(sizes > 0, result, 0)
 
-    def rule(node: Any, upstream: Any) -> Any:
+    def rule(node: Application, upstream: Tensor) -> Gradients:
         return gradient(node, upstream), *[None] * (len(node.inputs) - 1)
 
     inputs = "data: T, segment_ids: Tindices"
@@ -179,10 +183,10 @@ def _bins(values: Any, size: Any, weights: Any, binary: bool) -> Any:
 class Bincount:
     differentiable = False
 
-    def shape(arr: Any, size: Any, weights: Any) -> Any:
+    def shape(arr: Tensor, size: Tensor, weights: Tensor) -> InferredShape:
         return [_count(size, "size")]
 
-    def lower(arr: Any, size: Any, weights: Any) -> Any:
+    def lower(arr: Value, size: Value, weights: Value) -> Value:
         count = prim.ints(size)
         return prim.reshape(_bins(prim.reshape(arr, [1, arr.size]), count, weights, False), [count])
 
@@ -198,10 +202,10 @@ class Bincount:
 class DenseBincount:
     differentiable = False
 
-    def shape(input: Any, size: Any, weights: Any) -> Any:
+    def shape(input: Tensor, size: Tensor, weights: Tensor) -> InferredShape:
         return input.shape.with_rank_at_most(2)[:-1] + TensorShape([_count(size, "size")])
 
-    def lower(input: Any, size: Any, weights: Any, *, binary_output: bool) -> Any:
+    def lower(input: Value, size: Value, weights: Value, *, binary_output: bool) -> Value:
         count, table = prim.ints(size), input if input.ndim == 2 else prim.reshape(input, [1, -1])
         return prim.reshape(_bins(table, count, weights, binary_output), [*input.shape[:-1], count])
 
@@ -211,10 +215,10 @@ class Bucketize:
     differentiable = False
     elementwise = True
 
-    def shape(input: Any) -> Any:
+    def shape(input: Tensor) -> InferredShape:
         return input.shape
 
-    def kernel(input: Any, *, boundaries: Any) -> Any:
+    def kernel(input: Any, *, boundaries: Any) -> Array:
         if list(boundaries) != sorted(boundaries):
             raise ValueError(f"The boundaries must be sorted, but are {list(boundaries)}")
         values = input if input.dtype == np.float64 else input.astype(np.float32)

@@ -10,8 +10,10 @@ import numpy as np
 
 from thinflow.compiler import prim
 from thinflow.core import dtypes
-from thinflow.core.dtypes import FLOATS
+from thinflow.core.dtypes import FLOATS, DType
 from thinflow.core.registry import op, raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, InferredShape
 from thinflow.ops.common.elementwise import binary, elementwise_op, partials, slope, unary
 from thinflow.ops.common.scientific import scipy
 from thinflow.ops.common.sizes import scalar
@@ -90,7 +92,7 @@ unary(
 def _kernel(function: str | Callable[..., Any]) -> Callable[..., Any]:
     """A kernel from a name in `scipy.special`, or a function of that module and the inputs."""
 
-    def kernel(*inputs: Any) -> Any:
+    def kernel(*inputs: Array) -> Array:
         special, wide = scipy("special"), [each.astype(np.float64) for each in inputs]
         if isinstance(function, str):
             return np.asarray(getattr(special, function)(*wide)).astype(inputs[0].dtype)
@@ -225,10 +227,10 @@ elementwise_op(
 class SobolSample:
     differentiable = False
 
-    def shape(dim: Any, num_results: Any, skip: Any) -> Any:
+    def shape(dim: Tensor, num_results: Tensor, skip: Tensor) -> InferredShape:
         return [scalar(num_results, "num_results"), scalar(dim, "dim")]
 
-    def kernel(dim: Any, num_results: Any, skip: Any, *, dtype: Any) -> Any:
+    def kernel(dim: Array, num_results: Array, skip: Array, *, dtype: DType) -> Array:
         if dim < 1 or num_results < 1 or skip < 0:
             raise ValueError("dim and num_results must be positive, and skip must not be negative")
         # The sequence's first point, the origin, is always left out.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core.dtypes import FLOATS, INEXACT, INTEGERS, NUMBERS, SIGNED
 from thinflow.core.registry import raw
 from thinflow.ops.common.elementwise import binary, conj, elementwise_op, in_float32, slope, unary
@@ -18,7 +19,7 @@ _WITH_SIGN = INEXACT | SIGNED
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 
-def _sign(x: Any) -> Any:
+def _sign(x: Value) -> Value:
     zero = prim.constant(0, x.dtype)
     return prim.select(x > 0, 1, prim.select(x < 0, -1, prim.select(prim.is_nan(x), x, zero)))
 

@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core.dtypes import FLOATS, NUMBERS, REALS
+from thinflow.core.graph import Application
 from thinflow.core.registry import Op, define_op, op, raw
 from thinflow.core.shapes import merge_dims
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.common.sizes import replaced
 from thinflow.ops.functions import array
 
@@ -38,10 +42,10 @@ def _activation(
     def scaled(node: Any, upstream: Any, point: Any) -> Any:
         return slope(upstream, point, **node.attrs)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return scaled(node, upstream, node.features if at == "features" else node.activations)
 
-    def second_gradient(node: Any, upstream: Any) -> Any:
+    def second_gradient(node: Application, upstream: Tensor) -> Gradients:
         gradients, point = node.inputs
         bend = curvature(point) * upstream * gradients if curvature else raw.ZerosLike(point)
         return scaled(node, upstream, point), bend
@@ -78,7 +82,7 @@ def _below_zero(x: Any) -> Any:
 
 
 @prim.in_float32
-def _softplus(x: Any) -> Any:
+def _softplus(x: Value) -> Value:
     # exp only sees values <= 0, so it cannot overflow.
     return prim.max(x, 0) + prim.log1p(prim.exp(-prim.abs(x)))
 
@@ -157,48 +161,48 @@ def _spread_shape(length: Any, rank: int, data_format: str) -> list[Any]:
 class BiasAdd:
     kernel_checks_shapes = True
 
-    def shape(value: Any, bias: Any, *, data_format: str) -> Any:
+    def shape(value: Tensor, bias: Tensor, *, data_format: str) -> InferredShape:
         return _biased_shape(value, bias, data_format)
 
-    def kernel(value: Any, bias: Any, *, data_format: str) -> Any:
+    def kernel(value: Array, bias: Array, *, data_format: str) -> Array:
         if value.ndim < 2 or bias.shape != (value.shape[_channel_axis(value.ndim, data_format)],):
             raise ValueError("The bias must be as long as there are channels")
         if data_format == "NCHW":
             bias = bias.reshape(_spread_shape(len(bias), value.ndim, data_format))
         return value + bias
 
-    def lower(value: Any, bias: Any, *, data_format: str) -> Any:
+    def lower(value: Value, bias: Value, *, data_format: str) -> Value:
         length = value.shape[_channel_axis(value.ndim, data_format)]
         return value + prim.reshape(bias, _spread_shape(length, value.ndim, data_format))
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return upstream, raw.BiasAddGrad(upstream, data_format=node.data_format)
 
 
 @op("BiasAddV1", "value: T, bias: T", "output: T", T=NUMBERS)
 class BiasAddV1:
-    def shape(value: Any, bias: Any) -> Any:
+    def shape(value: Tensor, bias: Tensor) -> InferredShape:
         return _biased_shape(value, bias, "NHWC")
 
-    def lower(value: Any, bias: Any) -> Any:
+    def lower(value: Value, bias: Value) -> Value:
         return value + bias
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return upstream, raw.BiasAddGrad(upstream)
 
 
 @op("BiasAddGrad", "out_backprop: T", "output: T", _LAYOUT, T=NUMBERS)
 class BiasAddGrad:
-    def shape(out_backprop: Any, *, data_format: str) -> Any:
+    def shape(out_backprop: Tensor, *, data_format: str) -> InferredShape:
         shape = out_backprop.shape.with_rank_at_least(2)
         return [shape[1 if data_format == "NCHW" else -1]]
 
-    def lower(out_backprop: Any, *, data_format: str) -> Any:
+    def lower(out_backprop: Value, *, data_format: str) -> Value:
         axes = range(out_backprop.ndim)
         others = replaced(axes, _channel_axis(len(axes), data_format))
         return prim.reduce("sum", out_backprop, others)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         if node.data_format == "NHWC":
             return array.broadcast_to(upstream, array.shape(node.out_backprop))
         return raw.BiasAdd(raw.ZerosLike(node.out_backprop), upstream, data_format="NCHW")

@@ -5,10 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import FLOATS, INDICES
 from thinflow.core.registry import define_op
 from thinflow.core.shapes import TensorShape, product
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import InferredShape
 from thinflow.ops.common.sizes import require_sizes, vector
 from thinflow.ops.functions import array
 from thinflow.ops.nn.sliding import Sliding, sliding
@@ -63,10 +66,10 @@ def _family(name: str, rank: int, attrs: str, suffix: str = "", depthwise: bool 
     def ranked(tensor: Any) -> TensorShape:
         return tensor.shape.with_rank(rank)
 
-    def shape(input: Any, filter: Any, **attrs: Any) -> Any:
+    def shape(input: Tensor, filter: Tensor, **attrs: object) -> InferredShape:
         return _result_shape(sliding(rank, attrs), depthwise, ranked(input), ranked(filter))
 
-    def lower(input: Any, filter: Any, **attrs: Any) -> Any:
+    def lower(input: Value, filter: Value, **attrs: object) -> Value:
         window = sliding(rank, attrs)
         _result_shape(window, depthwise, input.shape, filter.shape)
         x, filter = window.inward(input), _plain(filter, depthwise)
@@ -76,13 +79,17 @@ def _family(name: str, rank: int, attrs: str, suffix: str = "", depthwise: bool 
             prim.conv(x, filter, window.strides, padding, window.dilations, groups)
         )
 
-    def input_shape(input_sizes: Any, filter: Any, out_backprop: Any, **attrs: Any) -> Any:
+    def input_shape(
+        input_sizes: Any, filter: Any, out_backprop: Any, **attrs: Any
+    ) -> InferredShape:
         window, filter, upstream = sliding(rank, attrs), ranked(filter), ranked(out_backprop)
         result = _input_shape(window, vector(input_sizes, "input_sizes"), filter, upstream)
         _check_upstream(_result_shape(window, depthwise, result, filter), upstream)
         return result
 
-    def lower_input(input_sizes: Any, filter: Any, out_backprop: Any, **attrs: Any) -> Any:
+    def lower_input(
+        input_sizes: Value, filter: Value, out_backprop: Value, **attrs: object
+    ) -> Value:
         window = sliding(rank, attrs)
         result = _input_shape(window, prim.ints(input_sizes), filter.shape, out_backprop.shape)
         _check_upstream(_result_shape(window, depthwise, result, filter.shape), out_backprop.shape)
@@ -93,14 +100,18 @@ def _family(name: str, rank: int, attrs: str, suffix: str = "", depthwise: bool 
             prim.conv_input_gradient(window.inward(out_backprop), filter, space, *steps, groups)
         )
 
-    def filter_shape(input: Any, filter_sizes: Any, out_backprop: Any, **attrs: Any) -> Any:
+    def filter_shape(
+        input: Tensor, filter_sizes: Tensor, out_backprop: Tensor, **attrs: object
+    ) -> InferredShape:
         result = vector(filter_sizes, "filter_sizes", rank)
         require_sizes(result, "filter_sizes")
         expected = _result_shape(sliding(rank, attrs), depthwise, ranked(input), result)
         _check_upstream(expected, ranked(out_backprop))
         return result
 
-    def lower_filter(input: Any, filter_sizes: Any, out_backprop: Any, **attrs: Any) -> Any:
+    def lower_filter(
+        input: Value, filter_sizes: Value, out_backprop: Value, **attrs: object
+    ) -> Value:
         window, result = sliding(rank, attrs), prim.ints(filter_sizes)
         _check_upstream(_result_shape(window, depthwise, input.shape, result), out_backprop.shape)
         x, upstream, sizes = window.inward(input), window.inward(out_backprop), result[:-2]

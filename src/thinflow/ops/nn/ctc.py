@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from thinflow.core.dtypes import FLOATS
 from thinflow.core.registry import op
 from thinflow.core.shapes import merge_dims
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, InferredShapes
 
 Labels = tuple[int, ...]
 
@@ -46,10 +49,12 @@ def _sparse(rows: list[Any]) -> list[np.ndarray]:
 class CTCGreedyDecoder:
     differentiable = False
 
-    def shape(inputs: Any, sequence_length: Any) -> Any:
+    def shape(inputs: Tensor, sequence_length: Tensor) -> InferredShapes:
         return [None, 2], [None], [2], [_batch_size(inputs, sequence_length), 1]
 
-    def kernel(inputs: Any, lengths: Any, *, merge_repeated: bool, blank_index: int) -> Any:
+    def kernel(
+        inputs: Array, lengths: Array, *, merge_repeated: bool, blank_index: int
+    ) -> Sequence[Array]:
         blank, rows, scores = range(inputs.shape[2])[blank_index], [], []
         for frames in _sequences(inputs, lengths):
             best = frames.argmax(axis=1).tolist()
@@ -99,13 +104,13 @@ def _beam_search(frames: np.ndarray, width: int) -> list[tuple[Labels, float]]:
 class CTCBeamSearchDecoder:
     differentiable = False
 
-    def shape(inputs: Any, sequence_length: Any, *, top_paths: int) -> Any:
+    def shape(inputs: Tensor, sequence_length: Tensor, *, top_paths: int) -> InferredShapes:
         parts = ([shape] * top_paths for shape in ([None, 2], [None], [2]))
         return *parts, [_batch_size(inputs, sequence_length), top_paths]
 
     def kernel(
-        inputs: Any, lengths: Any, *, beam_width: int, top_paths: int, merge_repeated: bool
-    ) -> Any:
+        inputs: Array, lengths: Array, *, beam_width: int, top_paths: int, merge_repeated: bool
+    ) -> Sequence[Array | Sequence[Array]]:
         found = [_beam_search(frames, beam_width) for frames in _sequences(inputs, lengths)]
         if any(len(beams) < top_paths for beams in found):
             raise ValueError(f"The search found fewer than top_paths = {top_paths} labellings")

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
+from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.shapes import merge_dims
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Gradients, InferredShape, InferredShapes
 from thinflow.ops.common.sizes import replaced
 from thinflow.ops.functions import array
 from thinflow.ops.nn.sliding import is_channels_first
@@ -78,7 +83,9 @@ def _backpropagate(upstream: Any, x: Any, scale: Any, mean: Any, variance: Any, 
     return [of_x, product * inverse, of_offset]
 
 
-def _second_gradient(node: Any, of_x: Any, of_scale: Any, of_offset: Any, *_: Any) -> Any:
+def _second_gradient(
+    node: Application, of_x: Tensor, of_scale: Tensor, of_offset: Tensor, *_: Tensor
+) -> Gradients:
     """The gradient of a gradient op. When training, the statistics count as functions of x."""
     rank, dtype = len(node.data_format), node.x.dtype
     axis = 1 if is_channels_first(node.data_format) else rank - 1
@@ -125,28 +132,30 @@ def _batch_norm(version: str, statistic: str, layouts: str) -> None:
     def reserves(first: int, count: int) -> list[str]:
         return [f"reserve_space_{index}" for index in range(first, first + count)]
 
-    def shape(x: Any, *vectors: Any, **attrs: Any) -> Any:
+    def shape(x: Any, *vectors: Any, **attrs: Any) -> InferredShapes:
         fresh = attrs["is_training"] and attrs["exponential_avg_factor"] == 1
         whole, channels = _checked(x, vectors[:2] if fresh else vectors, attrs["data_format"])
         return [whole, *[[channels]] * 4, *[None] * extra]
 
-    def lower(*values: Any, **attrs: Any) -> Any:
+    def lower(*values: Any, **attrs: Any) -> Sequence[Value]:
         y, *vectors = _normalize(*values, attrs)  # type: ignore[call-arg]
         vectors += [prim.constant(0, dtypes.float32)] * extra
         return [prim.convert(y, attrs["T"]), *(prim.convert(v, attrs[statistic]) for v in vectors)]
 
-    def gradient(node: Any, upstream: Any, *_: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor, *_: Tensor) -> Gradients:
         saved = node.outputs[3:5] if node.is_training else node.inputs[3:5]
         shared = {name: node.attrs[name] for name in ("epsilon", "data_format", "is_training")}
         results = backward(upstream, node.x, node.scale, *saved, *node.outputs[5:], **shared)
         return [*results[:3], None, None]
 
-    def backward_shape(y_backprop: Any, x: Any, *vectors: Any, data_format: str) -> Any:
+    def backward_shape(
+        y_backprop: Tensor, x: Tensor, *vectors: Tensor, data_format: str
+    ) -> InferredShapes:
         y_backprop.shape.assert_is_compatible_with(x.shape)
         whole, channels = _checked(x, vectors[:3], data_format)
         return whole, [channels], [channels], [0], [0]
 
-    def lower_backward(*values: Any, **attrs: Any) -> Any:
+    def lower_backward(*values: Value, **attrs: object) -> Sequence[Value]:
         empty = prim.full([0], 0, dtypes.float32)
         return [*_backpropagate(*values[:5], attrs), empty, empty]  # type: ignore[call-arg]
 
@@ -192,25 +201,25 @@ def _neighbours(x: Any, radius: int) -> Any:
 
 @op("LRN", "input: T", "output: T", _RESPONSE, T=_NARROW)
 class LRN:
-    def shape(input: Any) -> Any:
+    def shape(input: Tensor) -> InferredShape:
         return input.shape.with_rank(4)
 
-    def lower(input: Any, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Any:
+    def lower(input: Value, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Value:
         x = prim.widen(input)
         norm = bias + alpha * _neighbours(x * x, depth_radius)
         return prim.convert(x * prim.pow(norm, -beta), input.dtype)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return raw.LRNGrad(upstream, node.input, node.output, **node.attrs)
 
 
 @op("LRNGrad", "input_grads: T, input_image: T, output_image: T", "output: T", _RESPONSE, T=_NARROW)
 class LRNGrad:
-    def shape(input_grads: Any, input_image: Any, output_image: Any) -> Any:
+    def shape(input_grads: Tensor, input_image: Tensor, output_image: Tensor) -> InferredShape:
         shape = input_grads.shape.with_rank(4)
         return shape.merge_with(input_image.shape).merge_with(output_image.shape)
 
-    def lower(*values: Any, depth_radius: int, bias: float, alpha: float, beta: float) -> Any:
+    def lower(*values: Value, depth_radius: int, bias: float, alpha: float, beta: float) -> Value:
         upstream, x, y = map(prim.widen, values)
         norm = bias + alpha * _neighbours(x * x, depth_radius)
         indirect = x * _neighbours(upstream * y / norm, depth_radius) * (2 * alpha * beta)

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.compiler import prim
 from thinflow.compiler.evaluate import identity_of
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import REALS
+from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.shapes import merge_dims, product
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
 from thinflow.ops.common.sizes import vector
 from thinflow.ops.functions import array
 from thinflow.ops.nn.sliding import Sliding, sliding, spatial_entries
@@ -34,16 +39,16 @@ def _extraction(name: str, input: str, rank: int, attrs: str) -> None:
     def geometry(attrs: Any) -> tuple[Sliding, Any]:
         return sliding(rank, attrs), spatial_entries(attrs["ksizes"], "ksizes", rank, False)
 
-    def shape(x: Any, **attrs: Any) -> Any:
+    def shape(x: Tensor, **attrs: object) -> InferredShape:
         (window, sizes), (batch, *space, channels) = geometry(attrs), x.shape.with_rank(rank)
         return [batch, *window.places(space, sizes), product([*sizes, channels])]
 
-    def lower(x: Any, **attrs: Any) -> Any:
+    def lower(x: Value, **attrs: object) -> Value:
         window, sizes = geometry(attrs)
         patches = _unfolded(window, x, sizes, 0)
         return prim.reshape(patches, [*patches.shape[:-2], math.prod(patches.shape[-2:])])
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Any, upstream: Any) -> Gradients:
         # The same op on the pixels' numbers says where each came from; padding gets -1.
         shape = array.shape(node.inputs[0])
         count, channels = raw.Prod(shape[:-1], 0), shape[-1]
@@ -69,7 +74,7 @@ _extraction("ExtractImagePatches", "images", 4, _STEPS)
 _extraction("ExtractVolumePatches", "input", 5, f"strides: list(int), {_PADDING}")
 
 
-def _dilated_shape(input: Any, filter: Any, **attrs: Any) -> Any:
+def _dilated_shape(input: Tensor, filter: Tensor, **attrs: object) -> InferredShape:
     (batch, *space, channels), (*sizes, depth) = input.shape.with_rank(4), filter.shape.with_rank(3)
     return [batch, *sliding(4, attrs).places(space, sizes), merge_dims(channels, depth)]
 
@@ -87,20 +92,20 @@ def _raised(input: Any, filter: Any, attrs: Any) -> tuple[Any, Any]:
 class Dilation2D:
     shape = _dilated_shape
 
-    def lower(input: Any, filter: Any, **attrs: Any) -> Any:
+    def lower(input: Value, filter: Value, **attrs: object) -> Value:
         return prim.reduce("max", _raised(input, filter, attrs)[0], [3])
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         backward = raw.Dilation2DBackpropInput, raw.Dilation2DBackpropFilter
         return [each(*node.inputs, upstream, **node.attrs) for each in backward]
 
 
 def _dilation_gradient(name: str, output: str, index: int) -> None:
-    def shape(*tensors: Any, **attrs: Any) -> Any:
+    def shape(*tensors: Any, **attrs: Any) -> InferredShape:
         tensors[2].shape.assert_is_compatible_with(_dilated_shape(*tensors[:2], **attrs))
         return tensors[index].shape
 
-    def lower(input: Any, filter: Any, upstream: Any, **attrs: Any) -> Any:
+    def lower(input: Value, filter: Value, upstream: Value, **attrs: object) -> Value:
         sums, sources = _raised(input, filter, attrs)
         taps, largest = prim.iota([sums.shape[3], 1], 0), prim.reduce("max", sums, [3], True)
         first = prim.reduce("min", prim.select(prim.eq(sums, largest), taps, taps.size), [3], True)
@@ -159,13 +164,13 @@ def _scattered(shares: Any, cells: Any, shape: Any) -> Any:
 
 
 def _fractional(kind: str) -> None:
-    def shape(value: Any, *, pooling_ratio: Any) -> Any:
+    def shape(value: Tensor, *, pooling_ratio: tuple[float, ...]) -> InferredShapes:
         batch, *space, channels = value.shape.with_rank(4)
         ratios = spatial_entries(pooling_ratio, "pooling_ratio", 4, False)
         counts = list(map(_pooled_count, space, ratios))
         return [batch, *counts, channels], *([count and count + 1] for count in counts)
 
-    def kernel(value: Any, state: Any, **attrs: Any) -> Any:
+    def kernel(value: Any, state: Any, **attrs: Any) -> Sequence[Array]:
         repeats = attrs["deterministic"] or attrs["seed"] or attrs["seed2"]
         stream, edges = seeds.reserve(state, 0 if repeats else value.size), []
         for size, ratio in zip(value.shape[1:3], attrs["pooling_ratio"][1:3], strict=True):
@@ -177,7 +182,7 @@ def _fractional(kind: str) -> None:
         means = _gathered(value, cells).sum(axis=3, where=real[..., None]) / real.sum(2)[..., None]
         return means.astype(value.dtype), *edges
 
-    def gradient(node: Any, upstream: Any, *_: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor, *_: Tensor) -> Gradients:
         given = [node.value, node.output] if kind == "Max" else [array.shape(node.value, "int64")]
         backward = getattr(raw, f"Fractional{kind}PoolGrad")
         return backward(*given, upstream, *node.outputs[1:], overlapping=node.overlapping)
@@ -209,10 +214,12 @@ _fractional("Avg")
     T=REALS,
 )
 class FractionalMaxPoolGrad:
-    def shape(orig_input: Any, *_: Any) -> Any:
+    def shape(orig_input: Tensor, *_: Tensor) -> InferredShape:
         return orig_input.shape.with_rank(4)
 
-    def kernel(x: Any, _: Any, upstream: Any, rows: Any, columns: Any, *, overlapping: bool) -> Any:
+    def kernel(
+        x: Array, _: Array, upstream: Array, rows: Array, columns: Array, *, overlapping: bool
+    ) -> Array:
         cells, _ = _cells(rows, columns, x.shape, overlapping)
         first = _gathered(x, cells).argmax(axis=3, keepdims=True)
         chosen = first == np.arange(cells.shape[2])[:, None]
@@ -227,10 +234,12 @@ class FractionalMaxPoolGrad:
     T=REALS,
 )
 class FractionalAvgPoolGrad:
-    def shape(orig_input_tensor_shape: Any, *_: Any) -> Any:
+    def shape(orig_input_tensor_shape: Tensor, *_: Tensor) -> InferredShape:
         return vector(orig_input_tensor_shape, "orig_input_tensor_shape", 4)
 
-    def kernel(shape: Any, upstream: Any, rows: Any, columns: Any, *, overlapping: bool) -> Any:
+    def kernel(
+        shape: Array, upstream: Array, rows: Array, columns: Array, *, overlapping: bool
+    ) -> Array:
         cells, real = _cells(rows, columns, shape, overlapping)
         shares = upstream[:, :, :, None] * (real / real.sum(2, keepdims=True))[..., None]
         return _scattered(shares, cells, shape).astype(upstream.dtype)

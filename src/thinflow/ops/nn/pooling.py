@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from thinflow.compiler import prim
 from thinflow.compiler.evaluate import identity_of
 from thinflow.compiler.extents import same
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import FLOATS, INDICES, REALS
+from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Gradients, InferredShape, InferredShapes
 from thinflow.ops.common.sizes import require_sizes, vector
 from thinflow.ops.functions import array
 from thinflow.ops.nn.sliding import sliding, spatial_entries
@@ -102,7 +106,7 @@ def _define(
     """
     count, dynamic = len(pooled) - 1, name.endswith("V2")
 
-    def shape(*tensors: Any, **attrs: Any) -> Any:
+    def shape(*tensors: Any, **attrs: Any) -> InferredShape:
         whole = tensors[0].shape.with_rank(rank)
         if dynamic:
             for key, tensor in zip(("ksize", "strides"), tensors[count:], strict=True):
@@ -114,14 +118,14 @@ def _define(
             tensor.shape.assert_is_compatible_with(shapes[is_pooled])
         return shapes[pooled[-1]]
 
-    def lower(*values: Any, **attrs: Any) -> Any:
+    def lower(*values: Value, **attrs: object) -> Value:
         if dynamic:
             attrs["ksize"], attrs["strides"] = ([*map(int, prim.ints(v))] for v in values[count:])
         pool = Pool(rank, attrs)
         pool.pooled(values[0].shape)
         return pool.window.outward(formula(pool, *map(pool.window.inward, values[:count])))
 
-    def padded_gradient(node: Any, upstream: Any) -> Any:
+    def padded_gradient(node: Application, upstream: Tensor) -> Gradients:
         results = [*gradient(node, upstream, _geometry(node)), *[None] * 2 * dynamic]
         return results if len(results) > 1 else results[0]
 
@@ -174,13 +178,13 @@ def _average_family(name: str, input: str, rank: int, attrs: str) -> None:
     def gradient(node: Any, upstream: Any, geometry: Any) -> Any:
         return [backward(array.shape_of(node.inputs[0]), upstream, **geometry)]
 
-    def shape(orig_input_shape: Any, grad: Any, **attrs: Any) -> Any:
+    def shape(orig_input_shape: Tensor, grad: Tensor, **attrs: object) -> InferredShape:
         whole = vector(orig_input_shape, "orig_input_shape", rank)
         require_sizes(whole, "orig_input_shape")
         grad.shape.assert_is_compatible_with(Pool(rank, attrs).pooled(whole))
         return whole
 
-    def lower(orig_input_shape: Any, grad: Any, **attrs: Any) -> Any:
+    def lower(orig_input_shape: Value, grad: Value, **attrs: object) -> Value:
         pool, whole = Pool(rank, attrs), prim.ints(orig_input_shape)
         if pool.pooled(whole) != list(grad.shape):
             raise ValueError(f"grad must have shape {pool.pooled(whole)}, not {list(grad.shape)}")
@@ -231,15 +235,15 @@ def _positions(shape: Any, dtype: Any, with_batch: bool) -> Any:
     Targmax=INDICES,
 )
 class MaxPoolWithArgmax:
-    def shape(input: Any, **attrs: Any) -> Any:
+    def shape(input: Tensor, **attrs: object) -> InferredShapes:
         return [Pool(4, attrs).pooled(input.shape.with_rank(4))] * 2
 
-    def lower(input: Any, **attrs: Any) -> Any:
+    def lower(input: Any, **attrs: Any) -> Sequence[Value]:
         pool = Pool(4, attrs)
         positions = _positions(input.shape, attrs["Targmax"], attrs["include_batch_in_index"])
         return _max(pool, input), pool.at_maximum(input, positions)
 
-    def gradient(node: Any, upstream: Any, _: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor, _: Tensor) -> Gradients:
         return raw.MaxPoolGradWithArgmax(node.input, upstream, node.argmax, **node.attrs)
 
 
@@ -252,12 +256,12 @@ class MaxPoolWithArgmax:
     Targmax=INDICES,
 )
 class MaxPoolGradWithArgmax:
-    def shape(input: Any, grad: Any, argmax: Any, **attrs: Any) -> Any:
+    def shape(input: Tensor, grad: Tensor, argmax: Tensor, **attrs: object) -> InferredShape:
         whole = input.shape.with_rank(4)
         grad.shape.merge_with(argmax.shape).assert_is_compatible_with(Pool(4, attrs).pooled(whole))
         return whole
 
-    def lower(input: Any, grad: Any, argmax: Any, *, include_batch_in_index: bool) -> Any:
+    def lower(input: Value, grad: Value, argmax: Value, *, include_batch_in_index: bool) -> Value:
         if not include_batch_in_index:
             argmax += prim.iota(argmax.shape, 0, argmax.dtype) * math.prod(input.shape[1:])
         prim.check((argmax >= 0) & (argmax < input.size), "argmax {} is outside the input", argmax)

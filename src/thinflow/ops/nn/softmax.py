@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core.dtypes import FLOATS, INDICES
+from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import broadcast_shapes, merge_dims
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Gradients, InferredShape, InferredShapes
 from thinflow.ops.functions import array
 
 
@@ -31,7 +36,7 @@ def _through_softmax(probabilities: Any, upstream: Any) -> Any:
     return (upstream - _summed(upstream * probabilities)) * probabilities
 
 
-def _like_logits(logits: Any) -> Any:
+def _like_logits(logits: Tensor) -> InferredShape:
     return logits.shape.with_rank_at_least(1)
 
 
@@ -39,11 +44,11 @@ def _like_logits(logits: Any) -> Any:
 class Softmax:
     shape = _like_logits
 
-    def lower(logits: Any) -> Any:
+    def lower(logits: Value) -> Value:
         _, exponentials, total = _parts(logits)
         return prim.convert(exponentials * (1 / total), logits.dtype)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return _through_softmax(node.softmax, upstream)
 
 
@@ -51,11 +56,11 @@ class Softmax:
 class LogSoftmax:
     shape = _like_logits
 
-    def lower(logits: Any) -> Any:
+    def lower(logits: Value) -> Value:
         shifted, _, total = _parts(logits)
         return prim.convert(shifted - prim.log(total), logits.dtype)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return upstream - _summed(upstream) * raw.Exp(node.logsoftmax)
 
 
@@ -80,11 +85,11 @@ def is_zeros(upstream: Any) -> bool:
 
 @op("SoftmaxCrossEntropyWithLogits", "features: T, labels: T", "loss: T, backprop: T", T=FLOATS)
 class SoftmaxCrossEntropyWithLogits:
-    def shape(features: Any, labels: Any) -> Any:
+    def shape(features: Tensor, labels: Tensor) -> InferredShapes:
         shape = broadcast_shapes(features.shape, labels.shape).with_rank(2)
         return shape[:1], shape
 
-    def lower(features: Any, labels: Any) -> Any:
+    def lower(features: Value, labels: Value) -> Sequence[Value]:
         shape = prim.broadcast_shapes(features.shape, labels.shape)
         shifted, exponentials, total = _parts(prim.broadcast(features, shape))
         labels = prim.widen(labels)
@@ -92,7 +97,7 @@ class SoftmaxCrossEntropyWithLogits:
         backprop = exponentials / total - labels
         return prim.convert(loss, features.dtype), prim.convert(backprop, features.dtype)
 
-    def gradient(node: Any, of_loss: Any, of_backprop: Any) -> Any:
+    def gradient(node: Application, of_loss: Tensor, of_backprop: Tensor) -> Gradients:
         of_labels = None
         if node.needs_gradient(1) and of_loss is not None:
             of_labels = array.expand_dims(of_loss, -1) * -raw.LogSoftmax(node.features)
@@ -108,14 +113,14 @@ class SoftmaxCrossEntropyWithLogits:
     Tlabels=INDICES,
 )
 class SparseSoftmaxCrossEntropyWithLogits:
-    def shape(features: Any, labels: Any) -> Any:
+    def shape(features: Tensor, labels: Tensor) -> InferredShapes:
         rows, classes = features.shape.with_rank(2)
         rows = merge_dims(rows, labels.shape.with_rank(1)[0])
         if classes == 0:
             raise ValueError(f"There must be a class, but the logits have shape {features.shape}")
         return [rows], [rows, classes]
 
-    def lower(features: Any, labels: Any) -> Any:
+    def lower(features: Value, labels: Value) -> Sequence[Value]:
         rows, classes = features.shape
         prim.check(
             (labels >= 0) & (labels < classes),
@@ -130,16 +135,16 @@ class SparseSoftmaxCrossEntropyWithLogits:
             prim.convert(x, features.dtype) for x in (prim.reshape(loss, [rows]), backprop)
         )
 
-    def gradient(node: Any, of_loss: Any, of_backprop: Any) -> Any:
+    def gradient(node: Application, of_loss: Tensor, of_backprop: Tensor) -> Gradients:
         return _logits_gradient(node, of_loss, of_backprop), None
 
 
 @op("L2Loss", "t: T", "output: T", T=FLOATS)
 class L2Loss:
-    def shape(t: Any) -> Any:
+    def shape(t: Tensor) -> InferredShape:
         return []
 
     lower = prim.in_float32(lambda t: prim.reduce("sum", t * t, range(t.ndim)) * 0.5)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return node.t * upstream

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.core.registry import define_op, op
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, InferredShapes
 from thinflow.formats import filesystem
 from thinflow.ops.random import seeds
 from thinflow.ops.random.sampling import Draws
@@ -21,7 +23,7 @@ _SIZES = "num_true: int, num_sampled: int, unique: bool"
 _TABLES: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
-def _shapes(true_classes: Any, *, num_true: int, num_sampled: int) -> Any:
+def _shapes(true_classes: Tensor, *, num_true: int, num_sampled: int) -> InferredShapes:
     return [num_sampled], true_classes.shape.merge_with([None, num_true]), [num_sampled]
 
 
@@ -53,7 +55,7 @@ def _sample(
     return sampled, expected(true_classes), expected(sampled)
 
 
-def _uniform(true_classes: np.ndarray, state: Any, **attrs: Any) -> Any:
+def _uniform(true_classes: np.ndarray, state: Any, **attrs: Any) -> Sequence[Array]:
     limit = attrs["range_max"]
     return _sample(
         true_classes,
@@ -64,7 +66,7 @@ def _uniform(true_classes: np.ndarray, state: Any, **attrs: Any) -> Any:
     )
 
 
-def _log_uniform(true_classes: np.ndarray, state: Any, **attrs: Any) -> Any:
+def _log_uniform(true_classes: np.ndarray, state: Any, **attrs: Any) -> Sequence[Array]:
     span = math.log1p(attrs["range_max"])
     return _sample(
         true_classes,
@@ -75,7 +77,7 @@ def _log_uniform(true_classes: np.ndarray, state: Any, **attrs: Any) -> Any:
     )
 
 
-def _learned(true_classes: np.ndarray, state: Any, **attrs: Any) -> Any:
+def _learned(true_classes: np.ndarray, state: Any, **attrs: Any) -> Sequence[Array]:
     counts = _TABLES.setdefault(state[()], np.ones(attrs["range_max"], np.int64))
     totals = counts.cumsum()
     results = _sample(
@@ -119,7 +121,7 @@ def _alias_table(weights: np.ndarray) -> list[tuple[float, int]]:
     return table
 
 
-def _fixed(true_classes: np.ndarray, state: Any, **attrs: Any) -> Any:
+def _fixed(true_classes: np.ndarray, state: Array, **attrs: object) -> Sequence[Array]:
     if state[()] not in _TABLES:
         weights = _weights(attrs)
         _TABLES[state[()]] = weights / weights.sum(), _alias_table(weights)
@@ -132,7 +134,7 @@ def _fixed(true_classes: np.ndarray, state: Any, **attrs: Any) -> Any:
     return _sample(true_classes, state, attrs, draw, weights.__getitem__)
 
 
-def _all(true_classes: np.ndarray, state: Any, *, num_sampled: int) -> Any:
+def _all(true_classes: np.ndarray, state: Array, *, num_sampled: int) -> Sequence[Array]:
     ones = np.ones(true_classes.shape, np.float32), np.ones(num_sampled, np.float32)
     return np.arange(num_sampled, dtype=np.int64), *ones
 
@@ -171,12 +173,12 @@ for _name, _attrs, _kernel in (
 class ComputeAccidentalHits:
     differentiable = False
 
-    def shape(true_classes: Any, candidates: Any, *, num_true: int) -> Any:
+    def shape(true_classes: Tensor, candidates: Tensor, *, num_true: int) -> InferredShapes:
         true_classes.shape.merge_with([None, num_true])
         candidates.shape.with_rank(1)
         return [None], [None], [None]
 
-    def kernel(true_classes: Any, candidates: Any) -> Any:
+    def kernel(true_classes: Array, candidates: Array) -> Sequence[Array]:
         places = {candidate: place for place, candidate in enumerate(candidates.tolist())}
         hits = np.isin(true_classes, candidates)
         ids = np.array([places[hit] for hit in true_classes[hits].tolist()], np.int64)

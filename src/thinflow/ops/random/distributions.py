@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
-from thinflow.core.dtypes import FLOATS, INDICES, REALS
+from thinflow.core.dtypes import FLOATS, INDICES, REALS, DType
 from thinflow.core.errors import UnimplementedError
+from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
+from thinflow.ops.common.lowering import LoweredVariable
 from thinflow.ops.common.sizes import require_sizes, scalar, vector
 from thinflow.ops.functions import array
 from thinflow.ops.random import philox, random_bits, sampling, seeds
@@ -114,7 +119,7 @@ def _define(
         own = [named.pop(key) for key in source.shapes if key in named]
         return named.pop("shape"), own, list(named.values())
 
-    def shape(*tensors: Any) -> Any:
+    def shape(*tensors: Tensor) -> InferredShape:
         given, own, parameters = sort(tensors)
         for tensor, expected in zip(own, source.shapes.values(), strict=False):
             tensor.shape.assert_is_compatible_with(expected)
@@ -122,14 +127,14 @@ def _define(
         require_sizes(sizes, "shape")
         return sizes + parameters[0].shape if appends and sizes is not None else sizes
 
-    def kernel(*arrays: Any, **attrs: Any) -> Any:
+    def kernel(*arrays: Any, **attrs: Any) -> Array:
         given, own, parameters = sort(arrays)
         sizes = (*given.tolist(), *(parameters[0].shape if appends else ()))
         stream = source.find(math.prod(sizes) * BLOCKS_PER_OUTPUT, *own)
         dtype = attrs[output].numpy
         return draw(stream, sizes, dtype, *parameters).astype(dtype, copy=False).reshape(sizes)
 
-    def lowered(*values: Any, **attrs: Any) -> Any:
+    def lowered(*values: Any, **attrs: object) -> Value:
         assert lower is not None
         given, own, parameters = sort(values)
         sizes = prim.ints(given)
@@ -233,7 +238,7 @@ def _by_rejection(draw: Callable[..., Any]) -> Callable[..., Any]:
     return drawn
 
 
-def _gamma_gradient(node: Any, upstream: Any) -> Any:
+def _gamma_gradient(node: Application, upstream: Tensor) -> Gradients:
     slope = upstream * raw.RandomGammaGrad(
         array.broadcast_to(node.alpha, array.shape(upstream)), node.output
     )
@@ -250,7 +255,7 @@ def _bounded(stream: Philox, shape: Any, dtype: Any, *parameters: Any) -> Any:
     return sampling.for_each_parameter(draw, shape, *parameters)
 
 
-def _bounded_gradient(node: Any, upstream: Any) -> Any:
+def _bounded_gradient(node: Application, upstream: Tensor) -> Gradients:
     """Moves a sample so that it keeps its quantile between the limits."""
     low, high, z = ((x - node.means) / node.stddevs for x in (*node.inputs[4:], node.output))
     low, high = (raw.Minimum(raw.Maximum(limit, -1e3), 1e3) for limit in (low, high))
@@ -349,10 +354,14 @@ class StatefulRandomBinomial:
     effects = True
     differentiable = False
 
-    def shape(resource: Any, algorithm: Any, shape: Any, counts: Any, probs: Any) -> Any:
+    def shape(
+        resource: Tensor, algorithm: Tensor, shape: Tensor, counts: Tensor, probs: Tensor
+    ) -> InferredShape:
         return vector(shape, "shape")
 
-    def kernel(resource: Any, algorithm: Any, shape: Any, *parameters: Any, dtype: Any) -> Any:
+    def kernel(
+        resource: Array, algorithm: Array, shape: Array, *parameters: Array, dtype: DType
+    ) -> Array:
         # TensorFlow reserves this much, for 100 tries at each result.
         reserved = 50 * (math.prod(shape.tolist()) + 3 * np.broadcast(*parameters).size)
         stream = _from_variable(reserved * BLOCKS_PER_OUTPUT, resource, algorithm)
@@ -365,12 +374,12 @@ class RngReadAndSkip:
     effects = True
     differentiable = False
 
-    def shape(resource: Any, alg: Any, delta: Any) -> Any:
+    def shape(resource: Tensor, alg: Tensor, delta: Tensor) -> InferredShape:
         scalar(alg, "alg")
         scalar(delta, "delta")
         return [3]
 
-    def lower(resource: Any, alg: Any, delta: Any) -> Any:
+    def lower(resource: LoweredVariable, alg: Value, delta: Value) -> Value:
         before = resource.read()
         _lower_variable(delta * BLOCKS_PER_OUTPUT, resource, alg)
         return prim.slice(before, [0], [3])
@@ -386,15 +395,15 @@ class RngReadAndSkip:
 class StatelessRandomGetKeyCounter:
     differentiable = False
 
-    def shape(seed: Any) -> Any:
+    def shape(seed: Tensor) -> InferredShapes:
         vector(seed, "seed", 2)
         return [1], [2]
 
-    def kernel(seed: Any) -> Any:
+    def kernel(seed: Array) -> Sequence[Array]:
         state = Philox.from_stateless_seed(seed).state()
         return state[2:], state[:2]
 
-    def lower(seed: Any) -> Any:
+    def lower(seed: Value) -> Sequence[Value]:
         return random_bits.scrambled(seed)
 
 
@@ -402,10 +411,10 @@ class StatelessRandomGetKeyCounter:
 class StatelessRandomGetAlg:
     differentiable = False
 
-    def shape() -> Any:
+    def shape() -> InferredShape:
         return []
 
-    def lower() -> Any:
+    def lower() -> Value:
         return prim.constant(_PHILOX[0], dtypes.int32)
 
 
@@ -419,10 +428,10 @@ class StatelessRandomGetAlg:
 class StatelessRandomGetKeyCounterAlg:
     differentiable = False
 
-    def shape(seed: Any) -> Any:
+    def shape(seed: Tensor) -> InferredShapes:
         return *StatelessRandomGetKeyCounter.shape(seed), []
 
-    def lower(seed: Any) -> Any:
+    def lower(seed: Value) -> Sequence[Value]:
         return *random_bits.scrambled(seed), StatelessRandomGetAlg.lower()
 
 
@@ -436,24 +445,24 @@ def _shuffled(value: Any, find: Callable[[int], Philox]) -> Any:
 class RandomShuffle:
     state = seeds.new_state
 
-    def shape(value: Any) -> Any:
+    def shape(value: Tensor) -> InferredShape:
         return value.shape
 
-    def kernel(value: Any, state: Any) -> Any:
+    def kernel(value: Array, state: Array) -> Array:
         return _shuffled(value, lambda blocks: seeds.reserve(state, blocks))
 
 
 @op("StatelessShuffle", f"value: T, {_KEYED}", "output: T")
 class StatelessShuffle:
-    def shape(value: Any, key: Any, counter: Any, alg: Any) -> Any:
+    def shape(value: Tensor, key: Tensor, counter: Tensor, alg: Tensor) -> InferredShape:
         vector(key, "key", 1)
         return value.shape
 
-    def kernel(value: Any, *stream: Any) -> Any:
+    def kernel(value: Array, *stream: Array) -> Array:
         return _shuffled(value, lambda blocks: _from_key(blocks, *stream))
 
 
-def _classes_shape(logits: Any, num_samples: Any, *seed: Any) -> Any:
+def _classes_shape(logits: Tensor, num_samples: Tensor, *seed: Tensor) -> InferredShape:
     count = scalar(num_samples, "num_samples")
     require_sizes([count], "num_samples")
     for tensor in seed:
@@ -474,7 +483,7 @@ class Multinomial:
     state = seeds.new_state
     shape = _classes_shape
 
-    def kernel(logits: Any, num_samples: Any, state: Any, *, output_dtype: Any) -> Any:
+    def kernel(logits: Array, num_samples: Array, state: Array, *, output_dtype: DType) -> Array:
         count = int(num_samples)
         stream = seeds.reserve(state, len(logits) * -(-count // 4) * 8 * BLOCKS_PER_OUTPUT)
         return sampling.categorical(stream, logits, count).astype(output_dtype.numpy)
@@ -493,6 +502,6 @@ class StatelessMultinomial:
     differentiable = False
     shape = _classes_shape
 
-    def kernel(logits: Any, num_samples: Any, seed: Any, *, output_dtype: Any) -> Any:
+    def kernel(logits: Array, num_samples: Array, seed: Array, *, output_dtype: DType) -> Array:
         stream = Philox.from_stateless_seed(seed)
         return sampling.categorical(stream, logits, int(num_samples)).astype(output_dtype.numpy)

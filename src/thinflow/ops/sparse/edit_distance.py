@@ -8,6 +8,8 @@ import numpy as np
 
 from thinflow.core.registry import op
 from thinflow.core.shapes import merge_dims, unknown_shape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, InferredShape
 from thinflow.ops.sparse import coordinates
 
 _SPARSE = "{0}_indices: int64, {0}_values: T, {0}_shape: int64".format
@@ -39,7 +41,7 @@ def _distance(first: Any, second: Any) -> int:
 class EditDistance:
     differentiable = False
 
-    def shape(*parts: Any) -> Any:
+    def shape(*parts: Tensor) -> InferredShape:
         rank = merge_dims(coordinates.sizes(*parts[:3])[1], coordinates.sizes(*parts[3:])[1])
         if rank is not None and rank < 2:
             raise ValueError(f"The sparse tensors need a rank of at least 2, not {rank}")
@@ -48,7 +50,7 @@ class EditDistance:
             return list(map(max, first[:-1], second[:-1]))
         return unknown_shape(rank and rank - 1)
 
-    def kernel(*parts: Any, normalize: bool) -> Any:
+    def kernel(*parts: Array, normalize: bool) -> Array:
         hypotheses, truths = _sequences(*parts[:3]), _sequences(*parts[3:])
         distances = np.zeros(np.maximum(parts[2], parts[5])[:-1], np.float32)
         for key in hypotheses.keys() | truths.keys():

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.core import dtypes, static
 from thinflow.core.dtypes import INDICES, NUMBERS, DType
+from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import SCALAR, merge_dims, normalize_axis
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
 from thinflow.ops.common import rows
 from thinflow.ops.sparse import coordinates
 from thinflow.ops.sparse.coordinates import check_bounds, order_of, parts_shapes, sizes
@@ -30,7 +34,9 @@ _ENCODINGS = frozenset({dtypes.string, dtypes.variant})
     Tindices=INDICES,
 )
 class SparseToDense:
-    def shape(indices: Any, output_shape: Any, values: Any, default: Any) -> Any:
+    def shape(
+        indices: Tensor, output_shape: Tensor, values: Tensor, default: Tensor
+    ) -> InferredShape:
         indices.shape.with_rank_at_most(2)
         output_shape.shape.assert_has_rank(1)
         values.shape.with_rank_at_most(1)
@@ -38,8 +44,13 @@ class SparseToDense:
         return coordinates.known_sizes(output_shape)
 
     def kernel(
-        indices: Any, output_shape: Any, values: Any, default: Any, *, validate_indices: bool
-    ) -> Any:
+        indices: Array,
+        output_shape: Array,
+        values: Array,
+        default: Array,
+        *,
+        validate_indices: bool,
+    ) -> Array:
         indices = indices if indices.ndim == 2 else indices.reshape(-1, 1)
         if indices.shape[1] != len(output_shape) or values.shape not in ((), indices.shape[:1]):
             raise ValueError(
@@ -54,7 +65,7 @@ class SparseToDense:
         dense.reshape(-1)[coordinates.flat_positions(indices, output_shape)] = values
         return dense
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         indices = node.sparse_indices
         picked = raw.GatherNd(
             upstream, indices if indices.ndim in (2, None) else raw.Reshape(indices, [-1, 1])
@@ -79,15 +90,15 @@ def _unsorted(upstream: Any, indices: Any, shape: Any) -> Any:
     "output_indices: int64, output_values: T",
 )
 class SparseReorder:
-    def shape(indices: Any, values: Any, shape: Any) -> Any:
+    def shape(indices: Tensor, values: Tensor, shape: Tensor) -> InferredShapes:
         count, rank = sizes(indices, values, shape)
         return [count, rank], [count]
 
-    def kernel(indices: Any, values: Any, shape: Any) -> Any:
+    def kernel(indices: Array, values: Array, shape: Array) -> Sequence[Array]:
         order = order_of(indices)
         return indices[order], values[order]
 
-    def gradient(node: Any, _: Any, upstream: Any) -> Any:
+    def gradient(node: Application, _: Tensor, upstream: Tensor) -> Gradients:
         return None, _unsorted(upstream, node.input_indices, node.input_shape), None
 
 
@@ -112,17 +123,17 @@ def resolved_shape(old: Any, new: list[Any]) -> list[Any]:
 class SparseReshape:
     differentiable = False
 
-    def shape(indices: Any, shape: Any, new_shape: Any) -> Any:
+    def shape(indices: Tensor, shape: Tensor, new_shape: Tensor) -> InferredShapes:
         rank = new_shape.shape.with_rank(1)[0]
         return [sizes(indices, None, shape)[0], rank], [rank]
 
-    def known(indices: Any, shape: Any, new_shape: Any) -> Any:
+    def known(indices: Tensor, shape: Tensor, new_shape: Tensor) -> Sequence[object]:
         old, new = static.partial_value(shape), static.partial_value(new_shape)
         if new is None:
             return None, None
         return None, resolved_shape(None if old is None else old.tolist(), new.tolist())
 
-    def kernel(indices: Any, shape: Any, new_shape: Any) -> Any:
+    def kernel(indices: Array, shape: Array, new_shape: Array) -> Sequence[Array]:
         resolved = resolved_shape(shape.tolist(), new_shape.tolist())
         positions = coordinates.flat_positions(indices, shape)
         moved = np.empty((len(indices), len(resolved)), np.int64)
@@ -147,7 +158,7 @@ _FILLED = "output_values: T, empty_row_indicator: bool, reverse_index_map: int64
 
 
 class _Fill:
-    def gradient(node: Any, _: Any, upstream: Any, *unused: Any) -> Any:
+    def gradient(node: Application, _: Tensor, upstream: Tensor, *unused: Tensor) -> Gradients:
         values, default = raw.SparseFillEmptyRowsGrad(node.reverse_index_map, upstream)
         return None, values, None, default
 
@@ -158,7 +169,7 @@ class _Fill:
     f"output_indices: int64, {_FILLED}",
 )
 class SparseFillEmptyRows(_Fill):
-    def shape(indices: Any, values: Any, shape: Any, default: Any) -> Any:
+    def shape(indices: Tensor, values: Tensor, shape: Tensor, default: Tensor) -> InferredShapes:
         count, rank = sizes(indices, values, shape)
         default.shape.assert_has_rank(0)
         return (
@@ -168,7 +179,7 @@ class SparseFillEmptyRows(_Fill):
             [count],
         )
 
-    def kernel(indices: Any, values: Any, shape: Any, default: Any) -> Any:
+    def kernel(indices: Array, values: Array, shape: Array, default: Array) -> Sequence[Array]:
         row_of, values, empty, places = _fill(indices[:, 0], shape[0], values, default)
         filled = np.zeros((len(row_of), len(shape)), np.int64)
         filled[:, 0], filled[places] = row_of, indices
@@ -181,20 +192,20 @@ class SparseFillEmptyRows(_Fill):
     f"output_value_rowids: int64, {_FILLED}",
 )
 class RaggedFillEmptyRows(_Fill):
-    def shape(row_of: Any, values: Any, nrows: Any, default: Any) -> Any:
+    def shape(row_of: Tensor, values: Tensor, nrows: Tensor, default: Tensor) -> Any:
         default.shape.assert_has_rank(0)
         entries = row_of.shape.with_rank(1).merge_with(values.shape)
         return [None], [None], [static.constant_value(nrows)], entries
 
-    def kernel(row_of: Any, values: Any, nrows: Any, default: Any) -> Any:
+    def kernel(row_of: Array, values: Array, nrows: Array, default: Array) -> Sequence[Array]:
         return _fill(row_of, nrows, values, default)
 
 
 class _FillGrad:
-    def shape(places: Any, upstream: Any) -> Any:
+    def shape(places: Tensor, upstream: Tensor) -> InferredShapes:
         return places.shape.with_rank(1), SCALAR
 
-    def kernel(places: Any, upstream: Any) -> Any:
+    def kernel(places: Array, upstream: Array) -> Sequence[Array]:
         return upstream[places], np.delete(upstream, places).sum(dtype=upstream.dtype)
 
 
@@ -206,13 +217,15 @@ for _name in ("SparseFillEmptyRowsGrad", "RaggedFillEmptyRowsGrad"):
 
 @op("SparseConcat", "indices: N*int64, values: N*T, shapes: N*int64", _OUTPUTS, "concat_dim: int")
 class SparseConcat:
-    def shape(indices: Any, values: Any, shapes: Any) -> Any:
+    def shape(indices: list[Tensor], values: list[Tensor], shapes: list[Tensor]) -> InferredShapes:
         counts, ranks = zip(*map(sizes, indices, values, shapes), strict=True)
         return parts_shapes(
             functools.reduce(merge_dims, ranks), None if None in counts else sum(counts)
         )
 
-    def kernel(indices: Any, values: Any, shapes: Any, *, concat_dim: int) -> Any:
+    def kernel(
+        indices: list[Array], values: list[Array], shapes: list[Array], *, concat_dim: int
+    ) -> Sequence[Array]:
         table = np.array(shapes)
         axis = normalize_axis(concat_dim, table.shape[1])
         if np.delete(table != table[0], axis, axis=1).any():
@@ -222,7 +235,7 @@ class SparseConcat:
         shape[axis], order = starts[-1], order_of(moved)
         return moved[order], np.concatenate(values)[order], shape
 
-    def gradient(node: Any, _: Any, upstream: Any, __: Any) -> Any:
+    def gradient(node: Application, _: Tensor, upstream: Tensor, __: Tensor) -> Gradients:
         counts = [raw.Size(values) for values in node.inputs[node.N : 2 * node.N]]
         labels = raw.SplitV(raw.Range(0, raw.Size(upstream), 1), counts, 0, num_split=node.N)
         order = raw.SparseConcat(node.indices, labels, node.shapes, concat_dim=node.concat_dim)[1]
@@ -231,7 +244,9 @@ class SparseConcat:
         return nothing, raw.SplitV(restored, counts, 0, num_split=node.N), nothing
 
 
-def _window(indices: Any, values: Any, shape: Any, start: Any, size: Any) -> tuple[Any, ...]:
+def _window(
+    indices: Array, values: Array, shape: Array, start: Array, size: Array
+) -> tuple[Any, ...]:
     if min(start.min(initial=0), size.min(initial=0)) < 0:
         raise ValueError(f"start and size cannot be negative, but are {start} and {size}")
     size, moved = np.clip(shape - start, 0, size), indices - start
@@ -243,11 +258,13 @@ def _window(indices: Any, values: Any, shape: Any, start: Any, size: Any) -> tup
 class SparseSlice:
     kernel = _window
 
-    def shape(indices: Any, values: Any, shape: Any, start: Any, size: Any) -> Any:
+    def shape(
+        indices: Tensor, values: Tensor, shape: Tensor, start: Tensor, size: Tensor
+    ) -> InferredShapes:
         rank = sizes(indices, values, shape)[1]
         return parts_shapes(start.shape.merge_with(size.shape).merge_with([rank])[0])
 
-    def gradient(node: Any, _: Any, upstream: Any, __: Any) -> Any:
+    def gradient(node: Application, _: Tensor, upstream: Tensor, __: Tensor) -> Gradients:
         values = raw.SparseSliceGrad(upstream, node.indices, node.start, node.output_indices)
         return None, values, None, None, None
 
@@ -259,10 +276,10 @@ class SparseSlice:
     T=NUMBERS,
 )
 class SparseSliceGrad:
-    def shape(upstream: Any, indices: Any, start: Any, kept: Any) -> Any:
+    def shape(upstream: Tensor, indices: Tensor, start: Tensor, kept: Tensor) -> InferredShape:
         return indices.shape.with_rank(2)[:1]
 
-    def kernel(upstream: Any, indices: Any, start: Any, kept: Any) -> Any:
+    def kernel(upstream: Array, indices: Array, start: Array, kept: Array) -> Array:
         return coordinates.values_at(kept + start, upstream, indices)
 
 
@@ -272,11 +289,15 @@ class SparseSliceGrad:
     "output_indices: num_split*int64, output_values: num_split*T, output_shape: num_split*int64",
 )
 class SparseSplit:
-    def shape(axis: Any, indices: Any, values: Any, shape: Any, *, num_split: int) -> Any:
+    def shape(
+        axis: Tensor, indices: Tensor, values: Tensor, shape: Tensor, *, num_split: int
+    ) -> InferredShapes:
         axis.shape.assert_has_rank(0)
         return [[part] * num_split for part in parts_shapes(sizes(indices, values, shape)[1])]
 
-    def kernel(axis: Any, indices: Any, values: Any, shape: Any, *, num_split: int) -> Any:
+    def kernel(
+        axis: Any, indices: Any, values: Any, shape: Any, *, num_split: int
+    ) -> Sequence[Array | Sequence[Array]]:
         axis = normalize_axis(axis, len(shape))
         if not 1 <= num_split <= shape[axis]:
             raise ValueError(f"num_split must be from 1 to {shape[axis]}, not {num_split}")
@@ -301,11 +322,11 @@ _SERIALIZED = "serialized_sparse: out_type", "out_type: type = string"
 class SerializeSparse:
     differentiable = False
 
-    def shape(indices: Any, values: Any, shape: Any) -> Any:
+    def shape(indices: Tensor, values: Tensor, shape: Tensor) -> InferredShape:
         sizes(indices, values, shape)
         return [3]
 
-    def kernel(*parts: Any, T: DType, out_type: DType) -> Any:
+    def kernel(*parts: Array, T: DType, out_type: DType) -> Array:
         return rows.objects(_encoded(parts, T, out_type))
 
 
@@ -313,11 +334,11 @@ class SerializeSparse:
 class SerializeManySparse:
     differentiable = False
 
-    def shape(indices: Any, values: Any, shape: Any) -> Any:
+    def shape(indices: Tensor, values: Tensor, shape: Tensor) -> InferredShape:
         sizes(indices, values, shape)
         return [coordinates.known_sizes(shape).with_rank_at_least(1)[0], 3]
 
-    def kernel(indices: Any, values: Any, shape: Any, *, T: DType, out_type: DType) -> Any:
+    def kernel(indices: Array, values: Array, shape: Array, *, T: DType, out_type: DType) -> Array:
         check_bounds(indices, shape)
         order = np.argsort(indices[:, 0], kind="stable")
         encoded = []
@@ -329,11 +350,11 @@ class SerializeManySparse:
 class _Deserialize:
     differentiable = False
 
-    def shape(serialized: Any) -> Any:
+    def shape(serialized: Tensor) -> InferredShapes:
         merge_dims(serialized.shape.with_rank_at_least(1)[-1], 3)
         return parts_shapes(None)
 
-    def kernel(serialized: Any, *, dtype: DType) -> Any:
+    def kernel(serialized: Array, *, dtype: DType) -> Sequence[Array]:
         if not serialized.size:
             raise ValueError("At least one serialised sparse tensor is needed")
         indices, values, shapes = (

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from thinflow.core import static
 from thinflow.core.dtypes import FLOATS, INDICES, DType
+from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import SCALAR, UNKNOWN, merge_dims, unknown_shape
-from thinflow.core.tensor import box
+from thinflow.core.tensor import Tensor, box
+from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
 from thinflow.ops.common import rows
 from thinflow.ops.sparse.coordinates import parts_shapes
 
@@ -37,13 +40,13 @@ def _nested_lengths(nested_splits: list[np.ndarray], values: np.ndarray) -> list
 class RaggedRange:
     differentiable = False
 
-    def shape(*bounds: Any) -> Any:
+    def shape(*bounds: Tensor) -> InferredShapes:
         count = None if any(tensor.shape.with_rank_at_most(1).rank != 0 for tensor in bounds) else 1
         for tensor in bounds:
             count = count if tensor.ndim == 0 else merge_dims(count, tensor.shape[0])
         return [None if count is None else count + 1], [None]
 
-    def kernel(*bounds: Any, Tsplits: DType) -> Any:
+    def kernel(*bounds: Array, Tsplits: DType) -> Sequence[Array]:
         starts, limits, deltas = np.broadcast_arrays(*map(np.atleast_1d, bounds))
         if not deltas.all():
             raise ValueError("Requires delta != 0")
@@ -66,12 +69,16 @@ class RaggedRange:
     Tsplits=INDICES,
 )
 class RaggedGather:
-    def shape(nested_splits: Any, values: Any, indices: Any, *, OUTPUT_RAGGED_RANK: int) -> Any:
+    def shape(
+        nested_splits: list[Tensor], values: Tensor, indices: Tensor, *, OUTPUT_RAGGED_RANK: int
+    ) -> InferredShapes:
         count = indices.shape.with_rank(OUTPUT_RAGGED_RANK - len(nested_splits) + 1)[0]
         shapes = [[None if count is None else count + 1]] + [[None]] * OUTPUT_RAGGED_RANK
         return shapes[:OUTPUT_RAGGED_RANK], [None] + values.shape.with_rank_at_least(1)[1:]
 
-    def kernel(nested_splits: Any, values: Any, indices: Any, *, Tsplits: DType) -> Any:
+    def kernel(
+        nested_splits: list[Array], values: Array, indices: Array, *, Tsplits: DType
+    ) -> Sequence[Array | Sequence[Array]]:
         chosen, count = indices.ravel(), len(nested_splits[0]) - 1
         if (outside := (chosen < 0) | (chosen >= count)).any():
             raise ValueError(f"The index {chosen[outside][0]} is not in [0, {count})")
@@ -85,7 +92,7 @@ class RaggedGather:
             chosen = rows.ranges(splits[chosen], lengths)
         return results[not indices.ndim :], values[chosen]
 
-    def gradient(node: Any, _: Any, upstream: Any) -> Any:
+    def gradient(node: Application, _: list[Tensor], upstream: Tensor) -> Gradients:
         splits, count = node.params_nested_splits, raw.Shape(node.params_dense_values)[0]
         _, sources = raw.RaggedGather(
             splits, raw.Range(0, count, 1), node.indices, OUTPUT_RAGGED_RANK=node.OUTPUT_RAGGED_RANK
@@ -101,11 +108,11 @@ class RaggedGather:
     Tsplits=INDICES,
 )
 class RaggedTensorToSparse:
-    def shape(nested_splits: Any, values: Any) -> Any:
+    def shape(nested_splits: list[Tensor], values: Tensor) -> InferredShapes:
         rank = values.shape.with_rank_at_least(1).rank
         return parts_shapes(rank and rank + len(nested_splits), values.shape.num_elements())
 
-    def kernel(nested_splits: Any, values: Any) -> Any:
+    def kernel(nested_splits: list[Array], values: Array) -> Sequence[Array]:
         nested = _nested_lengths(nested_splits, values)
         shape = [len(nested[0]), *(lengths.max(initial=0) for lengths in nested), *values.shape[1:]]
         for axis in range(1, values.ndim):
@@ -115,7 +122,7 @@ class RaggedTensorToSparse:
             indices = np.column_stack([indices.repeat(lengths, axis=0), rows.ranges(0, lengths)])
         return indices, values.ravel(), np.array(shape, np.int64)
 
-    def gradient(node: Any, _: Any, upstream: Any, __: Any) -> Any:
+    def gradient(node: Application, _: Tensor, upstream: Tensor, __: Tensor) -> Gradients:
         return [None] * node.RAGGED_RANK, raw.Reshape(upstream, raw.Shape(node.rt_dense_values))
 
 
@@ -147,8 +154,13 @@ def _lengths_of(kinds: tuple[str, ...], tensors: list[np.ndarray]) -> list[np.nd
 )
 class RaggedTensorToTensor:
     def shape(
-        shape: Any, values: Any, default: Any, partitions: Any, *, row_partition_types: Any
-    ) -> Any:
+        shape: Tensor,
+        values: Tensor,
+        default: Tensor,
+        partitions: list[Tensor],
+        *,
+        row_partition_types: tuple[str, ...],
+    ) -> InferredShape:
         depth = sum(kind != "FIRST_DIM_SIZE" for kind in row_partition_types)
         own = [None] * (depth + 1) + values.shape.with_rank_at_least(1)[1:]
         if shape.ndim == 0:
@@ -160,8 +172,13 @@ class RaggedTensorToTensor:
         return [natural if given == -1 else size for size, natural, given in sizes]
 
     def kernel(
-        shape: Any, values: Any, default: Any, partitions: Any, *, row_partition_types: Any
-    ) -> Any:
+        shape: Array,
+        values: Array,
+        default: Array,
+        partitions: list[Array],
+        *,
+        row_partition_types: tuple[str, ...],
+    ) -> Array:
         nested = _lengths_of(row_partition_types, partitions)
         own = [len(nested[0]), *(lengths.max(initial=0) for lengths in nested), *values.shape[1:]]
         sizes = np.where(shape < 0, own, shape).tolist()
@@ -179,7 +196,7 @@ class RaggedTensorToTensor:
         dense[(*places, *inner)] = values[(slice(None), *inner)]  # type: ignore[index]
         return dense
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         shape, values, default, *partitions = node.inputs
 
         # The op itself shows where each element went, when it is given their numbers.
@@ -223,7 +240,7 @@ def _row(nested_splits: list[np.ndarray], values: np.ndarray, start: int, end: i
     Tsplits=INDICES,
 )
 class RaggedTensorToVariant:
-    def shape(nested_splits: Any, values: Any, *, batched_input: bool) -> Any:
+    def shape(nested_splits: list[Tensor], values: Tensor, *, batched_input: bool) -> InferredShape:
         if not batched_input:
             return SCALAR
         if not nested_splits:
@@ -231,7 +248,7 @@ class RaggedTensorToVariant:
         count = nested_splits[0].shape.with_rank(1)[0]
         return [None if count is None else count - 1]
 
-    def kernel(nested_splits: Any, values: Any, *, batched_input: bool) -> Any:
+    def kernel(nested_splits: list[Array], values: Array, *, batched_input: bool) -> object:
         if not batched_input:
             return box(RaggedVariant(nested_splits, values))
         if not nested_splits:
@@ -240,7 +257,7 @@ class RaggedTensorToVariant:
         bounds = itertools.pairwise(nested_splits[0].tolist())
         return rows.objects([_row(nested_splits[1:], values, *pair) for pair in bounds])
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         splits, shape = node.rt_nested_splits, raw.Shape(node.rt_dense_values)
         bounds = splits[0] if splits else raw.Range(0, shape[0] + 1, 1)
         for inner in splits[1:]:
@@ -257,10 +274,10 @@ class RaggedTensorToVariant:
     Tsplits=INDICES,
 )
 class RaggedTensorToVariantGradient:
-    def shape(encoded: Any, bounds: Any, shape: Any) -> Any:
+    def shape(encoded: Tensor, bounds: Tensor, shape: Tensor) -> InferredShape:
         return static.constant_value_as_shape(shape)
 
-    def kernel(encoded: Any, bounds: Any, shape: Any, *, Tvalues: DType) -> Any:
+    def kernel(encoded: Array, bounds: Array, shape: Array, *, Tvalues: DType) -> Array:
         total = np.zeros(shape, Tvalues.numpy)
         parts = rows.cut(total, bounds) if encoded.ndim else [total]  # type: ignore[arg-type]
         for part, item in zip(parts, encoded.flat, strict=True):
@@ -290,10 +307,12 @@ def _stacked(items: list[RaggedVariant], depth: int) -> tuple[list[Any], np.ndar
     Tsplits=INDICES,
 )
 class RaggedTensorFromVariant:
-    def shape(encoded: Any, *, output_ragged_rank: int) -> Any:
+    def shape(encoded: Tensor, *, output_ragged_rank: int) -> InferredShapes:
         return [[None]] * output_ragged_rank, UNKNOWN
 
-    def kernel(encoded: Any, *, output_ragged_rank: int, **attrs: Any) -> Any:
+    def kernel(
+        encoded: Any, *, output_ragged_rank: int, **attrs: Any
+    ) -> Sequence[Array | Sequence[Array]]:
         items, dtype = encoded.ravel().tolist(), attrs["Tvalues"].numpy
         depth = max(output_ragged_rank - encoded.ndim, 0)
         if attrs["input_ragged_rank"] not in (-1, depth):
@@ -315,7 +334,7 @@ class RaggedTensorFromVariant:
             rows.splits_of(lengths, attrs["Tsplits"].numpy) for lengths in outer + nested
         ], values
 
-    def gradient(node: Any, _: Any, upstream: Any) -> Any:
+    def gradient(node: Application, _: list[Tensor], upstream: Tensor) -> Gradients:
         rank = node.encoded_ragged.ndim
         if rank is None and node.input_ragged_rank >= 0:
             rank = node.output_ragged_rank - node.input_ragged_rank

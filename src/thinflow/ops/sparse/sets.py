@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES, INTEGERS, STRING, DType
 from thinflow.core.registry import define_op, op
 from thinflow.core.shapes import merge_dims
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, InferredShape, InferredShapes
 from thinflow.formats import hashes
 from thinflow.ops.common import rows
 from thinflow.ops.sparse import coordinates
@@ -45,12 +47,12 @@ def _members(parts: tuple[np.ndarray, ...], validate: bool) -> tuple[Any, Any, l
 
 
 def _define_set_operation(name: str, inputs: str, first_count: int) -> None:
-    def shape(*tensors: Any) -> Any:
+    def shape(*tensors: Tensor) -> InferredShapes:
         operands = tensors[:first_count], tensors[first_count:]
         ranks = [parts[0].ndim if len(parts) == 1 else sizes(*parts)[1] for parts in operands]
         return parts_shapes(merge_dims(*ranks))
 
-    def kernel(*arrays: Any, set_operation: str, validate_indices: bool) -> Any:
+    def kernel(*arrays: Array, set_operation: str, validate_indices: bool) -> Sequence[Array]:
         if set_operation.lower() not in _KEEPS:
             raise ValueError(f"set_operation must be one of {list(_KEEPS)}, not {set_operation!r}")
         a_sets, a_values, a_shape = _members(arrays[:first_count], validate_indices)
@@ -82,11 +84,11 @@ _define_set_operation("SparseToSparseSetOperation", f"{_SET(1)}, {_SET(2)}", 3)
 class SetSize:
     differentiable = False
 
-    def shape(indices: Any, values: Any, shape: Any) -> Any:
+    def shape(indices: Tensor, values: Tensor, shape: Tensor) -> InferredShape:
         sizes(indices, values, shape)
         return coordinates.known_sizes(shape)[:-1]
 
-    def kernel(*parts: Any, validate_indices: bool) -> Any:
+    def kernel(*parts: Array, validate_indices: bool) -> Array:
         sets, values, shape = _members(parts, validate_indices)
         pairs, _ = grouped(np.column_stack([sets, np.unique(values, return_inverse=True)[1]]))
         counts = np.zeros(shape, np.int32)
@@ -165,7 +167,7 @@ def _as_sparse(values: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, ...]
 class _SparseCross:
     differentiable = False
 
-    def shape(*inputs: Any) -> Any:
+    def shape(*inputs: Any) -> InferredShapes:
         return parts_shapes(2)
 
 
@@ -184,14 +186,16 @@ _ALLOWED = {"sparse_types": _FEATURES, "dense_types": _FEATURES}
     **_ALLOWED,
 )
 class SparseCross(_SparseCross):
-    def kernel(*inputs: Any, out_type: DType, num_buckets: int, hash_key: int) -> Any:
+    def kernel(
+        *inputs: list[Array], out_type: DType, num_buckets: int, hash_key: int
+    ) -> Sequence[Array]:
         hashed = out_type is dtypes.int64
         return _as_sparse(*_cross(_columns(*inputs), hashed, num_buckets, hash_key))
 
 
 @op("SparseCrossV2", f"{_INPUTS}, sep: string", _OUTPUTS("string"), _TYPES, **_ALLOWED)
 class SparseCrossV2(_SparseCross):
-    def kernel(*inputs: Any) -> Any:
+    def kernel(*inputs: Any) -> Sequence[Array]:
         return _as_sparse(*_texts(_columns(*inputs[:4]), inputs[4].item()))
 
 
@@ -203,7 +207,7 @@ class SparseCrossV2(_SparseCross):
     **_ALLOWED,
 )
 class SparseCrossHashed(_SparseCross):
-    def kernel(*inputs: Any) -> Any:
+    def kernel(*inputs: Any) -> Sequence[Array]:
         columns, (num_buckets, strong, salt) = _columns(*inputs[:4]), inputs[4:]
         # TensorFlow hashes only the low four bytes of an integer, and a dense one only if strong.
         for index, (values, lengths) in enumerate(columns):
@@ -231,12 +235,12 @@ class SparseCrossHashed(_SparseCross):
 class RaggedCross:
     differentiable = False
 
-    def shape(values: Any, *others: Any) -> Any:
+    def shape(values: list[Tensor], *others: list[Tensor]) -> InferredShapes:
         for tensor in values:
             tensor.shape.assert_has_rank(1)
         return [None], [None]
 
-    def kernel(values: Any, splits: Any, *others: Any, **attrs: Any) -> Any:
+    def kernel(values: Any, splits: Any, *others: Any, **attrs: Any) -> Sequence[Array]:
         sources = {
             "R": zip(values, map(rows.checked_lengths, splits, map(len, values)), strict=True),
             "S": map(_sparse_column, *others[:3]),

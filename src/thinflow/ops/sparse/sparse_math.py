@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.core import dtypes, static
 from thinflow.core.dtypes import FLOATS, INDICES, NUMBERS, REALS
+from thinflow.core.graph import Application
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import define_op, op, raw
-from thinflow.core.shapes import UNKNOWN, merge_dims, normalize_axis
+from thinflow.core.shapes import UNKNOWN, TensorShape, merge_dims, normalize_axis
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
 from thinflow.ops.common import rows
 from thinflow.ops.sparse import coordinates
 from thinflow.ops.sparse.coordinates import (
@@ -40,7 +44,7 @@ def _aligned(*pair: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.
     return indices, a, b, np.bincount(groups, minlength=len(indices)) > 1
 
 
-def _pair_shapes(*pair: Any) -> Any:
+def _pair_shapes(*pair: Tensor) -> InferredShapes:
     return parts_shapes(merge_dims(sizes(*pair[:3])[1], sizes(*pair[3:6])[1]))
 
 
@@ -54,12 +58,12 @@ def _pair_shapes(*pair: Any) -> Any:
 class SparseAdd:
     shape = _pair_shapes
 
-    def kernel(*inputs: Any) -> Any:
+    def kernel(*inputs: Array) -> Sequence[Array]:
         indices, a, b, shared = _aligned(*inputs[:6])
         kept = ~(shared & (np.abs(a + b) < inputs[6]))
         return indices[kept], (a + b)[kept], inputs[2]
 
-    def gradient(node: Any, _: Any, upstream: Any, __: Any) -> Any:
+    def gradient(node: Application, _: Tensor, upstream: Tensor, __: Tensor) -> Gradients:
         a, b = raw.SparseAddGrad(upstream, node.a_indices, node.b_indices, node.sum_indices)
         return None, a, None, None, b, None, None
 
@@ -71,15 +75,15 @@ class SparseAdd:
     T=NUMBERS,
 )
 class SparseAddGrad:
-    def shape(upstream: Any, a: Any, b: Any, indices: Any) -> Any:
+    def shape(upstream: Tensor, a: Tensor, b: Tensor, indices: Tensor) -> InferredShapes:
         return a.shape.with_rank(2)[:1], b.shape.with_rank(2)[:1]
 
-    def kernel(upstream: Any, a: Any, b: Any, indices: Any) -> Any:
+    def kernel(upstream: Array, a: Array, b: Array, indices: Array) -> Sequence[Array]:
         return [coordinates.values_at(indices, upstream, own) for own in (a, b)]
 
 
 def _define_extreme(name: str, ufunc: np.ufunc) -> None:
-    def kernel(*pair: Any) -> Any:
+    def kernel(*pair: Array) -> Sequence[Array]:
         indices, a, b, _ = _aligned(*pair)
         return indices, ufunc(a, b)
 
@@ -100,17 +104,17 @@ _define_extreme("SparseSparseMinimum", np.minimum)
     Tindices=INDICES,
 )
 class SparseTensorDenseAdd:
-    def shape(indices: Any, values: Any, shape: Any, b: Any) -> Any:
+    def shape(indices: Tensor, values: Tensor, shape: Tensor, b: Tensor) -> InferredShape:
         sizes(indices, values, shape)
         return b.shape.merge_with(coordinates.known_sizes(shape))
 
-    def kernel(indices: Any, values: Any, shape: Any, b: Any) -> Any:
+    def kernel(indices: Array, values: Array, shape: Array, b: Array) -> Array:
         check_bounds(indices, shape)
         total = b.copy()
         np.add.at(total.reshape(-1), coordinates.flat_positions(indices, shape), values)
         return total
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return None, raw.GatherNd(upstream, node.a_indices), None, upstream
 
 
@@ -136,13 +140,13 @@ def _divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 def _define_with_dense(name: str, function: Any, partials: Any) -> None:
     """`partials(upstream, x, y)` gives the gradients of the entries that met."""
 
-    def shape(indices: Any, values: Any, dense_shape: Any, dense: Any) -> Any:
+    def shape(indices: Tensor, values: Tensor, dense_shape: Tensor, dense: Tensor) -> InferredShape:
         return [sizes(indices, values, dense_shape)[0]]
 
-    def kernel(indices: Any, values: Any, dense_shape: Any, dense: Any) -> Any:
+    def kernel(indices: Array, values: Array, dense_shape: Array, dense: Array) -> Array:
         return function(values, _broadcast_at(indices, dense_shape, dense))
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         own_shape = raw.Shape(node.dense, out_type=dtypes.int64)
         ones = raw.Fill([raw.Size(node.sp_shape) - raw.Size(own_shape)], np.int64(1))
         full_shape = raw.ConcatV2([ones, own_shape], 0)
@@ -168,7 +172,7 @@ def _reduced(shape: Any, axes: np.ndarray, keep_dims: bool) -> tuple[list[int], 
     return kept, [1 if axis in gone else shape[axis] for axis in kept]
 
 
-def _sum_gradient(node: Any, upstream: Any) -> Any:
+def _sum_gradient(node: Application, upstream: Tensor) -> Gradients:
     shape, rank = node.input_shape, raw.Size(node.input_shape)
     axes = raw.Reshape(node.reduction_axes, [-1, 1]) % rank
     gone = raw.Any(raw.Equal(axes, raw.Range(0, rank, 1)), 0)
@@ -178,25 +182,29 @@ def _sum_gradient(node: Any, upstream: Any) -> Any:
 
 
 def _define_reduction(name: str, ufunc: np.ufunc, allowed: Any, gradient: Any = None) -> None:
-    def sparse_kernel(indices: Any, values: Any, shape: Any, axes: Any, *, keep_dims: bool) -> Any:
+    def sparse_kernel(
+        indices: Array, values: Array, shape: Array, axes: Array, *, keep_dims: bool
+    ) -> Sequence[Array]:
         check_bounds(indices, shape)
         kept, listed = _reduced(shape, axes, keep_dims)
         new_shape = np.array(listed, np.int64)
         places, groups = grouped(np.minimum(indices[:, kept], new_shape - 1))
         return places, reduce_groups(ufunc, values, groups, len(places)), new_shape
 
-    def dense_kernel(*inputs: Any, keep_dims: bool) -> Any:
+    def dense_kernel(*inputs: Array, keep_dims: bool) -> Array:
         places, values, shape = sparse_kernel(*inputs, keep_dims=keep_dims)
         dense = np.zeros(shape, values.dtype)
         dense.reshape(-1)[coordinates.flat_positions(places, shape)] = values
         return dense
 
-    def dense_shape(indices: Any, values: Any, shape: Any, axes: Any, *, keep_dims: bool) -> Any:
+    def dense_shape(
+        indices: Tensor, values: Tensor, shape: Tensor, axes: Tensor, *, keep_dims: bool
+    ) -> TensorShape | list[int | None]:
         sizes(indices, values, shape)
         known, listed = coordinates.known_sizes(shape), static.constant_value(axes)
         return UNKNOWN if listed is None or not known else _reduced(known, listed, keep_dims)[1]
 
-    def sparse_shape(*inputs: Any, keep_dims: bool) -> Any:
+    def sparse_shape(*inputs: Any, keep_dims: bool) -> InferredShapes:
         shape = dense_shape(*inputs, keep_dims=keep_dims)
         return parts_shapes(None if shape is UNKNOWN else len(shape))
 
@@ -215,18 +223,18 @@ _define_reduction("SparseReduceMax", np.maximum, REALS)
 
 @op("SparseSoftmax", _OPERAND, "output: T", T=FLOATS)
 class SparseSoftmax:
-    def shape(indices: Any, values: Any, shape: Any) -> Any:
+    def shape(indices: Tensor, values: Tensor, shape: Tensor) -> InferredShape:
         count, rank = sizes(indices, values, shape)
         if rank is not None and rank < 2:
             raise ValueError(f"The rank must be at least 2, not {rank}")
         return [count]
 
-    def kernel(indices: Any, values: Any, shape: Any) -> Any:
+    def kernel(indices: Array, values: Array, shape: Array) -> Array:
         distinct, groups = grouped(indices[:, :-1])
         powers = np.exp(values - reduce_groups(np.maximum, values, groups, len(distinct))[groups])
         return powers / reduce_groups(np.add, powers, groups, len(distinct))[groups]
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         indices, result = node.sp_indices, node.outputs[0]
         totals = raw.SparseReduceSum(indices, upstream * result, node.sp_shape, [-1])
         return None, (upstream - raw.GatherNd(totals, indices[:, :-1])) * result, None
@@ -242,8 +250,14 @@ class SparseSoftmax:
 )
 class SparseTensorDenseMatMul:
     def shape(
-        indices: Any, values: Any, shape: Any, b: Any, *, adjoint_a: bool, adjoint_b: bool
-    ) -> Any:
+        indices: Tensor,
+        values: Tensor,
+        shape: Tensor,
+        b: Tensor,
+        *,
+        adjoint_a: bool,
+        adjoint_b: bool,
+    ) -> InferredShape:
         sizes(indices, values, shape)
         height, depth = list(coordinates.known_sizes(shape).with_rank(2))[:: -1 if adjoint_a else 1]
         b_depth, width = list(b.shape.with_rank(2))[:: -1 if adjoint_b else 1]
@@ -251,8 +265,8 @@ class SparseTensorDenseMatMul:
         return [height, width]
 
     def kernel(
-        indices: Any, values: Any, shape: Any, b: Any, *, adjoint_a: bool, adjoint_b: bool
-    ) -> Any:
+        indices: Array, values: Array, shape: Array, b: Array, *, adjoint_a: bool, adjoint_b: bool
+    ) -> Array:
         check_bounds(indices, shape)
         if adjoint_a:
             indices, shape, values = indices[:, ::-1], shape[::-1], _conjugate(values)
@@ -260,7 +274,7 @@ class SparseTensorDenseMatMul:
         terms *= values[:, None]
         return reduce_groups(np.add, terms, indices[:, 0], shape[0])
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         def conjugate(tensor: Any, wanted: bool = True) -> Any:
             return raw.Conj(tensor) if wanted and tensor.dtype.is_complex else tensor
 
@@ -304,12 +318,12 @@ def _check_range(name: str, ids: np.ndarray, count: Any) -> None:
 def _define_segments(kind: str) -> None:
     name = f"SparseSegment{kind}"
 
-    def shape(data: Any, indices: Any, segments: Any, count: Any = None) -> Any:
+    def shape(data: Any, indices: Any, segments: Any, count: Any = None) -> InferredShape:
         indices.shape.with_rank(1).merge_with(segments.shape)
         known = None if count is None else static.constant_value(count)
         return [known] + data.shape.with_rank_at_least(1)[1:]
 
-    def kernel(data: Any, indices: Any, segments: Any, count: Any = None) -> Any:
+    def kernel(data: Any, indices: Any, segments: Any, count: Any = None) -> Array:
         if (segments[1:] < segments[:-1]).any():
             raise ValueError("segment ids are not increasing")
         count = segments.max(initial=-1) + 1 if count is None else count
@@ -321,7 +335,7 @@ def _define_segments(kind: str) -> None:
         totals = reduce_groups(np.add, picked, segments, count)
         return _scaled(totals, segments, kind).astype(data.dtype, copy=False)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         data_shape = raw.Shape(node.data)
         arguments = upstream, node.indices, node.segment_ids, data_shape[0]
         if node.sparse_gradient:
@@ -330,17 +344,17 @@ def _define_segments(kind: str) -> None:
             result = getattr(raw, f"{name}Grad")(*arguments)
         return [result] + [None] * (len(node.inputs) - 1)
 
-    def spread(upstream: Any, indices: Any, segments: Any, count: Any) -> Any:
+    def spread(upstream: Array, indices: Array, segments: Array, count: Any) -> Array:
         _check_range("segment_ids", segments, len(upstream))
         _check_range("indices", indices, count)
         return reduce_groups(np.add, _scaled(upstream, segments, kind)[segments], indices, count)
 
-    def spread_sparsely(upstream: Any, indices: Any, segments: Any, count: Any) -> Any:
+    def spread_sparsely(upstream: Any, indices: Any, segments: Any, count: Any) -> Sequence[Array]:
         _check_range("indices", indices, count)
         distinct, places = np.unique(indices, return_inverse=True)
         return spread(upstream, places, segments, len(distinct)), distinct
 
-    def spread_gradient(node: Any, upstream: Any) -> Any:
+    def spread_gradient(node: Application, upstream: Tensor) -> Gradients:
         forward = getattr(raw, f"{name}WithNumSegments")
         count = raw.Shape(node.grad)[0]
         return forward(upstream, node.indices, node.segment_ids, count), None, None, None
@@ -417,21 +431,23 @@ def _ragged_rows(splits: Any, values: Any) -> tuple[Any, ...]:
 def _define_counts(layout: str, inputs: str, rows_of: Any, rank_of: Any) -> None:
     """`rows_of` gives the batch index of each value, the values, and the batch's shape."""
 
-    def sparse_kernel(*arrays: Any, minlength: int, maxlength: int, binary_output: bool) -> Any:
+    def sparse_kernel(
+        *arrays: Array, minlength: int, maxlength: int, binary_output: bool
+    ) -> Sequence[Array]:
         batch, values, batch_shape = rows_of(*arrays[:-1])
         limit = maxlength if maxlength >= 0 else math.inf
         places, counts = _tally(batch, values, limit, arrays[-1], binary_output)
         size = maxlength if maxlength >= 0 else max(values.max(initial=-1) + 1, minlength)
         return places, counts, np.array([*batch_shape, size], np.int64)
 
-    def dense_kernel(*arrays: Any, binary_output: bool) -> Any:
+    def dense_kernel(*arrays: Array, binary_output: bool) -> Array:
         batch, values, batch_shape = rows_of(*arrays[:-2])
         places, counts = _tally(batch, values, arrays[-2], arrays[-1], binary_output)
         dense = np.zeros([*batch_shape, arrays[-2]], counts.dtype)
         dense[tuple(places.T)] = counts
         return dense
 
-    def dense_shape(*tensors: Any) -> Any:
+    def dense_shape(*tensors: Tensor) -> InferredShape:
         tensors[-2].shape.assert_has_rank(0)
         rank = rank_of(*tensors)
         return rank and [*[None] * (rank - 1), static.constant_value(tensors[-2])]

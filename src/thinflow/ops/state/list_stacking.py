@@ -9,10 +9,12 @@ import numpy as np
 
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES, DType
+from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import TensorShape
 from thinflow.core.static import constant_value_as_shape
-from thinflow.core.tensor import Handle
+from thinflow.core.tensor import Handle, Tensor
+from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
 from thinflow.ops.functions import array
 from thinflow.ops.state.lists import (
     DTYPE,
@@ -52,7 +54,7 @@ def _row_shape(tensor: Any) -> Any:
     return array.as_indices(static) if static.is_fully_defined() else raw.Shape(tensor)[1:]
 
 
-def _from_rows(tensor: Any, element_shape: Any) -> Handle:
+def _from_rows(tensor: Tensor, element_shape: Tensor) -> Handle:
     shape = constant_value_as_shape(element_shape)
     require_fit(shape, tensor.shape.with_rank_at_least(1)[1:])
     return Handle(shape, tensor.dtype)
@@ -65,17 +67,21 @@ def _from_rows(tensor: Any, element_shape: Any) -> Handle:
     f"{DTYPE}, num_elements: int = -1",
 )
 class TensorListStack(ListOp):
-    def shape(handle: Any, element_shape: Any, *, element_dtype: DType, num_elements: int) -> Any:
+    def shape(
+        handle: Tensor, element_shape: Tensor, *, element_dtype: DType, num_elements: int
+    ) -> InferredShape:
         count = None if num_elements < 0 else num_elements
         return [count] + held_shape(handle, element_dtype, element_shape)
 
-    def kernel(handle: Any, element_shape: Any, *, element_dtype: DType, num_elements: int) -> Any:
+    def kernel(
+        handle: Array, element_shape: Array, *, element_dtype: DType, num_elements: int
+    ) -> Array:
         items = list_of(handle, element_dtype)
         if num_elements not in (-1, items.length):
             raise ValueError(f"Expected a list with {num_elements} elements, not {items.length}")
         return stacked(items, items.items(), described_shape(element_shape))
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return raw.TensorListFromTensor(upstream, _row_shape(node.tensor)), None
 
 
@@ -88,11 +94,11 @@ class TensorListStack(ListOp):
 class TensorListFromTensor(ListOp):
     shape = _from_rows
 
-    def kernel(tensor: Any, element_shape: Any, *, element_dtype: DType) -> Any:
+    def kernel(tensor: Array, element_shape: Array, *, element_dtype: DType) -> TensorList:
         shape = described_shape(element_shape)
         return TensorList(element_dtype, shape).with_items(rows_of(tensor, shape))
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         count, dtype = node.tensor.shape[0], node.element_dtype
         count = -1 if count is None else count
         sizes = _row_shape(node.tensor)
@@ -112,15 +118,19 @@ def _places(indices: np.ndarray) -> list[int]:
     DTYPE,
 )
 class TensorListGather(ListOp):
-    def shape(handle: Any, indices: Any, element_shape: Any, *, element_dtype: DType) -> Any:
+    def shape(
+        handle: Tensor, indices: Tensor, element_shape: Tensor, *, element_dtype: DType
+    ) -> InferredShape:
         return indices.shape.with_rank(1) + held_shape(handle, element_dtype, element_shape)
 
-    def kernel(handle: Any, indices: Any, element_shape: Any, *, element_dtype: DType) -> Any:
+    def kernel(
+        handle: Array, indices: Array, element_shape: Array, *, element_dtype: DType
+    ) -> Array:
         items = list_of(handle, element_dtype)
         chosen = [items.get(require_index(items, index)) for index in _places(indices)]
         return stacked(items, chosen, described_shape(element_shape))
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         handle, indices = node.input_handle, node.indices
         # An item that is gathered twice gets the sum, whichever of its rows is scattered last.
         sums = raw.UnsortedSegmentSum(upstream, indices, raw.TensorListLength(handle))
@@ -149,18 +159,18 @@ _SCATTER = "tensor: element_dtype, indices: int32, element_shape: shape_type"
 
 
 class _Scatter(ListOp):
-    def shape(tensor: Any, indices: Any, element_shape: Any, count: Any = None) -> Any:
+    def shape(tensor: Any, indices: Any, element_shape: Any, count: Any = None) -> InferredShape:
         return _from_rows(tensor, element_shape)
 
     def kernel(
         tensor: Any, indices: Any, element_shape: Any, count: Any = -1, *, element_dtype: DType
-    ) -> Any:
+    ) -> TensorList:
         if count < -1 or (count != -1 and indices.max(initial=-1) >= count):
             raise ValueError(f"A list of {count} elements cannot hold the indices {indices}")
         empty = TensorList(element_dtype, described_shape(element_shape))
         return scattered(empty.resized(max(int(count), 0)), tensor, indices)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return _scattered_rows(node, upstream), *[None] * (len(node.inputs) - 1)
 
 
@@ -179,15 +189,17 @@ op(
     "output_handle: variant",
 )
 class TensorListScatterIntoExistingList(ListOp):
-    def shape(input_handle: Any, tensor: Any, indices: Any) -> Any:
+    def shape(input_handle: Tensor, tensor: Tensor, indices: Tensor) -> InferredShape:
         held = held_shape(input_handle, tensor.dtype)
         require_fit(held, tensor.shape.with_rank_at_least(1)[1:])
         return Handle(held, tensor.dtype)
 
-    def kernel(input_handle: Any, tensor: Any, indices: Any, *, element_dtype: DType) -> Any:
+    def kernel(
+        input_handle: Array, tensor: Array, indices: Array, *, element_dtype: DType
+    ) -> TensorList:
         return scattered(list_of(input_handle, element_dtype), tensor, indices)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Any, upstream: Any) -> Gradients:
         rest = node.op_def(upstream, array.zeros_like(node.tensor), node.indices)
         rest = raw.TensorListResize(rest, raw.TensorListLength(node.input_handle))
         return rest, _scattered_rows(node, upstream), None
@@ -219,7 +231,7 @@ def concatenated(items: TensorList, shape: TensorShape, leading: Any = ()) -> tu
 
 
 class _Concat(ListOp):
-    def gradient(node: Any, upstream: Any, _: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor, _: Tensor) -> Gradients:
         sizes = raw.TensorListElementShape(node.input_handle, shape_type=dtypes.int32)
         items = raw.TensorListSplit(upstream, sizes, node.lengths)
         return items if len(node.inputs) == 1 else (items, None, None)
@@ -230,11 +242,15 @@ _JOINED = "tensor: element_dtype, lengths: int64"
 
 @op("TensorListConcat", "input_handle: variant", _JOINED, f"{DTYPE}, element_shape: shape = None")
 class TensorListConcat(_Concat):
-    def shape(input_handle: Any, *, element_dtype: DType, element_shape: TensorShape) -> Any:
+    def shape(
+        input_handle: Tensor, *, element_dtype: DType, element_shape: TensorShape
+    ) -> InferredShapes:
         held = held_shape(input_handle, element_dtype).merge_with(element_shape)
         return _any_length(held), [None]
 
-    def kernel(input_handle: Any, *, element_dtype: DType, element_shape: TensorShape) -> Any:
+    def kernel(
+        input_handle: Array, *, element_dtype: DType, element_shape: TensorShape
+    ) -> Sequence[Array]:
         return concatenated(list_of(input_handle, element_dtype), element_shape)
 
 
@@ -246,10 +262,14 @@ class TensorListConcat(_Concat):
     shape_type=INDICES,
 )
 class TensorListConcatV2(_Concat):
-    def shape(handle: Any, element_shape: Any, leading_dims: Any, *, element_dtype: DType) -> Any:
+    def shape(
+        handle: Tensor, element_shape: Tensor, leading_dims: Tensor, *, element_dtype: DType
+    ) -> InferredShapes:
         return _any_length(held_shape(handle, element_dtype, element_shape)), [None]
 
-    def kernel(handle: Any, element_shape: Any, leading_dims: Any, *, element_dtype: DType) -> Any:
+    def kernel(
+        handle: Array, element_shape: Array, leading_dims: Array, *, element_dtype: DType
+    ) -> Sequence[Array]:
         items = list_of(handle, element_dtype)
         return concatenated(items, described_shape(element_shape), leading_dims.tolist())
 
@@ -269,18 +289,20 @@ def split_rows(tensor: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
     shape_type=INDICES,
 )
 class TensorListSplit(ListOp):
-    def shape(tensor: Any, element_shape: Any, lengths: Any) -> Any:
+    def shape(tensor: Tensor, element_shape: Tensor, lengths: Tensor) -> InferredShape:
         shape = constant_value_as_shape(element_shape)
         require_fit(shape, _any_length(tensor.shape))
         return Handle(shape, tensor.dtype)
 
-    def kernel(tensor: Any, element_shape: Any, lengths: Any, *, element_dtype: DType) -> Any:
+    def kernel(
+        tensor: Array, element_shape: Array, lengths: Array, *, element_dtype: DType
+    ) -> TensorList:
         shape, parts = described_shape(element_shape), split_rows(tensor, lengths)
         for part in parts:
             require_fit(shape, part.shape)
         return TensorList(element_dtype, shape).with_items(parts)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         sizes, dtype = array.concat([[-1], _row_shape(node.tensor)], 0), node.element_dtype
         joined, _ = raw.TensorListConcatV2(upstream, sizes, node.lengths, element_dtype=dtype)
         return joined, None, None

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES, DType
+from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape
 from thinflow.core.static import constant_value_as_shape
-from thinflow.core.tensor import Handle
+from thinflow.core.tensor import Handle, Tensor
+from thinflow.core.types import Array, ArrayLike, Gradients, InferredShape, InferredShapes
 from thinflow.ops.array.creation import full, zero_of
 from thinflow.ops.functions import array
 from thinflow.ops.state.tensor_list import TensorList
@@ -79,7 +82,7 @@ class ListOp:
 class _Making(ListOp):
     differentiable = False
 
-    def shape(element_shape: Any, count: Any, *, element_dtype: DType) -> Any:
+    def shape(element_shape: Tensor, count: Tensor, *, element_dtype: DType) -> InferredShape:
         count.shape.assert_has_rank(0)
         return Handle(constant_value_as_shape(element_shape), element_dtype)
 
@@ -92,7 +95,9 @@ class _Making(ListOp):
     shape_type=INDICES,
 )
 class EmptyTensorList(_Making):
-    def kernel(element_shape: Any, max_num_elements: Any, *, element_dtype: DType) -> Any:
+    def kernel(
+        element_shape: Array, max_num_elements: Array, *, element_dtype: DType
+    ) -> TensorList:
         return TensorList(element_dtype, described_shape(element_shape), max_num_elements.item())
 
 
@@ -110,7 +115,7 @@ def _length(count: np.ndarray) -> int:
     shape_type=INDICES,
 )
 class TensorListReserve(_Making):
-    def kernel(element_shape: Any, num_elements: Any, *, element_dtype: DType) -> Any:
+    def kernel(element_shape: Array, num_elements: Array, *, element_dtype: DType) -> TensorList:
         empty = TensorList(element_dtype, described_shape(element_shape))
         return empty.resized(_length(num_elements))
 
@@ -119,10 +124,10 @@ class TensorListReserve(_Making):
 class TensorListLength(ListOp):
     differentiable = False
 
-    def shape(input_handle: Any) -> Any:
+    def shape(input_handle: Tensor) -> InferredShape:
         return SCALAR
 
-    def kernel(input_handle: Any) -> Any:
+    def kernel(input_handle: Array) -> ArrayLike:
         return list_of(input_handle).length
 
 
@@ -141,19 +146,19 @@ def shape_vector(shape: TensorShape, dtype: DType = dtypes.int32) -> np.ndarray:
 class TensorListElementShape(ListOp):
     differentiable = False
 
-    def shape(input_handle: Any) -> Any:
+    def shape(input_handle: Tensor) -> InferredShape:
         held = held_shape(input_handle)
         return [held.rank] if held else None
 
-    def known(input_handle: Any) -> Any:
+    def known(input_handle: Tensor) -> object:
         held = held_shape(input_handle)
         return held.as_list() if held else None
 
-    def kernel(input_handle: Any, *, shape_type: DType) -> Any:
+    def kernel(input_handle: Array, *, shape_type: DType) -> Array:
         return shape_vector(list_of(input_handle).element_shape, shape_type)
 
 
-def _with_item(handle: Any, item: Any) -> Handle:
+def _with_item(handle: Tensor, item: Tensor) -> Handle:
     held = held_shape(handle, item.dtype)
     require_fit(held, item.shape)
     return Handle(held, item.dtype)
@@ -170,10 +175,10 @@ def _pushed(items: TensorList, item: np.ndarray) -> TensorList:
 class TensorListPushBack(ListOp):
     shape = _with_item
 
-    def kernel(input_handle: Any, tensor: Any, *, element_dtype: DType) -> Any:
+    def kernel(input_handle: Array, tensor: Array, *, element_dtype: DType) -> TensorList:
         return _pushed(list_of(input_handle, element_dtype), tensor)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         sizes = array.shape_of(node.tensor)
         return raw.TensorListPopBack(upstream, sizes, element_dtype=node.element_dtype)
 
@@ -186,10 +191,10 @@ class TensorListPushBack(ListOp):
 class TensorListPushBackBatch:
     differentiable = False
 
-    def shape(input_handles: Any, tensor: Any) -> Any:
+    def shape(input_handles: Tensor, tensor: Tensor) -> InferredShape:
         return input_handles.shape.with_rank(1).merge_with(tensor.shape.with_rank_at_least(1)[:1])
 
-    def kernel(input_handles: Any, tensor: Any, *, element_dtype: DType) -> Any:
+    def kernel(input_handles: Array, tensor: Array, *, element_dtype: DType) -> object:
         result = np.empty(input_handles.shape, object)
         for row in range(len(result)):
             result[row] = _pushed(list_of(input_handles[row, ...], element_dtype), tensor[row, ...])
@@ -208,17 +213,21 @@ def _item(items: TensorList, index: int, element_shape: np.ndarray) -> np.ndarra
     DTYPE,
 )
 class TensorListPopBack(ListOp):
-    def shape(input_handle: Any, element_shape: Any, *, element_dtype: DType) -> Any:
+    def shape(
+        input_handle: Tensor, element_shape: Tensor, *, element_dtype: DType
+    ) -> InferredShapes:
         rest = Handle(held_shape(input_handle), element_dtype)
         return rest, held_shape(input_handle, element_dtype, element_shape)
 
-    def kernel(input_handle: Any, element_shape: Any, *, element_dtype: DType) -> Any:
+    def kernel(
+        input_handle: Array, element_shape: Array, *, element_dtype: DType
+    ) -> Sequence[object]:
         items = list_of(input_handle, element_dtype)
         if not items.length:
             raise ValueError("Trying to pop from an empty list")
         return items.resized(items.length - 1), _item(items, items.length - 1, element_shape)
 
-    def gradient(node: Any, rest: Any, item: Any) -> Any:
+    def gradient(node: Application, rest: Tensor, item: Tensor) -> Gradients:
         rest = zeros_for(node.output_handle, node.element_dtype) if rest is None else rest
         item = array.zeros_like(node.tensor) if item is None else item
         return raw.TensorListPushBack(rest, item), None
@@ -238,14 +247,18 @@ def require_index(items: TensorList, index: int) -> int:
     Tshape=INDICES,
 )
 class TensorListGetItem(ListOp):
-    def shape(input_handle: Any, index: Any, element_shape: Any, *, element_dtype: DType) -> Any:
+    def shape(
+        input_handle: Tensor, index: Tensor, element_shape: Tensor, *, element_dtype: DType
+    ) -> InferredShape:
         return held_shape(input_handle, element_dtype, element_shape)
 
-    def kernel(input_handle: Any, index: Any, element_shape: Any, *, element_dtype: DType) -> Any:
+    def kernel(
+        input_handle: Array, index: Array, element_shape: Array, *, element_dtype: DType
+    ) -> Array:
         items = list_of(input_handle, element_dtype)
         return _item(items, require_index(items, index.item()), element_shape)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         zeros = zeros_for(node.input_handle, node.element_dtype)
         return raw.TensorListSetItem(zeros, node.index, upstream), None, None
 
@@ -257,17 +270,17 @@ class TensorListGetItem(ListOp):
     "resize_if_index_out_of_bounds: bool = False",
 )
 class TensorListSetItem(ListOp):
-    def shape(input_handle: Any, index: Any, item: Any) -> Any:
+    def shape(input_handle: Tensor, index: Tensor, item: Tensor) -> InferredShape:
         return _with_item(input_handle, item)
 
-    def kernel(input_handle: Any, index: Any, item: Any, **attrs: Any) -> Any:
+    def kernel(input_handle: Any, index: Any, item: Any, **attrs: Any) -> TensorList:
         items, place = list_of(input_handle, attrs["element_dtype"]), index.item()
         if place < 0 or not attrs["resize_if_index_out_of_bounds"]:
             require_index(items, place)
         require_fit(items.element_shape, item.shape)
         return items.set(place, item)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         index, sizes = node.index, array.shape_of(node.item)
         item = raw.TensorListGetItem(upstream, index, sizes, element_dtype=node.element_dtype)
         rest = raw.TensorListSetItem(upstream, index, array.zeros_like(node.item))
@@ -278,13 +291,13 @@ class TensorListSetItem(ListOp):
 
 @op("TensorListResize", "input_handle: variant, size: int32", "output_handle: variant")
 class TensorListResize(ListOp):
-    def shape(input_handle: Any, size: Any) -> Any:
+    def shape(input_handle: Tensor, size: Tensor) -> InferredShape:
         return input_handle.handle_data or SCALAR
 
-    def kernel(input_handle: Any, size: Any) -> Any:
+    def kernel(input_handle: Array, size: Array) -> TensorList:
         return list_of(input_handle).resized(_length(size))
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Any, upstream: Any) -> Gradients:
         return node.op_def(upstream, raw.TensorListLength(node.input_handle)), None
 
 
@@ -292,12 +305,12 @@ class TensorListResize(ListOp):
 class TensorListConcatLists:
     differentiable = False
 
-    def shape(input_a: Any, input_b: Any, *, element_dtype: DType) -> Any:
+    def shape(input_a: Tensor, input_b: Tensor, *, element_dtype: DType) -> InferredShape:
         shape = input_a.shape.merge_with(input_b.shape)
         held = held_shape(input_a, element_dtype).merge_with(held_shape(input_b, element_dtype))
         return Handle(held, element_dtype) if shape.rank == 0 else shape
 
-    def kernel(input_a: Any, input_b: Any, *, element_dtype: DType) -> Any:
+    def kernel(input_a: Array, input_b: Array, *, element_dtype: DType) -> object:
         result = np.empty(input_a.shape, object)
         for place in np.ndindex(result.shape):
             a, b = (list_of(each[(*place, ...)], element_dtype) for each in (input_a, input_b))

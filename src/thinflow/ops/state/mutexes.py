@@ -9,6 +9,8 @@ from typing import Any
 from thinflow.core.errors import FailedPreconditionError
 from thinflow.core.registry import op
 from thinflow.core.resources import Resource
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import InferredShape
 
 _SHARED: weakref.WeakValueDictionary[tuple[str, str], Mutex] = weakref.WeakValueDictionary()
 
@@ -30,10 +32,10 @@ class _Held:
 class MutexV2:
     stateful = True
 
-    def shape() -> Any:
+    def shape() -> InferredShape:
         return []
 
-    def kernel(*, container: str, shared_name: str) -> Any:
+    def kernel(*, container: str, shared_name: str) -> Resource:
         return _SHARED.setdefault((container, shared_name), Mutex()) if shared_name else Mutex()
 
 
@@ -42,10 +44,10 @@ class MutexLock:
     effects = True
     differentiable = False
 
-    def shape(mutex: Any) -> Any:
+    def shape(mutex: Tensor) -> InferredShape:
         return []
 
-    def kernel(mutex: Any) -> Any:
+    def kernel(mutex: Any) -> object:
         return _Held(mutex[()])
 
 

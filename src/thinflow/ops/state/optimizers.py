@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import ir, prim
-from thinflow.core.dtypes import FLOATS, INDICES, as_dtype
+from thinflow.core.dtypes import FLOATS, INDICES, DType, as_dtype
 from thinflow.core.registry import define_op
 from thinflow.core.shapes import TensorShape
+from thinflow.core.tensor import Tensor
 from thinflow.ops.array.gathering import require_rows
 from thinflow.ops.state.variables import cell_of, changing, held_shape, require_same_shape
 
@@ -72,10 +73,10 @@ def _define(
     def flags(attrs: Any) -> dict[str, bool]:
         return {key: attrs[key] for key in flag.split(":")[:1] if key}
 
-    def shape(*inputs: Any, T: Any) -> None:
+    def shape(*inputs: Tensor, T: DType) -> None:
         _check([held_shape(resource, T) for resource in inputs[:count]], by_name(inputs))
 
-    def lower(*inputs: Any, **attrs: Any) -> None:
+    def lower(*inputs: Any, **attrs: object) -> None:
         values, given = [resource.read() for resource in inputs[:count]], by_name(inputs)
         for other in (*values[1:], *(given[key] for key in _GRADIENT if key in given)):
             require_same_shape(values[0], other)

@@ -13,10 +13,13 @@ import numpy as np
 
 from thinflow.core import dtypes
 from thinflow.core.cancellation import check_cancelled, when_cancelled
+from thinflow.core.dtypes import DType
 from thinflow.core.errors import CancelledError, OutOfRangeError, UnimplementedError
 from thinflow.core.registry import define_op
 from thinflow.core.resources import Resource
 from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array
 from thinflow.ops.common import rows
 from thinflow.ops.random import seeds
 
@@ -167,11 +170,17 @@ class ShuffleQueue(Queue):
 
 
 def _define_queue(name: str, kind: Any, more_attrs: str = "") -> None:
-    def make(*, component_types: Any, shapes: Any, capacity: int, **rest: Any) -> Queue:
+    def make(
+        *,
+        component_types: tuple[DType, ...],
+        shapes: tuple[TensorShape, ...],
+        capacity: int,
+        **rest: object,
+    ) -> Queue:
         own = {key: rest[key] for key in rest if key not in ("container", "shared_name")}
         return kind(component_types, shapes, capacity, **own)
 
-    def kernel(shared: Any, **attrs: Any) -> Any:
+    def kernel(shared: Any, **attrs: Any) -> object:
         return shared[()] if attrs["shared_name"] else make(**attrs)
 
     attrs = (
@@ -200,33 +209,35 @@ def _queue(handle: np.ndarray, component_types: Any = None, timeout_ms: int = -1
     return queue
 
 
-def _enqueue(handle: Any, components: Any, *, timeout_ms: int) -> None:
+def _enqueue(handle: Array, components: list[Array], *, timeout_ms: int) -> None:
     _queue(handle, None, timeout_ms).put([components])
 
 
-def _enqueue_many(handle: Any, components: Any, *, timeout_ms: int) -> None:
+def _enqueue_many(handle: Array, components: list[Array], *, timeout_ms: int) -> None:
     if len({array.shape[:1] for array in components}) != 1 or not components[0].ndim:
         raise ValueError("All components of a batch must have the same size in dimension 0")
     elements = [[array[row, ...] for array in components] for row in range(len(components[0]))]
     _queue(handle, None, timeout_ms).put(elements)
 
 
-def _dequeue(handle: Any, *, component_types: Any, timeout_ms: int) -> Element:
+def _dequeue(handle: Array, *, component_types: tuple[DType, ...], timeout_ms: int) -> Element:
     return _queue(handle, component_types, timeout_ms).take(1)[0]
 
 
 def _dequeue_batch(fewer_at_end: bool) -> Callable[..., Element]:
-    def kernel(handle: Any, n: Any, *, component_types: Any, timeout_ms: int) -> Element:
+    def kernel(
+        handle: Array, n: Array, *, component_types: tuple[DType, ...], timeout_ms: int
+    ) -> Element:
         return _queue(handle, component_types, timeout_ms).take_batch(int(n), fewer_at_end)
 
     return kernel
 
 
-def _close(handle: Any, *, cancel_pending_enqueues: bool) -> None:
+def _close(handle: Array, *, cancel_pending_enqueues: bool) -> None:
     _queue(handle).close(cancel_pending_enqueues)
 
 
-def _unknown(*inputs: Any, component_types: Any) -> list[TensorShape]:
+def _unknown(*inputs: Tensor, component_types: tuple[DType, ...]) -> list[TensorShape]:
     return [UNKNOWN] * len(component_types)
 
 

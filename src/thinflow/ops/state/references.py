@@ -16,6 +16,8 @@ import thinflow.ops.state.variables  # noqa: F401
 from thinflow.core.graph import OPS
 from thinflow.core.registry import define_op
 from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import InferredShape, InferredShapes
 
 VARIABLES = frozenset({"Variable", "VariableV2"})
 RESOURCE_FORMS: dict[str, str] = {}
@@ -26,7 +28,7 @@ def _define(name: str, inputs: str, outputs: str, attrs: str, shape: Any, **memb
     define_op(name, inputs, outputs, attrs, {}, shape=shape, **members)
 
 
-def _first(first: Any, *others: Any) -> Any:
+def _first(first: Tensor, *others: Tensor) -> InferredShape:
     return first
 
 
@@ -65,7 +67,7 @@ _define(
 RESOURCE_FORMS.update(IsVariableInitialized="VarIsInitializedOp", CountUpTo="ResourceCountUpTo")
 
 
-def _assigned_shape(ref: Any, value: Any, *, validate_shape: bool) -> TensorShape:
+def _assigned_shape(ref: Tensor, value: Tensor, *, validate_shape: bool) -> TensorShape:
     return ref.shape.merge_with(value.shape) if validate_shape else value.shape
 
 
@@ -87,7 +89,7 @@ for _name, _op in list(OPS.defined.items()):
         _update(_name[8:], _name, _inputs.replace(": resource", ": ref T"), _attrs, _output)
 
 
-def _merged_shape(inputs: Any) -> Any:
+def _merged_shape(inputs: Any) -> InferredShapes:
     if any(tensor.op.type.endswith("NextIteration") for tensor in inputs):
         return UNKNOWN, SCALAR
     shapes = [tensor.shape for tensor in inputs]

@@ -5,6 +5,7 @@ The scalar `flow` that these ops pass on carries no data. It only puts them in o
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from thinflow.core.dtypes import DType
 from thinflow.core.registry import define_op, op
 from thinflow.core.resources import Resource
 from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape
-from thinflow.core.tensor import Handle
+from thinflow.core.tensor import Handle, Tensor
+from thinflow.core.types import Array, ArrayLike, InferredShape, InferredShapes
 from thinflow.ops.state.list_stacking import concatenated, rows_of, split_rows, stacked
 from thinflow.ops.state.lists import held_shape, require_fit, zero_item
 from thinflow.ops.state.tensor_list import TensorList
@@ -99,10 +101,10 @@ class _Stateful:
 class TensorArrayV3(_Stateful):
     differentiable = False
 
-    def shape(size: Any, *, dtype: DType, element_shape: TensorShape) -> Any:
+    def shape(size: Tensor, *, dtype: DType, element_shape: TensorShape) -> InferredShapes:
         return Handle(element_shape, dtype), SCALAR
 
-    def kernel(size: Any, **attrs: Any) -> Any:
+    def kernel(size: Any, **attrs: Any) -> Sequence[object]:
         if size.ndim or size < 0:
             raise ValueError(f"size must be a non-negative scalar, not {size}")
         options = {name: value for name, value in attrs.items() if isinstance(value, bool)}
@@ -118,10 +120,10 @@ class TensorArrayV3(_Stateful):
 class TensorArrayGradV3(_Stateful):
     differentiable = False
 
-    def shape(handle: Any, flow_in: Any) -> Any:
+    def shape(handle: Tensor, flow_in: Tensor) -> InferredShapes:
         return handle.handle_data or SCALAR, SCALAR
 
-    def kernel(handle: Any, flow_in: Any, *, source: str) -> Any:
+    def kernel(handle: Array, flow_in: Array, *, source: str) -> Sequence[object]:
         slots = _resource(handle, Slots)
         if source not in slots.gradients:
             slots.gradients[source] = Slots(slots.dtype, slots.shape, len(slots.items), adds=True)
@@ -133,10 +135,10 @@ class TensorArrayGradV3(_Stateful):
 class TensorArraySizeV3(_Stateful):
     differentiable = False
 
-    def shape(handle: Any, flow_in: Any) -> Any:
+    def shape(handle: Tensor, flow_in: Tensor) -> InferredShape:
         return SCALAR
 
-    def kernel(handle: Any, flow_in: Any) -> Any:
+    def kernel(handle: Array, flow_in: Array) -> ArrayLike:
         return len(_resource(handle, Slots).items)
 
 
@@ -147,10 +149,10 @@ class TensorArraySizeV3(_Stateful):
     "dtype: type",
 )
 class TensorArrayReadV3(_Stateful):
-    def shape(handle: Any, index: Any, flow_in: Any) -> Any:
+    def shape(handle: Tensor, index: Tensor, flow_in: Tensor) -> InferredShape:
         return held_shape(handle)
 
-    def kernel(handle: Any, index: Any, flow_in: Any, *, dtype: DType) -> Any:
+    def kernel(handle: Array, index: Array, flow_in: Array, *, dtype: DType) -> Array:
         return _resource(handle, Slots, dtype).read(index.item())
 
 
@@ -161,10 +163,14 @@ class TensorArrayReadV3(_Stateful):
     "dtype: type, element_shape: shape = None",
 )
 class TensorArrayGatherV3(_Stateful):
-    def shape(handle: Any, indices: Any, flow_in: Any, *, element_shape: TensorShape) -> Any:
+    def shape(
+        handle: Tensor, indices: Tensor, flow_in: Tensor, *, element_shape: TensorShape
+    ) -> InferredShape:
         return indices.shape.with_rank(1) + held_shape(handle).merge_with(element_shape)
 
-    def kernel(handle: Any, indices: Any, flow_in: Any, *, dtype: DType, element_shape: Any) -> Any:
+    def kernel(
+        handle: Array, indices: Array, flow_in: Array, *, dtype: DType, element_shape: TensorShape
+    ) -> Array:
         slots = _resource(handle, Slots, dtype)
         chosen = [slots.read(index, element_shape) for index in indices.ravel().tolist()]
         return stacked(slots.empty, chosen, element_shape)
@@ -177,10 +183,14 @@ class TensorArrayGatherV3(_Stateful):
     "dtype: type, element_shape_except0: shape = None",
 )
 class TensorArrayConcatV3(_Stateful):
-    def shape(handle: Any, flow_in: Any, *, element_shape_except0: TensorShape) -> Any:
+    def shape(
+        handle: Tensor, flow_in: Tensor, *, element_shape_except0: TensorShape
+    ) -> InferredShapes:
         return [None] + element_shape_except0, [None]
 
-    def kernel(handle: Any, flow_in: Any, *, dtype: DType, element_shape_except0: Any) -> Any:
+    def kernel(
+        handle: Array, flow_in: Array, *, dtype: DType, element_shape_except0: TensorShape
+    ) -> Sequence[Array]:
         slots = _resource(handle, Slots, dtype)
         items = slots.empty.with_items(map(slots.read, range(len(slots.items))))
         return concatenated(items, [None] + element_shape_except0)
@@ -189,7 +199,7 @@ class TensorArrayConcatV3(_Stateful):
 def _writer(name: str, inputs: str, placed: Any) -> None:
     """`placed` gives the indices and the items from the inputs."""
 
-    def kernel(handle: Any, first: Any, second: Any, flow_in: Any, *, T: DType) -> Any:
+    def kernel(handle: Array, first: Array, second: Array, flow_in: Array, *, T: DType) -> Array:
         slots = _resource(handle, Slots, T)
         for index, item in zip(*placed(first, second), strict=True):
             slots.write(index, item)
@@ -217,7 +227,7 @@ class _Close:
     effects = True
     differentiable = False
 
-    def kernel(handle: Any) -> None:
+    def kernel(handle: Array) -> None:
         _resource(handle, Slots | Stack).items.clear()  # type: ignore[arg-type]
 
 
@@ -227,10 +237,10 @@ op("StackCloseV2", "handle: resource")(_Close)
 
 @op("StackV2", "max_size: int32", "handle: resource", "elem_type: type, stack_name: string = ''")
 class StackV2(_Stateful):
-    def shape(max_size: Any) -> Any:
+    def shape(max_size: Tensor) -> InferredShape:
         return SCALAR
 
-    def kernel(max_size: Any) -> Any:
+    def kernel(max_size: Array) -> Resource:
         return Stack(max_size.item())
 
 
@@ -238,10 +248,10 @@ class StackV2(_Stateful):
 class StackPushV2:
     effects = True
 
-    def shape(handle: Any, elem: Any) -> Any:
+    def shape(handle: Tensor, elem: Tensor) -> InferredShape:
         return elem
 
-    def kernel(handle: Any, elem: Any) -> Any:
+    def kernel(handle: Array, elem: Array) -> Array:
         stack = _resource(handle, Stack)
         if len(stack.items) == stack.limit:
             raise ValueError(f"The stack overflowed its max_size of {stack.limit}")
@@ -253,7 +263,7 @@ class StackPushV2:
 class StackPopV2:
     effects = True
 
-    def kernel(handle: Any, *, elem_type: DType) -> Any:
+    def kernel(handle: Array, *, elem_type: DType) -> Array:
         items = _resource(handle, Stack).items
         if not items or items[-1].dtype != elem_type.numpy:
             raise ValueError(f"The stack has no {elem_type.name} tensor on top")

@@ -11,14 +11,18 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core.dtypes import INDICES, NUMBERS, DType
 from thinflow.core.errors import NotFoundError, OutOfRangeError
+from thinflow.core.graph import Application
 from thinflow.core.opdef import QUIET
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.resources import Cell
 from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape
-from thinflow.core.tensor import Handle
+from thinflow.core.tensor import Handle, Tensor
+from thinflow.core.types import Array, ArrayLike, Gradients, InferredShape
 from thinflow.ops.array import gathering, scattering, slicing
+from thinflow.ops.common.lowering import LoweredVariable
 from thinflow.ops.functions import array
 
 # The shared name by which TensorFlow asks for a variable that nothing else shares.
@@ -66,13 +70,13 @@ def changing(cell: Cell) -> Iterator[np.ndarray]:
 class VarHandleOp:
     differentiable = False
 
-    def shape(*, dtype: DType, shape: TensorShape) -> Any:
+    def shape(*, dtype: DType, shape: TensorShape) -> InferredShape:
         return Handle(shape, dtype)
 
-    def state(*, dtype: DType, shape: TensorShape, shared_name: str) -> Any:
+    def state(*, dtype: DType, shape: TensorShape, shared_name: str) -> Cell:
         return Cell(dtype, shape, shared_name)
 
-    def kernel(shared: Any, *, shared_name: str, debug_name: str) -> Any:
+    def kernel(shared: Any, *, shared_name: str, debug_name: str) -> object:
         cell = shared[()]
         if shared_name in ("", _ANONYMOUS):
             return Cell(cell.dtype, cell.shape, debug_name or "Variable")
@@ -84,16 +88,16 @@ class ReadVariableOp:
     stateful = True
     kernel_checks_shapes = True
 
-    def shape(resource: Any, *, dtype: DType) -> Any:
+    def shape(resource: Tensor, *, dtype: DType) -> InferredShape:
         return held_shape(resource, dtype)
 
-    def kernel(resource: Any, *, dtype: DType) -> Any:
+    def kernel(resource: Array, *, dtype: DType) -> Array:
         return cell_of(resource, dtype).read()
 
-    def lower(resource: Any) -> Any:
+    def lower(resource: LoweredVariable) -> Value:
         return resource.read()
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return upstream
 
 
@@ -106,17 +110,17 @@ class _Write:
 class AssignVariableOp(_Write):
     kernel_checks_shapes = True
 
-    def shape(resource: Any, value: Any) -> None:
+    def shape(resource: Tensor, value: Tensor) -> None:
         held_shape(resource, value.dtype).assert_is_compatible_with(value.shape)
 
-    def kernel(resource: Any, value: Any, *, dtype: DType, validate_shape: bool) -> None:
+    def kernel(resource: Array, value: Array, *, dtype: DType, validate_shape: bool) -> None:
         cell = cell_of(resource, dtype)
         cell.shape.assert_is_compatible_with(value.shape)
         if validate_shape and cell.array is not None:
             require_same_shape(cell.read(), value)
         cell.write(value)
 
-    def lower(resource: Any, value: Any, *, validate_shape: bool) -> None:
+    def lower(resource: LoweredVariable, value: Value, *, validate_shape: bool) -> None:
         if validate_shape:
             raise prim.NotLowerable("the variable may have no value yet to compare with")
         resource.write(value)
@@ -131,14 +135,14 @@ def require_same_shape(present: Any, value: Any) -> None:
 
 
 def _assignment(name: str, combine: Any) -> None:
-    def kernel(resource: Any, value: Any, *, dtype: DType) -> None:
+    def kernel(resource: Array, value: Array, *, dtype: DType) -> None:
         cell = cell_of(resource, dtype)
         with cell.lock:
             present = cell.read()
             require_same_shape(present, value)
             cell.write(np.asarray(QUIET.copy().run(combine, present, value)))
 
-    def lower(resource: Any, value: Any) -> None:
+    def lower(resource: LoweredVariable, value: Value) -> None:
         present = resource.read()
         require_same_shape(present, value)
         resource.write(combine(present, value))
@@ -161,16 +165,16 @@ class VarIsInitializedOp:
     stateful = True
     differentiable = False
 
-    def shape(resource: Any) -> Any:
+    def shape(resource: Tensor) -> InferredShape:
         return SCALAR
 
-    def kernel(resource: Any) -> Any:
+    def kernel(resource: Array) -> ArrayLike:
         return cell_of(resource).array is not None
 
 
 @op("DestroyResourceOp", "resource: resource", "", "ignore_lookup_error: bool = True")
 class DestroyResourceOp(_Write):
-    def kernel(resource: Any, *, ignore_lookup_error: bool) -> None:
+    def kernel(resource: Array, *, ignore_lookup_error: bool) -> None:
         # Other resources are freed with their last handle.
         cell = resource[()]
         if isinstance(cell, Cell):
@@ -186,10 +190,10 @@ class DisableCopyOnRead:
 
     differentiable = False
 
-    def kernel(resource: Any) -> None:
+    def kernel(resource: Array) -> None:
         cell_of(resource)
 
-    def lower(resource: Any) -> None:
+    def lower(resource: LoweredVariable) -> None:
         return None
 
 
@@ -204,25 +208,25 @@ class VariableShape:
     stateful = True
     differentiable = False
 
-    def shape(input: Any) -> Any:
+    def shape(input: Tensor) -> InferredShape:
         return [held_shape(input).rank]
 
-    def known(input: Any) -> Any:
+    def known(input: Tensor) -> object:
         return held_shape(input).as_list() if held_shape(input) else None
 
-    def kernel(input: Any, *, out_type: DType) -> Any:
+    def kernel(input: Array, *, out_type: DType) -> Array:
         return np.array(cell_of(input).read().shape, out_type.numpy)
 
-    def lower(input: Any, *, out_type: DType) -> Any:
+    def lower(input: LoweredVariable, *, out_type: DType) -> Value:
         return prim.constant(list(input.read().shape), out_type)
 
 
 @op("ResourceCountUpTo", "resource: resource", "output: T", "limit: int, T: type", T=INDICES)
 class ResourceCountUpTo(_Write):
-    def shape(resource: Any, *, T: DType) -> Any:
+    def shape(resource: Tensor, *, T: DType) -> InferredShape:
         return held_shape(resource, T).with_rank(0)
 
-    def kernel(resource: Any, *, limit: int, T: DType) -> Any:
+    def kernel(resource: Array, *, limit: int, T: DType) -> Array:
         cell = cell_of(resource, T)
         with cell.lock:
             count = cell.read()
@@ -250,18 +254,18 @@ class ResourceGather:
     stateful = True
     kernel_checks_shapes = True
 
-    def shape(resource: Any, indices: Any, *, batch_dims: int, dtype: DType) -> Any:
+    def shape(resource: Tensor, indices: Tensor, *, batch_dims: int, dtype: DType) -> InferredShape:
         params = held_shape(resource, dtype)
         return gathering.gathered_shape(params, indices.shape, batch_dims, batch_dims)
 
-    def kernel(resource: Any, indices: Any, *, batch_dims: int, dtype: DType) -> Any:
+    def kernel(resource: Array, indices: Array, *, batch_dims: int, dtype: DType) -> Array:
         params = cell_of(resource, dtype).read()
         return gathering.gather_array(params, indices, batch_dims, batch_dims)
 
-    def lower(resource: Any, indices: Any, *, batch_dims: int) -> Any:
+    def lower(resource: LoweredVariable, indices: Value, *, batch_dims: int) -> Value:
         return gathering.lower_gather(resource.read(), indices, batch_dims, batch_dims)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         sizes, batch = _sizes_of(node.resource), node.batch_dims
         return gathering.gather_gradient(sizes, node.indices, batch, batch, upstream), None
 
@@ -276,18 +280,18 @@ class ResourceGather:
 class ResourceGatherNd:
     stateful = True
 
-    def shape(resource: Any, indices: Any, *, dtype: DType) -> Any:
+    def shape(resource: Tensor, indices: Tensor, *, dtype: DType) -> InferredShape:
         return gathering.gathered_nd_shape(held_shape(resource, dtype), indices.shape)
 
-    def kernel(resource: Any, indices: Any, *, dtype: DType) -> Any:
+    def kernel(resource: Array, indices: Array, *, dtype: DType) -> Array:
         params = cell_of(resource, dtype).read()
         gathering.gathered_nd_shape(TensorShape(params.shape), TensorShape(indices.shape))
         return gathering.gather_nd_array(params, indices)
 
-    def lower(resource: Any, indices: Any) -> Any:
+    def lower(resource: LoweredVariable, indices: Value) -> Value:
         return gathering.lower_gather_nd(resource.read(), indices)
 
-    def gradient(node: Any, upstream: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return gathering.gather_nd_gradient(_sizes_of(node.resource), node.indices, upstream), None
 
 
@@ -301,10 +305,10 @@ def _check_row_updates(params: TensorShape, indices: TensorShape, updates: Tenso
 
 
 def _scatter(kind: str) -> None:
-    def shape(resource: Any, indices: Any, updates: Any) -> None:
+    def shape(resource: Tensor, indices: Tensor, updates: Tensor) -> None:
         _check_row_updates(held_shape(resource, updates.dtype), indices.shape, updates.shape)
 
-    def kernel(resource: Any, indices: Any, updates: Any, *, dtype: DType) -> None:
+    def kernel(resource: Array, indices: Array, updates: Array, *, dtype: DType) -> None:
         with changing(cell_of(resource, dtype)) as value:
             _check_row_updates(*(TensorShape(each.shape) for each in (value, indices, updates)))
             gathering.require_rows(indices, len(value))
@@ -312,7 +316,7 @@ def _scatter(kind: str) -> None:
             slices = slices.reshape(indices.size, *value.shape[1:])
             scattering.combine_rows(kind, value, indices.ravel(), slices)
 
-    def lower(resource: Any, indices: Any, updates: Any) -> None:
+    def lower(resource: LoweredVariable, indices: Value, updates: Value) -> None:
         value = resource.read()
         rows = gathering.check_rows(indices, value.shape[0])
         resource.write(scattering.lower_combine(kind, value, rows, updates))
@@ -323,14 +327,18 @@ def _scatter(kind: str) -> None:
 
 
 def _scatter_nd(kind: str) -> None:
-    def shape(ref: Any, indices: Any, updates: Any) -> None:
+    def shape(ref: Tensor, indices: Tensor, updates: Tensor) -> None:
         scattering.check_scatter_nd(held_shape(ref, updates.dtype), indices.shape, updates.shape)
 
-    def kernel(ref: Any, indices: Any, updates: Any, *, T: DType, bad_indices_policy: str) -> None:
+    def kernel(
+        ref: Array, indices: Array, updates: Array, *, T: DType, bad_indices_policy: str
+    ) -> None:
         with changing(cell_of(ref, T)) as value:
             scattering.scatter_nd_into(kind, value, indices, updates, bad_indices_policy)
 
-    def lower(ref: Any, indices: Any, updates: Any, *, bad_indices_policy: str) -> None:
+    def lower(
+        ref: LoweredVariable, indices: Value, updates: Value, *, bad_indices_policy: str
+    ) -> None:
         ref.write(
             scattering.lower_scatter_nd(kind, ref.read(), indices, updates, bad_indices_policy)
         )
@@ -355,12 +363,21 @@ for _kind in ("Update", "Add", "Sub", "Min", "Max"):
     Index=INDICES,
 )
 class ResourceStridedSliceAssign(_Write):
-    def shape(ref: Any, begin: Any, end: Any, strides: Any, value: Any, **masks: Any) -> None:
+    def shape(
+        ref: Tensor, begin: Tensor, end: Tensor, strides: Tensor, value: Tensor, **masks: object
+    ) -> None:
         slicing.check_update(held_shape(ref, value.dtype), (begin, end, strides), value, masks)
 
     def kernel(ref: Any, begin: Any, end: Any, strides: Any, value: Any, **masks: Any) -> None:
         with changing(cell_of(ref, masks["T"])) as present:
             present[slicing.array_key((begin, end, strides), masks)] = value
 
-    def lower(ref: Any, begin: Any, end: Any, strides: Any, value: Any, **masks: Any) -> None:
+    def lower(
+        ref: LoweredVariable,
+        begin: Value,
+        end: Value,
+        strides: Value,
+        value: Value,
+        **masks: object,
+    ) -> None:
         ref.write(slicing.lower_update(ref.read(), (begin, end, strides), value, masks))

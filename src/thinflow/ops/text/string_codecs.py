@@ -6,7 +6,7 @@ import base64
 import binascii
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from thinflow.core.dtypes import BOOL, INDICES, NUMBERS, STRING, DType
 from thinflow.core.errors import DataLossError
 from thinflow.core.registry import op
 from thinflow.core.shapes import SCALAR, UNKNOWN
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, ArrayLike, InferredShape, InferredShapes
 from thinflow.formats import protos, tensors
 from thinflow.ops.common import rows
 from thinflow.ops.common.rows import each
@@ -52,7 +54,7 @@ def _formatter(
     "input: T",
     T=NUMBERS | BOOL | STRING,
 )
-def _as_string(input: Any, *, T: DType, **settings: Any) -> Any:
+def _as_string(input: Any, *, T: DType, **settings: Any) -> Array:
     return each(_formatter(T, **settings), input)
 
 
@@ -88,17 +90,17 @@ def numbers_from(texts: list[bytes], dtype: DType) -> np.ndarray:
     "output: out_type",
     out_type=INDICES | {dtypes.float32, dtypes.float64, dtypes.uint32, dtypes.uint64},
 )
-def _to_number(string_tensor: Any, *, out_type: DType) -> Any:
+def _to_number(string_tensor: Array, *, out_type: DType) -> Array:
     return numbers_from(string_tensor.ravel().tolist(), out_type).reshape(string_tensor.shape)
 
 
 @per_string("EncodeBase64", "pad: bool = False")
-def _encode_base64(input: Any, *, pad: bool) -> Any:
+def _encode_base64(input: Array, *, pad: bool) -> Array:
     return each(lambda text: base64.urlsafe_b64encode(text).rstrip(b"" if pad else b"="), input)
 
 
 @per_string("DecodeBase64")
-def _decode_base64(input: Any) -> Any:
+def _decode_base64(input: Array) -> Array:
     def decode(text: bytes) -> bytes:
         try:
             if b"+" in text or b"/" in text:
@@ -111,7 +113,7 @@ def _decode_base64(input: Any) -> Any:
 
 
 @per_string("DecodeCompressed", "compression_type: string = ''", "bytes: string")
-def _decode_compressed(bytes: Any, *, compression_type: str) -> Any:
+def _decode_compressed(bytes: Array, *, compression_type: str) -> Array:
     if not compression_type:
         return bytes
     if compression_type not in ("ZLIB", "GZIP", "ZSTD"):
@@ -146,10 +148,10 @@ _RAW_ATTRS = "out_type: type, little_endian: bool = True"
 class DecodeRaw:
     differentiable = False
 
-    def shape(bytes: Any) -> Any:
+    def shape(bytes: Tensor) -> InferredShape:
         return bytes.shape.concatenate([None])
 
-    def kernel(bytes: Any, *, out_type: DType, little_endian: bool) -> Any:
+    def kernel(bytes: Array, *, out_type: DType, little_endian: bool) -> Array:
         texts = bytes.ravel().tolist()
         widths = set(map(len, texts)) or {0}
         if len(widths) > 1:
@@ -170,14 +172,16 @@ class DecodeRaw:
 class DecodePaddedRaw:
     differentiable = False
 
-    def shape(input_bytes: Any, fixed_length: Any, *, out_type: DType) -> Any:
+    def shape(input_bytes: Tensor, fixed_length: Tensor, *, out_type: DType) -> InferredShape:
         fixed_length.shape.assert_has_rank(0)
         width = static.constant_value(fixed_length)
         if width is not None and width < 1:
             raise ValueError(f"fixed_length must be positive, not {width}")
         return input_bytes.shape.concatenate([None if width is None else width // out_type.size])
 
-    def kernel(input_bytes: Any, fixed_length: Any, *, out_type: DType, little_endian: bool) -> Any:
+    def kernel(
+        input_bytes: Array, fixed_length: Array, *, out_type: DType, little_endian: bool
+    ) -> Array:
         width = int(fixed_length)
         texts = [text[:width].ljust(width, b"\0") for text in input_bytes.flat]
         return _from_raw(texts, width, input_bytes.shape, out_type, little_endian)
@@ -187,10 +191,10 @@ class DecodePaddedRaw:
 class SerializeTensor:
     differentiable = False
 
-    def shape(tensor: Any) -> Any:
+    def shape(tensor: Tensor) -> InferredShape:
         return SCALAR
 
-    def kernel(tensor: Any, *, T: DType) -> Any:
+    def kernel(tensor: Array, *, T: DType) -> ArrayLike:
         return serialize_tensor(tensor, T)
 
 
@@ -227,11 +231,11 @@ def parse_tensor(content: bytes, dtype: DType) -> np.ndarray:
 class ParseTensor:
     differentiable = False
 
-    def shape(serialized: Any) -> Any:
+    def shape(serialized: Tensor) -> InferredShape:
         serialized.shape.assert_has_rank(0)
         return UNKNOWN
 
-    def kernel(serialized: Any, *, out_type: DType) -> Any:
+    def kernel(serialized: Array, *, out_type: DType) -> Array:
         return parse_tensor(serialized.item(), out_type)
 
 
@@ -276,13 +280,13 @@ def _csv_column(texts: Any, default: np.ndarray, dtype: DType, absent: set[bytes
 class DecodeCSV:
     differentiable = False
 
-    def shape(records: Any, record_defaults: Any) -> Any:
+    def shape(records: Tensor, record_defaults: list[Tensor]) -> InferredShapes:
         for index, default in enumerate(record_defaults):
             if (default.shape.with_rank_at_most(1).num_elements() or 0) > 1:
                 raise ValueError(f"Field {index} has several defaults. Give one or none")
         return [records.shape] * len(record_defaults)
 
-    def kernel(records: Any, record_defaults: Any, **attrs: Any) -> Any:
+    def kernel(records: Any, record_defaults: Any, **attrs: Any) -> Sequence[Array]:
         delimiter, chosen = attribute_bytes(attrs["field_delim"]), attrs["select_cols"]
         if len(delimiter) != 1:
             raise ValueError(f"field_delim must be one byte, not {rows.shown(delimiter)}")
@@ -306,7 +310,7 @@ class DecodeCSV:
 
 
 @per_string("DecodeJSONExample", "", "json_examples: string", "binary_examples: string")
-def _decode_json_example(json_examples: Any) -> Any:
+def _decode_json_example(json_examples: Array) -> Array:
     from google.protobuf import json_format
 
     def convert(text: bytes) -> bytes:

@@ -7,7 +7,7 @@ import itertools
 import math
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ from thinflow.core.shapes import (
     normalize_axis,
     unknown_shape,
 )
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, ArrayLike, InferredShape, InferredShapes
 from thinflow.formats import hashes
 from thinflow.ops.common import rows
 from thinflow.ops.common.rows import each
@@ -39,7 +41,7 @@ def per_string(
 ) -> Callable[[Callable[..., Any]], Any]:
     """Defines, from its kernel, an op that gives one result for each element of its first input."""
 
-    def shape(first: Any, *settings: Any) -> Any:
+    def shape(first: Tensor, *settings: Tensor) -> InferredShape:
         for setting in settings:
             setting.shape.assert_has_rank(0)
         return first.shape
@@ -53,14 +55,14 @@ def per_string(
 
 
 @per_string("StringLength", _UNIT, outputs="output: int32")
-def _length(input: Any, *, unit: str) -> Any:
+def _length(input: Array, *, unit: str) -> Array:
     if unit == "BYTE":
         return each(len, input, np.int32)
     return each(lambda text: len(text.translate(None, _CONTINUATION_BYTES)), input, np.int32)
 
 
 @per_string("StringStrip")
-def _strip(input: Any) -> Any:
+def _strip(input: Array) -> Array:
     return each(bytes.strip, input)
 
 
@@ -74,12 +76,12 @@ def _change_case(input: np.ndarray, method: str, encoding: str) -> np.ndarray:
 
 
 @per_string("StringLower", "encoding: string = ''")
-def _lower(input: Any, *, encoding: str) -> Any:
+def _lower(input: Array, *, encoding: str) -> Array:
     return _change_case(input, "lower", encoding)
 
 
 @per_string("StringUpper", "encoding: string = ''")
-def _upper(input: Any, *, encoding: str) -> Any:
+def _upper(input: Array, *, encoding: str) -> Array:
     return _change_case(input, "upper", encoding)
 
 
@@ -92,11 +94,11 @@ def attribute_bytes(text: str) -> bytes:
 class StringJoin:
     differentiable = False
 
-    def shape(inputs: Any) -> Any:
+    def shape(inputs: list[Tensor]) -> InferredShape:
         shapes = [tensor.shape for tensor in inputs if tensor.shape.rank != 0]
         return functools.reduce(lambda a, b: a.merge_with(b), shapes) if shapes else SCALAR
 
-    def kernel(inputs: Any, *, separator: str) -> Any:
+    def kernel(inputs: list[Array], *, separator: str) -> ArrayLike:
         if not inputs:
             return b""
         arrays = np.broadcast_arrays(*inputs)
@@ -122,13 +124,15 @@ def _joined_shape(shape: Any, axes: Any, keep_dims: bool) -> tuple[list[int], li
 class ReduceJoin:
     differentiable = False
 
-    def shape(inputs: Any, reduction_indices: Any, *, keep_dims: bool) -> Any:
+    def shape(inputs: Tensor, reduction_indices: Tensor, *, keep_dims: bool) -> InferredShape:
         axes = static.constant_value(reduction_indices)
         if axes is None or not inputs.shape:
             return unknown_shape(inputs.shape.rank if keep_dims else None)
         return _joined_shape(inputs.shape, axes, keep_dims)[1]
 
-    def kernel(inputs: Any, reduction_indices: Any, *, keep_dims: bool, separator: str) -> Any:
+    def kernel(
+        inputs: Array, reduction_indices: Array, *, keep_dims: bool, separator: str
+    ) -> Array:
         axes, sizes = _joined_shape(inputs.shape, reduction_indices, keep_dims)
         # The axis that is named first is joined first, so it has to vary fastest.
         order = [axis for axis in range(inputs.ndim) if axis not in axes] + axes[::-1]
@@ -148,14 +152,15 @@ class ReduceJoin:
 class UnsortedSegmentJoin:
     differentiable = False
 
-    def shape(inputs: Any, segment_ids: Any, num_segments: Any) -> Any:
+    def shape(inputs: Any, segment_ids: Any, num_segments: Any) -> InferredShape:
         num_segments.shape.assert_has_rank(0)
         if not inputs.shape or not segment_ids.shape:
             return UNKNOWN
         inputs.shape[: segment_ids.ndim].assert_is_compatible_with(segment_ids.shape)
-        return [static.constant_value(num_segments), *inputs.shape[segment_ids.ndim :]]
+        count = static.constant_value(num_segments)
+        return [None if count is None else int(count), *inputs.shape[segment_ids.ndim :]]
 
-    def kernel(inputs: Any, segment_ids: Any, num_segments: Any, *, separator: str) -> Any:
+    def kernel(inputs: Any, segment_ids: Any, num_segments: Any, *, separator: str) -> Array:
         ids, inner = segment_ids.ravel(), inputs.shape[segment_ids.ndim :]
         if ids.size and not 0 <= ids.min() <= ids.max() < num_segments:
             raise ValueError(f"Segment ids must be in [0, {num_segments}), but are {ids}")
@@ -169,7 +174,7 @@ class UnsortedSegmentJoin:
 class _Split:
     differentiable = False
 
-    def shape(input: Any, separator: Any) -> Any:
+    def shape(input: Tensor, separator: Tensor) -> InferredShapes:
         input.shape.assert_has_rank(1)
         separator.shape.assert_has_rank(0)
         return [None, 2], [None], [2]
@@ -186,7 +191,7 @@ _SPARSE_STRINGS = "indices: int64, values: string, shape: int64"
 
 @op("StringSplit", "input: string, delimiter: string", _SPARSE_STRINGS, "skip_empty: bool = True")
 class StringSplit(_Split):
-    def kernel(input: Any, delimiter: Any, *, skip_empty: bool) -> Any:
+    def kernel(input: Array, delimiter: Array, *, skip_empty: bool) -> Sequence[Array]:
         texts, delimiters = input.tolist(), delimiter.item()
         if not delimiters:
             return _as_sparse([[text[i : i + 1] for i in range(len(text))] for text in texts])
@@ -198,7 +203,7 @@ class StringSplit(_Split):
 
 @op("StringSplitV2", "input: string, sep: string", _SPARSE_STRINGS, "maxsplit: int = -1")
 class StringSplitV2(_Split):
-    def kernel(input: Any, sep: Any, *, maxsplit: int) -> Any:
+    def kernel(input: Array, sep: Array, *, maxsplit: int) -> Sequence[Array]:
         if maxsplit == 0:  # Python would still strip white space.
             return _as_sparse([[text] for text in input.tolist()])
         split = operator.methodcaller("split", sep.item() or None, maxsplit)
@@ -226,10 +231,10 @@ def _substring_of_characters(text: bytes, start: int, length: int) -> bytes:
 class Substr:
     differentiable = False
 
-    def shape(input: Any, pos: Any, len: Any) -> Any:
+    def shape(input: Tensor, pos: Tensor, len: Tensor) -> InferredShape:
         return broadcast_shapes(input.shape, pos.shape.merge_with(len.shape))
 
-    def kernel(input: Any, pos: Any, len: Any, *, unit: str) -> Any:
+    def kernel(input: Array, pos: Array, len: Array, *, unit: str) -> Array:
         cut = _substring if unit == "BYTE" else _substring_of_characters
         return np.frompyfunc(cut, 3, 1)(input, pos, len)
 
@@ -245,11 +250,11 @@ class Substr:
 class StringNGrams:
     differentiable = False
 
-    def shape(data: Any, data_splits: Any) -> Any:
+    def shape(data: Tensor, data_splits: Tensor) -> InferredShapes:
         data.shape.assert_has_rank(1)
         return [None], data_splits.shape.with_rank(1)
 
-    def kernel(data: Any, data_splits: Any, **attrs: Any) -> Any:
+    def kernel(data: Any, data_splits: Any, **attrs: Any) -> Sequence[Array]:
         rows.checked_lengths(data_splits, len(data))
         widths, pad_width = attrs["ngram_widths"], attrs["pad_width"]
         if min(widths, default=1) < 1:
@@ -331,24 +336,24 @@ def _replaced(input: np.ndarray, pattern: bytes, rewrite: bytes, everywhere: boo
 
 
 @per_string("RegexFullMatch", inputs="input: string, pattern: string", outputs="output: bool")
-def _full_match(input: Any, pattern: Any) -> Any:
+def _full_match(input: Array, pattern: Array) -> Array:
     return _matches(input, pattern.item())
 
 
 @per_string("StaticRegexFullMatch", "pattern: string", outputs="output: bool")
-def _static_full_match(input: Any, *, pattern: str) -> Any:
+def _static_full_match(input: Array, *, pattern: str) -> Array:
     return _matches(input, attribute_bytes(pattern))
 
 
 @per_string(
     "RegexReplace", "replace_global: bool = True", "input: string, pattern: string, rewrite: string"
 )
-def _replace(input: Any, pattern: Any, rewrite: Any, *, replace_global: bool) -> Any:
+def _replace(input: Array, pattern: Array, rewrite: Array, *, replace_global: bool) -> Array:
     return _replaced(input, pattern.item(), rewrite.item(), replace_global)
 
 
 @per_string("StaticRegexReplace", "pattern: string, rewrite: string, replace_global: bool = True")
-def _static_replace(input: Any, *, pattern: str, rewrite: str, replace_global: bool) -> Any:
+def _static_replace(input: Array, *, pattern: str, rewrite: str, replace_global: bool) -> Array:
     return _replaced(input, attribute_bytes(pattern), attribute_bytes(rewrite), replace_global)
 
 
@@ -359,17 +364,17 @@ def _buckets(hash_of: Callable[[bytes], int], input: np.ndarray, count: int) -> 
 
 
 @per_string("StringToHashBucket", "num_buckets: int", "string_tensor: string", "output: int64")
-def _hash_bucket(string_tensor: Any, *, num_buckets: int) -> Any:
+def _hash_bucket(string_tensor: Array, *, num_buckets: int) -> Array:
     return _buckets(hashes.hash64, string_tensor, num_buckets)
 
 
 @per_string("StringToHashBucketFast", "num_buckets: int", outputs="output: int64")
-def _hash_bucket_fast(input: Any, *, num_buckets: int) -> Any:
+def _hash_bucket_fast(input: Array, *, num_buckets: int) -> Array:
     return _buckets(hashes.fingerprint64, input, num_buckets)
 
 
 @per_string("StringToHashBucketStrong", "num_buckets: int, key: list(int)", outputs="output: int64")
-def _hash_bucket_strong(input: Any, *, num_buckets: int, key: tuple[int, ...]) -> Any:
+def _hash_bucket_strong(input: Array, *, num_buckets: int, key: tuple[int, ...]) -> Array:
     if len(key) != 2:
         raise ValueError(f"The key must be two integers, not {len(key)}")
     return _buckets(functools.partial(hashes.siphash, key), input, num_buckets)
@@ -379,11 +384,11 @@ def _hash_bucket_strong(input: Any, *, num_buckets: int, key: tuple[int, ...]) -
 class Fingerprint:
     differentiable = False
 
-    def shape(data: Any, method: Any) -> Any:
+    def shape(data: Tensor, method: Tensor) -> InferredShape:
         method.shape.assert_has_rank(0)
         return [data.shape.with_rank_at_least(1)[0], 8]
 
-    def kernel(data: Any, method: Any, *, T: DType) -> Any:
+    def kernel(data: Array, method: Array, *, T: DType) -> Array:
         if method.item() != b"farmhash64":
             raise ValueError(f"The method must be 'farmhash64', not {rows.shown(method.item())}")
         table = data.reshape(len(data), math.prod(data.shape[1:]))

@@ -16,7 +16,8 @@ from thinflow.core.errors import AbortedError, FailedPreconditionError
 from thinflow.core.registry import define_op
 from thinflow.core.resources import Cell, Resource
 from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape
-from thinflow.core.tensor import Handle, box
+from thinflow.core.tensor import Handle, Tensor, box
+from thinflow.core.types import Array, InferredShape
 from thinflow.formats import filesystem, hashes
 from thinflow.ops.common import rows
 from thinflow.ops.text.string_codecs import numbers_from
@@ -228,18 +229,18 @@ def _define_maker(name: str, kind: type[Table], inputs: str = "", attrs: str = "
             return DenseTable(*keys, **given)
         return kind(given["key_dtype"], given["value_dtype"], given.get("value_shape", ()))
 
-    def shape(*keys: Any, **given: Any) -> Any:
+    def shape(*keys: Any, **given: Any) -> InferredShape:
         shapes = keys[0].shape if keys else (), given.get("value_shape", ())
         return _handle(given["key_dtype"], given["value_dtype"], *shapes)
 
-    def kept(*arrays: Any, **given: Any) -> Any:
+    def kept(*arrays: Any, **given: Any) -> Array:
         cell = arrays[-1][()]
         with cell.lock:
             if cell.array is None:
                 cell.write(box(make(*arrays[:-1], **given)))
             return cell.array
 
-    def old(*arrays: Any, **given: Any) -> Any:
+    def old(*arrays: Any, **given: Any) -> Array:
         # Such a handle is two strings that name the table. Here it holds the table itself.
         return kept(*arrays, **given).repeat(2)
 
@@ -268,7 +269,7 @@ _define_maker(
 def _define_use(
     name: str, method: Any, inputs: str = "", outputs: str = "", attrs: str = "", shape: Any = None
 ) -> None:
-    def kernel(handle: np.ndarray, *arrays: Any, **given: Any) -> Any:
+    def kernel(handle: np.ndarray, *arrays: Array, **given: object) -> Any:
         table = handle.flat[0]
         if not isinstance(table, Table):
             raise ValueError(f"The handle is of a {type(table).__name__}, not of a table")
@@ -283,7 +284,7 @@ def _define_use(
         define_op(name + suffix, all_inputs, outputs, attrs, {}, differentiable=False, **rules)
 
 
-def _found_shape(handle: Any, keys: Any, default: Any) -> Any:
+def _found_shape(handle: Tensor, keys: Tensor, default: Tensor) -> InferredShape:
     held = handle.handle_data
     if held is None or not held.rest or not held.shape:
         return UNKNOWN

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import codecs
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.core.dtypes import INDICES, DType
 from thinflow.core.registry import op
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, InferredShape, InferredShapes
 from thinflow.ops.common import rows
 from thinflow.ops.text.strings import compiled_pattern, per_string
 
@@ -88,10 +91,10 @@ _DECODE_ATTRS = f"{_DECODING}, Tsplits: type = int64"
 class UnicodeDecode:
     differentiable = False
 
-    def shape(input: Any) -> Any:
+    def shape(input: Tensor) -> InferredShapes:
         return _splits_shape(input), [None]
 
-    def kernel(input: Any, *, Tsplits: DType, **attrs: Any) -> Any:
+    def kernel(input: Array, *, Tsplits: DType, **attrs: object) -> Sequence[Array]:
         splits, points, _ = _decode(input, False, attrs)
         return splits.astype(Tsplits.numpy), points
 
@@ -106,10 +109,10 @@ class UnicodeDecode:
 class UnicodeDecodeWithOffsets:
     differentiable = False
 
-    def shape(input: Any) -> Any:
+    def shape(input: Tensor) -> InferredShapes:
         return _splits_shape(input), [None], [None]
 
-    def kernel(input: Any, *, Tsplits: DType, **attrs: Any) -> Any:
+    def kernel(input: Array, *, Tsplits: DType, **attrs: object) -> Sequence[Array]:
         splits, points, starts = _decode(input, True, attrs)
         return splits.astype(Tsplits.numpy), points, starts
 
@@ -124,18 +127,18 @@ class UnicodeDecodeWithOffsets:
 class UnicodeEncode:
     differentiable = False
 
-    def shape(input_values: Any, input_splits: Any) -> Any:
+    def shape(input_values: Tensor, input_splits: Tensor) -> InferredShape:
         input_values.shape.assert_has_rank(1)
         count = input_splits.shape.with_rank(1)[0]
         return [None if count is None else count - 1]
 
-    def kernel(input_values: Any, input_splits: Any, **attrs: Any) -> Any:
+    def kernel(input_values: Array, input_splits: Array, **attrs: object) -> Array:
         rows.checked_lengths(input_splits, len(input_values))
         return _encode(input_values, input_splits, attrs)
 
 
 @per_string("UnicodeTranscode", f"{_DECODING}, {_OUTPUT}")
-def _transcode(input: Any, **attrs: Any) -> Any:
+def _transcode(input: Array, **attrs: object) -> Array:
     splits, points, _ = _decode(input, False, attrs)
     return _encode(points, splits, attrs).reshape(input.shape)
 
@@ -179,5 +182,5 @@ def _script_of(point: int) -> int:
 
 
 @per_string("UnicodeScript", inputs="input: int32", outputs="output: int32")
-def _script(input: Any) -> Any:
+def _script(input: Array) -> Array:
     return rows.each(_script_of, input, np.int32)
