@@ -9,13 +9,12 @@ import collections
 import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from thinflow.compiler.extents import Dim, exact_quotient, hint, is_static, same
 from thinflow.compiler.forms import Form, Var, merge_loops
-from thinflow.compiler.fusion import PIECEWISE
-from thinflow.compiler.ir import Value
-from thinflow.compiler.kernels import Chain, Kernel
+from thinflow.compiler.ir import T, Value
+from thinflow.compiler.kernels import Chain, Kernel, Load, Store
+from thinflow.compiler.primitives import PIECEWISE
 
 # Fewer elements stay in the second-level cache between kernels anyway.
 _FROM_ELEMENTS = 1 << 17
@@ -61,9 +60,9 @@ def _stays_in_row(buffer: Value, form: Form, outer: list[Var], rows: Dim) -> boo
     return lowest >= 0 and highest < size
 
 
-def _fits(kernel: Any, rows: Dim, written: set[Value]) -> bool:
+def _fits(kernel: Kernel, rows: Dim, written: set[Value]) -> bool:
     """Whether each of its rows needs only the same row of what the chain has written."""
-    outer = _row_variables(kernel, rows) if isinstance(kernel, Kernel) else None
+    outer = _row_variables(kernel, rows)
     if outer is None:
         return False
     if any(
@@ -71,18 +70,21 @@ def _fits(kernel: Any, rows: Dim, written: set[Value]) -> bool:
     ):
         return False
     touched = [(store.buffer, store.form) for store in kernel.stores]
-    touched += [(load.payload, load.form) for load in kernel.loads() if load.payload in written]
+    touched += [(load.buffer, load.form) for load in kernel.loads() if load.buffer in written]
     inner = kernel.variables[len(outer) :][-1:]
     gathers = any(hint(x.form.coefficient(var)) > 1 for x in kernel.loads() for var in inner)
     return not gathers and all(_stays_in_row(*each, outer, rows) for each in touched)
 
 
-def _run_from(steps: Sequence[Any], start: int) -> tuple[list[Kernel], Any]:
-    rows = _rows_of(steps[start]) if isinstance(steps[start], Kernel) else None
+def _run_from(steps: Sequence[object], start: int) -> tuple[list[Kernel], Dim]:
+    first = steps[start]
+    rows = _rows_of(first) if isinstance(first, Kernel) else None
+    if rows is None:
+        return [], 0
     run: list[Kernel] = []
     written: set[Value] = set()
-    for step in steps[start : start + _MOST_PARTS] if rows is not None else ():
-        if not _fits(step, rows, written):
+    for step in steps[start : start + _MOST_PARTS]:
+        if not (isinstance(step, Kernel) and _fits(step, rows, written)):
             break
         run.append(step)
         written.update(store.buffer for store in step.stores)
@@ -91,17 +93,17 @@ def _run_from(steps: Sequence[Any], start: int) -> tuple[list[Kernel], Any]:
 
 def _joined(run: list[Kernel], rows: Dim, readers: collections.Counter[Value]) -> Chain:
     written = {store.buffer: None for kernel in run for store in kernel.stores}
-    own = collections.Counter(load.payload for kernel in run for load in kernel.loads())
+    own = collections.Counter(load.buffer for kernel in run for load in kernel.loads())
     chain = Chain(run[0].origin, rows=rows)
     chain.scratch = {x: _row_size(x, rows) or 1 for x in written if own[x] == readers[x]}
     for kernel in run:
         outer = _row_variables(kernel, rows) or []
         chain.origins.update(kernel.origins)
-        chain.exprs += [load for load in kernel.loads() if load.payload not in written]
+        chain.exprs += [load for load in kernel.loads() if load.buffer not in written]
         chain.stores += [store for store in kernel.stores if store.buffer not in chain.scratch]
-        accesses = [(x, x.payload) for x in kernel.loads()] + [(x, x.buffer) for x in kernel.stores]
-        for access, buffer in accesses:
-            if buffer in chain.scratch:
+        accesses: list[Load | Store] = [*kernel.loads(), *kernel.stores]
+        for access in accesses:
+            if access.buffer in chain.scratch:
                 terms = {var: step for var, step in access.form.terms.items() if var not in outer}
                 access.form = Form(access.form.offset, terms)
         part = dataclasses.replace(kernel, variables=kernel.variables[len(outer) :])
@@ -110,7 +112,7 @@ def _joined(run: list[Kernel], rows: Dim, readers: collections.Counter[Value]) -
     return chain
 
 
-def chained(steps: Sequence[Any], readers: collections.Counter[Value]) -> Iterator[Any]:
+def chained(steps: Sequence[T], readers: collections.Counter[Value]) -> Iterator[T | Chain]:
     """The steps, with chains in place of their parts. `readers` counts each use of a buffer."""
     start = 0
     while start < len(steps):
@@ -121,6 +123,4 @@ def chained(steps: Sequence[Any], readers: collections.Counter[Value]) -> Iterat
 
 def count_readers(kernels: Iterable[Kernel], kept: Iterable[Value]) -> collections.Counter[Value]:
     """`kept` are the values that something other than a kernel needs in memory."""
-    return collections.Counter(
-        [*kept, *(load.payload for each in kernels for load in each.loads())]
-    )
+    return collections.Counter([*kept, *(load.buffer for each in kernels for load in each.loads())])

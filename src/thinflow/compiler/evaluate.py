@@ -6,15 +6,24 @@ An evaluator takes the node, its arguments' arrays and its parameters.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-Array = np.ndarray
+from thinflow.compiler.primitives import Sizes
 
-COMBINERS: dict[str, Any] = {
+if TYPE_CHECKING:
+    from types import EllipsisType
+
+    from thinflow.compiler.ir import Value
+    from thinflow.core.dtypes import DType
+
+Array = np.ndarray
+Function = Callable[..., Array]
+
+COMBINERS: dict[str, np.ufunc] = {
     "add": np.add,
     "mul": np.multiply,
     "max": np.maximum,
@@ -24,7 +33,7 @@ COMBINERS: dict[str, Any] = {
 }
 
 
-def identity_of(kind: str, dtype: Any) -> Any:
+def identity_of(kind: str, dtype: DType) -> float:
     """The value that leaves others unchanged when combined with them."""
     if kind in ("max", "min") and not dtype.is_bool:
         lowest, highest = (-np.inf, np.inf) if dtype.is_floating else (dtype.min, dtype.max)
@@ -32,7 +41,12 @@ def identity_of(kind: str, dtype: Any) -> Any:
     return 1 if kind in ("mul", "and", "min") else 0
 
 
-def _scalar_function(function: Callable[[float], float], at_poles: float) -> Any:
+def _sizes(node: Value) -> Sizes:
+    """Only nodes without extents are evaluated."""
+    return cast("Sizes", node.shape)
+
+
+def _scalar_function(function: Callable[[float], float], at_poles: float) -> Function:
     def total(x: float) -> float:
         try:
             return function(x)
@@ -56,11 +70,11 @@ def _remainder(x: Array, y: Array) -> Array:
     return np.fmod(x, y)
 
 
-def _shift(function: Any) -> Any:
+def _shift(function: Function) -> Function:
     return lambda x, y: function(x, np.clip(y, 0, 8 * x.dtype.itemsize - 1).astype(x.dtype))
 
 
-TRANSCENDENTAL: dict[str, Any] = {
+TRANSCENDENTAL: dict[str, Function] = {
     "exp": np.exp,
     "expm1": np.expm1,
     "log": np.log,
@@ -84,7 +98,7 @@ TRANSCENDENTAL: dict[str, Any] = {
     "atan2": np.arctan2,
 }
 
-ELEMENTWISE: dict[str, Any] = {
+ELEMENTWISE: dict[str, Function] = {
     **COMBINERS,
     **TRANSCENDENTAL,
     "neg": np.negative,
@@ -108,7 +122,7 @@ ELEMENTWISE: dict[str, Any] = {
 }
 
 
-def _convert(node: Any, x: Array) -> Array:
+def _convert(node: Value, x: Array) -> Array:
     if x.dtype.hasobject:
         return x if node.dtype.is_integer else x != 0
     if x.dtype.kind == "c" and not (node.dtype.is_complex or node.dtype.is_bool):
@@ -116,26 +130,26 @@ def _convert(node: Any, x: Array) -> Array:
     return x.astype(node.dtype.numpy)
 
 
-def _slice(node: Any, x: Array, starts: Any, strides: Any) -> Array:
+def _slice(node: Value, x: Array, starts: Sizes, strides: Sizes) -> Array:
     if not node.size:
-        return np.empty(node.shape, x.dtype)
+        return np.empty(_sizes(node), x.dtype)
     whole = x[(*(slice(a, None, step) for a, step in zip(starts, strides, strict=True)), ...)]  # type: ignore[arg-type]
-    return whole[(*(slice(size) for size in node.shape), ...)]  # type: ignore[arg-type]
+    return whole[(*(slice(size) for size in _sizes(node)), ...)]  # type: ignore[arg-type]
 
 
-def _pad(node: Any, x: Array, fill: Array, before: Any) -> Array:
-    result = np.full(node.shape, fill, x.dtype if fill.dtype == x.dtype else object)
+def _pad(node: Value, x: Array, fill: Array, before: Sizes) -> Array:
+    result = np.full(_sizes(node), fill, x.dtype if fill.dtype == x.dtype else object)
     result[tuple(slice(a, a + size) for a, size in zip(before, x.shape, strict=True))] = x
     return result
 
 
-def _unfold(node: Any, x: Array, strides: Any, dilations: Any) -> Array:
+def _unfold(node: Value, x: Array, strides: Sizes, dilations: Sizes) -> Array:
     spatial = x.strides[1:-1]
     steps = (*np.multiply(spatial, strides), *np.multiply(spatial, dilations))
-    return as_strided(x, node.shape, (x.strides[0], *steps, x.strides[-1]), writeable=False)
+    return as_strided(x, _sizes(node), (x.strides[0], *steps, x.strides[-1]), writeable=False)
 
 
-def _reduce(node: Any, x: Array, kind: str, axes: Any) -> Array:
+def _reduce(node: Value, x: Array, kind: str, axes: Sizes) -> Array:
     if x.dtype.hasobject:
         return COMBINERS[kind].reduce(x, axes)
     # NumPy sums pairwise only along the last axis, so a long sum elsewhere needs more bits.
@@ -145,25 +159,27 @@ def _reduce(node: Any, x: Array, kind: str, axes: Any) -> Array:
     return COMBINERS[kind].reduce(x, axes, dtype, initial=identity_of(kind, node.dtype))
 
 
-def _dot(node: Any, a: Array, b: Array, batch: int, contracted: int) -> Array:
+def _dot(node: Value, a: Array, b: Array, batch: int, contracted: int) -> Array:
     count, depth = math.prod(a.shape[:batch]), math.prod(a.shape[a.ndim - contracted :])
     rows = math.prod(a.shape[batch : a.ndim - contracted])
     columns = math.prod(b.shape[batch + contracted :])
-    return (a.reshape(count, rows, depth) @ b.reshape(count, depth, columns)).reshape(node.shape)
+    return (a.reshape(count, rows, depth) @ b.reshape(count, depth, columns)).reshape(_sizes(node))
 
 
-def _region(whole: Any, part: Any, starts: Any) -> tuple[Any, ...]:
+def _region(
+    whole: Sequence[int], part: Sequence[int], starts: Sequence[Array]
+) -> tuple[slice | EllipsisType, ...]:
     firsts = [min(max(int(s), 0), w - p) for s, w, p in zip(starts, whole, part, strict=True)]
     return (*(slice(first, first + size) for first, size in zip(firsts, part, strict=True)), ...)
 
 
-def _update(node: Any, x: Array, update: Array, *starts: Array) -> Array:
+def _update(node: Value, x: Array, update: Array, *starts: Array) -> Array:
     result = x.copy()
     result[_region(x.shape, update.shape, starts)] = update
     return result
 
 
-def _scatter(node: Any, x: Array, indices: Array, updates: Array, kind: str) -> Array:
+def _scatter(node: Value, x: Array, indices: Array, updates: Array, kind: str) -> Array:
     result, valid = x.copy(), (indices >= 0) & (indices < len(x))
     if not valid.all():
         indices, updates = indices[valid], updates[valid]
@@ -178,10 +194,10 @@ PHILOX_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 PHILOX_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
 
 
-def _philox(node: Any, key: Array, counter: Array) -> Array:
+def _philox(node: Value, key: Array, counter: Array) -> Array:
     mask, half = np.uint64(0xFFFFFFFF), np.uint64(32)
     first, second = (int(counter[i]) | int(counter[i + 1]) << 32 for i in (0, 2))
-    low = np.arange(node.shape[0], dtype=np.uint64) + np.uint64(first)
+    low = np.arange(_sizes(node)[0], dtype=np.uint64) + np.uint64(first)
     high = (low < np.uint64(first)).astype(np.uint64) + np.uint64(second)
     words = [low & mask, low >> half, high & mask, high >> half]
     for step in range(10):
@@ -191,19 +207,19 @@ def _philox(node: Any, key: Array, counter: Array) -> Array:
     return np.stack(words, axis=1, dtype=np.uint32, casting="unsafe")
 
 
-def _without_node(function: Any) -> Any:
+def _without_node(function: Function) -> Function:
     return lambda node, *arrays: function(*arrays)
 
 
-EVALUATORS: dict[str, Callable[..., Any]] = {
+EVALUATORS: dict[str, Function] = {
     **{name: _without_node(function) for name, function in ELEMENTWISE.items()},
     "convert": _convert,
     "bitcast": lambda node, x: x.view(node.dtype.numpy),
-    "iota": lambda node: np.arange(node.shape[0]),
+    "iota": lambda node: np.arange(_sizes(node)[0]),
     "philox": _philox,
-    "reshape": lambda node, x: x.reshape(node.shape),
+    "reshape": lambda node, x: x.reshape(_sizes(node)),
     "transpose": lambda node, x, perm: x.transpose(perm),
-    "broadcast": lambda node, x: np.broadcast_to(x, node.shape),
+    "broadcast": lambda node, x: np.broadcast_to(x, _sizes(node)),
     "slice": _slice,
     "unfold": _unfold,
     "concat": lambda node, *rest: np.concatenate(rest[:-1], rest[-1]),
@@ -213,7 +229,7 @@ EVALUATORS: dict[str, Callable[..., Any]] = {
     "argsort": lambda node, x: np.argsort(x, kind="stable"),
     "dot": _dot,
     "take": lambda node, x, indices, axis: np.take(x, indices.astype(np.intp), axis, mode="clip"),
-    "dynamic_slice": lambda node, x, *starts: x[_region(x.shape, node.shape, starts)],
+    "dynamic_slice": lambda node, x, *starts: x[_region(x.shape, _sizes(node), starts)],
     "dynamic_update": _update,
     "scatter": _scatter,
 }

@@ -35,7 +35,7 @@ class Extent:
         self.hint = sum(c * math.prod(hints[f] for f in m) for m, c in terms.items())
         self._hash = hash(frozenset(terms.items()))
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: Dim) -> Dim:
         if not isinstance(other, _NUMBERS):
             return NotImplemented
         terms = dict(self.terms)
@@ -43,7 +43,7 @@ class Extent:
             terms[monomial] = terms.get(monomial, 0) + coefficient
         return _simplest(terms, self, other)
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, _NUMBERS):
             return NotImplemented
         terms: dict[Monomial, int] = {}
@@ -56,34 +56,36 @@ class Extent:
     __radd__ = __add__
     __rmul__ = __mul__
 
-    def __neg__(self) -> Any:
+    def __neg__(self) -> Dim:
         return self * -1
 
-    def __abs__(self) -> Any:
+    def __abs__(self) -> Dim:
         return self if self >= 0 else -self
 
-    def __sub__(self, other: Any) -> Any:
+    def __sub__(self, other: Dim) -> Dim:
         return self + -other
 
-    def __rsub__(self, other: Any) -> Any:
+    def __rsub__(self, other: Dim) -> Dim:
         return -self + other
 
-    def __floordiv__(self, other: Any) -> Any:
+    def __floordiv__(self, other: Dim) -> Dim:
         return _floor_divide(self, other) if isinstance(other, _NUMBERS) else NotImplemented
 
-    def __rfloordiv__(self, other: Any) -> Any:
+    def __rfloordiv__(self, other: Dim) -> Dim:
         return _floor_divide(other, self)
 
-    def __mod__(self, other: Any) -> Any:
+    def __mod__(self, other: Dim) -> Dim:
         return self - self // other * other
 
-    def __rmod__(self, other: Any) -> Any:
+    def __rmod__(self, other: Dim) -> Dim:
         return other - other // self * self
 
-    def _compare(self, other: Any, test: Any, true: str, false: str) -> bool:
+    def _compare(
+        self, other: object, test: Callable[[int, int], bool], true: str, false: str
+    ) -> bool:
         if not isinstance(other, _NUMBERS):
             return NotImplemented
-        difference = self - other
+        difference = self - (other if isinstance(other, Extent) else int(other))
         if not isinstance(difference, Extent):
             return test(difference, 0)
         result = test(difference.hint, 0)
@@ -97,16 +99,16 @@ class Extent:
     def __ne__(self, other: object) -> bool:
         return self._compare(other, operator.ne, "!=", "==")
 
-    def __lt__(self, other: Any) -> bool:
+    def __lt__(self, other: Dim) -> bool:
         return self._compare(other, operator.lt, "<", ">=")
 
-    def __le__(self, other: Any) -> bool:
+    def __le__(self, other: Dim) -> bool:
         return self._compare(other, operator.le, "<=", ">")
 
-    def __gt__(self, other: Any) -> bool:
+    def __gt__(self, other: Dim) -> bool:
         return self._compare(other, operator.gt, ">", "<=")
 
-    def __ge__(self, other: Any) -> bool:
+    def __ge__(self, other: Dim) -> bool:
         return self._compare(other, operator.ge, ">=", "<")
 
     def __bool__(self) -> bool:
@@ -129,9 +131,9 @@ class Extent:
         return f"«{source(self)}»"
 
 
-Dim: TypeAlias = Any
-"""An `int` or an `Extent`."""
-Shape: TypeAlias = tuple[Any, ...]
+Dim: TypeAlias = int | Extent
+"""A size, a position or a stride."""
+Shape: TypeAlias = tuple[Dim, ...]
 _NUMBERS = (int, Extent, np.integer)
 
 
@@ -174,7 +176,8 @@ def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     if same(b, 0):
         return None
     lead, divisor = max(_terms(b).items(), key=_graded)
-    quotient, rest = 0, a
+    quotient: Dim = 0
+    rest = a
     while not same(rest, 0):
         monomial, coefficient = max(_terms(rest).items(), key=_graded)
         factors = list(monomial)
@@ -189,7 +192,7 @@ def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     return quotient
 
 
-def _graded(term: tuple[Monomial, int]) -> Any:
+def _graded(term: tuple[Monomial, int]) -> tuple[int, Monomial]:
     return len(term[0]), term[0]
 
 
@@ -226,15 +229,17 @@ def source(size: Dim) -> str:
     return " + ".join("*".join(m if c == 1 and m else (str(c), *m)) for m, c in terms)
 
 
-def evaluator(sizes: Sequence[Any]) -> Callable[[Mapping[str, int]], list[Any]]:
+def evaluator(sizes: Sequence[Dim | Shape]) -> Callable[[Mapping[str, int]], list[Any]]:
     """A function from the symbols to these sizes. An item may also be a tuple of sizes."""
-    if all(is_static(item if type(item) is tuple else (item,)) for item in sizes):
+    if all(is_static(item if isinstance(item, tuple) else (item,)) for item in sizes):
         values = list(sizes)
         return lambda symbols: values
 
-    def text(item: Any) -> str:
+    def text(item: Dim | Shape) -> str:
         return (
-            f"({''.join(source(n) + ',' for n in item)})" if type(item) is tuple else source(item)
+            f"({''.join(source(n) + ',' for n in item)})"
+            if isinstance(item, tuple)
+            else source(item)
         )
 
     code = compile(f"[{','.join(map(text, sizes))}]", "<sizes>", "eval")

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from thinflow.compiler.extents import Dim, exact_quotient, hint, never_negative, same, same_shape
+
+if TYPE_CHECKING:
+    from thinflow.compiler.kernels import Expr
 
 
 @dataclass(eq=False, slots=True)
@@ -17,7 +20,7 @@ class Var:
     name: str
     extent: Dim
     splittable: bool = False
-    value: Any = None
+    value: Expr | None = None
     """For an index from data, the expression that gives it."""
 
 
@@ -40,7 +43,7 @@ class Form:
         return self.terms.get(var, 0)
 
     @property
-    def key(self) -> Any:
+    def key(self) -> Hashable:
         return self.offset, frozenset(self.terms.items())
 
     def __repr__(self) -> str:
@@ -80,7 +83,9 @@ class Index:
         while wanted:
             # The shortest runs of axes, one from each shape, that hold equally many elements.
             axes: list[int] = []
-            form, have, need = ZERO, 1, 1
+            form = ZERO
+            have: Dim = 1
+            need: Dim = 1
             while not axes or not same(have, need):
                 if hint(need) <= hint(have) and wanted:
                     axes.append(wanted.pop(0))
@@ -102,7 +107,8 @@ class Index:
 
 def flatten(shape: Sequence[Dim], coordinates: Sequence[Form]) -> Form:
     """The row-major position."""
-    offset, stride = 0, 1
+    offset: Dim = 0
+    stride: Dim = 1
     terms: dict[Var, Dim] = {}
     for size, form in zip(shape[::-1], coordinates[::-1], strict=True):
         offset += form.offset * stride
@@ -116,7 +122,8 @@ def _divide(form: Form, divisor: Dim) -> tuple[Form, Form]:
     """Quotient and remainder, if the remainder provably stays in range."""
     high: dict[Var, Dim] = {}
     low: dict[Var, Dim] = {}
-    least = most = 0
+    least: Dim = 0
+    most: Dim = 0
     for var, coefficient in form.terms.items():
         if (quotient := exact_quotient(coefficient, divisor)) is not None:
             high[var] = quotient
@@ -130,7 +137,7 @@ def _divide(form: Form, divisor: Dim) -> tuple[Form, Form]:
             raise NotLinear
     lowest = form.offset + least
     if type(lowest) is int and type(divisor) is int:
-        carried = lowest // divisor
+        carried: Dim = lowest // divisor
     else:
         exact = exact_quotient(lowest, divisor)
         carried = 0 if exact is None else exact

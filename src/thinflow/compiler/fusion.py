@@ -12,18 +12,14 @@ import enum
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from thinflow.compiler.evaluate import TRANSCENDENTAL
 from thinflow.compiler.extents import hint, same
 from thinflow.compiler.ir import Scope, Value
-from thinflow.compiler.simplify import POINTWISE, uniform
+from thinflow.compiler.primitives import ANCHORS, LEAVES, PIECEWISE, POINTWISE, RENAMES, VIEWS
+from thinflow.compiler.simplify import uniform
 
-LEAVES = frozenset({"parameter", "const", "result", "undefined"})
-RENAMES = frozenset({"reshape", "pin"})
-VIEWS = RENAMES | {"transpose", "broadcast", "slice", "unfold", "dynamic_slice"}
-ANCHORS = frozenset({"reduce", "tiled_dot"})
-"""A kernel has at most one of these, and what follows it there is its epilogue."""
 _COSTLY = frozenset({*TRANSCENDENTAL, "div", "rem", "sqrt", "philox"})
 
 # LLVM's time is superlinear in a block's length.
@@ -45,7 +41,7 @@ class Group:
     root: Value
     part: int
     takes_anchor: bool = True
-    weight: int = 0
+    weight: float = 0
     anchor: Value | None = None
     hosted: set[Value] = field(default_factory=set)
 
@@ -90,9 +86,9 @@ def find_live(roots: Iterable[Value]) -> Liveness:
         numbers = carried.setdefault(node, set())
         if number not in numbers:
             numbers.add(number)
-            pending.extend(scope.results[number] for scope in node.params)
+            pending.extend(scope.results[number] for scope in node.scopes)
             if node.op == "loop":
-                loop_of[node.params[0]] = node
+                loop_of[node.scopes[0]] = node
                 pending.append(node.args[number])
 
     while pending:
@@ -102,12 +98,12 @@ def find_live(roots: Iterable[Value]) -> Liveness:
             continue
         if value.op in ("loop", "branch"):
             carried.setdefault(value, set())
-            pending.extend(effect for scope in value.params for effect in scope.effects)
+            pending.extend(effect for scope in value.scopes for effect in scope.effects)
             keep(value, 0) if value.op == "loop" else pending.extend(value.args)
             continue
         pending.extend(value.args)
         if value.op == "result":
-            keep(value.args[0], value.params[0])
+            keep(value.args[0], value.number)
         elif value.op == "parameter" and value.scope in loop_of:
             keep(loop_of[value.scope], value.scope.parameters.index(value))
     return Liveness(sorted(users, key=lambda value: value.index), users, carried)
@@ -120,9 +116,6 @@ def parts_of(root: Value, live: Liveness) -> Sequence[tuple[int, Value]]:
     if root.op == "scatter":
         return [(0, root.args[0]), (1, root.args[2])]
     return list(enumerate(root.args if root.op == "concat" else root.args[:2]))
-
-
-PIECEWISE = frozenset({"concat", "pad", "dynamic_update", "scatter", "loop"})
 
 
 class Fusion:
@@ -158,7 +151,7 @@ class Fusion:
             self._place_once(value, sites)
 
     def _control(self, node: Value) -> None:
-        for scope in node.params if node.op != "check" else ():
+        for scope in node.scopes if node.op != "check" else ():
             self.kept.update(scope.results[number] for number in self.live.carried[node])
         if node.op == "loop":
             self._make_root(node)
@@ -254,7 +247,7 @@ class Fusion:
 
     def _inline(self, value: Value, sites: Iterable[Site]) -> None:
         for site in sites:
-            site.group.weight += weight(value.op) if value.op not in VIEWS else 0.25  # type: ignore[assignment]
+            site.group.weight += weight(value.op) if value.op not in VIEWS else 0.25
             if value.op in ANCHORS:
                 site.group.anchor = value
             for position, arg in enumerate(value.args):
@@ -277,7 +270,7 @@ class Fusion:
         return site._replace(reach=max(reach, site.reach), path=path)
 
 
-_REACH_THROUGH: dict[str, Any] = {
+_REACH_THROUGH: dict[str, Reach] = {
     "transpose": Reach.PERMUTED,
     "slice": Reach.SOME,
     "dynamic_slice": Reach.SOME,
@@ -293,5 +286,5 @@ def _position(site: Site) -> tuple[int, int, int, int]:
 def _moves_last_axis(value: Value) -> bool:
     if value.op != "transpose" or hint(value.size) < _TRANSPOSE_FROM:
         return False
-    real = [axis for axis in value.params[0] if not same(value.args[0].shape[axis], 1)]
+    real = [axis for axis in value.perm if not same(value.args[0].shape[axis], 1)]
     return real[-1] != max(real)

@@ -9,16 +9,26 @@ from __future__ import annotations
 import contextlib
 import math
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
 from thinflow.compiler import extents
 from thinflow.compiler.evaluate import EVALUATORS, INEXACT, ON_EXTENTS
 from thinflow.compiler.extents import Dim, Extent, Shape
+from thinflow.compiler.primitives import PRIMITIVES, Kind
 from thinflow.core.dtypes import DType
+
+if TYPE_CHECKING:
+    from thinflow.core.graph import Application
+
+Origin: TypeAlias = "Application | None"
+"""The graph node that something was made for. The compiler only passes it on."""
+Scalar: TypeAlias = bool | int | float | complex | bytes | Extent | np.generic
+Operand: TypeAlias = "Value | Scalar"
+T = TypeVar("T")
 
 # Enough for shapes, paddings and masks. Larger constants are computed once, by the prologue.
 FOLD_LIMIT = 256
@@ -51,27 +61,77 @@ class Scope:
     """Checks, and the control flow that holds them: these run even if nothing uses them."""
 
 
+_NOWHERE = Scope(0)
+
+
+class _Field(Generic[T]):
+    """A parameter of those primitives whose rows in `PRIMITIVES` name it."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, value: Value, owner: type | None = None) -> T:
+        try:
+            return value.params[PRIMITIVES[value.op].fields.index(self.name)]  # type: ignore[return-value]
+        except ValueError:
+            raise AttributeError(f"The primitive {value.op} has no field {self.name}.") from None
+
+
 class Value:
     """One primitive's result. Operators broadcast and take Python scalars; `==` is identity."""
 
     __slots__ = ("args", "array", "dtype", "index", "op", "origin", "params", "scope", "shape")
     __array_ufunc__ = None
 
+    perm = _Field[tuple[int, ...]]()
+    axis = _Field[int]()
+    axes = _Field[tuple[int, ...]]()
+    starts = _Field[Shape]()
+    before = _Field[Shape]()
+    sizes = _Field[Shape]()
+    strides = _Field[tuple[int, ...]]()
+    dilations = _Field[tuple[int, ...]]()
+    combiner = _Field[str]()
+    """The primitive that joins two elements, or "set" for a scatter that replaces them."""
+    batch = _Field[int]()
+    """How many leading axes both operands of a product share."""
+    summed = _Field[int]()
+    """How many axes a product sums over: the left operand's last, and the right one's next."""
+    number = _Field[int]()
+    """Which result of its argument a `result` is."""
+    scopes = _Field[tuple[Scope, ...]]()
+    message = _Field[str]()
+    error: _Field[type[OpError]] = _Field()
+
     def __init__(
-        self, op: str, args: tuple[Value, ...], params: tuple[Any, ...], shape: Shape, dtype: DType
+        self, op: str, args: Sequence[Value], shape: Sequence[Dim], dtype: DType, **fields: object
     ) -> None:
         self.op = op
-        self.args = args
-        self.params = params
-        self.shape = shape
+        self.args = tuple(args)
+        self.params = tuple([fields[name] for name in PRIMITIVES[op].fields]) if fields else ()
+        """The fields in the table's order, as rules and evaluators take them."""
+        self.shape: Shape = tuple(shape)
         self.dtype = dtype
-        self.array: Any = None
+        self.array: np.ndarray | None = None
         """The content of a constant. Sizes that hold extents are in an object array."""
         self.index = 0
         """Its place in program order."""
-        self.scope: Any = None
-        self.origin: Any = None
-        """The graph node that it was made for."""
+        self.scope = _NOWHERE
+        self.origin: Origin = None
+
+    @property
+    def kind(self) -> Kind:
+        return PRIMITIVES[self.op].kind
+
+    @property
+    def fields(self) -> dict[str, object]:
+        return dict(zip(PRIMITIVES[self.op].fields, self.params, strict=True))
+
+    @property
+    def content(self) -> np.ndarray:
+        """The array of what is known to be a constant."""
+        assert self.array is not None, f"{self} is not a constant"
+        return self.array
 
     @property
     def ndim(self) -> int:
@@ -89,33 +149,39 @@ class Value:
         raise TypeError("A primitive's value has no truth. Use prim.select or prim.static.")
 
     def __repr__(self) -> str:
-        arguments = [f"%{arg.index}" for arg in self.args] + [repr(p) for p in self.params]
+        arguments = [f"%{arg.index}" for arg in self.args]
+        arguments += [f"{name}={each!r}" for name, each in self.fields.items() if name != "scopes"]
         if self.array is not None and self.array.size <= 8:
             arguments = [str(self.array.tolist())]
         kind = f"{self.dtype.name}{list(self.shape)}"
         return f"%{self.index}: {kind} = {self.op}({', '.join(arguments)})"
 
     if TYPE_CHECKING:  # `prim.elementwise` sets these.
-        _Binary = Callable[[Any, Any], "Value"]
-        __add__: _Binary
-        __radd__: _Binary
-        __sub__: _Binary
-        __rsub__: _Binary
-        __mul__: _Binary
-        __rmul__: _Binary
-        __truediv__: _Binary
-        __rtruediv__: _Binary
-        __and__: _Binary
-        __or__: _Binary
-        __xor__: _Binary
-        __lshift__: _Binary
-        __rshift__: _Binary
-        __lt__: _Binary
-        __le__: _Binary
-        __gt__: _Binary
-        __ge__: _Binary
-        __neg__: Callable[[Any], Value]
-        __invert__: Callable[[Any], Value]
+
+        def __add__(self, other: Operand) -> Value: ...
+        def __radd__(self, other: Operand) -> Value: ...
+        def __sub__(self, other: Operand) -> Value: ...
+        def __rsub__(self, other: Operand) -> Value: ...
+        def __mul__(self, other: Operand) -> Value: ...
+        def __rmul__(self, other: Operand) -> Value: ...
+        def __truediv__(self, other: Operand) -> Value: ...
+        def __rtruediv__(self, other: Operand) -> Value: ...
+        def __and__(self, other: Operand) -> Value: ...
+        def __rand__(self, other: Operand) -> Value: ...
+        def __or__(self, other: Operand) -> Value: ...
+        def __ror__(self, other: Operand) -> Value: ...
+        def __xor__(self, other: Operand) -> Value: ...
+        def __rxor__(self, other: Operand) -> Value: ...
+        def __lshift__(self, other: Operand) -> Value: ...
+        def __rlshift__(self, other: Operand) -> Value: ...
+        def __rshift__(self, other: Operand) -> Value: ...
+        def __rrshift__(self, other: Operand) -> Value: ...
+        def __lt__(self, other: Operand) -> Value: ...
+        def __le__(self, other: Operand) -> Value: ...
+        def __gt__(self, other: Operand) -> Value: ...
+        def __ge__(self, other: Operand) -> Value: ...
+        def __neg__(self) -> Value: ...
+        def __invert__(self) -> Value: ...
 
 
 Rule = Callable[..., Value | None]
@@ -130,9 +196,9 @@ class Builder:
         self.prologue = Scope(0)
         self.main = self.scope = Scope(1)
         self.guards: dict[str, None] = {}
-        self.origin: Any = None
+        self.origin: Origin = None
         self.count = 0
-        self._shared: dict[Any, Value] = {}
+        self._shared: dict[Hashable, Value] = {}
 
     @contextlib.contextmanager
     def active(self) -> Iterator[Builder]:
@@ -161,14 +227,14 @@ class Builder:
 
     def parameter(self, shape: Sequence[Dim], dtype: DType, scope: Scope) -> Value:
         require_native(dtype)
-        value = self.place(Value("parameter", (), (), tuple(shape), dtype), scope)
+        value = self.place(Value("parameter", (), shape, dtype), scope)
         value.scope.parameters.append(value)
         return value
 
     def constant(self, value: Value) -> Value:
-        array = value.array
+        array = value.content
         if array.size > FOLD_LIMIT or value.dtype.numpy.hasobject:
-            content: Any = id(array)
+            content: Hashable = id(array)
         else:
             content = tuple(array.flat) if array.dtype.hasobject else array.tobytes()
         key = (content, value.shape, value.dtype)
@@ -195,12 +261,12 @@ class Builder:
             scope = self.main
         return self._share(key, value, scope)
 
-    def _share(self, key: Any, value: Value, scope: Scope) -> Value:
+    def _share(self, key: Hashable, value: Value, scope: Scope) -> Value:
         self._shared[key] = value
         return self.place(value, scope)
 
 
-def _mentions_extent(params: Any) -> bool:
+def _mentions_extent(params: tuple[object, ...]) -> bool:
     return any(
         _mentions_extent(item) if type(item) is tuple else isinstance(item, Extent)
         for item in params
@@ -219,15 +285,21 @@ NATIVE = frozenset(
 
 
 class _State(threading.local):
-    builder: Any = None
+    builder: Builder | None = None
 
 
 state = _State()
 
 
+def active_builder() -> Builder:
+    """The builder of the program being made, for a primitive that NumPy cannot evaluate."""
+    assert state.builder is not None, "no program is being built"
+    return state.builder
+
+
 def wrap(array: np.ndarray, dtype: DType) -> Value:
     """A constant that holds `array` itself."""
-    value = Value("const", (), (), array.shape, dtype)
+    value = Value("const", (), array.shape, dtype)
     value.array = array
     builder = state.builder
     if builder is None:
@@ -238,14 +310,14 @@ def wrap(array: np.ndarray, dtype: DType) -> Value:
 
 
 def make(
-    op: str, args: Sequence[Value], params: tuple[Any, ...], shape: Sequence[Dim], dtype: DType
+    op: str, args: Sequence[Value], shape: Sequence[Dim], dtype: DType, **fields: object
 ) -> Value:
     """Applies a primitive whose arguments have been checked."""
-    value = Value(op, tuple(args), params, tuple(shape), dtype)
+    value = Value(op, args, shape, dtype, **fields)
     builder = state.builder
     if builder is not None and not _foldable(value):
         return builder.add(value)
-    result = EVALUATORS[op](value, *[arg.array for arg in args], *params)
+    result = EVALUATORS[op](value, *[arg.array for arg in args], *value.params)
     if isinstance(result, Extent | bytes):
         result = np.array(result, object)
     elif type(result) is not np.ndarray:

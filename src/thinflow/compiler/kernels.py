@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+
+import numpy as np
 
 from thinflow.compiler.extents import Dim, same
 from thinflow.compiler.forms import Form, Var
-from thinflow.compiler.ir import Value
+from thinflow.compiler.ir import Origin, Value
 from thinflow.core.dtypes import DType
 
 
@@ -16,17 +17,32 @@ from thinflow.core.dtypes import DType
 class Expr:
     """One element's worth of work.
 
-    Besides the element-wise primitives, `op` is "number" (in `payload`), "load" (from the value in
-    `payload`, at `form`), "reload" (a load of what the kernel itself may have stored), "position"
-    (`form` itself), "philox" (the word at `form`) or "total" (the result of the kernel's reduction
-    or product).
+    `op` is an element-wise primitive, that of a subclass, or "total", which is the result of the
+    kernel's reduction or product.
     """
 
     op: str
     dtype: DType
     args: tuple[Expr, ...] = ()
-    payload: Any = None
-    form: Any = None
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Number(Expr):
+    content: np.ndarray
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Placed(Expr):
+    """A "position" is the value of `form`, and a "philox" is the random word at that position."""
+
+    form: Form
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Load(Placed):
+    """A "load", or a "reload" of what the kernel itself may have stored."""
+
+    buffer: Value
 
 
 @dataclass(slots=True)
@@ -51,8 +67,8 @@ class Reduction:
 class Product:
     """The sum over `depth` of `left * right`, where `right` is in panels of `width` columns."""
 
-    left: Expr
-    right: Expr
+    left: Load
+    right: Load
     batch: list[Var]
     rows: list[Var]
     columns: list[Var]
@@ -63,7 +79,7 @@ class Product:
 
 @dataclass(eq=False)
 class Kernel:
-    origin: Any
+    origin: Origin
     variables: list[Var] = field(default_factory=list)
     exprs: list[Expr] = field(default_factory=list)
     """Each comes after those that it uses."""
@@ -72,26 +88,26 @@ class Kernel:
     product: Product | None = None
     serial: list[Var] = field(default_factory=list)
     """Variables whose iterations may touch the same element, so must run in order."""
-    origins: dict[Any, None] = field(default_factory=dict)
+    origins: dict[Origin, None] = field(default_factory=dict)
     """Every graph node that has a part in it."""
 
-    def loads(self) -> Iterator[Expr]:
-        return (expr for expr in self.exprs if expr.op == "load")
+    def loads(self) -> Iterator[Load]:
+        return (expr for expr in self.exprs if isinstance(expr, Load) and expr.op == "load")
 
     def forms(self) -> list[Form]:
-        used = [expr.form for expr in self.exprs if expr.form is not None]
+        used = [expr.form for expr in self.exprs if isinstance(expr, Placed)]
         return used + [store.form for store in self.stores]
 
     def copied(self) -> Value | None:
         """The buffer of which this kernel makes a whole, unchanged copy, if that is all it does."""
         if len(self.exprs) != 1 or len(self.stores) != 1 or self.exprs[0].op != "load":
             return None
-        load, store = self.exprs[0], self.stores[0]
-        covered = 1
+        (load,), (store,) = self.loads(), self.stores
+        covered: Dim = 1
         for var in self.variables:
             covered *= var.extent
-        whole = same(covered, load.payload.size) and same(covered, store.buffer.size)
-        return load.payload if whole and load.form.key == store.form.key else None
+        whole = same(covered, load.buffer.size) and same(covered, store.buffer.size)
+        return load.buffer if whole and load.form.key == store.form.key else None
 
 
 @dataclass(eq=False)

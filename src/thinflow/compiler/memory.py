@@ -5,12 +5,11 @@ from __future__ import annotations
 import bisect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from thinflow.compiler.extents import Dim, hint, same
 from thinflow.compiler.forms import Form, Var
 from thinflow.compiler.ir import Value
-from thinflow.compiler.kernels import Expr, Kernel, Store
+from thinflow.compiler.kernels import Kernel, Load, Store
 from thinflow.compiler.schedule import Block, Check, Control, Step
 
 _FOREVER = 1 << 60
@@ -39,7 +38,7 @@ def byte_size(value: Value) -> Dim:
 def copy_kernel(source: Value, destination: Value) -> Kernel:
     variables = [] if same(source.size, 1) else [Var("i", source.size)]
     form = Form(0, dict.fromkeys(variables, 1))
-    load = Expr("load", source.dtype, payload=source, form=form)
+    load = Load("load", source.dtype, buffer=source, form=form)
     return Kernel(source.origin, variables, [load], [Store(destination, form, load)])
 
 
@@ -52,8 +51,8 @@ class Plan:
     def __init__(self, steps: list[Step], outputs: Iterable[Value]) -> None:
         self.main = Block(steps)
         self._storages: dict[Value, Storage] = {}
-        self._times: dict[Any, int] = {}
-        self._reads: dict[Value, list[tuple[int, Any]]] = {}
+        self._times: dict[Step | Block, int] = {}
+        self._reads: dict[Value, list[tuple[int, Step | Block]]] = {}
         self._clock = 0
         self._last_check = -1
         self._walk(self.main, [])
@@ -77,7 +76,7 @@ class Plan:
         storage.last = max(storage.last, self._clock)
         return storage
 
-    def _read(self, buffer: Value, step: Any, used: list[Value]) -> None:
+    def _read(self, buffer: Value, step: Step | Block, used: list[Value]) -> None:
         # An empty buffer has no writer, but it is no input either.
         computed = buffer.op not in ("parameter", "const") and same(buffer.size, 0)
         self._touch(buffer, self.main if computed else None)
@@ -90,7 +89,7 @@ class Plan:
             self._times[step] = self._clock
             if isinstance(step, Kernel):
                 for load in step.loads():
-                    self._read(load.payload, step, used)
+                    self._read(load.buffer, step, used)
                 for store in step.stores:
                     self._touch(store.buffer, block, step)
             elif isinstance(step, Check):
@@ -147,7 +146,7 @@ class Plan:
             if own is wanted:
                 continue
             if own in inner_last:  # It sits in another variable, which is about to be replaced.
-                spare = Value("copy", (), (), result.shape, result.dtype)
+                spare = Value("copy", (), result.shape, result.dtype)
                 end = self._times[block]
                 self._storages[spare] = Storage(own.size, end, block, None, end)
                 early.append(copy_kernel(result, spare))
@@ -201,7 +200,7 @@ class Plan:
         return source.dtype.size == target.dtype.size and all(
             load not in operands and written == {load.form.key}
             for load in kernel.loads()
-            if load.payload is source
+            if load.buffer is source
         )
 
     def _replaces(self, new: Storage, old: Value, last: int) -> bool:
@@ -264,7 +263,7 @@ def buffers_read(steps: Sequence[Step]) -> dict[Value, None]:
     found: dict[Value, None] = {}
     for step in steps:
         if isinstance(step, Kernel):
-            found.update((load.payload, None) for load in step.loads())
+            found.update((load.buffer, None) for load in step.loads())
         elif isinstance(step, Check):
             found.update(dict.fromkeys(step.buffers))
         else:

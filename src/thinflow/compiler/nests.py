@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
-from thinflow.compiler.extents import Dim, exact_quotient, hint, same
+from thinflow.compiler.extents import Dim, Shape, exact_quotient, hint, same
 from thinflow.compiler.forms import ZERO, Form, Index, NotLinear, Var, flatten, merge_loops
-from thinflow.compiler.fusion import ANCHORS, LEAVES, PIECEWISE, RENAMES, VIEWS, Group
+from thinflow.compiler.fusion import Group
 from thinflow.compiler.ir import Value
-from thinflow.compiler.kernels import Expr, Kernel, Product, Reduction, Store
-from thinflow.compiler.simplify import POINTWISE, uniform
+from thinflow.compiler.kernels import Expr, Kernel, Load, Number, Placed, Product, Reduction, Store
+from thinflow.compiler.primitives import ANCHORS, LEAVES, PIECEWISE, POINTWISE, RENAMES, VIEWS
+from thinflow.compiler.simplify import uniform
 from thinflow.core import dtypes
+from thinflow.core.dtypes import DType
+
+_Expr = TypeVar("_Expr", bound=Expr)
 
 
 class Unfusable(Exception):
@@ -30,7 +34,7 @@ class _Split(Exception):
 def buffer_of(value: Value) -> Value:
     """The value that names its memory: a loop's results stay where its variables were."""
     if value.op == "result" and value.args[0].op == "loop":
-        return value.args[0].params[0].parameters[value.params[0]]
+        return value.args[0].scopes[0].parameters[value.number]
     return value
 
 
@@ -42,9 +46,9 @@ class Nest:
         self.stored = stored
         self.splits = splits
         self.kernel = Kernel(group.root.origin)
-        self._exprs: dict[Any, Expr] = {}
-        self._pulled: dict[Any, Expr] = {}
-        self._data_indices: dict[Any, Var] = {}
+        self._exprs: dict[Hashable, Expr] = {}
+        self._pulled: dict[tuple[Value, Hashable, bool], Expr] = {}
+        self._data_indices: dict[Hashable, Var] = {}
         self._reducing = False
 
     def space(self, shape: Sequence[Dim], name: str = "i", into: list[Var] | None = None) -> Index:
@@ -56,26 +60,33 @@ class Nest:
                 return ZERO
             if label in self.splits:
                 inner = self.splits[label]
-                outer = axis(label + "h", exact_quotient(extent, inner))
+                outer = axis(label + "h", extent // inner)
                 return axis(label + "l", inner).plus(outer, inner)
             variables.append(Var(label, extent, splittable=name != "r"))
             return Form(0, {variables[-1]: 1})
 
         return Index(shape, [axis(f"{name}{number}", size) for number, size in enumerate(shape)])
 
-    def expr(self, op: str, dtype: Any, *args: Expr, payload: Any = None, form: Any = None) -> Expr:
-        content = payload.tobytes() if op == "number" else payload
-        key = (op, dtype, args, content, form and form.key)
-        if key not in self._exprs:
-            self._exprs[key] = Expr(op, dtype, args, payload, form)
-            self.kernel.exprs.append(self._exprs[key])
-        return self._exprs[key]
+    def _once(self, key: Hashable, expr: _Expr) -> _Expr:
+        """The expression that was first made under this key."""
+        known = self._exprs.setdefault((expr.op, expr.dtype, key), expr)
+        if known is expr:
+            self.kernel.exprs.append(expr)
+        return known  # type: ignore[return-value]
 
-    def number(self, number: Any, dtype: Any) -> Expr:
-        return self.expr("number", dtype, payload=np.asarray(number, dtype.numpy))
+    def expr(self, op: str, dtype: DType, *args: Expr) -> Expr:
+        return self._once(args, Expr(op, dtype, args))
 
-    def load(self, value: Value, form: Form) -> Expr:
-        return self.expr("load", value.dtype, payload=buffer_of(value), form=form)
+    def number(self, number: int | np.number, dtype: DType) -> Expr:
+        content = np.asarray(number, dtype.numpy)
+        return self._once(content.tobytes(), Number("number", dtype, content=content))
+
+    def position(self, form: Form, dtype: DType = dtypes.int64) -> Expr:
+        return self._once(form.key, Placed("position", dtype, form=form))
+
+    def load(self, value: Value, form: Form, op: str = "load") -> Load:
+        buffer = buffer_of(value)
+        return self._once((buffer, form.key), Load(op, value.dtype, buffer=buffer, form=form))
 
     def store(self, buffer: Value, form: Form, expr: Expr) -> None:
         self.kernel.stores.append(Store(buffer, form, expr, self._reducing))
@@ -107,7 +118,7 @@ class Nest:
         if op in POINTWISE:
             return self.expr(op, value.dtype, *[self.pull(arg, index) for arg in args])
         if op == "iota":
-            return self.expr("position", value.dtype, form=index.flat)
+            return self.position(index.flat, value.dtype)
         if op == "philox":
             return self._philox(value, index.flat)
         if op in ANCHORS and (self._reducing or self.kernel.reduction or self.kernel.product):
@@ -130,20 +141,21 @@ class Nest:
         """The coordinates in a view's operand."""
         op, source = view.op, view.args[0]
         if op == "transpose":
-            return [at[view.params[0].index(axis)] for axis in range(view.ndim)]
+            return [at[view.perm.index(axis)] for axis in range(view.ndim)]
         if op == "broadcast":
             return [ZERO if same(n, 1) else form for n, form in zip(source.shape, at, strict=True)]
         if op == "slice":
             return [
-                Form(a).plus(form, step) for a, step, form in zip(*view.params, at, strict=True)
+                Form(a).plus(form, step)
+                for a, step, form in zip(view.starts, view.strides, at, strict=True)
             ]
         if op == "dynamic_slice":
             return self.shifted(at, view.args[1:], source.shape, view.shape)
         if op == "unfold":
             rank = source.ndim - 2
-            parts = zip(at[1:], view.params[0], at[rank + 1 :], view.params[1], strict=False)
+            parts = zip(at[1:], view.strides, at[rank + 1 :], view.dilations, strict=False)
             return [at[0], *(ZERO.plus(p, s).plus(t, d) for p, s, t, d in parts), at[-1]]
-        (axis,), indices = view.params, view.args[1]
+        axis, indices = view.axis, view.args[1]
         stop = axis + indices.ndim
         chosen = self.pull(indices, Index(indices.shape, at[axis:stop]))
         return [*at[:axis], self.data_index(chosen, source.shape[axis]), *at[stop:]]
@@ -152,21 +164,21 @@ class Nest:
         """An index from data, clamped into `range(extent)`."""
         if same(extent, 1):
             return ZERO
-        if expr.op == "number" and (type(extent) is int or expr.payload <= 0):
-            return Form(max(min(int(expr.payload), hint(extent) - 1), 0))
+        if isinstance(expr, Number) and (type(extent) is int or expr.content <= 0):
+            return Form(max(min(int(expr.content), hint(extent) - 1), 0))
         if (expr, extent) not in self._data_indices:
             wide = dtypes.int64
             clamped = self.expr("max", wide, self.as_int64(expr), self.number(0, wide))
-            clamped = self.expr(
-                "min", wide, clamped, self.expr("position", wide, form=Form(extent - 1))
-            )
+            clamped = self.expr("min", wide, clamped, self.position(Form(extent - 1)))
             self._data_indices[expr, extent] = Var("data", extent, value=clamped)
         return Form(0, {self._data_indices[expr, extent]: 1})
 
     def as_int64(self, expr: Expr) -> Expr:
         return expr if expr.dtype is dtypes.int64 else self.expr("convert", dtypes.int64, expr)
 
-    def shifted(self, at: Sequence[Form], starts: Any, whole: Any, part: Any) -> list[Form]:
+    def shifted(
+        self, at: Sequence[Form], starts: Sequence[Value], whole: Shape, part: Shape
+    ) -> list[Form]:
         return [
             form.plus(self.data_index(self.pull(start, Index((), ())), size - length + 1))
             for form, start, size, length in zip(at, starts, whole, part, strict=True)
@@ -184,10 +196,12 @@ class Nest:
         for arg in value.args:
             if arg.op not in LEAVES and arg not in self.stored:
                 raise Unfusable(arg)
-        return self.expr("philox", value.dtype, *words, form=form)
+        return self._once(
+            (*words, form.key), Placed("philox", value.dtype, tuple(words), form=form)
+        )
 
     def _reduce(self, value: Value, at: Sequence[Form]) -> Expr:
-        (operand,), (kind, axes) = value.args, value.params
+        (operand,), kind, axes = value.args, value.combiner, value.axes
         variables: list[Var] = []
         inner = list(self.space([operand.shape[axis] for axis in axes], "r", variables).coordinates)
         outer = list(at)
@@ -200,7 +214,7 @@ class Nest:
         return self.expr("total", value.dtype)
 
     def scan(self, value: Value) -> None:
-        (operand,), (kind, axis) = value.args, value.params
+        (operand,), kind, axis = value.args, value.combiner, value.axis
         variables: list[Var] = []
         at = list(
             self.space([1 if a == axis else n for a, n in enumerate(value.shape)]).coordinates
@@ -214,7 +228,7 @@ class Nest:
             self.kernel.serial = self.kernel.variables[-1:]
 
     def _product(self, value: Value, at: Sequence[Form]) -> Expr:
-        (a, b), (batch, summed) = value.args, value.params
+        (a, b), batch, summed = value.args, value.batch, value.summed
         batches, rows, columns = (
             [var for form in forms for var in sorted(form.terms, key=_by_stride(form))]
             for forms in (at[:batch], at[batch:-1], at[-1:])
@@ -226,9 +240,10 @@ class Nest:
         left = self.pull(a, Index(a.shape, [*at[:-1], *within]), in_memory=True)
         panel, column = self.space((b.shape[batch], b.shape[-1]), "r", []).coordinates
         right = self.pull(b, Index(b.shape, [*at[:batch], panel, *within, column]), in_memory=True)
+        assert isinstance(left, Load) and isinstance(right, Load)
         if not all(same(right.form.coefficient(var), 1) for var in column.terms):
             raise Unfusable(b)
-        product = Product(left, right, batches, rows, columns, depth, panel, b.shape[-1])
+        product = Product(left, right, batches, rows, columns, depth, panel, hint(b.shape[-1]))
         self.kernel.product = product
         return self.expr("total", value.dtype)
 
@@ -272,7 +287,7 @@ def build(group: Group, stored: set[Value]) -> list[Kernel]:
     return kernels
 
 
-Writer = tuple[Sequence[Dim], Callable[[Nest, Any], None]]
+Writer = tuple[Sequence[Dim], Callable[[Nest, Sequence[Dim]], None]]
 
 
 def _writers(group: Group) -> Iterator[Writer]:
@@ -283,13 +298,13 @@ def _writers(group: Group) -> Iterator[Writer]:
         yield root.shape, lambda nest, shape: _write_whole(nest, root)
     elif root.op == "loop":
         if root.args[part].op != "undefined":
-            yield _block(root.params[0].parameters[part], root.args[part])
+            yield _block(root.scopes[0].parameters[part], root.args[part])
     elif root.op == "concat":
         corner: list[Dim] = [0] * root.ndim
-        corner[root.params[0]] = sum(arg.shape[root.params[0]] for arg in root.args[:part])
+        corner[root.axis] = sum(arg.shape[root.axis] for arg in root.args[:part])
         yield _block(root, root.args[part], corner)
     elif part == 0:
-        yield _block(root, root.args[0], root.params[0] if root.op == "pad" else None)
+        yield _block(root, root.args[0], root.before if root.op == "pad" else None)
     elif root.op == "pad":
         yield from _borders(root)
     elif root.op == "scatter":
@@ -303,10 +318,15 @@ def _write_whole(nest: Nest, root: Value) -> None:
     nest.store(root, index.flat, nest.compute(root, index))
 
 
-def _block(buffer: Value, content: Value, corner: Any = None, shape: Any = None) -> Writer:
+def _block(
+    buffer: Value,
+    content: Value,
+    corner: Sequence[Dim] | None = None,
+    shape: Sequence[Dim] | None = None,
+) -> Writer:
     """Writes `content` at `corner`, or with `shape` fills that block with a scalar."""
 
-    def write(nest: Nest, sizes: Any) -> None:
+    def write(nest: Nest, sizes: Sequence[Dim]) -> None:
         index = nest.space(sizes)
         at = index.flat
         if corner is not None:
@@ -318,7 +338,7 @@ def _block(buffer: Value, content: Value, corner: Any = None, shape: Any = None)
 
 
 def _borders(root: Value) -> Iterator[Writer]:
-    (inner, fill), (before,) = root.args, root.params
+    (inner, fill), before = root.args, root.before
     for axis, size in enumerate(root.shape):
         end = before[axis] + inner.shape[axis]
         for start, length in ((0, before[axis]), (end, size - end)):
@@ -334,16 +354,16 @@ def _write_update(nest: Nest, root: Value) -> None:
 
 
 def _write_scattered(nest: Nest, root: Value) -> None:
-    (_, indices, updates), (kind,) = root.args, root.params
+    (_, indices, updates), kind = root.args, root.combiner
     index = nest.space(updates.shape)
     first, *rest = index.coordinates
     nest.kernel.serial = list(first.terms)
     wide, truth = dtypes.int64, dtypes.bool
     row = nest.as_int64(nest.pull(indices, Index(indices.shape, [first])))
-    count = nest.expr("position", wide, form=Form(root.shape[0]))
+    count = nest.position(Form(root.shape[0]))
     bounds = nest.expr("le", truth, nest.number(0, wide), row), nest.expr("lt", truth, row, count)
     at = flatten(root.shape, [nest.data_index(row, root.shape[0]), *rest])
-    old, new = nest.expr("reload", root.dtype, payload=root, form=at), nest.pull(updates, index)
+    old, new = nest.load(root, at, "reload"), nest.pull(updates, index)
     if kind != "set":
         new = nest.expr(kind, root.dtype, old, new)
     nest.store(

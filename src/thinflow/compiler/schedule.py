@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from thinflow.compiler import chains, nests
-from thinflow.compiler.fusion import PIECEWISE, Fusion, Group, Liveness, find_live, parts_of
+from thinflow.compiler.fusion import find_live
+from thinflow.compiler.grouping import fuse
 from thinflow.compiler.ir import Builder, Scope, Value
 from thinflow.compiler.kernels import Kernel
 
@@ -43,19 +43,12 @@ Step: TypeAlias = Kernel | Check | Control
 def schedule(builder: Builder, results: Sequence[Value]) -> tuple[list[Step], list[Step]]:
     """The steps of the prologue, and those of a call."""
     live = find_live([*results, *builder.main.effects])
-    separate: set[Value] = set()
-    while True:
-        known = len(separate)
-        fusion = Fusion(live, results, separate)
-        kernels = _build_kernels(fusion, separate)
-        # Each misfit changes who stores what, so only a round without one is consistent.
-        if len(separate) == known:
-            break
-    readers = chains.count_readers((k for each in kernels.values() for k in each), fusion.kept)
+    kernels, kept = fuse(live, results)
+    readers = chains.count_readers((k for each in kernels.values() for k in each), kept)
     by_scope: dict[Scope, list[Value]] = {}
     for value in live.values:
         by_scope.setdefault(value.scope, []).append(value)
-    outputs = {(v.args[0], v.params[0]): v for v in live.values if v.op == "result"}
+    outputs = {(v.args[0], v.number): v for v in live.values if v.op == "result"}
 
     def steps_of(scope: Scope) -> list[Step]:
         steps: list[Step] = []
@@ -69,44 +62,13 @@ def schedule(builder: Builder, results: Sequence[Value]) -> tuple[list[Step], li
 
     def control(node: Value) -> Control:
         is_loop, blocks = node.op == "loop", []
-        for scope in node.params:
+        for scope in node.scopes:
             block = Block(steps_of(scope))
             for number in sorted(live.carried[node]):
                 place = scope.parameters[number] if is_loop else outputs[node, number]
                 block.handovers.append((nests.buffer_of(scope.results[number]), place))
             blocks.append(block)
-        condition = node.params[0].parameters[0] if is_loop else nests.buffer_of(node.args[0])
+        condition = node.scopes[0].parameters[0] if is_loop else nests.buffer_of(node.args[0])
         return Control(is_loop, condition, blocks)
 
     return steps_of(builder.prologue), steps_of(builder.main)
-
-
-def _build_kernels(fusion: Fusion, separate: set[Value]) -> dict[Value, list[Kernel]]:
-    """Builds every group, and adds the values that did not fit to `separate`."""
-    kernels: dict[Value, list[Kernel]] = {}
-    pending = [_entry(group) for group in fusion.groups.values()]
-    heapq.heapify(pending)
-    while pending:
-        group = heapq.heappop(pending)[-1]
-        while True:
-            try:
-                kernels.setdefault(group.root, []).extend(nests.build(group, fusion.stored))
-                break
-            except nests.Unfusable as misfit:
-                value = misfit.value
-                assert value not in separate and value is not group.root, f"{value} does not fit"
-                separate.add(value)
-                fusion.stored.add(value)
-                group.hosted.discard(value)
-                for extra in _groups_of(value, fusion.live):
-                    heapq.heappush(pending, _entry(extra))
-    return kernels
-
-
-def _groups_of(value: Value, live: Liveness) -> list[Group]:
-    numbers = [number for number, _ in parts_of(value, live)] if value.op in PIECEWISE else [0]
-    return [Group(value, number) for number in numbers]
-
-
-def _entry(group: Group) -> tuple[int, int, int, Group]:
-    return -group.root.index, group.part, id(group), group

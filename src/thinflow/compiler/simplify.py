@@ -8,18 +8,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from thinflow.compiler import prim
-from thinflow.compiler.evaluate import ELEMENTWISE
-from thinflow.compiler.extents import hint, same, same_shape
+from thinflow.compiler.extents import Shape, hint, same, same_shape
 from thinflow.compiler.ir import Rule, Value, make
+from thinflow.compiler.primitives import POINTWISE
 
 RULES: dict[str, list[Rule]] = {}
-
-POINTWISE = frozenset({*ELEMENTWISE, "convert", "bitcast"})
 
 
 def rewrite(*ops: str, into: dict[str, list[Rule]] = RULES) -> Callable[[Rule], Rule]:
@@ -38,7 +35,7 @@ def repeated(x: Value) -> Value | None:
     return prim.reshape(x, ()) if all(same(size, 1) for size in x.shape) else None
 
 
-def uniform(x: Value) -> Any:
+def uniform(x: Value) -> np.number | None:
     """The number that every element of x is known to be, or `None`."""
     array = (x.args[0] if x.op == "broadcast" else x).array
     if array is None or not 0 < array.size <= 256 or array.dtype.hasobject:
@@ -48,7 +45,7 @@ def uniform(x: Value) -> Any:
 
 
 @rewrite("reshape", "transpose", "slice", "unfold", "take", "dynamic_slice")
-def view_of_one_element(node: Value, x: Value, *rest: Any) -> Value | None:
+def view_of_one_element(node: Value, x: Value, *rest: object) -> Value | None:
     element = repeated(x) if x.op == "broadcast" else None
     return None if element is None else prim.broadcast(element, node.shape)
 
@@ -71,11 +68,11 @@ def reshape_before_broadcast(node: Value, x: Value) -> Value | None:
 
 
 @rewrite("transpose")
-def merge_transposes(node: Value, x: Value, outer: Any) -> Value | None:
+def merge_transposes(node: Value, x: Value, outer: tuple[int, ...]) -> Value | None:
     """Axis i of the result is axis inner[outer[i]] of x."""
     if x.op != "transpose":
         return None
-    return prim.transpose(x.args[0], [x.params[0][axis] for axis in outer])
+    return prim.transpose(x.args[0], [x.perm[axis] for axis in outer])
 
 
 @rewrite("broadcast")
@@ -84,20 +81,20 @@ def merge_broadcasts(node: Value, x: Value) -> Value | None:
 
 
 @rewrite("slice")
-def merge_slices(node: Value, x: Value, starts: Any, steps: Any) -> Value | None:
+def merge_slices(node: Value, x: Value, starts: Shape, steps: tuple[int, ...]) -> Value | None:
     if x.op != "slice":
         return None
-    firsts = [a + b * step for a, step, b in zip(*x.params, starts, strict=True)]
-    strides = [a * b for a, b in zip(x.params[1], steps, strict=True)]
+    firsts = [a + b * step for a, step, b in zip(x.starts, x.strides, starts, strict=True)]
+    strides = [a * b for a, b in zip(x.strides, steps, strict=True)]
     return prim.slice(x.args[0], firsts, node.shape, strides)
 
 
 @rewrite("slice")
-def slice_of_one_part(node: Value, x: Value, starts: Any, steps: Any) -> Value | None:
+def slice_of_one_part(node: Value, x: Value, starts: Shape, steps: tuple[int, ...]) -> Value | None:
     """A slice that lies within one part of a concatenation needs no other."""
     if x.op != "concat":
         return None
-    (axis,) = x.params
+    axis = x.axis
     start, size = starts[axis], node.shape[axis]
     for part in x.args:
         if not all(type(n) is int for n in (start, size, part.shape[axis])) or steps[axis] != 1:
@@ -109,11 +106,11 @@ def slice_of_one_part(node: Value, x: Value, starts: Any, steps: Any) -> Value |
 
 
 @rewrite("pad")
-def merge_pads(node: Value, x: Value, fill: Value, before: Any) -> Value | None:
+def merge_pads(node: Value, x: Value, fill: Value, before: Shape) -> Value | None:
     if x.op != "pad" or x.args[1] is not fill:
         return None
-    offsets = tuple(a + b for a, b in zip(before, x.params[0], strict=True))
-    return make("pad", x.args, (offsets,), node.shape, node.dtype)
+    offsets = tuple(a + b for a, b in zip(before, x.before, strict=True))
+    return make("pad", x.args, node.shape, node.dtype, before=offsets)
 
 
 @rewrite("dynamic_slice")
@@ -121,7 +118,7 @@ def slice_at_known_place(node: Value, x: Value, *starts: Value) -> Value | None:
     if any(start.array is None or start.holds_extents for start in starts):
         return None
     room = [whole - part for whole, part in zip(x.shape, node.shape, strict=True)]
-    firsts = [min(max(int(s.array), 0), most) for s, most in zip(starts, room, strict=True)]
+    firsts = [min(max(int(s.content), 0), most) for s, most in zip(starts, room, strict=True)]
     return prim.slice(x, firsts, node.shape)
 
 
@@ -140,7 +137,7 @@ def compute_before_broadcast(node: Value, *args: Value) -> Value | None:
     if same_shape(shape, node.shape):
         return None
     operands = [prim.broadcast(arg, shape) for arg in small]
-    return prim.broadcast(make(node.op, operands, (), shape, node.dtype), node.shape)
+    return prim.broadcast(make(node.op, operands, shape, node.dtype), node.shape)
 
 
 @rewrite("add", "sub", "mul", "div", "and", "or")
@@ -190,13 +187,13 @@ _PARTIAL_SUM = 256
 
 
 @rewrite("reduce")
-def reduce_in_two_steps(node: Value, x: Value, kind: str, axes: Any) -> Value | None:
+def reduce_in_two_steps(node: Value, x: Value, kind: str, axes: tuple[int, ...]) -> Value | None:
     """Leaves the first axis for last, so that threads can share it. It reorders the sum."""
     if len(axes) < 2 or math.prod(x.shape[axis] for axis in axes[1:]) < _PARTIAL_SUM:
         return None
     rest = [size for axis, size in enumerate(x.shape) if axis not in axes[1:]]
-    partial = make("reduce", [x], (kind, axes[1:]), rest, x.dtype)
-    return make("reduce", [partial], (kind, axes[:1]), node.shape, x.dtype)
+    partial = make("reduce", [x], rest, x.dtype, combiner=kind, axes=axes[1:])
+    return make("reduce", [partial], node.shape, x.dtype, combiner=kind, axes=axes[:1])
 
 
 # Beyond this the products of all steps would no longer stay in the last-level cache.
@@ -219,6 +216,8 @@ def multiply_all_steps_at_once(
     if hint(rows.shape[0] * node.size) > _MOST_HOISTED_ELEMENTS:
         return None
     shape = (rows.shape[0], *node.shape)
-    every = make("dot", [prim.reshape(rows, (shape[0], *a.shape)), b], node.params, shape, a.dtype)
+    every = make(
+        "dot", [prim.reshape(rows, (shape[0], *a.shape)), b], shape, a.dtype, **node.fields
+    )
     one = prim.dynamic_slice(every, [first, *[0] * node.ndim], (1, *node.shape))
     return prim.reshape(one, node.shape)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from thinflow.compiler.extents import Dim, Shape, hint
 from thinflow.compiler.kernels import Chain, Kernel
+
+if TYPE_CHECKING:
+    from thinflow.core.graph import Application
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Summary:
     kind: str
     shape: Shape
-    origins: tuple[Any, ...]
+    origins: tuple[Application, ...]
     """The graph nodes that have a part in it."""
     operations: Dim
     bytes_moved: Dim
@@ -33,7 +36,7 @@ def summarize(kernel: Kernel) -> Summary:
     elif kernel.reduction is not None:
         kind, arithmetic = "reduce", arithmetic + 1
         steps *= math.prod(var.extent for var in kernel.reduction.variables)
-    touched = [(load.payload, steps) for load in kernel.loads()]
+    touched = [(load.buffer, steps) for load in kernel.loads()]
     touched += [(store.buffer, steps if store.reduced else results) for store in kernel.stores]
     moved = sum(min(x.size, most, key=hint) * x.dtype.size for x, most in dict(touched).items())
     origins = tuple(origin for origin in kernel.origins if origin is not None)
@@ -41,7 +44,7 @@ def summarize(kernel: Kernel) -> Summary:
 
 
 def _summarize_chain(chain: Chain) -> Summary:
-    edge = {*(load.payload for load in chain.loads()), *(store.buffer for store in chain.stores)}
+    edge = {*(load.buffer for load in chain.loads()), *(store.buffer for store in chain.stores)}
     operations = chain.rows * sum(summarize(part).operations for part, _ in chain.parts)
     origins = tuple(origin for origin in chain.origins if origin is not None)
     largest = max(edge, key=lambda buffer: hint(buffer.size))

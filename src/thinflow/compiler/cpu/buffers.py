@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import sys
-from typing import Any
 
 import numpy as np
 
@@ -64,7 +63,7 @@ def _trim(newest: int) -> None:
             _pool.pop(size, None)
 
 
-def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
     if size < POOLED_FROM_BYTES:
         return np.empty(shape, dtype)

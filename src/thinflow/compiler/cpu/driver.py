@@ -9,7 +9,7 @@ import ctypes
 import enum
 import functools
 import os
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -119,7 +119,9 @@ class Driver:
     def __init__(self) -> None:
         (self._code,) = jit.load([driver_text(host())])
         drive, self._worker = (ctypes.c_void_p * 2).from_address(self._code.address)
-        self.run: Any = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object)(drive or 0)
+        self.run: Callable[[tuple[np.ndarray, ...]], int] = ctypes.CFUNCTYPE(
+            ctypes.c_int64, ctypes.py_object
+        )(drive or 0)
         memory = np.zeros(pool.STATE_WORDS + pool.LINE, np.int64)
         self._state = memory[-memory.ctypes.data // 8 % pool.LINE :]
         self.pool_address = self._state.ctypes.data

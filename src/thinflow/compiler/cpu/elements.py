@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from thinflow.compiler.cpu.emitter import BITS, Emitter, Reg
 from thinflow.compiler.cpu.transcendentals import POLYNOMIALS, from_library
@@ -36,8 +35,8 @@ def compute(e: Emitter, op: str, operands: Sequence[Reg], source: DType, result:
     if op == "bitcast":
         bits = operands[0].cast("zext", stored_as(source))
         return bits.differs(0) if result.is_bool else bits.cast("bitcast", element_of(result))
-    x, y = (*e.alike(*operands), None)[:2]
-    assert x is not None
+    alike = e.alike(*operands)
+    x, y = alike[0], alike[-1]
     if op in ("eq", "ne"):
         return x.equals(y) if op == "eq" else x.differs(y)
     if op in ("lt", "le"):
@@ -49,7 +48,7 @@ def compute(e: Emitter, op: str, operands: Sequence[Reg], source: DType, result:
     return _on_floats(e, op, x, y) if x.is_float else _on_integers(e, op, x, y, source)
 
 
-def _on_floats(e: Emitter, op: str, x: Reg, y: Any) -> Reg:
+def _on_floats(e: Emitter, op: str, x: Reg, y: Reg) -> Reg:
     if op in _ROUNDINGS:
         return e.intrinsic(_ROUNDINGS[op], x)
     if op == "div":
@@ -59,7 +58,9 @@ def _on_floats(e: Emitter, op: str, x: Reg, y: Any) -> Reg:
     if x.element == "float" and op in POLYNOMIALS:
         return POLYNOMIALS[op](e, x)
     assert op in TRANSCENDENTAL or op == "rem", op
-    return from_library(e, "fmod" if op == "rem" else op, *([x] if y is None else [x, y]))
+    return from_library(
+        e, "fmod" if op == "rem" else op, *([x, y] if op in ("rem", "pow", "atan2") else [x])
+    )
 
 
 def extreme(e: Emitter, op: str, x: Reg, y: Reg, y_is_number: bool = False) -> Reg:
@@ -68,7 +69,7 @@ def extreme(e: Emitter, op: str, x: Reg, y: Reg, y_is_number: bool = False) -> R
     return result if y_is_number else e.select(e.compare("uno", y, y), y, result)
 
 
-def _on_integers(e: Emitter, op: str, x: Reg, y: Any, dtype: DType) -> Reg:
+def _on_integers(e: Emitter, op: str, x: Reg, y: Reg, dtype: DType) -> Reg:
     sign = "s" if _signed(dtype) else "u"
     if dtype.is_bool:
         op = {"add": "or", "max": "or", "mul": "and", "min": "and", "sub": "xor"}.get(op, op)

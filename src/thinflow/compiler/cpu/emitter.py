@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TypeVar, cast
 
 BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "float": 32, "double": 64, "ptr": 64}
 _MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}
@@ -22,7 +22,7 @@ class Reg:
         self.element = element
         self.lanes = lanes
         self.type = type_of(element, lanes)
-        self.literal: Any = None
+        self.literal: float | None = None
 
     @property
     def is_float(self) -> bool:
@@ -36,52 +36,52 @@ class Reg:
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
 
-    def _arithmetic(self, name: str, a: Any, b: Any) -> Reg:
+    def _arithmetic(self, name: str, a: Term, b: Term) -> Reg:
         return self.e.binary("f" + name if self.is_float else name, a, b)
 
-    def _compare(self, test: str, other: Any) -> Reg:
+    def _compare(self, test: str, other: Term) -> Reg:
         return self.e.compare(("o" if self.is_float else "s") + test, self, other)
 
-    def __add__(self, other: Any) -> Reg:
+    def __add__(self, other: Term) -> Reg:
         return self._arithmetic("add", self, other)
 
-    def __sub__(self, other: Any) -> Reg:
+    def __sub__(self, other: Term) -> Reg:
         return self._arithmetic("sub", self, other)
 
-    def __rsub__(self, other: Any) -> Reg:
+    def __rsub__(self, other: Term) -> Reg:
         return self._arithmetic("sub", other, self)
 
-    def __mul__(self, other: Any) -> Reg:
+    def __mul__(self, other: Term) -> Reg:
         return self._arithmetic("mul", self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
 
-    def __truediv__(self, other: Any) -> Reg:
+    def __truediv__(self, other: Term) -> Reg:
         return self.e.binary("fdiv", self, other)
 
-    def __rtruediv__(self, other: Any) -> Reg:
+    def __rtruediv__(self, other: Term) -> Reg:
         return self.e.binary("fdiv", other, self)
 
-    def __floordiv__(self, other: Any) -> Reg:
+    def __floordiv__(self, other: Term) -> Reg:
         return self.e.binary("udiv", self, other)
 
-    def __mod__(self, other: Any) -> Reg:
+    def __mod__(self, other: Term) -> Reg:
         return self.e.binary("urem", self, other)
 
-    def __and__(self, other: Any) -> Reg:
+    def __and__(self, other: Term) -> Reg:
         return self.e.binary("and", self, other)
 
-    def __or__(self, other: Any) -> Reg:
+    def __or__(self, other: Term) -> Reg:
         return self.e.binary("or", self, other)
 
-    def __xor__(self, other: Any) -> Reg:
+    def __xor__(self, other: Term) -> Reg:
         return self.e.binary("xor", self, other)
 
-    def __lshift__(self, other: Any) -> Reg:
+    def __lshift__(self, other: Term) -> Reg:
         return self.e.binary("shl", self, other)
 
-    def __rshift__(self, other: Any) -> Reg:
+    def __rshift__(self, other: Term) -> Reg:
         return self.e.binary("lshr", self, other)
 
     def __neg__(self) -> Reg:
@@ -90,22 +90,22 @@ class Reg:
     def __invert__(self) -> Reg:
         return self ^ -1
 
-    def __lt__(self, other: Any) -> Reg:
+    def __lt__(self, other: Term) -> Reg:
         return self._compare("lt", other)
 
-    def __le__(self, other: Any) -> Reg:
+    def __le__(self, other: Term) -> Reg:
         return self._compare("le", other)
 
-    def __gt__(self, other: Any) -> Reg:
+    def __gt__(self, other: Term) -> Reg:
         return self._compare("gt", other)
 
-    def __ge__(self, other: Any) -> Reg:
+    def __ge__(self, other: Term) -> Reg:
         return self._compare("ge", other)
 
-    def equals(self, other: Any) -> Reg:
+    def equals(self, other: Term) -> Reg:
         return self.e.compare("oeq" if self.is_float else "eq", self, other)
 
-    def differs(self, other: Any) -> Reg:
+    def differs(self, other: Term) -> Reg:
         return self.e.compare("une" if self.is_float else "ne", self, other)
 
     def cast(self, how: str, element: str) -> Reg:
@@ -115,6 +115,11 @@ class Reg:
 
     def __bool__(self) -> bool:
         raise TypeError("A register has no truth while the code is being written.")
+
+
+Term = Reg | int | float
+"""A register, or a Python number that takes the type of the other operands."""
+_Result = TypeVar("_Result")
 
 
 def type_of(element: str, lanes: int) -> str:
@@ -153,8 +158,8 @@ class Module:
         self.parts[name] = "\n".join([head + " nounwind {", "b0:", *_flat(e.lines), "}"])
 
 
-def _flat(lines: list[Any]) -> list[str]:
-    return [text for line in lines for text in (line if type(line) is list else (line,))]
+def _flat(lines: list[str | list[str]]) -> list[str]:
+    return [text for line in lines for text in (line if isinstance(line, list) else (line,))]
 
 
 class Emitter:
@@ -163,7 +168,7 @@ class Emitter:
     def __init__(self, module: Module) -> None:
         self.module = module
         self.arguments: list[Reg] = []
-        self.lines: list[Any] = []
+        self.lines: list[str | list[str]] = []
         self.entry = self.gap()
         self.block = "b0"
         self._count = 0
@@ -173,11 +178,12 @@ class Emitter:
 
     def gap(self) -> list[str]:
         """A place in the code where instructions can still be put later, by `filling`."""
-        self.lines.append([])
-        return self.lines[-1]
+        gap: list[str] = []
+        self.lines.append(gap)
+        return gap
 
-    def filling(self, gap: list[str], write: Callable[..., Any], *arguments: Any) -> Any:
-        lines, self.lines = self.lines, gap
+    def filling(self, gap: list[str], write: Callable[..., _Result], *arguments: object) -> _Result:
+        lines, self.lines = self.lines, cast("list[str | list[str]]", gap)
         result = write(*arguments)
         self.lines = lines
         return result
@@ -193,7 +199,7 @@ class Emitter:
 
     # Values
 
-    def constant(self, number: Any, element: str = "i64", lanes: int = 0) -> Reg:
+    def constant(self, number: float, element: str = "i64", lanes: int = 0) -> Reg:
         text = _literal(number, element)
         result = Reg(self, f"splat ({element} {text})" if lanes else text, element, lanes)
         result.literal = number
@@ -204,7 +210,7 @@ class Emitter:
         items = ", ".join(f"{element} {lane}" for lane in range(lanes))
         return Reg(self, f"<{items}>", element, lanes)
 
-    def reg(self, value: Any) -> Reg:
+    def reg(self, value: Term) -> Reg:
         return value if isinstance(value, Reg) else self.constant(value)
 
     def splat(self, x: Reg, lanes: int) -> Reg:
@@ -217,40 +223,40 @@ class Emitter:
         spread = f"shufflevector {first}, {kind} poison, <{lanes} x i32> zeroinitializer"
         return self.make(spread, x.element, lanes)
 
-    def alike(self, *operands: Any, lanes: int = 0) -> list[Reg]:
+    def alike(self, *operands: Term, lanes: int = 0) -> list[Reg]:
         element = "i64"
         for x in operands:
-            if type(x) is Reg:
+            if isinstance(x, Reg):
                 element, lanes = x.element, max(lanes, x.lanes)
         return [
-            self.splat(x, lanes) if type(x) is Reg else self.constant(x, element, lanes)
+            self.splat(x, lanes) if isinstance(x, Reg) else self.constant(x, element, lanes)
             for x in operands
         ]
 
-    def binary(self, name: str, a: Any, b: Any) -> Reg:
+    def binary(self, name: str, a: Term, b: Term) -> Reg:
         if type(b) is int and (name, b) in (("add", 0), ("sub", 0), ("mul", 1), ("udiv", 1)):
             return self.reg(a)
         a, b = self.alike(a, b)
         return self.make(f"{name} {a}, {b.text}", a.element, a.lanes)
 
-    def compare(self, test: str, a: Any, b: Any) -> Reg:
+    def compare(self, test: str, a: Term, b: Term) -> Reg:
         a, b = self.alike(a, b)
         return self.make(f"{'f' if a.is_float else 'i'}cmp {test} {a}, {b.text}", "i1", a.lanes)
 
-    def select(self, condition: Reg, a: Any, b: Any) -> Reg:
+    def select(self, condition: Reg, a: Term, b: Term) -> Reg:
         a, b = self.alike(a, b, lanes=condition.lanes)
         return self.make(f"select {self.splat(condition, a.lanes)}, {a}, {b}", a.element, a.lanes)
 
-    def intrinsic(self, name: str, *operands: Any) -> Reg:
+    def intrinsic(self, name: str, *operands: Term) -> Reg:
         """One whose operands and result all have one type."""
         first, *rest = self.alike(*operands)
         return self.call(f"llvm.{name}.{first.suffix}", first.element, first.lanes, first, *rest)
 
-    def fma(self, a: Any, b: Any, c: Any) -> Reg:
+    def fma(self, a: Term, b: Term, c: Term) -> Reg:
         """`a * b + c`, rounded once where the processor can."""
         return self.intrinsic("fmuladd", a, b, c)
 
-    def least(self, a: Any, b: Any) -> Reg:
+    def least(self, a: Term, b: Term) -> Reg:
         return self.intrinsic("smin", a, b)
 
     def shuffle(self, a: Reg, b: Reg, lanes: Sequence[int]) -> Reg:
@@ -258,14 +264,14 @@ class Emitter:
         choice = f"shufflevector {a}, {b}, <{len(lanes)} x i32> <{order}>"
         return self.make(choice, a.element, len(lanes))
 
-    def lane(self, x: Reg, lane: Any) -> Reg:
+    def lane(self, x: Reg, lane: Term) -> Reg:
         return self.make(f"extractelement {x}, {self.reg(lane)}", x.element)
 
-    def first_lanes(self, count: Any, lanes: int) -> Reg:
+    def first_lanes(self, count: Term, lanes: int) -> Reg:
         """A mask of the first `count` lanes, or of all if there are fewer."""
         return self.counting(lanes, "i32") < self.least(count, lanes).cast("trunc", "i32")
 
-    def call(self, function: str | Reg, element: str, lanes: int, *operands: Any) -> Reg:
+    def call(self, function: str | Reg, element: str, lanes: int, *operands: Term) -> Reg:
         """Calls by name or by address. An `element` of "void" gives a register that is no use."""
         arguments, result = [self.reg(x) for x in operands], type_of(element, lanes)
         if isinstance(function, str):
@@ -280,13 +286,13 @@ class Emitter:
 
     # Memory. Users' arrays may start at any address, so nothing claims an alignment.
 
-    def stack(self, count: Any, element: str) -> Reg:
+    def stack(self, count: Term, element: str) -> Reg:
         text = f"alloca {element}, {self.reg(count)}, align 64"
-        return self.filling(
-            self.entry if type(count) is int else self.lines, self.make, text, "ptr"
-        )
+        if type(count) is int:
+            return self.filling(self.entry, self.make, text, "ptr")
+        return self.make(text, "ptr")
 
-    def offset(self, pointer: Reg, element: str, index: Any) -> Reg:
+    def offset(self, pointer: Reg, element: str, index: Term) -> Reg:
         if type(index) is int and index == 0:
             return pointer
         index = self.reg(index)
@@ -303,7 +309,7 @@ class Emitter:
         )
         return self.call(name, element, lanes, pointer, *self._masking(mask, lanes), zeros)
 
-    def store(self, pointer: Reg, value: Any, mask: Reg | None = None) -> None:
+    def store(self, pointer: Reg, value: Term, mask: Reg | None = None) -> None:
         value = self.reg(value)
         if mask is None and not pointer.lanes:
             self.emit(f"store {value}, {pointer}, align 1")
@@ -315,7 +321,7 @@ class Emitter:
     def _masking(self, mask: Reg | None, lanes: int) -> tuple[Reg, Reg]:
         return self.constant(1, "i32"), self.constant(1, "i1", lanes) if mask is None else mask
 
-    def word(self, pointer: Reg, index: Any, element: str = "i64") -> Reg:
+    def word(self, pointer: Reg, index: Term, element: str = "i64") -> Reg:
         """Item `index` of an array of 64-bit words."""
         return self.load(self.offset(pointer, "i64", index), element)
 
@@ -371,7 +377,7 @@ class Emitter:
 
     @contextlib.contextmanager
     def loop(
-        self, start: Any, stop: Any, step: Any = 1, *carried: Variable, nonempty: bool = False
+        self, start: Term, stop: Term, step: Term = 1, *carried: Variable, nonempty: bool = False
     ) -> Iterator[Reg]:
         index = Variable(self.reg(start))
         entered = contextlib.nullcontext() if nonempty else self.when(index.value < stop, *carried)
@@ -381,7 +387,7 @@ class Emitter:
             again.value = index.value < stop
 
 
-def _literal(number: Any, element: str) -> str:
+def _literal(number: float, element: str) -> str:
     if element in ("float", "double"):
         if element == "float":
             (number,) = struct.unpack("f", struct.pack("f", number))

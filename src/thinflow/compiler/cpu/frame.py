@@ -7,20 +7,19 @@ structure share their code.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from thinflow.compiler.cpu import elements
 from thinflow.compiler.cpu.elements import element_of, stored_as
-from thinflow.compiler.cpu.emitter import Emitter, Reg
+from thinflow.compiler.cpu.emitter import Emitter, Reg, Term
 from thinflow.compiler.cpu.target import Target
 from thinflow.compiler.extents import Dim, same
 from thinflow.compiler.forms import Form, Var
 from thinflow.compiler.ir import Value
-from thinflow.compiler.kernels import Expr, Kernel, Store
+from thinflow.compiler.kernels import Expr, Kernel, Load, Number, Placed, Store
 
 TOTAL = Var("total", 1)
 """Stands for the result of the kernel's reduction or product, among the variables of a cursor."""
@@ -41,20 +40,23 @@ class Helper:
     text: str
 
 
+Parameter = Dim | Address | Helper
+
+
 class Frame:
     def __init__(self, e: Emitter, kernel: Kernel, target: Target) -> None:
         self.e = e
         self.kernel = kernel
         self.target = target
         self.first, self.last = e.arguments[2:]
-        self.parameters: list[Any] = []
+        self.parameters: list[Parameter] = []
         self._words = 0
-        self._known: dict[Any, Any] = {}
+        self._known: dict[Hashable, Reg] = {}
         self.depends: dict[Expr, frozenset[Var]] = {}
         """The loop variables that each expression changes with."""
         for expr in kernel.exprs:
             found = set().union(*(self.depends[arg] for arg in expr.args))
-            if expr.form is not None:
+            if isinstance(expr, Placed):
                 found |= self.variables_in(expr.form)
             if expr.op in ("total", "reload"):
                 found |= {TOTAL} if expr.op == "total" else set(kernel.variables)
@@ -67,19 +69,19 @@ class Frame:
                 found |= {var} if var.value is None else self.depends[var.value]
         return found
 
-    def parameter(self, content: Any, element: str = "i64") -> Reg:
+    def parameter(self, content: Parameter, element: str = "i64") -> Reg:
         self.parameters.append(content)
         self._words += 1
         e = self.e
         return e.filling(e.entry, e.word, e.arguments[1], self._words - 1, element)
 
-    def size(self, size: Dim, owner: Any) -> Reg:
+    def size(self, size: Dim, owner: Hashable) -> Reg:
         """A parameter that is made once for each `owner`."""
         if owner not in self._known:
             self._known[owner] = self.parameter(size)
         return self._known[owner]
 
-    def stride(self, form: Form, var: Var) -> Any:
+    def stride(self, form: Form, var: Var) -> Term:
         step = form.coefficient(var)
         return step if type(step) is int and step in (0, 1) else self.size(step, (form, var))
 
@@ -96,8 +98,8 @@ class Frame:
 
         return e.filling(e.entry, write)
 
-    def number(self, expr: Expr) -> Reg:
-        element, content = element_of(expr.dtype), expr.payload
+    def number(self, expr: Number) -> Reg:
+        element, content = element_of(expr.dtype), expr.content
         if element not in ("float", "double"):
             bits = content.view(np.int16) if expr.dtype.is_floating else content
             return self.e.constant(int(bits), element)
@@ -113,20 +115,20 @@ class Cursor:
     def __init__(self, frame: Frame, outer: Cursor | None = None) -> None:
         self.frame = frame
         self.outer = outer
-        self.indices: dict[Var, Any] = {}
+        self.indices: Mapping[Var, Term] = {}
         self.vector: Var | None = outer.vector if outer else None
         self.lanes: int = outer.lanes if outer else 0
         self.mask: Reg | None = outer.mask if outer else None
         self._gap = frame.e.gap()
-        self._values: dict[Any, Reg] = {}
+        self._values: dict[Hashable, Reg] = {}
 
-    def at(self, indices: dict[Var, Any]) -> Cursor:
+    def at(self, indices: Mapping[Var, Term]) -> Cursor:
         """The place, from here on in the code, at which more variables have these values."""
         inner = Cursor(self.frame, self)
         inner.indices = indices
         return inner
 
-    def along(self, var: Var, first: Any, lanes: int, mask: Reg | None) -> Cursor:
+    def along(self, var: Var, first: Term, lanes: int, mask: Reg | None) -> Cursor:
         """Likewise, for a variable that takes `lanes` values at once."""
         inner = self.at({var: first})
         inner.vector, inner.lanes, inner.mask = var, lanes, mask
@@ -146,24 +148,24 @@ class Cursor:
 
     def _compute(self, expr: Expr) -> Reg:
         e, op = self.frame.e, expr.op
-        if op == "number":
+        if isinstance(expr, Number):
             return self.frame.number(expr)
         if op == "total":
-            return self.indices[TOTAL]
-        if op in ("load", "reload"):
+            return e.reg(self.indices[TOTAL])
+        if isinstance(expr, Load):
             return self._load(expr)
-        if op == "position":
+        if isinstance(expr, Placed) and op == "position":
             position = self._with_data(expr.form, self.start(None, expr.form), None)
             if self.vector is not None and not same(expr.form.coefficient(self.vector), 0):
                 position = position + self._lane_steps(expr.form)
             return position.cast("trunc", element_of(expr.dtype))
         operands = [self.value(arg) for arg in expr.args]
-        if op == "philox":
+        if isinstance(expr, Placed):
             position = self._with_data(expr.form, self.start(None, expr.form), None)
             return elements.philox(e, operands, position, self.lanes)
         if op in ("max", "min") and expr.dtype.is_floating:
             for side, arg in enumerate(expr.args):
-                if arg.op == "number" and not np.isnan(arg.payload):
+                if isinstance(arg, Number) and not np.isnan(arg.content):
                     x, bound = e.alike(operands[1 - side], operands[side])
                     return elements.extreme(e, op, x, bound, y_is_number=True)
         return elements.compute(e, op, operands, expr.args[-1].dtype, expr.dtype)
@@ -191,7 +193,7 @@ class Cursor:
                 result = self._advance(result, buffer, index * frame.stride(form, var))
         return result
 
-    def _advance(self, start: Reg, buffer: Value | None, count: Any) -> Reg:
+    def _advance(self, start: Reg, buffer: Value | None, count: Term) -> Reg:
         if buffer is None:
             return start + count
         return self.frame.e.offset(start, stored_as(buffer.dtype), count)
@@ -215,8 +217,8 @@ class Cursor:
             return pointer
         return self._advance(pointer, buffer, self._lane_steps(form))
 
-    def _load(self, expr: Expr) -> Reg:
-        pointer = self.pointer(expr.payload, expr.form)
+    def _load(self, expr: Load) -> Reg:
+        pointer = self.pointer(expr.buffer, expr.form)
         varies = self.vector in self.frame.variables_in(expr.form)
         lanes, mask = (self.lanes, self.mask) if varies else (0, None)
         loaded = self.frame.e.load(pointer, stored_as(expr.dtype), lanes, mask)

@@ -10,11 +10,15 @@ import re
 import threading
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from thinflow.compiler import statistics
 from thinflow.compiler.cpu import cache
 from thinflow.compiler.cpu.target import Target, host
+
+if TYPE_CHECKING:
+    from llvmlite.binding import TargetMachine
 
 lock = threading.RLock()
 """Held while LLVM works. A fork waits for it, since llvmlite's own lock would stay taken."""
@@ -53,7 +57,7 @@ _loaded: weakref.WeakValueDictionary[str, Code] = weakref.WeakValueDictionary()
 
 
 @functools.cache
-def _llvm() -> Any:
+def _llvm() -> ModuleType:
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
@@ -61,7 +65,7 @@ def _llvm() -> Any:
     return llvm
 
 
-def _new_machine(target: Target) -> Any:
+def _new_machine(target: Target) -> TargetMachine:
     processor = _llvm().Target.from_triple(target.triple)
     return processor.create_target_machine(target.cpu, target.features, opt=2, jit=True)
 

@@ -5,18 +5,17 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from thinflow.compiler.cpu import elements
 from thinflow.compiler.cpu.elements import element_of, stored_as
-from thinflow.compiler.cpu.emitter import Reg, Variable
+from thinflow.compiler.cpu.emitter import Reg, Term, Variable
 from thinflow.compiler.cpu.frame import TOTAL, Cursor, Frame
 from thinflow.compiler.evaluate import identity_of
 from thinflow.compiler.extents import Dim, exact_quotient, hint, is_static, same
 from thinflow.compiler.forms import Form, Loop, merge_loops
 from thinflow.compiler.fusion import weight
 from thinflow.compiler.ir import Value
-from thinflow.compiler.kernels import Kernel, Reduction
+from thinflow.compiler.kernels import Kernel, Load, Reduction
 from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
 
@@ -92,7 +91,9 @@ class LoopNest:
         if not is_static([extent]):
             return most * self.lanes
         if extent < self.lanes and all(expr.op != "philox" for expr in self.kernel.exprs):
-            return extent  # Such as the channels of a picture. A masked store can take 40 cycles.
+            return hint(
+                extent
+            )  # Such as the channels of a picture. A masked store can take 40 cycles.
         fitting = [n for n in (4, 2, 1) if n <= most and extent >= n * self.lanes] or [1]
         exact = [n for n in fitting if extent % (n * self.lanes) == 0 or extent >= 1024]
         return (exact or fitting)[0] * self.lanes
@@ -117,7 +118,7 @@ class LoopNest:
         if len(kernel.exprs) != 1 or len(kernel.stores) != 1 or len(self.loops) < 2:
             return None
         load, last = kernel.exprs[0], self.loops[-1]
-        if load.op != "load" or load.dtype.size < 4 or hint(last.extent) < 4:
+        if not isinstance(load, Load) or load.dtype.size < 4 or hint(last.extent) < 4:
             return None
         if hint(load.form.coefficient(last.var)) in (0, 1):
             return None
@@ -168,7 +169,7 @@ class LoopNest:
             else:
                 self._element(cursor)
 
-    def _bounds(self, loop: Loop) -> tuple[Any, Any]:
+    def _bounds(self, loop: Loop) -> tuple[Term, Reg]:
         frame, granule = self.frame, self._granule(loop)
         if loop is not self.shared:
             return 0, frame.size(loop.extent, loop.var)
@@ -195,7 +196,7 @@ class LoopNest:
         tail: int,
         body: Callable[[Cursor], None],
         *carried: Variable,
-        bounds: Any = None,
+        bounds: tuple[Term, Reg] | None = None,
     ) -> None:
         """Steps through `loop` by `width` elements, and through what is left under a mask."""
         e, (start, stop) = self.e, bounds or self._bounds(loop)
@@ -301,7 +302,7 @@ class LoopNest:
     def _transpose(self, cursor: Cursor) -> None:
         """Copies square tiles: a vector is loaded for each row and stored for each column."""
         assert self.across is not None and self.vector is not None
-        e, side, (load,), (store,) = self.e, self.lanes, self.kernel.exprs, self.kernel.stores
+        e, side, (load,), (store,) = self.e, self.lanes, self.kernel.loads(), self.kernel.stores
         element, read, written = stored_as(load.dtype), self.across, self.vector
         (first_column, columns), (first_row, rows) = self._bounds(read), self._bounds(written)
         with (
@@ -309,14 +310,14 @@ class LoopNest:
             e.loop(first_row, rows, side, nonempty=True) as row,
         ):
             corner = cursor.at({read.var: column, written.var: row})
-            source = corner.start(load.payload, load.form)
+            source = corner.start(load.buffer, load.form)
             target = corner.start(store.buffer, store.form)
             masks = [
                 None if exact_quotient(loop.extent, side) is not None else e.first_lanes(left, side)
                 for loop, left in ((read, columns - column), (written, rows - row))
             ]
 
-            def places(start: Reg, stride: Any, left: Reg, mask: Reg | None) -> list[Reg]:
+            def places(start: Reg, stride: Term, left: Reg, mask: Reg | None) -> list[Reg]:
                 # Past the edge the last line is repeated, so no access needs a branch.
                 lines = [n if mask is None else e.least(left - 1, n) for n in range(side)]
                 return [e.offset(start, element, stride * line) for line in lines]

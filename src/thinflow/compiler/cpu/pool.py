@@ -10,9 +10,8 @@ from __future__ import annotations
 import contextlib
 import enum
 from collections.abc import Iterator
-from typing import Any
 
-from thinflow.compiler.cpu.emitter import Emitter, Module, Reg, Variable
+from thinflow.compiler.cpu.emitter import Emitter, Module, Reg, Term, Variable
 from thinflow.compiler.cpu.target import Target
 from thinflow.compiler.cpu.threads import MOST_THREADS
 
@@ -58,7 +57,7 @@ _SPINS_BEFORE_SLEEP = 40_000
 _SPINS_BEFORE_YIELD = 1024
 
 
-def _at(e: Emitter, pointer: Reg, word: Any) -> Reg:
+def _at(e: Emitter, pointer: Reg, word: Term) -> Reg:
     return e.offset(pointer, "i64", int(word) if isinstance(word, int) else word)
 
 
@@ -66,11 +65,11 @@ def _read(e: Emitter, pointer: Reg, word: int) -> Reg:
     return e.make(f"load atomic i64, {_at(e, pointer, word)} seq_cst, align 8", "i64")
 
 
-def _change(e: Emitter, how: str, pointer: Reg, word: int, value: Any) -> Reg:
+def _change(e: Emitter, how: str, pointer: Reg, word: int, value: Term) -> Reg:
     return e.make(f"atomicrmw {how} {_at(e, pointer, word)}, {e.reg(value)} seq_cst", "i64")
 
 
-def _replace(e: Emitter, pointer: Reg, word: int, old: Any, new: Any) -> Reg:
+def _replace(e: Emitter, pointer: Reg, word: int, old: Term, new: Term) -> Reg:
     pair = e.make(
         f"cmpxchg {_at(e, pointer, word)}, {e.reg(old)}, {e.reg(new)} seq_cst seq_cst", "i64"
     )

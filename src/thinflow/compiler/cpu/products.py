@@ -9,10 +9,10 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar
 
 from thinflow.compiler.cpu.elements import element_of
-from thinflow.compiler.cpu.emitter import Reg, Variable
+from thinflow.compiler.cpu.emitter import Reg, Term, Variable
 from thinflow.compiler.cpu.frame import TOTAL, Cursor, Frame, Helper
 from thinflow.compiler.cpu.loops import LINE_BYTES, work
 from thinflow.compiler.cpu.tiles import most_rows, tile_functions
@@ -25,10 +25,11 @@ _MOST_BLOCK_ROWS = 96
 # This much of a panel, and the next that is being fetched, fit any second-level cache.
 _PANEL_BYTES = 1 << 17
 _ENOUGH_UNITS = 16
+_Size = TypeVar("_Size", int, Dim)
 _NOTHING = Loop(Var("none", 1), 1)
 
 
-def _ceil(a: Dim, b: Dim) -> Dim:
+def _ceil(a: _Size, b: int) -> _Size:
     return (a + b - 1) // b
 
 
@@ -63,7 +64,7 @@ class ProductNest:
         most = _MOST_BLOCK_ROWS // self.tile_rows
         if not is_static([self.height]):
             return most // 2 * self.tile_rows
-        tiles = _ceil(self.height, self.tile_rows)
+        tiles = _ceil(hint(self.height), self.tile_rows)
         blocks = max(_ceil(tiles, most), min(_ceil(_ENOUGH_UNITS, others), _ceil(tiles, 3)))
         blocks += blocks > 1 and blocks * others % 2
         return _ceil(tiles, blocks) * self.tile_rows
@@ -105,7 +106,7 @@ class ProductNest:
             frame.parameter, (self.panels, self.blocks, self.block_rows, self.height)
         )
         # Threads each read all of the smaller operand, and their own part of the larger.
-        left_size = min(hint(self.height * self.depth), hint(product.left.payload.size))
+        left_size = min(hint(self.height * self.depth), hint(product.left.buffer.size))
         right_size = hint(self.columns.extent * self.depth)
         right_larger = right_size > left_size + hint(self.height * self.columns.extent) // 2
         by_panel = frame.parameter(int(right_larger)).differs(0)
@@ -114,7 +115,7 @@ class ProductNest:
             minor = e.select(by_panel, blocks, panels)
             major = unit // minor
             fast = unit - major * minor
-            batch: Any = 0
+            batch: Term = 0
             if self.batch:
                 count = e.select(by_panel, panels, blocks)
                 batch, major = major // count, major % count
@@ -124,7 +125,7 @@ class ProductNest:
             with e.when(block.differs(listed.value), listed):
                 listed.value = block
                 self._list_rows(first_row, rows)
-            indices = self._coordinates(batch, self.batch)
+            indices = self._coordinates(e.reg(batch), self.batch)
             cursor = root.at({loop.var: i for loop, i in zip(self.batch, indices, strict=True)})
             self._block(cursor, panel, rows)
 
@@ -138,7 +139,7 @@ class ProductNest:
                 offset += index.value * frame.stride(self.product.left.form, loop.var)
                 e.store(e.offset(place, "i64", row), index.value)
             e.store(e.offset(self.offsets, "i64", row), offset)
-            carry: Any = 1
+            carry: Term = 1
             for loop, index in zip(self.rows[::-1], at[::-1], strict=True):
                 index.value += carry
                 if loop is not self.rows[0]:
@@ -151,7 +152,8 @@ class ProductNest:
         text = tile_functions(frame.target, self.element, self.vectors, adjacent)
         functions = frame.parameter(Helper(text), "ptr")
         outer_step, inner_step = self._depth_steps()
-        steps = [*[1] * len(self.far), frame.parameter(outer_step), frame.parameter(inner_step)]
+        steps: list[Term] = [1] * len(self.far)
+        steps += frame.parameter(outer_step), frame.parameter(inner_step)
         # While the tiles of a block go through a packed panel, they fetch what comes next.
         packed = same(product.right.form.coefficient(self.inner.var), width)
         tiles = _ceil(min(self.block_rows, hint(self.height)), self.tile_rows)
@@ -164,7 +166,7 @@ class ProductNest:
                 index = entered.enter_context(e.loop(0, extent, step, done, nonempty=True))
                 place = place.at({loop.var: index})
                 counts.append(e.least(extent - index, step))
-            left, right = (place.pointer(x.payload, x.form) for x in (product.left, product.right))
+            left, right = (place.pointer(x.buffer, x.form) for x in (product.left, product.right))
             covered, resume = counts[-2] * counts[-1], done.value
             done.value += covered
             ahead = Variable(e.offset(right, self.element, covered * width))
@@ -200,7 +202,7 @@ class ProductNest:
     def _streamed(self) -> list[tuple[Value, Form]]:
         """What the epilogue walks row by row, and so fetches ahead for the next panel."""
         kernel, operands = self.frame.kernel, (self.product.left, self.product.right)
-        touched = [(x.payload, x.form) for x in kernel.loads() if x not in operands]
+        touched = [(x.buffer, x.form) for x in kernel.loads() if x not in operands]
         touched += [(store.buffer, store.form) for store in kernel.stores]
         return [
             (buffer, form)

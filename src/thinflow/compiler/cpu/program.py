@@ -58,8 +58,8 @@ class Program:
 
         constants = dict.fromkeys(x for x in (*needed, *buffers_read(before)) if x.op == "const")
         large = [constant for constant in constants if not fits_table(constant)]
-        self._constants = [np.ascontiguousarray(constant.array) for constant in large]
-        sizes = [aligned(byte_size(x)) for x in hoisted]
+        self._constants = [np.ascontiguousarray(constant.content) for constant in large]
+        sizes = [aligned(int(byte_size(x))) for x in hoisted]
         *starts, self._hoisted_bytes = itertools.accumulate(sizes, initial=0)
         places: dict[Value, Place] = {
             x: (2, start) for x, start in zip(hoisted, starts, strict=True)

@@ -5,28 +5,27 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar, Protocol
 
 import numpy as np
 
 from thinflow.compiler import extents, statistics
 from thinflow.compiler.cpu import buffers, jit
+from thinflow.compiler.cpu.codegen import emit
 from thinflow.compiler.cpu.driver import ARENA, ARENA_HEADER_BYTES, TABLE, Code, Header, driver
-from thinflow.compiler.cpu.emitter import Module
-from thinflow.compiler.cpu.frame import Address, Frame, Helper
-from thinflow.compiler.cpu.loops import LoopNest
+from thinflow.compiler.cpu.frame import Address, Helper
 from thinflow.compiler.cpu.pool import SHARE_FROM_CYCLES
-from thinflow.compiler.cpu.products import ProductNest
-from thinflow.compiler.cpu.rows import RowNest
-from thinflow.compiler.cpu.target import Target, host
+from thinflow.compiler.cpu.target import host
 from thinflow.compiler.extents import Dim, Extent
-from thinflow.compiler.ir import Value
-from thinflow.compiler.kernels import Chain, Kernel
+from thinflow.compiler.ir import Origin, Value
+from thinflow.compiler.kernels import Kernel
 from thinflow.compiler.memory import Plan
 from thinflow.compiler.prim.checks import describe_failure
 from thinflow.compiler.schedule import Check, Control, Step
 from thinflow.compiler.summary import Summary, summarize
 from thinflow.core.cancellation import check_cancelled
+from thinflow.core.dtypes import DType
+from thinflow.core.errors import OpError
 
 # About a twentieth of a second.
 _FUEL = 200_000_000
@@ -38,19 +37,8 @@ Place = tuple[int, int]
 """Which of the call's arrays, and how many bytes into it."""
 
 
-def emit(kernel: Kernel, target: Target) -> tuple[str, list[Any], Dim, Dim]:
-    """A kernel's text, its parameters, its units and its cycles."""
-    module = Module()
-    with module.function("entry", "void", "ptr", "ptr", "i64", "i64") as e:
-        frame = Frame(e, kernel, target)
-        kind = RowNest if isinstance(kernel, Chain) else ProductNest if kernel.product else LoopNest
-        nest: Any = kind(frame)
-        nest.emit()
-    return module.text(), frame.parameters, nest.units, nest.cycles
-
-
 def fits_table(constant: Value) -> bool:
-    return constant.holds_extents or constant.array.nbytes <= TABLE_CONSTANT_BYTES
+    return constant.holds_extents or constant.content.nbytes <= TABLE_CONSTANT_BYTES
 
 
 def aligned(size: int) -> int:
@@ -61,15 +49,15 @@ def aligned(size: int) -> int:
 class Failure:
     """What to raise when a check fails."""
 
-    origin: Any
+    origin: Origin
     message: str
-    error: Any
-    dtype: Any
+    error: type[OpError]
+    dtype: DType | None
     """Of the value to report, whose address follows the check in the table."""
 
 
 class CheckFailed(Exception):
-    def __init__(self, error: Exception, origin: Any) -> None:
+    def __init__(self, error: Exception, origin: Origin) -> None:
         self.error = error
         self.origin = origin
 
@@ -100,7 +88,7 @@ class Routine:
             [
                 *(tuple(set(sizes)) for sizes in writer.sizes),
                 *(words[n] for n in self._variable),
-                *(size for c, _ in constants if c.holds_extents for size in c.array.flat),
+                *(size for c, _ in constants if c.holds_extents for size in c.content.flat),
             ]
         )
         self._table = np.array(
@@ -108,7 +96,7 @@ class Routine:
         )
         for constant, at in constants:
             if not constant.holds_extents:
-                content = np.frombuffer(constant.array.tobytes(), np.uint8)
+                content = np.frombuffer(constant.content.tobytes(), np.uint8)
                 self._table.view(np.uint8)[at : at + len(content)] = content
 
     def instantiate(self, symbols: Mapping[str, int]) -> Instance:
@@ -127,15 +115,27 @@ class Routine:
         return Instance(self, table, arena_bytes, symbols)
 
 
+class Observer(Protocol):
+    def now(self) -> int: ...
+
+    def kernel(
+        self, summary: Summary, symbols: Mapping[str, int], start: int, end: int
+    ) -> None: ...
+
+    def host_step(self, node: Origin, reason: str, start: int, end: int) -> None: ...
+
+
 class Instance:
     """A routine with every extent known."""
 
     __slots__ = ("arena_bytes", "arena_words", "drive", "routine", "symbols", "table")
 
-    observer: Any = None
+    observer: ClassVar[Observer | None] = None
     """While profiling, it is told of each kernel, with when it started and ended."""
 
-    def __init__(self, routine: Routine, table: Any, arena_bytes: int, symbols: Any) -> None:
+    def __init__(
+        self, routine: Routine, table: np.ndarray, arena_bytes: int, symbols: Mapping[str, int]
+    ) -> None:
         self.routine = routine
         self.drive = routine.driver.run
         self.table = table
@@ -171,7 +171,9 @@ class Instance:
         self.routine.driver.start_workers()
         everything[ARENA][0] = status
 
-    def _run_observed(self, observer: Any, arena: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
+    def _run_observed(
+        self, observer: Observer, arena: np.ndarray, arrays: Sequence[np.ndarray]
+    ) -> None:
         """With no fuel, the driver returns after each instruction."""
         table = self.table.copy()
         table[Header.FUEL] = 0
@@ -199,7 +201,7 @@ class _Writer:
     def __init__(self, routine: Routine, plan: Plan, place: Callable[[Value], Place]) -> None:
         self.routine, self.plan, self.place, self.target = routine, plan, place, host()
         self.regions, self.sizes = plan.layout()
-        self.words: list[Any] = [_FUEL, 0, routine.driver.pool_address]
+        self.words: list[Dim] = [_FUEL, 0, routine.driver.pool_address]
         self.texts: dict[int, str] = {}
         self.in_arena: list[tuple[int, int]] = []
         self.constants: dict[Value, int] = {}
@@ -260,10 +262,10 @@ class _Writer:
             self.land(jump)
 
     def check(self, check: Check) -> None:
-        ok, *value = check.buffers
+        node, (ok, *value) = check.node, check.buffers
         dtype = value[0].dtype if value else None
-        self.routine.failures[len(self.words)] = Failure(  # type: ignore[call-arg]
-            check.node.origin, *check.node.params, dtype
+        self.routine.failures[len(self.words)] = Failure(
+            node.origin, node.message, node.error, dtype
         )
         self.jump(Code.CHECK, ok)
         if value:  # A jump that changes nothing, to hold the address.
@@ -282,7 +284,7 @@ class _Writer:
         self.steps(control.blocks[1].steps)
         self.land(over)
 
-    def finish(self) -> list[Any]:
+    def finish(self) -> list[Dim]:
         """Ends the instructions, and makes room for the constants after them."""
         self.words.append(int(Code.END))
         for position, constant in self._in_table:

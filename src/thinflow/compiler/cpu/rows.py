@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from thinflow.compiler.cpu.elements import stored_as
 from thinflow.compiler.cpu.emitter import Reg
-from thinflow.compiler.cpu.frame import Cursor, Frame
+from thinflow.compiler.cpu.frame import Cursor, Frame, Parameter
 from thinflow.compiler.cpu.loops import LoopNest
 from thinflow.compiler.extents import Dim, same
 from thinflow.compiler.forms import Form, Var
@@ -23,13 +21,13 @@ class _PartFrame(Frame):
         super().__init__(whole.e, part, whole.target)
         self._whole, self._scratch = whole, scratch
 
-    def parameter(self, content: Any, element: str = "i64") -> Reg:
+    def parameter(self, content: Parameter, element: str = "i64") -> Reg:
         return self._whole.parameter(content, element)
 
     def address(self, buffer: Value, offset: Dim) -> Reg:
         if buffer not in self._scratch:
             return self._whole.address(buffer, offset)
-        return self.e.offset(self._scratch[buffer], stored_as(buffer.dtype), offset)
+        return self.e.offset(self._scratch[buffer], stored_as(buffer.dtype), int(offset))
 
 
 class RowNest:
@@ -53,7 +51,7 @@ class RowNest:
         loops = nest.loops + nest.reducing
         if len(loops) == 1:
             size, chain = loops[0].extent, self.chain
-            edge = [*(load.payload for load in chain.loads()), *(x.buffer for x in chain.stores)]
+            edge = [*(load.buffer for load in chain.loads()), *(x.buffer for x in chain.stores)]
             whole = [x for x in dict.fromkeys(edge) if same(x.size, chain.rows * size)]
             form = Form(size, {row: size, loops[0].var: 1})
             nest.fetched = [(buffer, form) for buffer in whole[:_MOST_FETCHED]]

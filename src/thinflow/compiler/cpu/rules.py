@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from thinflow.compiler import prim, simplify
 from thinflow.compiler.cpu import tiles, winograd
 from thinflow.compiler.cpu.target import host
 from thinflow.compiler.extents import Dim, exact_quotient, hint, is_static, same
-from thinflow.compiler.fusion import RENAMES, VIEWS
 from thinflow.compiler.ir import NotLowerable, Rule, Value, make
+from thinflow.compiler.primitives import RENAMES, VIEWS
 from thinflow.compiler.simplify import rewrite
 
 RULES: dict[str, list[Rule]] = {op: list(rules) for op, rules in simplify.RULES.items()}
@@ -64,7 +63,7 @@ def panel_width(rows: Dim, columns: Dim, item_bytes: int) -> int:
     def cycles(vectors: int) -> float:
         height = 1 if same(rows, 1) else tiles.most_rows(target, vectors)
         step = max(height * vectors, height + vectors + 1, 8) + 1
-        return math.ceil(columns / (vectors * lanes)) * step / height
+        return math.ceil(hint(columns) / (vectors * lanes)) * step / height
 
     return lanes * min(range(widest, 0, -1), key=cycles)
 
@@ -74,9 +73,9 @@ def _last_axis_is_adjacent(x: Value) -> bool:
         source = x.args[0]
         if x.op == "broadcast" and not same(source.shape[-1], x.shape[-1]):
             return False
-        if x.op == "transpose" and x.params[0][-1] != x.ndim - 1:
+        if x.op == "transpose" and x.perm[-1] != x.ndim - 1:
             return False
-        if x.op == "slice" and x.params[1][-1] != 1:
+        if x.op == "slice" and x.strides[-1] != 1:
             return False
         keeps_last = source.ndim and same(source.shape[-1], x.shape[-1])
         if x.op in RENAMES and source.op in VIEWS - RENAMES and not keeps_last:
@@ -93,7 +92,7 @@ def _innermost_axis(x: Value) -> int | None:
     if inner is None or inner < 0:
         return None
     if x.op == "transpose":
-        return x.params[0].index(inner)
+        return x.perm.index(inner)
     after = math.prod(x.args[0].shape[inner + 1 :])
     fitting = (axis for axis in range(x.ndim) if same(math.prod(x.shape[axis + 1 :]), after))
     return next(fitting, None)
@@ -110,7 +109,7 @@ def _in_bands(a: Value, summed: int, columns: Dim) -> Value:
         return a
     a = prim.reshape(a, (*a.shape[:axis], bands, _BAND, *a.shape[axis + 1 :]))
     a = prim.transpose(a, [*range(axis + 1), *range(axis + 2, a.ndim), axis + 1])
-    a = make("copy", [a], (), a.shape, a.dtype)
+    a = make("copy", [a], a.shape, a.dtype)
     return prim.transpose(a, [*range(axis + 1), -1, *range(axis + 1, a.ndim - 1)])
 
 
@@ -130,8 +129,10 @@ def multiply_tiles(node: Value, a: Value, b: Value, batch: int, summed: int) -> 
     b = prim.reshape(b, (*front, panels, width))
     b = prim.transpose(b, [*range(batch), -2, *range(batch, batch + summed), -1])
     if not adjacent or (not same(panels, 1) and (once or hint(rows) >= _PACK_FROM_ROWS)):
-        b = make("copy", [b], (), b.shape, b.dtype)
+        b = make("copy", [b], b.shape, b.dtype)
     if a.ndim > batch + summed:
         a = _in_bands(a, summed, columns)
-    shape: Any = (*a.shape[: a.ndim - summed], columns)
-    return prim.reshape(make("tiled_dot", [a, b], (batch, summed), shape, a.dtype), node.shape)
+    shape = (*a.shape[: a.ndim - summed], columns)
+    return prim.reshape(
+        make("tiled_dot", [a, b], shape, a.dtype, batch=batch, summed=summed), node.shape
+    )

@@ -7,13 +7,14 @@ would save more, and lose a digit.
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from thinflow.compiler import prim
-from thinflow.compiler.extents import is_static, same
+from thinflow.compiler.extents import Dim, is_static, same
 from thinflow.compiler.ir import Value
+from thinflow.compiler.prim.windows import Ints, Padding
 
 # Along one axis, the four products' operands in terms of four inputs and three taps.
 _INPUTS = np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]])
@@ -27,7 +28,7 @@ _FROM_TILES = 36
 _FROM_CHANNELS = 128
 
 
-def _pays(batch: Any, space: Any, channels: Any) -> bool:
+def _pays(batch: Dim, space: Sequence[Dim], channels: Sequence[Dim]) -> bool:
     if not is_static([*space, *channels]) or min(channels) < _FROM_CHANNELS or min(space) < 6:
         return False
     tiles = math.prod((size + 1) // 2 for size in space)
@@ -56,7 +57,7 @@ def _transformed_outputs(products: Value) -> Value:
 
 
 def convolve(
-    x: Value, filters: Value, strides: Any, padding: Any, dilations: Any, groups: int
+    x: Value, filters: Value, strides: Ints, padding: Padding, dilations: Ints, groups: int
 ) -> Value | None:
     """A rule for `prim.conv`. It reorders the sum."""
     plain = tuple(strides) == tuple(dilations) == (1, 1) and groups == 1 and x.dtype.is_floating

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+import numpy as np
 
 from thinflow.compiler.evaluate import identity_of
 from thinflow.compiler.ir import Value, state
@@ -32,9 +32,9 @@ def check(
     builder = state.builder
     if builder is None:
         raise error.of(describe_failure(message, *(arg.array for arg in args[1:])))
-    node = Value("check", tuple(args), (message, error), (), dtypes.bool)
+    node = Value("check", args, (), dtypes.bool, message=message, error=error)
     builder.scope.effects.append(builder.place(node, builder.scope))
 
 
-def describe_failure(message: str, value: Any = None) -> str:
+def describe_failure(message: str, value: np.ndarray | None = None) -> str:
     return message if value is None else message.replace("{}", str(value[()]))

@@ -3,41 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from thinflow.compiler.extents import Dim, Extent
-from thinflow.compiler.ir import NeedsValue, Value, make, wrap
+from thinflow.compiler.ir import NeedsValue, Scalar, Value, make, wrap
 from thinflow.compiler.prim.layout import broadcast, reshape
 from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
-def constant(content: Any, dtype: DType) -> Value:
+
+def constant(content: ArrayLike | Extent | Sequence[object], dtype: DType) -> Value:
     """A scalar, a nested list or an array as a value. Its numbers may be extents."""
     if isinstance(content, Extent | list | tuple) or getattr(content, "dtype", None) == np.object_:
         array = np.array(content, object)
         if any(isinstance(item, Extent) for item in array.flat):
             if dtype.is_integer:
                 return wrap(array, dtype)
-            return make("convert", [wrap(array, dtypes.int64)], (), array.shape, dtype)
+            return make("convert", [wrap(array, dtypes.int64)], array.shape, dtype)
     with np.errstate(all="ignore"):
         if type(content) is int and dtype.is_integer and -(2**63) <= content < 2**63:
             return wrap(np.array(content).astype(dtype.numpy), dtype)  # Wraps around.
         return wrap(np.asarray(content, dtype.numpy), dtype)
 
 
-def full(shape: Sequence[Dim], fill: Any, dtype: DType) -> Value:
+def full(shape: Sequence[Dim], fill: Scalar, dtype: DType) -> Value:
     """`fill`, a Python scalar, repeated."""
     return broadcast(constant(fill, dtype), shape)
 
 
 def iota(shape: Sequence[Dim], axis: int, dtype: DType = dtypes.int32) -> Value:
     """Each element's position along `axis`."""
-    line = make("iota", (), (), (shape[axis],), dtypes.int64 if dtype.size > 4 else dtypes.int32)
+    line = make("iota", (), (shape[axis],), dtypes.int64 if dtype.size > 4 else dtypes.int32)
     if line.dtype is not dtype:
-        line = make("convert", [line], (), line.shape, dtype)
+        line = make("convert", [line], line.shape, dtype)
     sizes = [size if index == axis % len(shape) else 1 for index, size in enumerate(shape)]
     return broadcast(reshape(line, sizes), shape)
 
@@ -49,7 +52,7 @@ def philox(key: Value, counter: Value, blocks: Dim) -> Value:
     """
     if key.shape != (2,) or counter.shape != (4,) or {key.dtype, counter.dtype} != {dtypes.uint32}:
         raise ValueError("Philox takes a key of 2 and a counter of 4 uint32 words")
-    return make("philox", (key, counter), (), (blocks, 4), dtypes.uint32)
+    return make("philox", (key, counter), (blocks, 4), dtypes.uint32)
 
 
 def known(value: Value) -> np.ndarray | None:

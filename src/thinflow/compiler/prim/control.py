@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from thinflow.compiler.extents import Dim
-from thinflow.compiler.ir import NotLowerable, Scope, Value, state
+from thinflow.compiler.ir import NotLowerable, Scope, Value, active_builder
 from thinflow.compiler.prim.layout import reshape
 from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
 
 
 def new_scope() -> Scope:
-    return Scope(state.builder.scope.depth + 1)
+    return Scope(active_builder().scope.depth + 1)
 
 
 def pin(value: Value, scope: Scope) -> Value:
@@ -22,17 +22,17 @@ def pin(value: Value, scope: Scope) -> Value:
     """
     if value.scope.depth == 0 or value.array is not None:
         return value
-    return state.builder.place(Value("pin", (value,), (), value.shape, value.dtype), scope)
+    return active_builder().place(Value("pin", (value,), value.shape, value.dtype), scope)
 
 
 def copy(value: Value, scope: Scope) -> Value:
     """The same value in memory of its own."""
-    return state.builder.place(Value("copy", (value,), (), value.shape, value.dtype), scope)
+    return active_builder().place(Value("copy", (value,), value.shape, value.dtype), scope)
 
 
 def undefined(shape: Sequence[Dim], dtype: DType, scope: Scope) -> Value:
     """The first value of a loop variable that is written before it is read."""
-    return state.builder.place(Value("undefined", (), (), tuple(shape), dtype), scope)
+    return active_builder().place(Value("undefined", (), shape, dtype), scope)
 
 
 def own_results(values: Sequence[Value], scope: Scope) -> list[Value]:
@@ -49,12 +49,14 @@ def own_results(values: Sequence[Value], scope: Scope) -> list[Value]:
 def _finish(
     op: str, args: Sequence[Value], scopes: Sequence[Scope], like: Sequence[Value]
 ) -> list[Value]:
-    builder = state.builder
-    node = builder.place(Value(op, tuple(args), tuple(scopes), (), dtypes.bool), builder.scope)
+    builder = active_builder()
+    node = builder.place(Value(op, args, (), dtypes.bool, scopes=tuple(scopes)), builder.scope)
     if any(scope.effects for scope in scopes):
         builder.scope.effects.append(node)
     return [
-        builder.place(Value("result", (node,), (number,), value.shape, value.dtype), builder.scope)
+        builder.place(
+            Value("result", (node,), value.shape, value.dtype, number=number), builder.scope
+        )
         for number, value in enumerate(like)
     ]
 

@@ -9,15 +9,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 from thinflow.compiler.extents import same_shape
-from thinflow.compiler.ir import Value, make, state
+from thinflow.compiler.ir import Operand, Value, make, state
 from thinflow.compiler.prim.constants import constant
 from thinflow.compiler.prim.layout import broadcast, broadcast_shapes
 from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
 
+_Widened = TypeVar("_Widened")
 HALVES = (dtypes.float16, dtypes.bfloat16)
 
 
@@ -27,33 +28,33 @@ def convert(x: Value, dtype: DType) -> Value:
         return x
     if dtypes.float32 not in (x.dtype, dtype) and (x.dtype in HALVES or dtype in HALVES):
         x = convert(x, dtypes.float32)
-    return make("convert", [x], (), x.shape, dtype)
+    return make("convert", [x], x.shape, dtype)
 
 
 def bitcast(x: Value, dtype: DType) -> Value:
     """The same bits as another dtype of the same size."""
     if x.dtype.size != dtype.size:
         raise ValueError(f"{x.dtype.name} and {dtype.name} differ in size")
-    return x if x.dtype is dtype else make("bitcast", [x], (), x.shape, dtype)
+    return x if x.dtype is dtype else make("bitcast", [x], x.shape, dtype)
 
 
-def widen(x: Any) -> Any:
+def widen(x: _Widened) -> _Widened:
     """A 16-bit float as float32, and anything else as it is."""
-    return convert(x, dtypes.float32) if isinstance(x, Value) and x.dtype in HALVES else x
+    return convert(x, dtypes.float32) if isinstance(x, Value) and x.dtype in HALVES else x  # type: ignore[return-value]
 
 
 def in_float32(formula: Callable[..., Value]) -> Callable[..., Value]:
     """Decorates a formula of several steps so that 16-bit floats are rounded only at its end."""
 
     @functools.wraps(formula)
-    def widened(first: Value, *rest: Any, **keywords: Any) -> Value:
+    def widened(first: Value, *rest: object, **keywords: object) -> Value:
         result = formula(widen(first), *map(widen, rest), **keywords)
         return convert(result, first.dtype) if first.dtype in HALVES else result
 
     return widened
 
 
-def _alike(operands: tuple[Any, ...]) -> list[Value]:
+def _alike(operands: tuple[Operand, ...]) -> list[Value]:
     dtype = next(x.dtype for x in operands if isinstance(x, Value))
     values = [x if isinstance(x, Value) else constant(x, dtype) for x in operands]
     if any(value.dtype is not dtype for value in values):
@@ -67,11 +68,11 @@ def _apply(op: str, values: list[Value], dtype: DType) -> Value:
         shape = broadcast_shapes(*(value.shape for value in values))
         if state.builder is not None:  # NumPy broadcasts by itself.
             values = [broadcast(value, shape) for value in values]
-    return make(op, values, (), shape, dtype)
+    return make(op, values, shape, dtype)
 
 
 def _primitive(op: str, compares: bool = False) -> Callable[..., Value]:
-    def primitive(*operands: Any) -> Value:
+    def primitive(*operands: Operand) -> Value:
         values = _alike(operands)
         dtype = values[0].dtype
         if dtype in HALVES:
@@ -100,11 +101,11 @@ and_, or_, xor, not_, shl, shr = map(_primitive, ("and", "or", "xor", "not", "sh
 eq, ne, lt, le = (_primitive(op, compares=True) for op in ("eq", "ne", "lt", "le"))
 
 
-def gt(x: Any, y: Any) -> Value:
+def gt(x: Operand, y: Operand) -> Value:
     return lt(y, x)
 
 
-def ge(x: Any, y: Any) -> Value:
+def ge(x: Operand, y: Operand) -> Value:
     return le(y, x)
 
 
@@ -112,7 +113,7 @@ def is_nan(x: Value) -> Value:
     return ne(x, x)
 
 
-def select(condition: Value, if_true: Any, if_false: Any) -> Value:
+def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     """At least one of the choices must be a `Value`, to give the dtype."""
     choices = _alike((if_true, if_false))
     return _apply("select", [condition, *choices], choices[0].dtype)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from thinflow.compiler.extents import Dim, Extent, Shape, same, same_shape
-from thinflow.compiler.ir import Value, make, wrap
+from thinflow.compiler.ir import Operand, Value, make, wrap
 
 
 def _sizes(shape: Sequence[Dim]) -> Shape:
@@ -23,7 +22,7 @@ def _checked(shape: Sequence[Dim]) -> Shape:
     return sizes
 
 
-def axis_of(axis: Any, rank: int) -> int:
+def axis_of(axis: Dim, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ValueError(f"Axis {axis} is out of range for rank {rank}")
     return int(axis) % rank
@@ -39,7 +38,7 @@ def reshape(x: Value, shape: Sequence[Dim]) -> Value:
         return x
     if math.prod(_checked(sizes)) != x.size:
         raise ValueError(f"Cannot reshape {list(x.shape)} to {list(shape)}")
-    return make("reshape", [x], (), sizes, x.dtype)
+    return make("reshape", [x], sizes, x.dtype)
 
 
 def expand_dims(x: Value, axis: int) -> Value:
@@ -56,7 +55,7 @@ def transpose(x: Value, perm: Sequence[int]) -> Value:
     moved = [axis for axis in order if not same(x.shape[axis], 1)]
     if moved == sorted(moved):
         return reshape(x, shape)
-    return make("transpose", [x], (order,), shape, x.dtype)
+    return make("transpose", [x], shape, x.dtype, perm=order)
 
 
 def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
@@ -83,7 +82,7 @@ def broadcast(x: Value, shape: Sequence[Dim]) -> Value:
     if x.ndim > len(sizes) or any(a != 1 and a != b for a, b in zip(own, sizes, strict=True)):
         raise ValueError(f"Cannot broadcast {list(x.shape)} to {list(sizes)}")
     x = reshape(x, [1 if a == 1 else b for a, b in zip(own, sizes, strict=True)])
-    return x if same_shape(x.shape, sizes) else make("broadcast", [x], (), sizes, x.dtype)
+    return x if same_shape(x.shape, sizes) else make("broadcast", [x], sizes, x.dtype)
 
 
 def slice(
@@ -100,12 +99,13 @@ def slice(
     steps = tuple(1 if same(size, 1) else step for size, step in zip(sizes, steps, strict=True))
     if same_shape(sizes, x.shape) and all(step == 1 for step in steps):
         return x
-    return make("slice", [x], (starts, steps), sizes, x.dtype)
+    return make("slice", [x], sizes, x.dtype, starts=starts, strides=steps)
 
 
 def slice_axis(x: Value, axis: int, start: Dim, size: Dim) -> Value:
     """`slice` along one axis."""
-    starts, sizes = [0] * x.ndim, list(x.shape)
+    starts: list[Dim] = [0] * x.ndim
+    sizes = list(x.shape)
     starts[axis], sizes[axis] = start, size
     return slice(x, starts, sizes)
 
@@ -130,14 +130,14 @@ def concat(values: Sequence[Value], axis: int) -> Value:
     if len(parts) < 2:
         return parts[0] if parts else first
     shape = (*before, sum(part.shape[axis] for part in parts), *after)
-    return make("concat", parts, (axis,), shape, first.dtype)
+    return make("concat", parts, shape, first.dtype, axis=axis)
 
 
 def stack(values: Sequence[Value], axis: int = 0) -> Value:
     return concat([expand_dims(value, axis) for value in values], axis)
 
 
-def pad(x: Value, padding: Sequence[Sequence[Dim]], fill: Any = 0) -> Value:
+def pad(x: Value, padding: Sequence[Sequence[Dim]], fill: Operand = 0) -> Value:
     """Adds `(before, after)` copies of a scalar along each axis. A negative amount cuts."""
     before, after = (_sizes([pair[side] for pair in padding]) for side in (0, 1))
     shape = _checked([a + size + b for a, size, b in zip(before, x.shape, after, strict=True)])
@@ -151,7 +151,7 @@ def pad(x: Value, padding: Sequence[Sequence[Dim]], fill: Any = 0) -> Value:
     if same_shape(shape, x.shape):
         return x
     offsets = tuple(a + start for a, start in zip(before, starts, strict=True))
-    return make("pad", [x, reshape(fill, ())], (offsets,), shape, x.dtype)
+    return make("pad", [x, reshape(fill, ())], shape, x.dtype, before=offsets)
 
 
 def unfold(
@@ -170,4 +170,4 @@ def unfold(
     if all(same(size, 1) for size in sizes):
         corners = (x.shape[0], *places, x.shape[-1])
         return reshape(slice(x, [0] * x.ndim, corners, (1, *strides, 1)), shape)
-    return make("unfold", [x], (strides, dilations), shape, x.dtype)
+    return make("unfold", [x], shape, x.dtype, strides=strides, dilations=dilations)

@@ -28,7 +28,7 @@ def reduce(kind: str, x: Value, axes: Axes, keepdims: bool = False) -> Value:
         return full(shape, identity_of(_KINDS[kind], x.dtype), x.dtype)
     wide = widen(x)
     rest = [size for axis, size in enumerate(x.shape) if axis not in real]
-    result = make("reduce", [wide], (_KINDS[kind], real), rest, wide.dtype)
+    result = make("reduce", [wide], rest, wide.dtype, combiner=_KINDS[kind], axes=real)
     return reshape(convert(result, x.dtype), shape)
 
 
@@ -37,12 +37,14 @@ def scan(kind: str, x: Value, axis: int) -> Value:
     axis, wide = axis_of(axis, x.ndim), widen(x)
     if same(x.shape[axis], 1) or x.size == 0:
         return x
-    return convert(make("scan", [wide], (_KINDS[kind], axis), x.shape, wide.dtype), x.dtype)
+    return convert(
+        make("scan", [wide], x.shape, wide.dtype, combiner=_KINDS[kind], axis=axis), x.dtype
+    )
 
 
 def argsort(x: Value) -> Value:
     """The int32 positions that sort the last axis upward. Stable, with NaN last."""
-    return make("argsort", [widen(x)], (), x.shape, dtypes.int32)
+    return make("argsort", [widen(x)], x.shape, dtypes.int32)
 
 
 def dot(
@@ -70,7 +72,7 @@ def dot(
     left = transpose(widen(a), a_batch + a_free + a_sum)
     right = transpose(widen(b), b_batch + b_sum + b_free)
     right = reshape(right, [a.shape[axis] for axis in a_batch + a_sum] + columns)
-    result = make("dot", [left, right], (len(a_batch), len(a_sum)), shape, left.dtype)
+    result = make("dot", [left, right], shape, left.dtype, batch=len(a_batch), summed=len(a_sum))
     return convert(result, a.dtype)
 
 

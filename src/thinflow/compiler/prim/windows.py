@@ -10,11 +10,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from thinflow.compiler.evaluate import identity_of
 from thinflow.compiler.extents import Dim, same
-from thinflow.compiler.ir import Value, state
+from thinflow.compiler.ir import Scalar, Value, state
 from thinflow.compiler.prim.constants import full, iota
 from thinflow.compiler.prim.elementwise import convert, eq, ne, select, widen
 from thinflow.compiler.prim.layout import broadcast, pad, reshape, reverse, transpose, unfold
@@ -25,7 +24,12 @@ Padding = Sequence[Sequence[Dim]]
 
 
 def _windows(
-    x: Value, sizes: Sequence[Dim], strides: Ints, padding: Padding, dilations: Any, fill: Any = 0
+    x: Value,
+    sizes: Sequence[Dim],
+    strides: Ints,
+    padding: Padding,
+    dilations: Ints | None,
+    fill: Scalar = 0,
 ) -> Value:
     return unfold(pad(x, [(0, 0), *padding, (0, 0)], fill), sizes, strides, dilations)
 
@@ -36,7 +40,7 @@ def _grouped(x: Value, groups: int) -> Value:
     return reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
 
 
-def _by_target(name: str, *arguments: Any) -> Value | None:
+def _by_target(name: str, *arguments: object) -> Value | None:
     """What the target's rules make of a whole convolution, if it has any that apply."""
     for rule in state.builder.rules.get(name, ()) if state.builder else ():
         if (result := rule(*arguments)) is not None:
@@ -107,7 +111,7 @@ def conv_filter_gradient(
     return convert(reshape(result, (*sizes, x.shape[-1] // groups, upstream.shape[-1])), dtype)
 
 
-def _by_phase(taps: Value, strides: Ints, fill: Any) -> Value:
+def _by_phase(taps: Value, strides: Ints, fill: Scalar) -> Value:
     """`[*sizes, ...]` as `[*reaches, *strides, ...]`, with the reaches reversed.
 
     Input position `stride * q + r` receives window `q - j` through tap `stride * j + r`. So each
@@ -123,7 +127,7 @@ def _by_phase(taps: Value, strides: Ints, fill: Any) -> Value:
 
 
 def _phase_padding(
-    upstream: Value, space: Sequence[Dim], reaches: Any, strides: Ints, padding: Padding
+    upstream: Value, space: Sequence[Dim], reaches: Sequence[Dim], strides: Ints, padding: Padding
 ) -> list[tuple[Dim, Dim]]:
     """The padding of the upstream gradient for just the places q that hold input positions."""
     amounts = []
@@ -205,7 +209,12 @@ def window(
 
 
 def _spread(
-    upstream: Value, chosen: Value | None, space: Any, sizes: Any, strides: Ints, padding: Padding
+    upstream: Value,
+    chosen: Value | None,
+    space: Sequence[Dim],
+    sizes: Sequence[Dim],
+    strides: Ints,
+    padding: Padding,
 ) -> Value:
     """Adds each window's upstream to all of its positions, or to the one numbered `chosen`."""
     rank, ones = len(sizes), [1] * len(sizes)

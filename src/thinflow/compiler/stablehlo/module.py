@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from thinflow.compiler.prim.checks import describe_failure
 from thinflow.compiler.stablehlo.primitives import PRINTERS
 from thinflow.compiler.stablehlo.text import Ref, Writer
 from thinflow.core import dtypes
+from thinflow.core.errors import OpError
 
 Status = list[Ref]
 """The number of the first check that failed, or 0, and the 64 bits of the value that it reports."""
@@ -29,7 +29,9 @@ class Module:
     ) -> None:
         self.checks: list[Value] = []
         self._w = w = Writer()
-        self._refs: dict[Value, Any] = {}
+        self._refs: dict[Value, Ref] = {}
+        self._results: dict[Value, list[Ref]] = {}
+        """Those of each branch and loop."""
         self._by_scope: dict[Scope, list[Value]] = collections.defaultdict(list)
         self.parameters: list[Value] = []
         """What a call has to give: the parameters that are used, and the large constants."""
@@ -64,16 +66,16 @@ class Module:
     def _print(self, scope: Scope, status: Status) -> Status:
         w, refs = self._w, self._refs
         for value in self._by_scope[scope]:
-            arguments = [refs[arg] for arg in value.args]
+            arguments = [refs[arg] for arg in value.args if arg in refs]
             if value.op == "const":
-                refs[value] = w.constant(value.array, value.dtype)
+                refs[value] = w.constant(value.content, value.dtype)
             elif value.op == "result":
-                refs[value] = w.reshape(arguments[0][value.params[0]], value.shape)
+                refs[value] = w.reshape(self._results[value.args[0]][value.number], value.shape)
             elif value.op == "check":
                 status = self._check(value, status, *arguments)
             elif value.op in ("branch", "loop"):
                 control = self._branch if value.op == "branch" else self._loop
-                refs[value] = results = control(value.params, [*arguments, *status])
+                self._results[value] = results = control(value.scopes, [*arguments, *status])
                 status = results[-2:]
             else:
                 refs[value] = PRINTERS[value.op](w, value, *arguments, *value.params)
@@ -92,7 +94,7 @@ class Module:
             )
         return [number, w.op("select", [keep, status[1], w.convert(reported, dtypes.int64)])]
 
-    def _body(self, scope: Scope, like: Sequence[Any], status: Status) -> list[Ref]:
+    def _body(self, scope: Scope, like: Sequence[Value], status: Status) -> list[Ref]:
         status = self._print(scope, status)
         pairs = zip(scope.results, like, strict=True)
         return [*(self._w.reshape(self._refs[result], to.shape) for result, to in pairs), *status]
@@ -121,9 +123,9 @@ class Module:
         )
 
 
-def failure_of(check: Value, bits: np.ndarray) -> Any:
+def failure_of(check: Value, bits: np.ndarray) -> OpError:
     """The error of a check that failed, given the second result of the status."""
-    message, error = check.params
+    message, error = check.message, check.error
     if len(check.args) == 1:
         return error.of(message)
     dtype = check.args[1].dtype
@@ -140,6 +142,6 @@ def _reached(roots: Sequence[Value]) -> list[Value]:
             seen.add(value)
             pending += value.args
             if value.op in ("branch", "loop"):
-                for scope in value.params:
+                for scope in value.scopes:
                     pending += [*scope.results, *scope.effects]
     return sorted(seen, key=lambda value: value.index)

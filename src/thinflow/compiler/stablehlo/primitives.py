@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from thinflow.compiler.evaluate import identity_of
 from thinflow.compiler.ir import Value
+from thinflow.compiler.primitives import Sizes
 from thinflow.compiler.stablehlo.text import Ref, Writer, array, listed, pairs
 from thinflow.core import dtypes
+from thinflow.core.dtypes import DType
 from thinflow.core.settings import Settings
 
 PRINTERS: dict[str, Callable[..., Ref]] = {}
@@ -114,7 +115,7 @@ def _reshape(w: Writer, node: Value, x: Ref) -> Ref:
 
 
 @_prints("transpose")
-def _transpose(w: Writer, node: Value, x: Ref, perm: Any) -> Ref:
+def _transpose(w: Writer, node: Value, x: Ref, perm: Sizes) -> Ref:
     return w.op("transpose", [x], node.shape, permutation=array(perm))
 
 
@@ -125,7 +126,7 @@ def _broadcast(w: Writer, node: Value, x: Ref) -> Ref:
 
 
 @_prints("slice")
-def _slice(w: Writer, node: Value, x: Ref, starts: Any, strides: Any) -> Ref:
+def _slice(w: Writer, node: Value, x: Ref, starts: Sizes, strides: Sizes) -> Ref:
     lasts = [
         a + (size - 1) * step for a, size, step in zip(starts, node.shape, strides, strict=True)
     ]
@@ -142,12 +143,13 @@ def _slice(w: Writer, node: Value, x: Ref, starts: Any, strides: Any) -> Ref:
 
 
 @_prints("concat")
-def _concat(w: Writer, node: Value, *rest: Any) -> Ref:
-    return w.op("concatenate", rest[:-1], node.shape, dimension=f"{rest[-1]} : i64")
+def _concat(w: Writer, node: Value, *rest: Ref | int) -> Ref:
+    parts = [part for part in rest if isinstance(part, Ref)]
+    return w.op("concatenate", parts, node.shape, dimension=f"{node.axis} : i64")
 
 
 @_prints("pad")
-def _pad(w: Writer, node: Value, x: Ref, fill: Ref, before: Any) -> Ref:
+def _pad(w: Writer, node: Value, x: Ref, fill: Ref, before: Sizes) -> Ref:
     after = [whole - a - size for whole, a, size in zip(node.shape, before, x.shape, strict=True)]
     edges = {"edge_padding_low": array(before), "edge_padding_high": array(after)}
     return w.op("pad", [x, fill], node.shape, interior_padding=array([0] * node.ndim), **edges)  # type: ignore[arg-type]
@@ -168,7 +170,7 @@ def _take(w: Writer, node: Value | None, x: Ref, indices: Ref, axis: int) -> Ref
 
 
 @_prints("unfold")
-def _unfold(w: Writer, node: Value, x: Ref, strides: Any, dilations: Any) -> Ref:
+def _unfold(w: Writer, node: Value, x: Ref, strides: Sizes, dilations: Sizes) -> Ref:
     rank = len(strides)
     if not node.size:
         return w.full(node.shape, 0, node.dtype)
@@ -177,7 +179,7 @@ def _unfold(w: Writer, node: Value, x: Ref, strides: Any, dilations: Any) -> Ref
         positions = (places * strides[axis] + taps * dilations[axis]).astype(np.int32)
         x = _take(w, None, x, w.constant(positions, dtypes.int32), 1 + axis)
     order = [0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), 2 * rank + 1]
-    return _transpose(w, node, x, order)
+    return _transpose(w, node, x, tuple(order))
 
 
 @_prints("dynamic_slice")
@@ -192,16 +194,16 @@ def _dynamic_update(w: Writer, node: Value, x: Ref, update: Ref, *starts: Ref) -
     return w.op("dynamic_update_slice", [x, update, *firsts], node.shape, x.dtype)
 
 
-def _combiner(w: Writer, kind: str, dtype: Any) -> str:
+def _combiner(w: Writer, kind: str, dtype: DType) -> str:
     def combine(old: Ref, new: Ref) -> list[Ref]:
         return [new if kind == "set" else w.op(_COMBINERS[kind], [old, new])]
 
     return w.region([Ref("", (), dtype)] * 2, combine)
 
 
-def _reduction(w: Writer, name: str, node: Value, x: Ref, kind: str, **attributes: Any) -> Ref:
+def _reduction(w: Writer, name: str, node: Value, x: Ref, kind: str, **attributes: str) -> Ref:
     initial = w.full((), identity_of(kind, x.dtype), x.dtype)
-    return w.op(name, [x, initial], node.shape, regions=[_combiner(w, kind, x.dtype)], **attributes)
+    return w.op(name, [x, initial], node.shape, None, [_combiner(w, kind, x.dtype)], **attributes)
 
 
 @_prints("scatter")
@@ -217,7 +219,7 @@ def _scatter(w: Writer, node: Value, x: Ref, rows: Ref, updates: Ref, kind: str)
 
 
 @_prints("reduce")
-def _reduce(w: Writer, node: Value, x: Ref, kind: str, axes: Any) -> Ref:
+def _reduce(w: Writer, node: Value, x: Ref, kind: str, axes: Sizes) -> Ref:
     return _reduction(w, "reduce", node, x, kind, dimensions=array(axes))
 
 
@@ -232,7 +234,7 @@ def _scan(w: Writer, node: Value, x: Ref, kind: str, axis: int) -> Ref:
 
 
 @_prints("window")
-def _window(w: Writer, node: Value, x: Ref, kind: str, *geometry: Any) -> Ref:
+def _window(w: Writer, node: Value, x: Ref, kind: str, *geometry: Sizes) -> Ref:
     names = "window_dimensions", "window_strides", "window_dilations"
     attributes = {name: array([1, *each, 1]) for name, each in zip(names, geometry, strict=True)}
     return _reduction(w, "reduce_window", node, x, kind, **attributes)
@@ -273,8 +275,17 @@ def _dot(w: Writer, node: Value, a: Ref, b: Ref, batch: int, summed: int) -> Ref
 
 
 @_prints("convolution")
-def _convolution(w: Writer, node: Value, x: Ref, filters: Ref, layout: str, *geometry: Any) -> Ref:
-    strides, padding, dilations, groups = geometry
+def _convolution(
+    w: Writer,
+    node: Value,
+    x: Ref,
+    filters: Ref,
+    layout: str,
+    strides: Sizes,
+    padding: Sequence[Sizes],
+    dilations: Sizes,
+    groups: int,
+) -> Ref:
     space = ", ".join(map(str, range(len(strides))))
     return w.op(
         "convolution",

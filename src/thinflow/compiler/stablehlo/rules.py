@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 from thinflow.compiler import prim, simplify
 from thinflow.compiler.evaluate import PHILOX_KEY_STEPS, PHILOX_MULTIPLIERS
+from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Builder, NotLowerable, Rule, Scope, Value, make
+from thinflow.compiler.prim.windows import Ints, Padding
 from thinflow.compiler.simplify import rewrite
 from thinflow.compiler.stablehlo.primitives import PRINTERS
 from thinflow.core import dtypes
@@ -30,7 +32,9 @@ class StableHloBuilder(Builder):
         return super().place(value, scope)
 
 
-def _places(x: Value, sizes: Any, strides: Any, padding: Any, dilations: Any) -> list[int]:
+def _places(
+    x: Value, sizes: Sequence[Dim], strides: Ints, padding: Padding, dilations: Ints
+) -> list[Dim]:
     axes = zip(x.shape[1:-1], sizes, strides, padding, dilations, strict=True)
     return [
         (whole + sum(pad) - (size - 1) * gap - 1) // step + 1
@@ -38,27 +42,41 @@ def _places(x: Value, sizes: Any, strides: Any, padding: Any, dilations: Any) ->
     ]
 
 
-def _geometry(strides: Any, padding: Any, dilations: Any) -> tuple[Any, ...]:
-    return tuple(strides), tuple(map(tuple, padding)), tuple(dilations)
+def _fields(
+    layout: str, strides: Ints, padding: Padding, dilations: Ints, groups: int
+) -> dict[str, Hashable]:
+    return {
+        "layout": layout,
+        "strides": tuple(strides),
+        "padding": tuple(map(tuple, padding)),
+        "dilations": tuple(dilations),
+        "groups": groups,
+    }
 
 
 @rewrite("conv", into=RULES)
 def whole_convolution(
-    x: Value, filters: Value, strides: Any, padding: Any, dilations: Any, groups: int
+    x: Value, filters: Value, strides: Ints, padding: Padding, dilations: Ints, groups: int
 ) -> Value | None:
     if min(*strides, *dilations, x.size, filters.size) < 1 or filters.shape[-1] % groups:
         return None
     places = _places(x, filters.shape[:-2], strides, padding, dilations)
     if min(places) < 1 or not x.dtype.is_floating:
         return None
-    params = "[b, *, f]x[*, i, o]->[b, *, f]", *_geometry(strides, padding, dilations), groups
+    fields = _fields("[b, *, f]x[*, i, o]->[b, *, f]", strides, padding, dilations, groups)
     shape = x.shape[0], *places, filters.shape[-1]
-    return make("convolution", [x, filters], params, shape, x.dtype)
+    return make("convolution", [x, filters], shape, x.dtype, **fields)
 
 
 @rewrite("conv_filter_gradient", into=RULES)
 def whole_filter_gradient(
-    x: Value, upstream: Value, sizes: Any, strides: Any, padding: Any, dilations: Any, groups: int
+    x: Value,
+    upstream: Value,
+    sizes: Sequence[Dim],
+    strides: Ints,
+    padding: Padding,
+    dilations: Ints,
+    groups: int,
 ) -> Value | None:
     """It is a convolution over the batch, in which strides and dilations change places."""
     if groups != 1 or min(*strides, *dilations, x.size, upstream.size) < 1:
@@ -71,20 +89,20 @@ def whole_filter_gradient(
         (pad[0], (count - 1) * step + (size - 1) * gap + 1 - whole - pad[0])
         for whole, size, count, step, pad, gap in axes
     ]
-    params = "[f, *, b]x[i, *, o]->[*, b, f]", *_geometry(dilations, reached, strides), 1
+    fields = _fields("[f, *, b]x[i, *, o]->[*, b, f]", dilations, reached, strides, 1)
     shape = *sizes, x.shape[-1], upstream.shape[-1]
-    return make("convolution", [x, upstream], params, shape, x.dtype)
+    return make("convolution", [x, upstream], shape, x.dtype, **fields)
 
 
 @rewrite("reduce", into=RULES)
-def reduce_windows(node: Value, x: Value, kind: str, axes: Any) -> Value | None:
+def reduce_windows(node: Value, x: Value, kind: str, axes: Ints) -> Value | None:
     """A reduction over the taps of an `unfold` is a pooling."""
     rank = (x.ndim - 2) // 2
     taps = range(rank + 1, 2 * rank + 1)
     if x.op != "unfold" or tuple(axes) != tuple(axis for axis in taps if x.shape[axis] != 1):
         return None
-    params = kind, x.shape[rank + 1 : -1], *x.params
-    pooled = make("window", x.args, params, (*x.shape[: rank + 1], x.shape[-1]), x.dtype)
+    fields = {"combiner": kind, "sizes": x.shape[rank + 1 : -1], **x.fields}
+    pooled = make("window", x.args, (*x.shape[: rank + 1], x.shape[-1]), x.dtype, **fields)
     return prim.reshape(pooled, node.shape)
 
 

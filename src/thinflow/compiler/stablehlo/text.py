@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from thinflow.compiler.extents import Dim, Shape
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
 
@@ -19,7 +21,7 @@ class Ref(NamedTuple):
     """A value of the text."""
 
     name: str
-    shape: tuple[Any, ...]
+    shape: Shape
     dtype: DType
 
     @property
@@ -27,21 +29,21 @@ class Ref(NamedTuple):
         return tensor_type(self.shape, self.dtype)
 
 
-def tensor_type(shape: Sequence[Any], dtype: DType) -> str:
+def tensor_type(shape: Sequence[Dim], dtype: DType) -> str:
     element = _ELEMENTS.get(dtype.name) or dtype.name.replace("int", "i")
     return f"tensor<{''.join(f'{size}x' for size in shape)}{element}>"
 
 
-def listed(numbers: Iterable[Any]) -> str:
+def listed(numbers: Iterable[object]) -> str:
     return f"[{', '.join(map(str, numbers))}]"
 
 
-def array(numbers: Iterable[Any]) -> str:
+def array(numbers: Iterable[object]) -> str:
     text = ", ".join(map(str, numbers))
     return f"array<i64: {text}>" if text else "array<i64>"
 
 
-def pairs(padding: Sequence[Sequence[Any]]) -> str:
+def pairs(padding: Sequence[Sequence[Dim]]) -> str:
     return f"dense<{listed(map(listed, padding))}> : tensor<{len(padding)}x2xi64>"
 
 
@@ -52,16 +54,16 @@ class Writer:
         self.lines: list[str] = []
         self._numbers = itertools.count()
 
-    def fresh(self, shape: Sequence[Any], dtype: DType) -> Ref:
+    def fresh(self, shape: Sequence[Dim], dtype: DType) -> Ref:
         return Ref(f"%{next(self._numbers)}", tuple(shape), dtype)
 
     def many(
         self,
         name: str,
         operands: Sequence[Ref],
-        like: Sequence[Any],
+        like: Sequence[Ref | Value],
         regions: Sequence[str] = (),
-        **attributes: Any,
+        **attributes: str,
     ) -> list[Ref]:
         """An operation with one result for each of `like`, which give the shapes and dtypes."""
         results = [self.fresh(each.shape, each.dtype) for each in like]
@@ -80,10 +82,10 @@ class Writer:
         self,
         name: str,
         operands: Sequence[Ref],
-        shape: Sequence[Any] | None = None,
+        shape: Sequence[Dim] | None = None,
         dtype: DType | None = None,
         regions: Sequence[str] = (),
-        **attributes: Any,
+        **attributes: str,
     ) -> Ref:
         """An operation with one result, by default of the type of its last operand."""
         shape = operands[-1].shape if shape is None else tuple(shape)
@@ -98,7 +100,7 @@ class Writer:
         finally:
             self.lines = outer
 
-    def region(self, like: Sequence[Any], body: Callable[..., Sequence[Ref]]) -> str:
+    def region(self, like: Sequence[Ref | Value], body: Callable[..., Sequence[Ref]]) -> str:
         """A block that returns what `body` makes of its arguments."""
         arguments = [self.fresh(each.shape, each.dtype) for each in like]
         with self._apart() as lines:
@@ -117,13 +119,13 @@ class Writer:
         value = f"dense<{literal}> : {tensor_type(content.shape, dtype)}"
         return self.op("constant", [], content.shape, dtype, value=value)
 
-    def full(self, shape: Sequence[Any], number: Any, dtype: DType) -> Ref:
+    def full(self, shape: Sequence[Dim], number: float, dtype: DType) -> Ref:
         scalar = self.constant(np.array(number, dtype.numpy), dtype)
         if not shape:
             return scalar
         return self.op("broadcast_in_dim", [scalar], shape, broadcast_dimensions=array([]))
 
-    def reshape(self, x: Ref, shape: Sequence[Any]) -> Ref:
+    def reshape(self, x: Ref, shape: Sequence[Dim]) -> Ref:
         return x if x.shape == tuple(shape) else self.op("reshape", [x], shape)
 
     def convert(self, x: Ref, dtype: DType) -> Ref:

@@ -1,0 +1,38 @@
+"""Chooses the emitter for a kernel."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from thinflow.compiler.cpu.emitter import Module
+from thinflow.compiler.cpu.frame import Frame, Parameter
+from thinflow.compiler.cpu.loops import LoopNest
+from thinflow.compiler.cpu.products import ProductNest
+from thinflow.compiler.cpu.rows import RowNest
+from thinflow.compiler.cpu.target import Target
+from thinflow.compiler.extents import Dim
+from thinflow.compiler.kernels import Chain, Kernel
+
+
+class Emitted(NamedTuple):
+    text: str
+    parameters: list[Parameter]
+    units: Dim
+    """How many pieces of work threads can share."""
+    cycles: Dim
+    """An estimate for all units together."""
+
+
+def emit(kernel: Kernel, target: Target) -> Emitted:
+    module = Module()
+    with module.function("entry", "void", "ptr", "ptr", "i64", "i64") as e:
+        frame = Frame(e, kernel, target)
+        nest = _nest_for(frame)
+        nest.emit()
+    return Emitted(module.text(), frame.parameters, nest.units, nest.cycles)
+
+
+def _nest_for(frame: Frame) -> RowNest | ProductNest | LoopNest:
+    if isinstance(frame.kernel, Chain):
+        return RowNest(frame)
+    return ProductNest(frame) if frame.kernel.product else LoopNest(frame)
