@@ -20,6 +20,7 @@ from thinflow.compiler.evaluate import EVALUATORS, INEXACT, ON_EXTENTS
 from thinflow.compiler.extents import Dim, Extent, Shape
 from thinflow.compiler.primitives import PRIMITIVES, Kind
 from thinflow.core.dtypes import DType
+from thinflow.core.errors import OpError
 
 if TYPE_CHECKING:
     from thinflow.core.graph import Application

@@ -83,7 +83,9 @@ class Routine:
         self._in_arena = np.array(writer.in_arena, np.intp).reshape(-1, 2).T
         self._cycles = [position + 4 for position in self.summaries]
         constants = writer.constants.items()
-        self._sized = [(at, c.dtype.numpy, c.size) for c, at in constants if c.holds_extents]
+        self._sized = [
+            (at, c.dtype.numpy, c.content.size) for c, at in constants if c.holds_extents
+        ]
         self._sizes = extents.evaluator(
             [
                 *(tuple(set(sizes)) for sizes in writer.sizes),
