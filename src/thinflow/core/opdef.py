@@ -44,6 +44,7 @@ class OpDef:
     gradient: Any = None
     known: Any = None
     state: Any = None
+    free_axes: Callable[..., object] | None = None
     differentiable = True
     stateful = False
     effects = False

@@ -163,6 +163,8 @@ def op(
       `None` where there is none. `node` is an `Application`. `differentiable = False` makes all
       of them `None`; an op with neither is an error to differentiate.
     - `known(tensors)`: what is known of the values while tracing; see `thinflow.core.static`.
+    - `free_axes(node)`: the axes along which the op treats each position by itself, so that rows
+      may be joined or cut there; see `thinflow.ops.common.axes`. Without it, none is.
     - `state()`: a new `Cell` that is private to a node, passed after the inputs to `kernel` and
       `lower`. Eager uses with equal attributes share one.
 

@@ -13,6 +13,7 @@ from thinflow.core.registry import define_op, op, raw
 from thinflow.core.shapes import product
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Gradients, InferredShape
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import pairs, quotient, total, vector
 
 
@@ -154,6 +155,8 @@ def _regroup(x: Any, block: int, data_format: str, inward: bool) -> Any:
 
 @op("SpaceToDepth", "input: T", "output: T", _DEPTH_ATTRS)
 class SpaceToDepth:
+    free_axes = free.first(0)
+
     def shape(input: Tensor, *, block_size: int, data_format: str) -> InferredShape:
         return _depth_sizes(input.shape.with_rank(4), block_size, data_format, True)
 
@@ -166,6 +169,8 @@ class SpaceToDepth:
 
 @op("DepthToSpace", "input: T", "output: T", _DEPTH_ATTRS)
 class DepthToSpace:
+    free_axes = free.first(0)
+
     def shape(input: Tensor, *, block_size: int, data_format: str) -> InferredShape:
         return _depth_sizes(input.shape.with_rank(4), block_size, data_format, False)
 

@@ -16,6 +16,7 @@ from thinflow.core.registry import op, raw
 from thinflow.core.shapes import normalize_axis
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, Gradients, InferredShape
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import require_sizes, scalar, vector
 from thinflow.ops.functions import array
 from thinflow.ops.state.tensor_list import zeros_like_variant
@@ -87,6 +88,7 @@ class Empty:
 
 class _Like:
     differentiable = False
+    free_axes = free.leading()
     kernel_checks_shapes = True
     compile_from = math.inf
 
@@ -200,6 +202,7 @@ def _code_axis(axis: int, rank: int) -> int:
 )
 class OneHot:
     differentiable = False
+    free_axes = free.inserting(lambda node: node.axis)
 
     def shape(
         indices: Tensor, depth: Tensor, on_value: Tensor, off_value: Tensor, *, axis: int

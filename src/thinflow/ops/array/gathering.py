@@ -18,6 +18,7 @@ from thinflow.core.shapes import UNKNOWN, TensorShape, normalize_axis, unknown_s
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.array.creation import full, zero_of
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import scalar
 from thinflow.ops.functions import array
 
@@ -199,6 +200,10 @@ class GatherV2:
     def shape(params: Tensor, indices: Tensor, axis: Tensor, *, batch_dims: int) -> InferredShape:
         return gathered_shape(params.shape, indices.shape, scalar(axis, "axis"), batch_dims)
 
+    def free_axes(node: Application) -> free.FreeAxes:
+        (axis,) = free.known(node.axis)
+        return free.gathering(node, node.params.shape.rank, axis, node.batch_dims)
+
     def kernel(params: Array, indices: Array, axis: Array, *, batch_dims: int) -> Array:
         if axis.ndim:
             raise ValueError("axis must be a scalar")
@@ -229,6 +234,9 @@ class Gather:
 
     def shape(params: Tensor, indices: Tensor) -> InferredShape:
         return gathered_shape(params.shape, indices.shape, 0, 0)
+
+    def free_axes(node: Application) -> free.FreeAxes:
+        return free.gathering(node, node.params.shape.rank, 0)
 
     def kernel(params: Array, indices: Array) -> Array:
         return gather_array(params, indices, 0, 0)
@@ -283,6 +291,7 @@ def gather_nd_gradient(sizes: Any, indices: Any, upstream: Any, policy: str = ""
 )
 class GatherNd:
     compile_from = math.inf
+    free_axes = free.leading(1, but=1)
 
     def shape(params: Tensor, indices: Tensor) -> InferredShape:
         return gathered_nd_shape(params.shape, indices.shape)

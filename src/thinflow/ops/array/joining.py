@@ -19,6 +19,7 @@ from thinflow.core.registry import op, raw
 from thinflow.core.shapes import TensorShape, merge_dims, normalize_axis, unknown_shape
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import quotient, replaced, scalar, total, vector
 from thinflow.ops.functions import array
 
@@ -61,6 +62,7 @@ def _unjoin(values: Any, axis: Any, upstream: Any) -> Any:
 @op("ConcatV2", "values: N*T, axis: Tidx", "output: T", "Tidx: type = int32", Tidx=INDICES)
 class ConcatV2:
     rearranges = True
+    free_axes = free.along(-1, slice(-1))
     kernel_checks_shapes = True
     compile_from = math.inf
     shape = _joined_shape
@@ -78,6 +80,7 @@ class ConcatV2:
 @op("Concat", "concat_dim: int32, values: N*T", "output: T")
 class Concat:
     rearranges = True
+    free_axes = free.along(0, slice(1, None))
     compile_from = math.inf
 
     def shape(concat_dim: Tensor, values: list[Tensor]) -> InferredShape:
@@ -129,6 +132,7 @@ class ConcatOffset:
 @op("Pack", "values: N*T", "output: T", "axis: int = 0")
 class Pack:
     rearranges = True
+    free_axes = free.inserting(lambda node: node.axis, slice(None))
     kernel_checks_shapes = True
     compile_from = math.inf
 
@@ -154,6 +158,7 @@ class Pack:
 @op("Unpack", "value: T", "output: num*T", "axis: int = 0")
 class Unpack:
     rearranges = True
+    free_axes = free.removing(lambda node: [node.axis])
     compile_from = math.inf
 
     def shape(value: Tensor, *, num: int, axis: int) -> InferredShapes:
@@ -206,6 +211,7 @@ def _equal_parts(size: Any, count: int) -> list[Any]:
 @op("Split", "split_dim: int32, value: T", "output: num_split*T")
 class Split:
     rearranges = True
+    free_axes = free.along(0, slice(1, 2))
     compile_from = math.inf
 
     def shape(split_dim: Tensor, value: Tensor, *, num_split: int) -> InferredShapes:
@@ -236,6 +242,7 @@ class Split:
 )
 class SplitV:
     rearranges = True
+    free_axes = free.along(2)
     compile_from = math.inf
 
     def shape(

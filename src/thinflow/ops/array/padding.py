@@ -14,6 +14,7 @@ from thinflow.core.registry import op, raw
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.array.creation import full, zero_of
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import pairs, total
 from thinflow.ops.functions import array
 
@@ -42,6 +43,7 @@ def _interior(node: Any, upstream: Any) -> Any:
 @op("Pad", _INPUTS, "output: T", _ATTRS, Tpaddings=INDICES)
 class Pad:
     shape = _padded_shape
+    free_axes = free.unchanged_where(1, 0)
 
     def kernel(input: Array, paddings: Array) -> Array:
         return padded_array(input, paddings.tolist(), zero_of(input.dtype))
@@ -55,6 +57,8 @@ class Pad:
 
 @op("PadV2", f"{_INPUTS}, constant_values: T", "output: T", _ATTRS, Tpaddings=INDICES)
 class PadV2:
+    free_axes = free.unchanged_where(1, 0)
+
     def shape(input: Tensor, paddings: Tensor, constant_values: Tensor) -> InferredShape:
         constant_values.shape.assert_has_rank(0)
         return _padded_shape(input, paddings)
@@ -87,6 +91,8 @@ def _mirrored(x: Any, axis: int, start: Any, size: Any) -> Any:
 
 @op("MirrorPad", _INPUTS, "output: T", _MIRROR_ATTRS, Tpaddings=INDICES)
 class MirrorPad:
+    free_axes = free.unchanged_where(1, 0)
+
     def shape(input: Tensor, paddings: Tensor, *, mode: str) -> InferredShape:
         if input.shape:
             _check_mirror(input.shape, pairs(paddings, "paddings", input.shape.rank), mode)

@@ -11,10 +11,12 @@ from thinflow.compiler import prim
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES
+from thinflow.core.graph import Application
 from thinflow.core.registry import op
 from thinflow.core.shapes import merge_dims, normalize_axis
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, Gradients, InferredShape
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import vector
 
 
@@ -35,6 +37,8 @@ class _Reversal:
 
 @op("ReverseV2", "tensor: T, axis: Tidx", "output: T", "Tidx: type = int32", Tidx=INDICES)
 class ReverseV2(_Reversal):
+    free_axes = free.along(1)
+
     def shape(tensor: Tensor, axis: Tensor) -> InferredShape:
         axes = vector(axis, "axis")
         if axes and tensor.shape.rank:
@@ -79,6 +83,10 @@ class ReverseSequence:
         sizes[batch_dim] = merge_dims(sizes[batch_dim], count)
         return sizes
 
+    def free_axes(node: Application) -> free.FreeAxes:
+        labels = free.all_but(node.input, [node.seq_dim])
+        return free.FreeAxes({0: labels, 1: [labels[node.batch_dim]]}, [labels])
+
     def lower(input: Value, seq_lengths: Value, *, seq_dim: int, batch_dim: int) -> Value:
         order = [batch_dim, seq_dim]
         order += [axis for axis in range(input.ndim) if axis not in order]
@@ -111,6 +119,8 @@ def _rolled(x: Any, shift: Any, axis: int) -> Any:
 
 @op("Roll", "input: T, shift: Tshift, axis: Taxis", "output: T", Tshift=INDICES, Taxis=INDICES)
 class Roll:
+    free_axes = free.along(2)
+
     def shape(input: Tensor, shift: Tensor, axis: Tensor) -> InferredShape:
         shift.shape.with_rank_at_most(1).assert_is_compatible_with(axis.shape.with_rank_at_most(1))
         return input.shape.with_rank_at_least(1)

@@ -25,6 +25,7 @@ from thinflow.core.shapes import (
 from thinflow.core.static import constant_value_as_shape
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, ArrayLike, Gradients, InferredShape, InferredShapes
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.broadcasting import unbroadcast
 from thinflow.ops.common.sizes import require_sizes, scalar, vector
 from thinflow.ops.functions import array
@@ -171,6 +172,8 @@ def _expanded(sizes: Any, axis: Any) -> list[Any]:
 
 @op("ExpandDims", "input: T, dim: Tdim", "output: T", "Tdim: type = int32", Tdim=INDICES)
 class ExpandDims(_View):
+    free_axes = free.inserting(lambda node: free.known(node.inputs[1])[0])
+
     def shape(input: Tensor, dim: Tensor) -> InferredShape:
         axis, rank = scalar(dim, "axis", or_vector=True), input.shape.rank
         if rank is None or axis is None:
@@ -201,6 +204,11 @@ class Squeeze(_View):
     def shape(input: Tensor, *, squeeze_dims: tuple[int, ...]) -> InferredShape:
         return _squeezed(input.shape, squeeze_dims) if input.shape else None
 
+    def free_axes(node: Application) -> free.FreeAxes:
+        if not node.squeeze_dims:
+            raise ValueError("An axis of any size is dropped when it happens to be 1")
+        return free.removing(lambda node: node.squeeze_dims)(node)
+
     def kernel(input: Array, *, squeeze_dims: tuple[int, ...]) -> Array:
         return input.reshape(_squeezed(input.shape, squeeze_dims))
 
@@ -224,6 +232,10 @@ class _Transposing:
         if axes is None or None in axes:
             return unknown_shape(None if axes is None else len(axes))
         return [x.shape[axis] for axis in _permutation(axes)]
+
+    def free_axes(node: Application) -> free.FreeAxes:
+        labels = free.all_but(node.x, ())
+        return free.FreeAxes({0: labels}, [[labels[axis] for axis in free.known(node.perm)]])
 
     def gradient(node: Any, upstream: Any) -> Gradients:
         axes = array.static_ints(node.perm)
@@ -345,6 +357,7 @@ def _interleaved(first: Any, second: Any) -> list[Any]:
 )
 class Tile:
     rearranges = True
+    free_axes = free.unchanged_where(1, 1)
 
     def shape(input: Tensor, multiples: Tensor) -> InferredShape:
         counts = vector(multiples, "multiples", input.shape.rank)
@@ -384,6 +397,9 @@ class Bitcast:
                 f"{input.shape} must have size {parts}"
             )
         return input.shape[:-1]
+
+    def free_axes(node: Application) -> free.FreeAxes:
+        return free.leading(but=int(node.T.size < node.attrs["type"].size))(node)
 
     def kernel(input: Array, *, type: DType) -> Array:
         width = input.dtype.itemsize
@@ -438,6 +454,7 @@ def _prevented(node: Application, upstream: Tensor) -> Gradients:
 def _copy(name: str, inputs: str, outputs: str, attrs: str = "", **members: Any) -> None:
     """An op that gives its input. Since tensors never change, none of them has to copy."""
     rules = {"shape": _same, "kernel": _same, "lower": _same, "compile_from": math.inf}
+    rules["free_axes"] = free.leading()
     define_op(name, inputs, outputs, attrs, {}, **rules, **members)
 
 

@@ -14,10 +14,11 @@ from thinflow.core.dtypes import INDICES
 from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import TensorShape, unknown_shape
-from thinflow.core.static import constant_value_as_shape
+from thinflow.core.static import constant_value_as_shape, partial_value
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.array.creation import full, zero_of
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.broadcasting import unbroadcast
 from thinflow.ops.common.sizes import require_sizes, vector
 from thinflow.ops.functions import array
@@ -121,6 +122,23 @@ def _resolve(key: tuple[Any, ...], sizes: Any) -> tuple[list[_Span], list[Any]]:
     return spans, shape
 
 
+def _free_axes(node: Application) -> free.FreeAxes:
+    """An axis is free if all of it is taken, in order."""
+    bounds = [partial_value(tensor) for tensor in node.inputs[1:]]
+    if any(each is None for each in bounds):
+        raise ValueError("The bounds are unknown")
+    key = _key(*([_UNSURE if n is None else n for n in each] for each in bounds), node.attrs)
+    skipped = free.rank_of(node.input) - sum(item is not None and item is not ... for item in key)
+    taken: list[int | None] = []
+    given: list[int | None] = []
+    for written in key:
+        for item in [slice(None, None, 1)] * skipped if written is ... else [written]:
+            label = len(taken) if item in (slice(None, None, 1), slice(0, None, 1)) else None
+            taken += [label] * (item is not None)
+            given += [label] * (item is None or isinstance(item, slice))
+    return free.FreeAxes({0: taken}, [given])
+
+
 def sliced_shape(shape: TensorShape, bounds: Any, masks: dict[str, Any]) -> TensorShape:
     """The static shape of a strided slice."""
     length = next(
@@ -212,6 +230,7 @@ def _masks_of(node: Any) -> dict[str, int]:
 @op("StridedSlice", f"input: T, {BOUNDS}", "output: T", MASK_ATTRS, Index=INDICES | {dtypes.int16})
 class StridedSlice:
     rearranges = True
+    free_axes = _free_axes
     kernel_checks_shapes = True
     compile_from = math.inf
 
@@ -328,6 +347,13 @@ class Slice:
         return _block_sizes(
             input.shape.with_rank(len(counts)), vector(begin, "begin", len(counts)), counts
         )
+
+    def free_axes(node: Application) -> free.FreeAxes:
+        starts, sizes = (partial_value(tensor) for tensor in node.inputs[1:])
+        if starts is None or sizes is None:
+            raise ValueError("The bounds are unknown")
+        pairs = enumerate(zip(starts, sizes, strict=True))
+        return free.alike(node, [axis if pair == (0, -1) else None for axis, pair in pairs])
 
     def kernel(input: Any, begin: Any, size: Any) -> Array:
         starts = begin.tolist()

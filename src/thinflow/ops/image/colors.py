@@ -11,6 +11,7 @@ from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Gradients, InferredShape
+from thinflow.ops.common import axes as free
 from thinflow.ops.functions import array
 
 _FLOAT = "T: type = float32"
@@ -60,6 +61,7 @@ def _colored(hue: Any, value: Any, chroma: Any, dtype: Any) -> Any:
 @op("RGBToHSV", "images: T", "output: T", _FLOAT, T=FLOATS)
 class RGBToHSV:
     shape = _three_channels
+    free_axes = free.leading(0, but=1)
 
     def lower(images: Value) -> Value:
         hue, value, chroma = _hue_value_chroma(images)
@@ -85,6 +87,7 @@ class RGBToHSV:
 @op("HSVToRGB", "images: T", "output: T", _FLOAT, T=FLOATS)
 class HSVToRGB:
     differentiable = False
+    free_axes = free.leading(0, but=1)
     shape = _three_channels
 
     def lower(images: Value) -> Value:
@@ -95,6 +98,7 @@ class HSVToRGB:
 @op("AdjustHue", "images: T, delta: float32", "output: T", _FLOAT, T=FLOATS)
 class AdjustHue:
     shape = _three_channels
+    free_axes = free.leading(0, but=1)
 
     def lower(images: Value, delta: Value) -> Value:
         hue, value, chroma = _hue_value_chroma(images)
@@ -105,6 +109,7 @@ class AdjustHue:
 @op("AdjustSaturation", "images: T, scale: float32", "output: T", _FLOAT, T=FLOATS)
 class AdjustSaturation:
     shape = _three_channels
+    free_axes = free.leading(0, but=1)
 
     def lower(images: Value, scale: Value) -> Value:
         hue, value, chroma = _hue_value_chroma(images)
@@ -114,6 +119,8 @@ class AdjustSaturation:
 
 @op("AdjustContrastv2", "images: T, contrast_factor: float32", "output: T", _FLOAT, T=FLOATS)
 class AdjustContrastv2:
+    free_axes = free.leading(0, but=3)
+
     def shape(images: Tensor, contrast_factor: Tensor) -> InferredShape:
         contrast_factor.shape.assert_has_rank(0)
         return images.shape.with_rank_at_least(3)

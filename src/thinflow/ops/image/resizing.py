@@ -12,6 +12,7 @@ from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Gradients, InferredShape
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import vector
 from thinflow.ops.functions import array
 from thinflow.ops.image import resampling
@@ -83,6 +84,7 @@ def _resize(name: str, method: Any, combine: Any, attrs: str, output: str, gradi
         attrs,
         {"T": REALS},
         shape=resized_shape,
+        free_axes=free.first(0),
         lower=lower,
         gradient=gradient,
     )
@@ -168,6 +170,8 @@ def _filtered(space: Any, sizes: Any, scale: Any, shift: Any, kind: str, antiali
     T=REALS,
 )
 class ScaleAndTranslate:
+    free_axes = free.first(0)
+
     def shape(images: Tensor, size: Tensor, scale: Tensor, translation: Tensor) -> InferredShape:
         return resized_shape(images, size)
 

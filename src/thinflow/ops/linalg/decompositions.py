@@ -11,6 +11,7 @@ from thinflow.core.graph import Application
 from thinflow.core.registry import raw
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Gradients, InferredShape, InferredShapes
+from thinflow.ops.common import axes as free
 from thinflow.ops.functions import array
 from thinflow.ops.functions.arithmetic import cast, conj, real
 from thinflow.ops.linalg.matmul import adjoint as flipped
@@ -42,6 +43,8 @@ def _cholesky_or_nan(matrices: np.ndarray) -> np.ndarray:
 
 @matrix_op("Cholesky", "input: T", "output: T")
 class Cholesky:
+    free_axes = free.leading(but=2)
+
     def shape(input: Tensor) -> InferredShape:
         return square_shape(input)
 
@@ -83,6 +86,8 @@ def _factor(work: np.ndarray, order: np.ndarray, start: int, stop: int) -> None:
     output_idx_type=INDICES,
 )
 class Lu:
+    free_axes = free.leading(but=2)
+
     def shape(input: Tensor) -> InferredShapes:
         return square_shape(input), square_shape(input)[:-1]
 
@@ -119,6 +124,8 @@ def _tall_qr_gradient(q: Any, r: Any, by_q: Any, by_r: Any) -> Any:
 
 @matrix_op("Qr", "input: T", "q: T, r: T", "full_matrices: bool = False")
 class Qr:
+    free_axes = free.leading(but=2)
+
     def shape(input: Tensor, *, full_matrices: bool) -> InferredShapes:
         batch, rows, columns, least = _sizes(input)
         inner = rows if full_matrices else least
@@ -167,6 +174,8 @@ def _unused(like: np.ndarray) -> np.ndarray:
 
 @matrix_op("SelfAdjointEigV2", "input: T", "e: T, v: T", "compute_v: bool = True")
 class SelfAdjointEigV2:
+    free_axes = free.leading(but=2)
+
     def shape(input: Tensor, *, compute_v: bool) -> InferredShapes:
         shape = square_shape(input)
         return shape[:-1], shape if compute_v else [0]
@@ -228,6 +237,8 @@ def _by_vectors(s: Any, own: Any, other: Any, upstream: Any) -> Any:
     "Svd", "input: T", "s: T, u: T, v: T", "compute_uv: bool = True, full_matrices: bool = False"
 )
 class Svd:
+    free_axes = free.leading(but=2)
+
     def shape(input: Tensor, *, compute_uv: bool, full_matrices: bool) -> InferredShapes:
         batch, rows, columns, least = _sizes(input)
         sides = [batch + [size, size if full_matrices else least] for size in (rows, columns)]

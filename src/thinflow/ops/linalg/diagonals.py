@@ -19,6 +19,7 @@ from thinflow.core.static import constant_value
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Gradients, InferredShape
 from thinflow.ops.array.creation import zero_of
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import scalar
 from thinflow.ops.functions import array
 
@@ -181,6 +182,8 @@ _versions("MatrixSetDiag", _BOTH, "k: int32", "output: T", _set_shape, _set, _se
     Tindex=INDICES,
 )
 class MatrixBandPart:
+    free_axes = free.leading(0, but=2)
+
     def shape(input: Tensor, num_lower: Tensor, num_upper: Tensor) -> InferredShape:
         scalar(num_lower, "num_lower")
         scalar(num_upper, "num_upper")
@@ -234,6 +237,8 @@ class DiagPart:
 
 @op("Cross", "a: T, b: T", "product: T", T=dtypes.REALS)
 class Cross:
+    free_axes = free.leading(but=1)
+
     def shape(a: Tensor, b: Tensor) -> InferredShape:
         shape = a.shape.with_rank_at_least(1).merge_with(b.shape)
         return shape[:-1] + shape[-1:].merge_with([3])

@@ -17,6 +17,7 @@ from thinflow.core.registry import op, raw
 from thinflow.core.shapes import TensorShape, broadcast_shapes, dims_compatible
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Gradients, InferredShape
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.broadcasting import unbroadcast
 from thinflow.ops.common.elementwise import conj
 from thinflow.ops.functions.array import ones_like
@@ -149,6 +150,11 @@ class Einsum:
         labels = list(map(_labels, terms, map(len, shapes)))
         sizes = _sizes(labels, shapes, lambda *each: broadcast_shapes(*map(TensorShape, each)))
         return [sizes[label] for label in _result_labels(result, labels)]
+
+    def free_axes(node: Application) -> free.FreeAxes:
+        terms, result = _parse(node.equation, len(node.inputs))
+        labels = list(map(_labels, terms, map(free.rank_of, node.inputs)))
+        return free.FreeAxes(dict(enumerate(labels)), [_result_labels(result, labels)])
 
     def lower(inputs: list[Value], *, equation: str) -> Value:
         terms, result = _parse(equation, len(inputs))

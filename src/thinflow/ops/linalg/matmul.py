@@ -14,6 +14,7 @@ from thinflow.core.registry import define_op, op, raw
 from thinflow.core.shapes import broadcast_shapes, dims_compatible
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, Gradients, InferredShape
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.broadcasting import unbroadcast
 from thinflow.ops.common.elementwise import conj, is_half
 from thinflow.ops.functions.quick import quick_binary
@@ -41,6 +42,13 @@ def multiply_matrices(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a @ b
 
 
+def _free_axes(node: Application, flip_a: bool, flip_b: bool) -> free.FreeAxes:
+    batches, (batch,) = free.leading(but=2)(node)
+    a = [*batches[0], *((None, "row") if flip_a else ("row", None))]
+    b = [*batches[1], *(("column", None) if flip_b else (None, "column"))]
+    return free.FreeAxes({0: a, 1: b}, [[*batch, "row", "column"]])
+
+
 @op(
     "MatMul",
     "a: T, b: T",
@@ -54,6 +62,9 @@ class MatMul:
 
     def shape(a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool) -> InferredShape:
         return _product_shape(a.shape.with_rank(2), b.shape.with_rank(2), transpose_a, transpose_b)
+
+    def free_axes(node: Application) -> free.FreeAxes:
+        return _free_axes(node, node.transpose_a, node.transpose_b)
 
     def kernel(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
         if a.ndim != 2 or b.ndim != 2:
@@ -149,6 +160,7 @@ def _batch_product(name: str, types: tuple[str, str, str]) -> None:
         kernel=kernel,
         lower=lower,
         gradient=_batch_gradient,
+        free_axes=lambda node: _free_axes(node, node.adj_x, node.adj_y),
         kernel_checks_shapes=True,
     )
 

@@ -12,6 +12,7 @@ from thinflow.core.registry import raw
 from thinflow.core.shapes import broadcast_shapes, merge_dims
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Gradients, InferredShape, InferredShapes
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.broadcasting import unbroadcast
 from thinflow.ops.common.elementwise import conj
 from thinflow.ops.common.scientific import scipy
@@ -52,6 +53,8 @@ def _by_matrix(node: Any, by_rhs: Any) -> Any:
 
 @matrix_op("MatrixInverse", "input: T", "output: T", "adjoint: bool = False")
 class MatrixInverse:
+    free_axes = free.leading(but=2)
+
     def shape(input: Tensor) -> InferredShape:
         return square_shape(input)
 
@@ -72,6 +75,8 @@ def _by_log_determinant(matrix: Any, upstream: Any) -> Any:
 
 @matrix_op("MatrixDeterminant", "input: T", "output: T")
 class MatrixDeterminant:
+    free_axes = free.leading(but=2)
+
     def shape(input: Tensor) -> InferredShape:
         return square_shape(input)[:-2]
 
@@ -84,6 +89,8 @@ class MatrixDeterminant:
 
 @matrix_op("LogMatrixDeterminant", "input: T", "sign: T, log_abs_determinant: T")
 class LogMatrixDeterminant:
+    free_axes = free.leading(but=2)
+
     def shape(input: Tensor) -> InferredShapes:
         return [square_shape(input)[:-2]] * 2
 
@@ -96,6 +103,8 @@ class LogMatrixDeterminant:
 
 @matrix_op("MatrixSolve", *_SYSTEM, "adjoint: bool = False")
 class MatrixSolve:
+    free_axes = free.leading(but=2)
+
     def shape(matrix: Tensor, rhs: Tensor) -> InferredShape:
         return _system_shape(square_shape(matrix), rhs)
 
@@ -131,6 +140,8 @@ def _solve_triangular(matrix: Any, rhs: Any, lower: bool, adjoint: bool) -> Any:
 
 @matrix_op("MatrixTriangularSolve", *_SYSTEM, _TRIANGLE)
 class MatrixTriangularSolve:
+    free_axes = free.leading(but=2)
+
     def shape(matrix: Tensor, rhs: Tensor) -> InferredShape:
         return _system_shape(square_shape(matrix), rhs, broadcasts=True)
 

@@ -14,6 +14,7 @@ from thinflow.core.registry import define_op, raw
 from thinflow.core.shapes import normalize_axis, unknown_shape
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Gradients, InferredShape
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import require_sizes, vector
 from thinflow.ops.functions import array
 
@@ -66,6 +67,7 @@ def _complex_pair(suffix: str, rank: int) -> None:
             _COMPLEX,
             _TYPES,
             shape=lambda input: input.shape.with_rank_at_least(rank),
+            free_axes=free.leading(but=rank),
             kernel=lambda x, *, Tcomplex: _transform(kind, x, x.shape[-rank:], axes, Tcomplex),
             gradient=gradient,
         )
@@ -110,6 +112,7 @@ def _real_pair(suffix: str, rank: int) -> None:
         _BOTH,
         _TYPES,
         shape=lambda input, fft_length: shape(input, fft_length, True),
+        free_axes=free.leading(0, but=rank),
         kernel=lambda x, n, *, Tcomplex: _transform("rfft", x, n.tolist(), axes, Tcomplex),
         gradient=forward_gradient,
     )
@@ -120,6 +123,7 @@ def _real_pair(suffix: str, rank: int) -> None:
         _BOTH,
         _TYPES,
         shape=lambda input, fft_length: shape(input, fft_length, False),
+        free_axes=free.leading(0, but=rank),
         kernel=lambda x, n, *, Treal: _transform("irfft", x, n.tolist(), axes, Treal),
         gradient=backward_gradient,
     )

@@ -15,6 +15,7 @@ from thinflow.core.registry import op, raw
 from thinflow.core.shapes import broadcast_shapes
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, Gradients, InferredShape
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.elementwise import binary, comparison, elementwise_op, partials, unary
 from thinflow.ops.functions.array import zeros_like
 
@@ -113,6 +114,12 @@ class Select:
         if condition.shape.rank == 1 and shape:
             shape.with_rank_at_least(1)[:1].assert_is_compatible_with(condition.shape)
         return shape if condition.shape.rank in (0, 1) else shape.merge_with(condition.shape)
+
+    def free_axes(node: Application) -> free.FreeAxes:
+        labels = free.all_but(node.t, ())
+        return free.FreeAxes(
+            {0: labels[: free.rank_of(node.condition)], 1: labels, 2: labels}, [labels]
+        )
 
     def kernel(condition: Array, t: Array, e: Array) -> Array:
         return np.where(condition.reshape(_by_rows(condition, t, e)), t, e)

@@ -14,6 +14,7 @@ from thinflow.core.registry import define_op, op, raw
 from thinflow.core.shapes import SCALAR, TensorShape
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Gradients, InferredShape, InferredShapes
+from thinflow.ops.common import axes as free
 
 _BITS = "num_bits: int = 8, narrow_range: bool = False"
 _FIXED_RANGE = f"min: float = -6.0, max: float = 6.0, {_BITS}"
@@ -55,6 +56,8 @@ def _bounds(low: float, high: float) -> list[Any]:
 
 @op("FakeQuantWithMinMaxArgs", "inputs: float32", "outputs: float32", _FIXED_RANGE)
 class FakeQuantWithMinMaxArgs:
+    free_axes = free.leading(0)
+
     def shape(inputs: Tensor) -> InferredShape:
         return inputs.shape
 
@@ -114,6 +117,7 @@ def _with_variable_range(name: str, per_channel: bool) -> None:
 
     inputs = "inputs: float32, min: float32, max: float32"
     rules: dict[str, Any] = {"shape": shape, "lower": lower, "gradient": gradient}
+    rules["free_axes"] = free.leading(0, but=per_channel)
     define_op(name, inputs, "outputs: float32", _BITS, {}, **rules)
     outputs = "backprops_wrt_input: float32, backprop_wrt_min: float32, backprop_wrt_max: float32"
     rules = {"shape": gradient_shapes, "lower": lower_gradient, "differentiable": False}

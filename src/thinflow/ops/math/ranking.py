@@ -17,6 +17,7 @@ from thinflow.core.registry import op, raw
 from thinflow.core.shapes import merge_dims, normalize_axis
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import replaced, scalar
 from thinflow.ops.functions import array
 
@@ -62,6 +63,8 @@ def _top_gradient(input: Any, indices: Any, upstream: Any) -> Any:
 class TopKV2:
     """The result is sorted either way, which is one of the orders that `sorted=False` allows."""
 
+    free_axes = free.leading(0, but=1)
+
     compile_from = math.inf
 
     def shape(input: Tensor, k: Tensor) -> InferredShapes:
@@ -77,6 +80,8 @@ class TopKV2:
 
 @op("TopK", "input: T", "values: T, indices: int32", "k: int, sorted: bool = True", T=REALS)
 class TopK:
+    free_axes = free.leading(0, but=1)
+
     def shape(input: Tensor, *, k: int) -> InferredShapes:
         return _top_shape(input, k)
 
@@ -121,6 +126,8 @@ class ApproxTopK:
 
 @op("NthElement", "input: T, n: int32", "values: T", "reverse: bool = False", T=REALS)
 class NthElement:
+    free_axes = free.leading(0, but=1)
+
     def shape(input: Tensor, n: Tensor) -> InferredShape:
         shape, n = input.shape.with_rank_at_least(1), scalar(n, "n")
         if n is not None and (n < 0 or (shape[-1] is not None and n >= shape[-1])):
@@ -158,6 +165,7 @@ def _hits(predictions: Value, targets: Value, k: Value | int) -> Value:
 )
 class InTopKV2:
     differentiable = False
+    free_axes = free.first(0, 1)
     lower = _hits
 
     def shape(predictions: Tensor, targets: Tensor, k: Tensor) -> InferredShape:
@@ -174,6 +182,7 @@ class InTopKV2:
 )
 class InTopK:
     differentiable = False
+    free_axes = free.first(0, 1)
     shape = _hits_shape
 
     def lower(predictions: Any, targets: Any, *, k: int) -> Value:

@@ -18,6 +18,7 @@ from thinflow.core.shapes import normalize_axis, unknown_shape
 from thinflow.core.static import constant_value
 from thinflow.core.tensor import EagerTensor, Tensor
 from thinflow.core.types import Array, InferredShape
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.elementwise import conj, is_half
 from thinflow.ops.common.sizes import replaced, scalar
 from thinflow.ops.functions import array
@@ -66,6 +67,7 @@ def _reduction(name: str, types: Any, reduce: Any, lower_with: Any, gradient: An
         "keep_dims: bool = False, Tidx: type = int32",
         {"T": types, "Tidx": INDICES},
         shape=_reduced_shape,
+        free_axes=free.reducing,
         kernel=kernel,
         lower=lower,
         gradient=gradient and (lambda node, upstream: (gradient(node, upstream), None)),
@@ -252,6 +254,7 @@ def _position(name: str, kind: str, find: Any) -> None:
             "Tidx": INDICES | {dtypes.int16},
             "output_type": INDICES | {dtypes.int16, dtypes.uint16},
         },
+        free_axes=free.reducing,
         shape=shape,
         kernel=kernel,
         lower=lower,
@@ -296,6 +299,7 @@ def _running(name: str, types: Any, ufunc: Any, kind: str | None, gradient: Any)
         shape=shape,
         kernel=kernel,
         lower=lower if kind else None,
+        free_axes=free.along(1),
         gradient=lambda node, upstream: (gradient(node, upstream), None),
     )
 

@@ -16,6 +16,7 @@ from thinflow.core.registry import define_op, op
 from thinflow.core.shapes import normalize_axis, unknown_shape
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, InferredShape, InferredShapes
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import replaced, scalar, vector
 
 
@@ -135,6 +136,7 @@ def _bound(name: str, side: Any) -> None:
 
     inputs, attrs = "sorted_inputs: T, values: T", "out_type: type = int32"
     rules = {"shape": shape, "kernel": kernel, "lower": lower, "differentiable": False}
+    rules["free_axes"] = free.first(0, 1)
     define_op(name, inputs, "output: out_type", attrs, {"out_type": INDICES}, **rules)
 
 

@@ -15,6 +15,7 @@ from thinflow.core.registry import Op, define_op, op, raw
 from thinflow.core.shapes import merge_dims
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, Gradients, InferredShape
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import replaced
 from thinflow.ops.functions import array
 
@@ -164,6 +165,9 @@ class BiasAdd:
     def shape(value: Tensor, bias: Tensor, *, data_format: str) -> InferredShape:
         return _biased_shape(value, bias, data_format)
 
+    def free_axes(node: Application) -> free.FreeAxes:
+        return free.alike(node, free.all_but(node.value, [-1 if node.data_format == "NHWC" else 1]))
+
     def kernel(value: Array, bias: Array, *, data_format: str) -> Array:
         if value.ndim < 2 or bias.shape != (value.shape[_channel_axis(value.ndim, data_format)],):
             raise ValueError("The bias must be as long as there are channels")
@@ -181,6 +185,8 @@ class BiasAdd:
 
 @op("BiasAddV1", "value: T, bias: T", "output: T", T=NUMBERS)
 class BiasAddV1:
+    free_axes = free.leading(0, but=1)
+
     def shape(value: Tensor, bias: Tensor) -> InferredShape:
         return _biased_shape(value, bias, "NHWC")
 

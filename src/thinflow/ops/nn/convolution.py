@@ -12,6 +12,7 @@ from thinflow.core.registry import define_op
 from thinflow.core.shapes import TensorShape, product
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import InferredShape
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import require_sizes, vector
 from thinflow.ops.functions import array
 from thinflow.ops.nn.sliding import Sliding, sliding
@@ -140,6 +141,7 @@ def _family(name: str, rank: int, attrs: str, suffix: str = "", depthwise: bool 
         attrs,
         {"T": types},
         shape=shape,
+        free_axes=free.images,
         lower=lower,
         gradient=lambda node, upstream: (
             of_input(node, 0, node.input, node.filter, upstream),

@@ -14,6 +14,7 @@ from thinflow.core.registry import define_op, op, raw
 from thinflow.core.shapes import merge_dims
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Gradients, InferredShape, InferredShapes
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import replaced
 from thinflow.ops.functions import array
 from thinflow.ops.nn.sliding import is_channels_first
@@ -81,6 +82,12 @@ def _backpropagate(upstream: Any, x: Any, scale: Any, mean: Any, variance: Any, 
         upstream -= centred * channels.spread(product * inverse * inverse / channels.count)
     of_x = prim.convert(upstream * channels.spread(scale * inverse), x.dtype)
     return [of_x, product * inverse, of_offset]
+
+
+def _free_axes(node: Application) -> free.FreeAxes:
+    if node.is_training:
+        raise ValueError("In training, the statistics are those of the batch")
+    return free.FreeAxes({0: [0]}, [[0], *[()] * (len(node.outputs) - 1)])
 
 
 def _second_gradient(
@@ -169,6 +176,7 @@ def _batch_norm(version: str, statistic: str, layouts: str) -> None:
         shape=shape,
         lower=lower,
         gradient=gradient,
+        free_axes=_free_axes,
     )
     backward = define_op(
         f"FusedBatchNormGrad{version}",
@@ -201,6 +209,8 @@ def _neighbours(x: Any, radius: int) -> Any:
 
 @op("LRN", "input: T", "output: T", _RESPONSE, T=_NARROW)
 class LRN:
+    free_axes = free.leading(0, but=1)
+
     def shape(input: Tensor) -> InferredShape:
         return input.shape.with_rank(4)
 

@@ -18,6 +18,7 @@ from thinflow.core.registry import define_op, op, raw
 from thinflow.core.shapes import merge_dims, product
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import vector
 from thinflow.ops.functions import array
 from thinflow.ops.nn.sliding import Sliding, sliding, spatial_entries
@@ -65,6 +66,7 @@ def _extraction(name: str, input: str, rank: int, attrs: str) -> None:
         f"ksizes: list(int), {attrs}",
         {"T": dtypes.NUMBERS | dtypes.BOOL},
         shape=shape,
+        free_axes=free.images,
         lower=lower,
         gradient=gradient,
     )
@@ -91,6 +93,7 @@ def _raised(input: Any, filter: Any, attrs: Any) -> tuple[Any, Any]:
 @op("Dilation2D", "input: T, filter: T", "output: T", _STEPS, T=REALS)
 class Dilation2D:
     shape = _dilated_shape
+    free_axes = free.images
 
     def lower(input: Value, filter: Value, **attrs: object) -> Value:
         return prim.reduce("max", _raised(input, filter, attrs)[0], [3])

@@ -16,6 +16,7 @@ from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Gradients, InferredShape, InferredShapes
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import require_sizes, vector
 from thinflow.ops.functions import array
 from thinflow.ops.nn.sliding import sliding, spatial_entries
@@ -138,6 +139,7 @@ def _define(
         shape=shape,
         lower=lower,
         gradient=padded_gradient,
+        free_axes=free.images,
         compile_from=1 << 15,
     )
 

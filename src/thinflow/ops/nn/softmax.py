@@ -13,6 +13,7 @@ from thinflow.core.registry import op, raw
 from thinflow.core.shapes import broadcast_shapes, merge_dims
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Gradients, InferredShape, InferredShapes
+from thinflow.ops.common import axes as free
 from thinflow.ops.functions import array
 
 
@@ -43,6 +44,7 @@ def _like_logits(logits: Tensor) -> InferredShape:
 @op("Softmax", "logits: T", "softmax: T", T=FLOATS)
 class Softmax:
     shape = _like_logits
+    free_axes = free.leading(but=1)
 
     def lower(logits: Value) -> Value:
         _, exponentials, total = _parts(logits)
@@ -55,6 +57,7 @@ class Softmax:
 @op("LogSoftmax", "logits: T", "logsoftmax: T", T=FLOATS)
 class LogSoftmax:
     shape = _like_logits
+    free_axes = free.leading(but=1)
 
     def lower(logits: Value) -> Value:
         shifted, _, total = _parts(logits)
@@ -85,6 +88,8 @@ def is_zeros(upstream: Any) -> bool:
 
 @op("SoftmaxCrossEntropyWithLogits", "features: T, labels: T", "loss: T, backprop: T", T=FLOATS)
 class SoftmaxCrossEntropyWithLogits:
+    free_axes = free.first(0, 1)
+
     def shape(features: Tensor, labels: Tensor) -> InferredShapes:
         shape = broadcast_shapes(features.shape, labels.shape).with_rank(2)
         return shape[:1], shape
@@ -113,6 +118,8 @@ class SoftmaxCrossEntropyWithLogits:
     Tlabels=INDICES,
 )
 class SparseSoftmaxCrossEntropyWithLogits:
+    free_axes = free.first(0, 1)
+
     def shape(features: Tensor, labels: Tensor) -> InferredShapes:
         rows, classes = features.shape.with_rank(2)
         rows = merge_dims(rows, labels.shape.with_rank(1)[0])

@@ -22,6 +22,7 @@ from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape
 from thinflow.core.tensor import Handle, Tensor
 from thinflow.core.types import Array, ArrayLike, Gradients, InferredShape
 from thinflow.ops.array import gathering, scattering, slicing
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.lowering import LoweredVariable
 from thinflow.ops.functions import array
 
@@ -257,6 +258,9 @@ class ResourceGather:
     def shape(resource: Tensor, indices: Tensor, *, batch_dims: int, dtype: DType) -> InferredShape:
         params = held_shape(resource, dtype)
         return gathering.gathered_shape(params, indices.shape, batch_dims, batch_dims)
+
+    def free_axes(node: Application) -> free.FreeAxes:
+        return free.gathering(node, None, 0, node.batch_dims)
 
     def kernel(resource: Array, indices: Array, *, batch_dims: int, dtype: DType) -> Array:
         params = cell_of(resource, dtype).read()

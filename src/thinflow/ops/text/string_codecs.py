@@ -19,6 +19,7 @@ from thinflow.core.shapes import SCALAR, UNKNOWN
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, ArrayLike, InferredShape, InferredShapes
 from thinflow.formats import protos, tensors
+from thinflow.ops.common import axes as free
 from thinflow.ops.common import rows
 from thinflow.ops.common.rows import each
 from thinflow.ops.text.strings import attribute_bytes, per_string
@@ -147,6 +148,7 @@ _RAW_ATTRS = "out_type: type, little_endian: bool = True"
 @op("DecodeRaw", "bytes: string", "output: out_type", _RAW_ATTRS, out_type=NUMBERS | BOOL)
 class DecodeRaw:
     differentiable = False
+    free_axes = free.leading(0)
 
     def shape(bytes: Tensor) -> InferredShape:
         return bytes.shape.concatenate([None])
@@ -171,6 +173,7 @@ class DecodeRaw:
 )
 class DecodePaddedRaw:
     differentiable = False
+    free_axes = free.leading(0)
 
     def shape(input_bytes: Tensor, fixed_length: Tensor, *, out_type: DType) -> InferredShape:
         fixed_length.shape.assert_has_rank(0)
@@ -279,6 +282,7 @@ def _csv_column(texts: Any, default: np.ndarray, dtype: DType, absent: set[bytes
 )
 class DecodeCSV:
     differentiable = False
+    free_axes = free.leading(0)
 
     def shape(records: Tensor, record_defaults: list[Tensor]) -> InferredShapes:
         for index, default in enumerate(record_defaults):

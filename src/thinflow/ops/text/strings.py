@@ -25,6 +25,7 @@ from thinflow.core.shapes import (
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, ArrayLike, InferredShape, InferredShapes
 from thinflow.formats import hashes
+from thinflow.ops.common import axes as free
 from thinflow.ops.common import rows
 from thinflow.ops.common.rows import each
 
@@ -49,6 +50,7 @@ def per_string(
     def define(kernel: Callable[..., Any]) -> Any:
         members = {"shape": shape, "kernel": kernel, "differentiable": False}
         alone = inputs.count(":") == 1
+        members["free_axes"] = free.leading(0)
         return define_op(name, inputs, outputs, attrs, allowed, elementwise=alone, **members)
 
     return define
@@ -93,6 +95,7 @@ def attribute_bytes(text: str) -> bytes:
 @op("StringJoin", "inputs: N*string", "output: string", "separator: string = ''")
 class StringJoin:
     differentiable = False
+    free_axes = free.leading()
 
     def shape(inputs: list[Tensor]) -> InferredShape:
         shapes = [tensor.shape for tensor in inputs if tensor.shape.rank != 0]
@@ -123,6 +126,7 @@ def _joined_shape(shape: Any, axes: Any, keep_dims: bool) -> tuple[list[int], li
 )
 class ReduceJoin:
     differentiable = False
+    free_axes = free.reducing
 
     def shape(inputs: Tensor, reduction_indices: Tensor, *, keep_dims: bool) -> InferredShape:
         axes = static.constant_value(reduction_indices)
@@ -230,6 +234,7 @@ def _substring_of_characters(text: bytes, start: int, length: int) -> bytes:
 @op("Substr", "input: string, pos: T, len: T", "output: string", _UNIT, T=INDICES)
 class Substr:
     differentiable = False
+    free_axes = free.leading()
 
     def shape(input: Tensor, pos: Tensor, len: Tensor) -> InferredShape:
         return broadcast_shapes(input.shape, pos.shape.merge_with(len.shape))
@@ -383,6 +388,7 @@ def _hash_bucket_strong(input: Array, *, num_buckets: int, key: tuple[int, ...])
 @op("Fingerprint", "data: T, method: string", "fingerprint: uint8")
 class Fingerprint:
     differentiable = False
+    free_axes = free.first(0)
 
     def shape(data: Tensor, method: Tensor) -> InferredShape:
         method.shape.assert_has_rank(0)

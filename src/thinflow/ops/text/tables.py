@@ -13,12 +13,14 @@ import numpy as np
 from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import AbortedError, FailedPreconditionError
+from thinflow.core.graph import Application
 from thinflow.core.registry import define_op
 from thinflow.core.resources import Cell, Resource
 from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape
 from thinflow.core.tensor import Handle, Tensor, box
 from thinflow.core.types import Array, InferredShape
 from thinflow.formats import filesystem, hashes
+from thinflow.ops.common import axes as free
 from thinflow.ops.common import rows
 from thinflow.ops.text.string_codecs import numbers_from
 from thinflow.ops.text.strings import attribute_bytes
@@ -278,10 +280,17 @@ def _define_use(
         return method(table, *arrays, **given)
 
     rules = {"kernel": kernel, "shape": shape, "stateful": True, "effects": not outputs}
+    if method == "find":
+        rules["free_axes"] = _free_axes_of_find
     versions = [("V2", "resource"), ("", "ref string")]
     for suffix, handle in versions[: 1 if method == "remove" else 2]:
         all_inputs = f"table_handle: {handle}{inputs}"
         define_op(name + suffix, all_inputs, outputs, attrs, {}, differentiable=False, **rules)
+
+
+def _free_axes_of_find(node: Application) -> free.FreeAxes:
+    held = node.inputs[0].handle_data
+    return free.leading(1, but=int(bool(held and held.shape.rank)))(node)
 
 
 def _found_shape(handle: Tensor, keys: Tensor, default: Tensor) -> InferredShape:
