@@ -118,6 +118,20 @@ def init_scope_runs_once(tf):
     return f(), f(), v, modes
 
 
+def variables_under_init_scope_cause_a_second_trace(tf):
+    made = []
+
+    @tf.function
+    def f():
+        if not made:
+            with tf.init_scope(), tf.init_scope():
+                made.append(tf.Variable(0))
+            made[0].assign(100)  # Only the first trace has this, and it never runs.
+        return made[0].assign_add(1)
+
+    return f(), f(), f.experimental_get_tracing_count()
+
+
 def effects_keep_their_order(tf):
     v = tf.Variable(1.0)
     double = tf.function(lambda: v.assign(v * 2))
@@ -212,6 +226,7 @@ test_programs = program_tests(
     [
         *(retraces_by_shape_dtype_and_value, retraces_by_object, variables_as_arguments),
         *(reduces_retracing, keywords_and_defaults, results_of_every_kind, input_signatures),
+        variables_under_init_scope_cause_a_second_trace,
         *(variables_of_the_first_call, init_scope_runs_once, effects_keep_their_order),
         *(concrete_functions, names_in_the_graph, other_callables, running_eagerly, modules),
         leaked_into_another_function,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,13 +19,15 @@ from thinflow.autodiff.copies import (
     types_of,
     written_parameters,
 )
+from thinflow.autodiff.loop_bodies import BackwardBody
 from thinflow.autodiff.stacks import empty_list
-from thinflow.autodiff.values import carries_gradient, dense, zeros_like
+from thinflow.autodiff.values import as_slices, carries_gradient, dense, slices_like, zeros_like
 from thinflow.core import dtypes
 from thinflow.core.context import building
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dispatch import apply
 from thinflow.core.graph import OPS
+from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import raw
 from thinflow.core.tensor import SymbolicTensor, Tensor
 
@@ -91,13 +94,9 @@ def branch_gradient(application: Any, upstreams: Sequence[Any]) -> list[Any]:
     connected = [index for index in wanted if any(each[index] is not None for each in found)]
     if not connected:
         return [None] * len(application.inputs)
-    for backward, each in zip(backwards, found, strict=True):
-        with building(backward):
-            for index in connected:
-                gradient = each[index]
-                if gradient is None:
-                    gradient = zeros_like(backward.forward.parameters[index])
-                backward.outputs.append(backward.capture(dense(gradient)))
+    sparse = [
+        _add_results(backwards, index, [each[index] for each in found]) for index in connected
+    ]
 
     count = len(node.outputs)
     attrs = _branch_attrs(kind, forwards)
@@ -111,8 +110,41 @@ def branch_gradient(application: Any, upstreams: Sequence[Any]) -> list[Any]:
     inputs = [*(upstreams[i] for i in given), *map(supplier(node, arguments), needs), *outer]
     attrs = {**_branch_attrs(kind, backwards), "Tin": [tensor.dtype for tensor in inputs]}
     op = OPS[kind if is_stateful(*backwards) else f"Stateless{kind}"]
-    results = dict(zip(connected, apply(op, [selector, *inputs], attrs), strict=True))
+    outputs = iter(apply(op, [selector, *inputs], attrs))
+    results = {
+        index: IndexedSlices(*itertools.islice(outputs, 3)) if is_sparse else next(outputs)
+        for index, is_sparse in zip(connected, sparse, strict=True)
+    }
     return [None, *map(results.get, range(len(arguments)))]
+
+
+def _add_results(
+    backwards: Sequence[BackwardGraph], index: int, found: Sequence[Tensor | IndexedSlices | None]
+) -> bool:
+    """Makes each branch return its gradient for one argument, and says whether that is sparse.
+
+    A variable's is sparse if any branch's is, so that an optimizer touches only those rows. A loop
+    sums its gradients densely anyway, and compiles whole only if its branches agree in shape.
+    """
+    sparse = (
+        backwards[0].forward.parameters[index].dtype is dtypes.resource
+        and IndexedSlices in map(type, found)
+        and not any(isinstance(graph, BackwardBody) for graph in backwards[0]._enclosing())
+    )
+    gradients = []
+    for backward, gradient in zip(backwards, found, strict=True):
+        with building(backward):
+            if gradient is None:
+                gradient = zeros_like(backward.forward.parameters[index])
+            gradients.append(as_slices(gradient) if sparse else dense(gradient))
+    for backward, gradient in zip(backwards, gradients, strict=True):
+        with building(backward):
+            parts = [gradient]
+            if sparse:
+                slices = slices_like(gradient, gradients)
+                parts = [slices.values, slices.indices, slices.dense_shape]
+            backward.outputs += map(backward.capture, parts)
+    return sparse
 
 
 def _branches(kind: str, attrs: Any) -> Sequence[Any]:

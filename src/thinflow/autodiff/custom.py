@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -263,11 +264,27 @@ def _register(name: str, rule: Rule) -> None:
         set_rule(op, rule)
 
 
+def is_registered(name: str) -> bool:
+    """Whether a gradient goes by this name: one that was registered, or an op's own."""
+    return name in _NAMED or (name in OPS and OPS[name].gradient is not None)
+
+
+@functools.cache
+def name_for(rule: Rule) -> str:
+    """Registers a rule for good, under a name that no other process gives out."""
+    name = f"CustomGradient-{uuid.uuid4().hex}"
+    _NAMED[name] = rule
+    return name
+
+
 def _named_gradient(name: str, node: Any, upstreams: list[Any]) -> Sequence[Any]:
     if name in _NAMED:
         return _NAMED[name](node, upstreams)
-    if name not in OPS or OPS[name].gradient is None:
-        raise LookupError(f"No gradient is registered under the name {name!r}.")
+    if not is_registered(name):
+        raise LookupError(
+            f"No gradient is registered under the name {name!r}, which a {node.type} node asks "
+            "for. If the node comes from a file, its custom gradient was not saved with it."
+        )
     node_type, rule = rule_of(OPS[name])
     other = node_type(node.op_def, node.inputs, node.attrs, node.outputs)
     other.wanted = node.wanted

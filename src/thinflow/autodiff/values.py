@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -90,12 +91,31 @@ def _total_of_slices(terms: list[Any]) -> Any:
     if len(sparse) < len(terms):
         # A dense term touches every row, so slices would only cost more.
         return total([dense(term) for term in terms])
-    same_width = len({term.indices.dtype for term in sparse}) == 1
-    indices = [
-        term.indices if same_width else raw.Cast(term.indices, DstT=dtypes.int64) for term in sparse
-    ]
+    indices = [slices_like(term, sparse).indices for term in sparse]
     values = raw.ConcatV2([term.values for term in sparse], 0)
     return IndexedSlices(values, raw.ConcatV2(indices, 0), sparse[0].dense_shape)
+
+
+def slices_like(slices: IndexedSlices, peers: Sequence[IndexedSlices]) -> IndexedSlices:
+    """The same slices with the parts that all their peers can have: int64 where the dtypes
+    differ, and no dense shape unless each has one."""
+
+    def widened(name: str) -> Tensor | None:
+        if any(getattr(peer, name) is None for peer in peers):
+            return None
+        part = convert_to_tensor(getattr(slices, name))
+        wide = any(getattr(getattr(peer, name), "dtype", None) is dtypes.int64 for peer in peers)
+        return raw.Cast(part, DstT=dtypes.int64) if wide and part.dtype is dtypes.int32 else part
+
+    return IndexedSlices(slices.values, widened("indices"), widened("dense_shape"))
+
+
+def as_slices(gradient: Tensor | IndexedSlices) -> IndexedSlices:
+    """The gradient as slices. A dense one becomes all of its rows."""
+    if isinstance(gradient, IndexedSlices):
+        return gradient
+    shape = raw.Shape(gradient)
+    return IndexedSlices(gradient, raw.Range(0, shape[0], 1), shape)
 
 
 def zeros_like(tensor: Tensor) -> Any:

@@ -38,6 +38,8 @@ class Context(threading.local):
     default_elsewhere = False
     outside: tuple[str, Any, bool] = ("", None, False)
     """While a graph is built: `device`, `executor` and `placed` of the eager code around it."""
+    suspended: Any = None
+    """Inside `init_scope`, the function graph that it left."""
     cancellation: tuple[Any, ...] = ()
     """The managers that may cancel what runs."""
     control_inputs: tuple[Any, ...] = ()
@@ -113,8 +115,13 @@ def init_scope() -> Iterator[Any]:
     if context.graph is not None:
         outer_device, executor, placed = context.outside
         device, placed = device or outer_device, placed or bool(device)
-    with building(graph, context.name_scope):
-        if graph is None and placed:
-            context.executor = executor
-            context.move_to(device)
-        yield graph
+    suspended = context.suspended
+    context.suspended = suspended if graph is context.graph else context.graph
+    try:
+        with building(graph, context.name_scope):
+            if graph is None and placed:
+                context.executor = executor
+                context.move_to(device)
+            yield graph
+    finally:
+        context.suspended = suspended

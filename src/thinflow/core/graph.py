@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import re
 import sys
@@ -154,6 +153,16 @@ class Operation(Application):
         return f"<tf.Operation '{self.name}' type={self.type}>"
 
 
+class NamedGradient:
+    """The rule that `tf.RegisterGradient` has under a name. It is looked up when it is used."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __call__(self, node: Application, upstreams: list[Any]) -> Sequence[Any]:
+        return slots.named_gradient(self.name, node, upstreams)
+
+
 def user_line() -> tuple[str, int] | None:
     """The innermost line on the stack that is not thinflow's."""
     frame: Any = sys._getframe(1)
@@ -243,9 +252,7 @@ class Graph(GraphCollections):
         own = [self.capture(tensor) for tensor in inputs]
         if op.name in self._gradient_overrides:
             attrs = op.bind([tensor.dtype for tensor in own], attrs)
-            attrs.rules["gradient"] = functools.partial(
-                slots.named_gradient, self._gradient_overrides[op.name]
-            )
+            attrs.rules["gradient"] = NamedGradient(self._gradient_overrides[op.name])
         name = _INVALID_IN_NAMES.sub("_", name) if name else op.name
         # A name that ends in a slash is a scope that the caller has already made unique.
         exact = name.endswith("/") and name[:-1] not in self._by_name

@@ -178,7 +178,9 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
                         f"compatible with its `shape` argument {self._shape}."
                     )
             self._allocate(value, name or "Variable", local)
-        created = getattr(context.graph, "on_variable_created", None)
+        tracing = context.graph is not None and context.graph.building_function
+        maker = context.graph if tracing else context.suspended
+        created = getattr(maker, "on_variable_created", None)
         if created is not None and not local:
             created(self)
 

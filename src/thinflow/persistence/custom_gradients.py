@@ -16,7 +16,6 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.graph import Application, FuncGraph, Operation
 from thinflow.core.registry import raw
 from thinflow.core.type_spec import TensorSpec
-from thinflow.persistence.graph_import import UnsavedGradientError
 from thinflow.tracing.building import TracedGraph, set_outputs, spec_of
 from thinflow.tracing.concrete import ConcreteFunction
 
@@ -28,8 +27,8 @@ class CapturedTensor(NamedTuple):
     name: str
 
 
-def trace_gradient(node: Operation) -> ConcreteFunction | None:
-    """The node's own rule as a function, or `None` if it came from a file that left it out."""
+def trace_gradient(node: Operation) -> ConcreteFunction:
+    """The node's own rule as a function."""
     with building(None):
         graph = TracedGraph("custom_gradient")
     graph.sees_every_graph = True
@@ -43,8 +42,6 @@ def trace_gradient(node: Operation) -> ConcreteFunction | None:
             found = node.attrs.rules["gradient"](seen, list(graph.parameters))
             gradients = [each if each is None else convert_to_tensor(each) for each in found]
             set_outputs(graph, [each for each in gradients if each is not None])
-    except UnsavedGradientError:
-        return None
     except Exception as error:
         raise ValueError(
             f"The custom gradient at {node.describe()} cannot be saved, as tracing it failed: "

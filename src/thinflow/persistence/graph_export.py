@@ -12,13 +12,18 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from thinflow.core import dtypes
-from thinflow.core.graph import OPS, FuncGraph, Graph, Operation
+from thinflow.core.graph import OPS, FuncGraph, Graph, NamedGradient, Operation
 from thinflow.core.signature import REQUIRED
 from thinflow.core.slots import slots
 from thinflow.core.tensor import SymbolicTensor
 from thinflow.formats import protos
 from thinflow.persistence.attributes import attribute_to_proto, shape_to_proto
-from thinflow.persistence.graph_import import GRADIENT_ATTRIBUTE, ImportedGraph, StandIn
+from thinflow.persistence.graph_import import (
+    GRADIENT_ATTRIBUTE,
+    ImportedGradient,
+    ImportedGraph,
+    StandIn,
+)
 
 PRODUCER_VERSION = 2474
 """The `GraphDef` version of the TensorFlow whose ops we follow."""
@@ -46,6 +51,8 @@ class Exporter:
     def __init__(self, graph_def: Any = None, add_shapes: bool = True) -> None:
         self.custom_gradients: list[tuple[str, Operation]] | None = None
         """Given a list, it gets each node with a rule of its own, and the name for that rule."""
+        self.registers_gradients = False
+        """Whether, without that list, such a rule gets a name by which this process finds it."""
         self.graph_def = protos.GraphDef() if graph_def is None else graph_def
         self.graph_def.versions.producer = PRODUCER_VERSION
         self.add_shapes = add_shapes
@@ -101,14 +108,27 @@ class Exporter:
                 attribute.kind, node.attrs[name], self.function_name, node.attrs.get("dtype")
             )
             message.attr[name].CopyFrom(value)
-        own_rule = op.name == "IdentityN" and "gradient" in node.attrs.rules
-        if own_rule and self.custom_gradients is not None:
-            name = f"CustomGradient-{len(self.custom_gradients)}"
-            message.attr[GRADIENT_ATTRIBUTE].s = name.encode()
-            self.custom_gradients.append((name, node))
+        if label := self._gradient_label(node):
+            message.attr[GRADIENT_ATTRIBUTE].s = label.encode()
         if self.add_shapes and node.outputs:
             shapes = (shape_to_proto(output.shape) for output in node.outputs)
             message.attr["_output_shapes"].list.shape.extend(shapes)
+
+    def _gradient_label(self, node: Operation) -> str | None:
+        """The name under which a reader finds the node's own gradient, if it has one."""
+        rule = node.attrs.rules.get("gradient")
+        if rule is None or not (node.type == "IdentityN" or isinstance(rule, NamedGradient)):
+            return None
+        from thinflow.autodiff import custom
+
+        if isinstance(rule, NamedGradient):
+            saved = isinstance(rule, ImportedGradient) and rule.is_saved
+            if self.custom_gradients is None or not (saved or custom.is_registered(rule.name)):
+                return rule.name
+        elif self.custom_gradients is None:
+            return custom.name_for(rule) if self.registers_gradients else None
+        self.custom_gradients.append((f"CustomGradient-{len(self.custom_gradients)}", node))
+        return self.custom_gradients[-1][0]
 
     def _write_stand_in(self, message: Any, node: Operation) -> None:
         assert isinstance(node.op_def, StandIn)
@@ -229,7 +249,9 @@ def strip_defaults(meta_graph: Any) -> None:
 
 def graph_to_proto(graph: Graph, add_shapes: bool = False) -> Any:
     """The graph and the functions that it calls, as a `GraphDef`."""
-    return Exporter(add_shapes=add_shapes).add_graph(graph)
+    exporter = Exporter(add_shapes=add_shapes)
+    exporter.registers_gradients = True
+    return exporter.add_graph(graph)
 
 
 def node_to_proto(node: Operation) -> Any:

@@ -21,7 +21,7 @@ from thinflow.core.errors import (
     ResourceExhaustedError,
     UnimplementedError,
 )
-from thinflow.core.graph import OPS, FuncGraph, Graph, Operation
+from thinflow.core.graph import OPS, Application, FuncGraph, Graph, NamedGradient, Operation
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.registry import Op
 from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape
@@ -42,8 +42,22 @@ MAX_INLINED_NODES = 10_000_000
 MAX_LIST_LENGTH = 100_000
 
 
-class UnsavedGradientError(LookupError):
-    """A node had a custom gradient, which its file does not hold."""
+class ImportedGradient(NamedGradient):
+    """The gradient that a node names in a file: the file's own, or else one that is registered."""
+
+    def __init__(self, name: str, library: Library) -> None:
+        super().__init__(name)
+        self._library = library
+
+    @property
+    def is_saved(self) -> bool:
+        return self._library.gradient_rule is not None and self.name in self._library.gradients
+
+    def __call__(self, node: Application, upstreams: list[Any]) -> Sequence[Any]:
+        rule_for, function = self._library.gradient_rule, self._library.gradients.get(self.name)
+        if rule_for is None or function is None:
+            return super().__call__(node, upstreams)
+        return rule_for(function)(node, upstreams)
 
 
 class StandIn(Op):
@@ -82,18 +96,10 @@ class Library:
         """Gives the rule that calls the function of a name. Only a model's loader knows how."""
 
     @functools.cached_property
-    def gradients(self) -> dict[bytes, str]:
+    def gradients(self) -> dict[str, str]:
         """The name of the function for each custom gradient."""
         registered = self.message.registered_gradients
-        return {each.registered_op_type.encode(): each.gradient_func for each in registered}
-
-    def custom_gradient(self, name: bytes, node: Any, upstreams: list[Any]) -> Any:
-        """The gradient of a node that was written with a rule of its own."""
-        if self.gradient_rule is None or name not in self.gradients:
-            raise UnsavedGradientError(
-                f"The custom gradient {name.decode()!r} was not saved in the file."
-            )
-        return self.gradient_rule(self.gradients[name])(node, upstreams)
+        return {each.registered_op_type: each.gradient_func for each in registered}
 
     @functools.cached_property
     def definitions(self) -> dict[str, Any]:
@@ -191,9 +197,12 @@ class Importer:
                 op, inputs, attrs, prefix + self.rename(name)
             )
             node.device = node_def.device
-            if op.name == "IdentityN" and GRADIENT_ATTRIBUTE in node_def.attr:
-                label = node_def.attr[GRADIENT_ATTRIBUTE].s
-                attrs.rules["gradient"] = functools.partial(self.library.custom_gradient, label)
+            if op.name in self.graph._gradient_overrides:
+                attrs.rules["gradient"] = NamedGradient(self.graph._gradient_overrides[op.name])
+            elif GRADIENT_ATTRIBUTE in node_def.attr and not op.has_functions:
+                # TensorFlow labels every call too, with a name that only stands for its function.
+                label = node_def.attr[GRADIENT_ATTRIBUTE].s.decode(errors="replace")
+                attrs.rules["gradient"] = ImportedGradient(label, self.library)
             if len(data) < len(references):
                 awaited = (each[1:] for each in references if each[:1] == "^")
                 node.control_inputs = [

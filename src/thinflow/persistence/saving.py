@@ -184,8 +184,6 @@ class _Model:
 
     def _describe_gradient(self, name: str, node: Any, serving: ServingGraph) -> None:
         concrete = trace_gradient(node)
-        if concrete is None:
-            return
         messages = self.meta_graph.object_graph_def.nodes
         for tensor in concrete.graph.external_captures:
             if id(tensor) not in self.owners:

@@ -6,15 +6,17 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from thinflow.autodiff.values import slices_like
 from thinflow.core import dtypes, nest
 from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
-from thinflow.core.graph import FuncGraph
+from thinflow.core.graph import FuncGraph, Operation
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import raw
 from thinflow.core.static import constant_value
 from thinflow.core.tensor import Tensor, TensorMarker
 from thinflow.tracing.building import (
+    Result,
     as_result,
     flat_tensors,
     inside,
@@ -44,6 +46,24 @@ def trace_branches(functions: Sequence[Callable[[], Any]], name: str) -> tuple[A
         with inside(graph):
             results.append(function())
     return graphs, results
+
+
+def alike(
+    selector: Tensor | None, graphs: Sequence[FuncGraph], leaves: Sequence[Any]
+) -> list[Result]:
+    """What each branch gives for one result, converted to one kind of value where it can be."""
+    sparse = all(isinstance(leaf, IndexedSlices) for leaf in leaves)
+    nothing = any(leaf is None for leaf in leaves)
+    results: list[Result] = []
+    for graph, leaf in zip(graphs, leaves, strict=True):
+        with inside(graph):
+            if isinstance(leaf, IndexedSlices):
+                leaf = slices_like(leaf, leaves) if sparse else convert_to_tensor(leaf)
+            elif isinstance(leaf, Operation) and selector is not None and not nothing:
+                # As in TensorFlow, a node becomes a tensor that a session can fetch.
+                leaf = graph.capture(selector)
+            results.append(as_result(leaf))
+    return results
 
 
 def common_spec(values: Sequence[Any], what: str) -> Any:
@@ -83,11 +103,8 @@ def join_branches(
                 raise TypeError(f"{what} must nest alike in all branches. {error}") from None
         flat_specs = []
         for matching in zip(*map(nest.flatten, values), strict=True):
-            sparse = all(isinstance(leaf, IndexedSlices) for leaf in matching)
-            for graph, leaf, own in zip(graphs, matching, leaves, strict=True):
-                with inside(graph):
-                    densify = isinstance(leaf, IndexedSlices) and not sparse
-                    own.append(convert_to_tensor(leaf) if densify else as_result(leaf))
+            for own, leaf in zip(leaves, alike(selector, graphs, matching), strict=True):
+                own.append(leaf)
             flat_specs.append(common_spec([own[-1] for own in leaves], what))
         specs.append(nest.pack_sequence_as(values[0], flat_specs))
     for graph, own in zip(graphs, leaves, strict=True):

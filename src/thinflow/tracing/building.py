@@ -15,6 +15,9 @@ from thinflow.core.tensor import Handle, Tensor
 from thinflow.core.type_spec import TensorSpec, TypeSpec
 from thinflow.tracing.patterns import VariableSpec
 
+Result = Tensor | CompositeTensor | None
+"""A leaf of what traced code gives back."""
+
 
 class TracedGraph(FuncGraph):
     """A function graph that comes from Python code."""

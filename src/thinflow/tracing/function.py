@@ -20,6 +20,7 @@ from thinflow.core.context import building, context
 from thinflow.core.graph import PACKAGE_FOLDER
 from thinflow.core.trackable import CHECKPOINT
 from thinflow.core.type_spec import TensorSpec, TypeSpec
+from thinflow.core.variable import Variable
 from thinflow.tracing import patterns
 from thinflow.tracing.autograph.conversion import check_features, converted
 from thinflow.tracing.building import (
@@ -33,6 +34,7 @@ from thinflow.tracing.building import (
 )
 from thinflow.tracing.concrete import ConcreteFunction, argument_names
 from thinflow.tracing.patterns import ByIdentity, Mismatch, VariableSpec
+from thinflow.tracing.scopes import inside_function
 from thinflow.tracing.shortcuts import Settings, TracedCallable
 from thinflow.tracing.tracebacks import drop_our_frames
 
@@ -134,7 +136,10 @@ def _most_specific(traces: Sequence[ConcreteFunction], strict: bool = True) -> A
     return best
 
 
-def _refuse_variable(variable: Any) -> None:
+def _refuse_variable(variable: Variable) -> None:
+    """Raises, unless the variable was made under `init_scope`, which runs only while tracing."""
+    if not inside_function():
+        return
     raise ValueError(
         f"tf.function only supports singleton tf.Variables created on the first call, but "
         f"{variable.name!r} was made in a later trace. Make each variable once, or outside the "
@@ -330,9 +335,15 @@ class Function(TracedCallable):
             for other in list(self._traces):
                 with contextlib.suppress(Mismatch):
                     pattern = patterns.generalize(pattern, other.pattern)
-        created: list[Any] = []
+        created: list[Variable] = []
         first = not self.__dict__.get("_has_been_traced")
-        concrete = self._trace(pattern, tensors, created.append if first else _refuse_variable)
+
+        def note(variable: Variable) -> None:
+            if not first:
+                _refuse_variable(variable)
+            created.append(variable)
+
+        concrete = self._trace(pattern, tensors, note)
         self._has_been_traced = True
         if created:
             # Later calls will find the variables made, and so may take another path.

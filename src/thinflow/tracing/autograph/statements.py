@@ -21,7 +21,7 @@ from thinflow.tracing.autograph.state import (
     is_tensor_data,
     label,
 )
-from thinflow.tracing.branches import common_spec, join_branches, trace_branches
+from thinflow.tracing.branches import alike, common_spec, join_branches, trace_branches
 from thinflow.tracing.building import as_result, inside
 from thinflow.tracing.scopes import name_scope
 
@@ -123,12 +123,8 @@ def _reconcile(
 def _can_merge(name: str, graphs: list[Any], ends: list[dict[str, Any]]) -> bool:
     try:
         nest.assert_same_structure(ends[0][name], ends[1][name], check_types=False)
-        leaves = []
-        for graph, end in zip(graphs, ends, strict=True):
-            with inside(graph):
-                leaves.append([as_result(leaf) for leaf in nest.flatten(end[name])])
-        for pair in zip(*leaves, strict=True):
-            common_spec(pair, name)
+        for pair in zip(*(nest.flatten(end[name]) for end in ends), strict=True):
+            common_spec(alike(None, graphs, pair), name)
     except (TypeError, ValueError):
         # A plain variable that only a closure reads may be dead; an attribute has to be right.
         if name.isidentifier():
