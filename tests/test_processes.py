@@ -32,6 +32,56 @@ def test_workers_run_old_and_new_functions_after_their_parent_has(run_script, me
 
 
 @on_linux
+def test_a_forked_child_has_free_locks_whole_variables_and_its_own_random_numbers(run_script):
+    source = """
+        import multiprocessing, threading
+        import tensorflow as tf
+
+        counts, section = tf.Variable(tf.zeros([500, 500])), tf.CriticalSection()
+        step = tf.function(lambda: counts.assign_add(tf.ones_like(counts), read_value=False))
+        parent, waiting, stop = True, threading.Event(), threading.Event()
+
+        @tf.function(autograph=False)
+        def traced():
+            if parent:
+                waiting.set(), stop.wait()
+            return 7
+
+        def train():
+            while not stop.is_set():
+                step()
+
+        def work(_):
+            global parent
+            parent = False
+            values = counts.numpy()
+            assert values.min() == values.max() and section.execute(traced) == 7
+            return [float(draw()) for draw in draws]
+
+        restored = tf.random.Generator.from_non_deterministic_state()
+        restored.reset_from_seed(1)
+        draws = [
+            lambda: tf.random.normal([]),
+            tf.function(lambda: tf.random.uniform([])),
+            lambda: tf.random.get_global_generator().normal([]),
+            lambda: tf.random.normal([], seed=1),
+            lambda: restored.normal([]),
+        ]
+        [draw() for draw in draws], step()
+        threading.Thread(target=train).start()
+        threading.Thread(target=section.execute, args=[traced]).start()
+        waiting.wait()
+        try:
+            with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
+                results = pool.map_async(work, range(4), 1).get(120)
+        finally:
+            stop.set()
+        print([len(set(column)) for column in zip(*results)])
+    """
+    assert run_script(source).stdout == "[4, 4, 4, 1, 1]\n"
+
+
+@on_linux
 def test_ctrl_c_ends_an_endless_loop_and_the_function_runs_again(run_script):
     source = """
         import os, signal, threading

@@ -46,8 +46,19 @@ def composite_branches(tf):
     return tf.cond(tf.constant(False), lambda: rows, lambda: rows[1:])
 
 
+def scans_of_any_shape(tf):
+    def scans(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            both = tf.scan(tf.multiply, x), tf.scan(tf.subtract, x, reverse=True)
+        return both, tape.gradient(both, x), tf.foldl(tf.add, x)
+
+    scans = tf.function(scans, [tf.TensorSpec([None, None])], autograph=False)
+    return [scans(tf.reshape(tf.range(2.0 * rows) + 2, [rows, 2])) for rows in (3, 1, 2)]
+
+
 PROGRAMS = [
-    *(growing, nested_state, ragged_result, composite_branches),
+    *(scans_of_any_shape, growing, nested_state, ragged_result, composite_branches),
     lambda tf: tf.cond(tf.constant(True), lambda: [tf.ones([1])], lambda: [tf.ones([2])]),
     lambda tf: tf.cond(tf.constant(True), lambda: tf.ones([]), lambda: tf.ones([], tf.int32)),
     lambda tf: tf.cond(tf.constant(True), tf.ones([]), tf.ones([])),

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import thinflow
 from oracle import program_tests
 
 
@@ -28,13 +29,12 @@ def parts(tf, value):
 
 
 def chosen(tf, first, second):
-    """Both outcomes of `cond`, of `switch_case` and of an `if` statement."""
+    """Both outcomes of a conditional expression and of `cond`."""
 
     @tf.function
     def choose(index):
-        statement = first() if index == 0 else second()
-        found = tf.cond(index == 0, first, second), tf.switch_case(index, [first, second])
-        return (*found, statement)
+        expression = first() if index == 0 else second()
+        return expression, tf.cond(index == 0, first, second)
 
     return [[parts(tf, each) for each in choose(tf.constant(index))] for index in (0, 1)]
 
@@ -126,6 +126,12 @@ def sum_of_ragged_variants(tf):
     return tape.gradient(total, x)
 
 
+def case_with_mixed_indices(tf):
+    branches = [lambda: slices(tf, [0]), lambda: slices(tf, [3], "int64"), lambda: slices(tf, [1])]
+    choose = tf.function(lambda index: tf.switch_case(index, branches))
+    return [parts(tf, choose(tf.constant(index))) for index in range(3)]
+
+
 def doubled(tf, value):
     return tf.IndexedSlices(value.values * 2, value.indices, value.dense_shape)
 
@@ -133,7 +139,7 @@ def doubled(tf, value):
 test_joins = program_tests(
     [
         *(extension_types_in_branches, extension_types_in_loops, nodes_as_results),
-        *(optionals, ragged_rows_used_twice, sum_of_ragged_variants),
+        *(case_with_mixed_indices, optionals, ragged_rows_used_twice, sum_of_ragged_variants),
         lambda tf: chosen(tf, lambda: slices(tf, [0, 2]), lambda: slices(tf, [3])),
         lambda tf: chosen(tf, lambda: slices(tf, [0, 2]), lambda: slices(tf, [3], "int64")),
         lambda tf: chosen(tf, lambda: slices(tf, [1], "int64"), lambda: slices(tf, [3])),
@@ -163,3 +169,29 @@ test_joins = program_tests(
         lambda tf: gradient_of_rows(tf, lambda table: tf.ones([1, 2])),
     ]
 )
+
+
+def test_a_branch_may_widen_what_tensorflow_refuses():
+    tf = thinflow
+    first, second = (lambda: slices(tf, [1])), (lambda: slices(tf, [2], shape_type="int64"))
+    choose = tf.function(lambda flag, other: tf.cond(flag, first, other))
+    assert choose(tf.constant(True), second).dense_shape.dtype is tf.int64
+    dense = choose(tf.constant(True), lambda: tf.ones([4, 2]))
+    np.testing.assert_array_equal(dense, [[0, 0], [1, 2], [0, 0], [0, 0]])
+
+
+def test_a_loop_that_carries_a_dataset_and_an_optional_has_a_gradient():
+    tf = thinflow
+
+    @tf.function
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            held, data = tf.experimental.Optional.from_value((x, 1)), tf.data.Dataset.range(5)
+            for _ in tf.range(2):
+                value, count = held.get_value()
+                held, data = tf.experimental.Optional.from_value((value * x, count)), data.skip(1)
+            result = held.get_value()[0]
+        return tape.gradient(result, x)
+
+    assert gradient(tf.constant(2.0)) == 12

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from thinflow.core.context import context
 from thinflow.core.errors import CancelledError
+from thinflow.core.locks import new_mutex
 
 
 class CancellationManager:
@@ -17,7 +17,7 @@ class CancellationManager:
 
     def __init__(self) -> None:
         self._cancelled = False
-        self._lock = threading.Lock()
+        self._lock = new_mutex()
         self._tokens = itertools.count()
         self._callbacks: dict[int, Callable[[], Any]] = {}
 

@@ -6,7 +6,6 @@ import contextlib
 import os
 import re
 import sys
-import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from thinflow.core.context import building, context
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import InaccessibleTensorError
 from thinflow.core.graph_collections import GraphCollections
+from thinflow.core.locks import new_lock
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.shapes import SCALAR, UNKNOWN, as_shape
 from thinflow.core.slots import slots
@@ -189,7 +189,7 @@ class Graph(GraphCollections):
         self._name_counts: dict[str, int] = {}
         self._inferred_count = 0
         self._gradient_overrides: dict[str, str] = {}
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     def as_default(self) -> contextlib.AbstractContextManager[Any]:
         """A scope in which ops are added to this graph."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from typing import ClassVar
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import FailedPreconditionError, InvalidArgumentError
+from thinflow.core.locks import new_lock
 from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import EagerTensor, Handle, box
 
@@ -37,7 +37,7 @@ class Cell(Resource):
         self.name = name
         self.array: np.ndarray | None = None
         self.version = 0
-        self.lock = threading.RLock()
+        self.lock = new_lock(fork_waits=True)
         """Held from reading to writing by whatever updates the value from itself."""
 
     @property

@@ -9,7 +9,6 @@ import json
 import os
 import socket
 import sys
-import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,6 +18,7 @@ import numpy as np
 from thinflow.compiler.cpu import threads
 from thinflow.core import errors
 from thinflow.core.cancellation import check_cancelled
+from thinflow.core.locks import new_lock
 from thinflow.distribution import launch, messages
 from thinflow.distribution.groups import Group, mismatch
 
@@ -45,7 +45,7 @@ class World(Group):
         self.ended: dict[int, int] = {}
         """For each worker whose program has ended, how many collectives it took part in."""
         self._turn = 0
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._abandoned: list[Any] = []
         self._pid = os.getpid()
         messages.handlers.update(ended=self._note_end, error=self._note_error)

@@ -12,6 +12,7 @@ import numpy as np
 
 from thinflow.core.cancellation import check_cancelled, when_cancelled
 from thinflow.core.errors import DeadlineExceededError, InvalidArgumentError
+from thinflow.core.locks import new_condition
 
 
 class Group:
@@ -62,7 +63,7 @@ class ThreadGroup:
     """The meeting place of the components during one op of a parallel device."""
 
     def __init__(self, size: int) -> None:
-        self.changed = threading.Condition()
+        self.changed = new_condition()
         self.offers: list[list[Any]] = [[] for _ in range(size)]
         """For each component, what it gave to each of its collectives."""
         self.ended: set[int] = set()

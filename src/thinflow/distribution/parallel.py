@@ -14,6 +14,7 @@ from thinflow.core.cancellation import CancellationManager
 from thinflow.core.context import building, context
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.errors import CancelledError, InvalidArgumentError, UnimplementedError
+from thinflow.core.locks import new_mutex
 from thinflow.core.tensor import Tensor
 from thinflow.core.variable import is_variable
 from thinflow.distribution.groups import ThreadGroup, as_component
@@ -35,7 +36,7 @@ class ParallelDevice:
         self._name = register_custom_device(self, f"/device:CUSTOM:{next(_NUMBERS)}")
         # A thread for each component, so that one can wait in a collective for the others.
         self._threads = [concurrent.futures.ThreadPoolExecutor(1) for _ in self.components]
-        self._issuing = threading.Lock()
+        self._issuing = new_mutex()
         self._outer = threading.local()
 
     def __enter__(self) -> ParallelDevice:

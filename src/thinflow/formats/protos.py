@@ -10,13 +10,13 @@ from __future__ import annotations
 import functools
 import os
 import re
-import threading
 from typing import Any
 
+from thinflow.core.locks import new_lock
 from thinflow.formats.proto_parser import parse_proto
 
 _SCHEMAS = os.path.join(os.path.dirname(__file__), "schemas")
-_LOCK = threading.RLock()
+_LOCK = new_lock()
 
 
 def __getattr__(name: str) -> Any:

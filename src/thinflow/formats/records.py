@@ -9,13 +9,13 @@ from __future__ import annotations
 import contextlib
 import io
 import struct
-import threading
 import weakref
 import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from thinflow.core.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
+from thinflow.core.locks import new_lock
 from thinflow.formats import filesystem
 from thinflow.formats.damage import HEAD_SIZE, checksum, damaged, masked, refuse_lfs_pointer
 
@@ -146,7 +146,7 @@ class RecordWriter:
             window = (window_bits or zlib.MAX_WBITS) % 16 + _WINDOW_OFFSET[compression]
             self._stream = zlib.compressobj(level, method, window, memory_level, strategy)
         self._file = filesystem.open_for_writing(self.path)
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         # A writer that is dropped still ends its compressed stream.
         self._finish = weakref.finalize(self, _finish, self._file, self._stream)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ from thinflow.core import dtypes
 from thinflow.core.context import building, context
 from thinflow.core.dtypes import DType
 from thinflow.core.graph import OPS, FuncGraph, Operation
+from thinflow.core.locks import new_lock
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.resources import Cell
 from thinflow.core.shapes import SCALAR, UNKNOWN
@@ -35,7 +35,7 @@ class State:
 
     def __init__(self) -> None:
         self._held: dict[Any, Any] = {}
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def handle(self, node: Operation) -> EagerTensor:
         """The variable of a `VarHandleOp` or of a reference variable's node."""

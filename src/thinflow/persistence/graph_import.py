@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -22,6 +21,7 @@ from thinflow.core.errors import (
     UnimplementedError,
 )
 from thinflow.core.graph import OPS, Application, FuncGraph, Graph, NamedGradient, Operation
+from thinflow.core.locks import new_lock
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.registry import Op
 from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape
@@ -87,7 +87,7 @@ class Library:
     def __init__(self, library: Any, op_list: Any = None) -> None:
         """`op_list` has the signatures that the ops had for the file's writer."""
         self.message = library
-        self.lock = threading.RLock()
+        self.lock = new_lock()
         self.importing = 0
         """How many functions wait, each for the one that it calls, to be imported."""
         self.op_list = op_list

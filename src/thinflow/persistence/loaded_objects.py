@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,6 +12,7 @@ from thinflow.composite import structures
 from thinflow.core import nest
 from thinflow.core.context import init_scope
 from thinflow.core.graph import FuncGraph
+from thinflow.core.locks import new_lock
 from thinflow.core.tensor import EagerTensor
 from thinflow.core.trackable import CHECKPOINT, AutoTrackable, Trackable, TrackableResource
 from thinflow.core.type_spec import TypeSpec
@@ -22,7 +22,7 @@ from thinflow.persistence.graph_import import ImportedGraph
 from thinflow.persistence.object_graph import OWN_TENSORS, stored_name
 from thinflow.tracing.concrete import ConcreteFunction
 
-_LOCK = threading.RLock()
+_LOCK = new_lock()
 
 
 class SavedTrace(ConcreteFunction):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from thinflow.core.context import building, context
 from thinflow.core.graph import FuncGraph, Graph, Operation
+from thinflow.core.locks import new_lock
 from thinflow.core.slots import slots
 from thinflow.core.tensor import SymbolicTensor
 from thinflow.persistence.copying import State
@@ -32,7 +32,7 @@ class Runner:
         self.graph = graph
         self.state = state or State()
         self._plans: collections.OrderedDict[Any, Plan] = collections.OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def plan(
         self,

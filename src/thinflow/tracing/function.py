@@ -7,7 +7,6 @@ import contextlib
 import functools
 import inspect
 import logging
-import threading
 import types
 import weakref
 from collections.abc import Callable, Sequence
@@ -18,6 +17,7 @@ from thinflow.core import nest
 from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.context import building, context
 from thinflow.core.graph import PACKAGE_FOLDER
+from thinflow.core.locks import new_lock
 from thinflow.core.trackable import CHECKPOINT
 from thinflow.core.type_spec import TensorSpec, TypeSpec
 from thinflow.core.variable import Variable
@@ -211,7 +211,7 @@ class Function(TracedCallable):
     def _start_afresh(self) -> None:
         self._traces: list[ConcreteFunction] = []
         self._shortcuts = {}
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._tracing_count = 0
         self._traced_at: collections.deque[int] = collections.deque(maxlen=_TRACES)
         self._warned = False

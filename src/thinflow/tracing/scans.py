@@ -13,6 +13,7 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.registry import raw
 from thinflow.core.shapes import UNKNOWN, TensorShape, merge_dims
+from thinflow.core.tensor import Tensor
 from thinflow.core.type_spec import BatchableTypeSpec, TensorSpec, TypeSpec
 from thinflow.ops.functions.array import zeros
 from thinflow.tracing.autograph.conversion import converted_if_enabled
@@ -22,7 +23,7 @@ from thinflow.tracing.loops import stop_gradients, traced_loop
 Step = Callable[[Any, list[Any]], tuple[Any, Sequence[Any]]]
 
 
-def _static_length(tensors: Sequence[Any]) -> int | None:
+def _static_length(tensors: Sequence[Tensor]) -> int | None:
     if not tensors:
         raise ValueError("elems must be a Tensor or a nest of at least one.")
     length = None
@@ -36,13 +37,17 @@ def _static_length(tensors: Sequence[Any]) -> int | None:
 def _sweep(
     step: Step,
     state: Any,
-    tensors: Sequence[Any],
+    tensors: Sequence[Tensor],
     outputs: Sequence[TensorSpec],
     name: str,
     reverse: bool = False,
     infer_shape: bool = True,
-) -> tuple[Any, list[Any]]:
-    """Runs `state, results = step(state, rows)` on each row. Gives the state and all results."""
+    head: Sequence[Tensor] = (),
+) -> tuple[Any, list[Tensor]]:
+    """Runs `state, results = step(state, rows)` on each row. Gives the state and all results.
+
+    `head` has results that count as those of a step before the first.
+    """
     length = _static_length(tensors)
     if context.graph is None:
         assert length is not None
@@ -50,19 +55,25 @@ def _sweep(
         results: list[Any] = [None] * length
         for index in range(length)[:: -1 if reverse else 1]:
             state, results[index] = step(state, list(rows[index]))
+        if head:
+            results.insert(length if reverse else 0, head)
         columns = [[row[position] for row in results] for position in range(len(outputs))]
         return state, list(map(_stack, columns, outputs))
     count = raw.Shape(tensors[0])[0] if length is None else length
     sources = [TensorArray(tensor.dtype, count).unstack(tensor) for tensor in tensors]
+    size = count + 1 if head else count
     targets = [
-        TensorArray(spec.dtype, count, element_shape=spec.shape, infer_shape=infer_shape)
+        TensorArray(spec.dtype, size, element_shape=spec.shape, infer_shape=infer_shape)
         for spec in outputs
     ]
+    for position, first in enumerate(head):
+        targets[position] = targets[position].write(count if reverse else 0, first)
 
     def body(values: list[Any]) -> list[Any]:
         turn, state, targets = values
         index = count - 1 - turn if reverse else turn
         state, results = step(state, [source.read(index) for source in sources])
+        index = index + 1 if head and not reverse else index
         written = [target.write(index, r) for target, r in zip(targets, results, strict=True)]
         return [turn + 1, state, written]
 
@@ -71,8 +82,9 @@ def _sweep(
         lambda values: values[0] < count, body, [0, state, targets], names, name=name
     )
     stacked = [target.stack() for target in targets]
+    rows_out = None if length is None else length + bool(head)
     for tensor in stacked:
-        tensor.set_shape(TensorShape([length]).concatenate(tensor.shape[1:]))
+        tensor.set_shape(TensorShape([rows_out]).concatenate(tensor.shape[1:]))
     return state, stacked
 
 
@@ -195,13 +207,10 @@ def _accumulate(
 
     specs = [spec_of(leaf) for leaf in nest.flatten(first)] if keep else []
     specs = specs if infer else list(map(_loosened, specs))
-    last, stacked = _sweep(step, first, tensors, specs, name, reverse, infer)
+    head = nest.flatten(first) if keep and initializer is None else ()
+    last, stacked = _sweep(step, first, tensors, specs, name, reverse, infer, head)
     if not keep:
         return nest.map_structure(as_result, last)
-    if initializer is None:
-        order = -1 if reverse else 1
-        pairs = zip(nest.flatten(first), stacked, strict=True)
-        stacked = [raw.ConcatV2([start[None], rest][::order], 0) for start, rest in pairs]
     return nest.pack_sequence_as(first, stacked)
 
 

@@ -24,6 +24,7 @@ from thinflow.core.trackable import AutoTrackable
 from thinflow.core.variable import Variable
 from thinflow.ops.functions.array import as_indices
 from thinflow.ops.random.philox import MASK_64
+from thinflow.ops.random.seeds import mark_unseeded
 
 
 def _state_size(alg: Any) -> int:
@@ -83,7 +84,11 @@ class Generator(AutoTrackable):
     @classmethod
     def from_non_deterministic_state(cls, alg: Any = None) -> Generator:
         """A generator seeded by the operating system."""
-        return cls.from_seed(secrets.randbits(192), alg)
+        generator = cls.from_seed(secrets.randbits(192), alg)
+        cell = getattr(generator.state, "_cell", None)
+        if cell is not None:
+            mark_unseeded(cell)
+        return generator
 
     @classmethod
     def from_key_counter(cls, key: Any, counter: Any, alg: Any) -> Generator:

@@ -18,6 +18,7 @@ import numpy as np
 from thinflow.cli.models import Endpoint, joined, rows_of
 from thinflow.cli.serving.versions import LOG
 from thinflow.cli.values import Arrays
+from thinflow.core.locks import new_condition
 
 
 class _Job:
@@ -44,7 +45,7 @@ class Batcher:
         """`on_call` is told how many requests each call answers."""
         self._most_rows, self._on_call = most_rows, on_call
         self._jobs: collections.deque[_Job] = collections.deque()
-        self._changed = threading.Condition()
+        self._changed = new_condition()
         self._closed = False
         self._independent: weakref.WeakKeyDictionary[Endpoint, bool] = weakref.WeakKeyDictionary()
         self._thread = threading.Thread(target=self._work, name="thinflow-serve", daemon=True)

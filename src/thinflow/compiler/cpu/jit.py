@@ -7,7 +7,6 @@ import functools
 import hashlib
 import os
 import re
-import threading
 import weakref
 from collections.abc import Sequence
 from types import ModuleType
@@ -16,18 +15,13 @@ from typing import TYPE_CHECKING
 from thinflow.compiler import statistics
 from thinflow.compiler.cpu import cache
 from thinflow.compiler.cpu.target import Target, host
+from thinflow.core.locks import new_lock
 
 if TYPE_CHECKING:
     from llvmlite.binding import TargetMachine
 
-lock = threading.RLock()
+lock = new_lock(fork_waits=True)
 """Held while LLVM works. A fork waits for it, since llvmlite's own lock would stay taken."""
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lock.acquire,
-        after_in_parent=lock.release,
-        after_in_child=lock._at_fork_reinit,  # type: ignore[attr-defined]
-    )
 
 
 class Code:

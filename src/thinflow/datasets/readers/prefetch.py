@@ -15,6 +15,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from thinflow.core.locks import new_condition, new_lock
 from thinflow.datasets.readers.analysis import Impurity, impurity
 from thinflow.datasets.readers.base import (
     Block,
@@ -62,8 +63,8 @@ class _Producer(threading.Thread):
     ) -> None:
         super().__init__(name="thinflow-prefetch", daemon=True)
         self.source, self.buffer, self.size, self.gate = source, buffer, size, gate
-        self.changed = threading.Condition()
-        self.reading = threading.Lock()
+        self.changed = new_condition()
+        self.reading = new_lock()
         self.stopped = False
         self.running.add(self)
 

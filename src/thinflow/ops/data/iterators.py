@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from thinflow.core.errors import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
 from thinflow.core.graph import Application, FuncGraph
+from thinflow.core.locks import new_lock
 from thinflow.core.registry import op, raw
 from thinflow.core.resources import Resource
 from thinflow.core.shapes import SCALAR, TensorShape
@@ -18,6 +18,7 @@ from thinflow.core.slots import slots
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, ArrayLike, Gradients, InferredShape, InferredShapes
 from thinflow.ops.data.datasets import ELEMENT_ATTRS, Closure
+from thinflow.ops.state.tensor_list import sum_of, zeros_of
 
 _COMPONENTS = "components: output_types"
 
@@ -28,7 +29,7 @@ class Cursor(Resource):
     def __init__(self) -> None:
         self.plan: Any = None
         self.reader: Any = None
-        self.lock = threading.RLock()
+        self.lock = new_lock()
 
     def start(self, plan: Any, *tuning: Any) -> None:
         with self.lock:
@@ -46,6 +47,17 @@ class Maybe(NamedTuple):
     """The content of an optional."""
 
     components: Sequence[np.ndarray] | None
+
+    def zeros_like(self) -> Maybe:
+        return self if self.components is None else Maybe(list(map(zeros_of, self.components)))
+
+    def add(self, other: Maybe) -> Maybe:
+        """The sum of two gradients. One without a value counts as zeros."""
+        if self.components is None or other.components is None:
+            return other if self.components is None else self
+        return Maybe(
+            [sum_of(*pair) for pair in zip(self.components, other.components, strict=True)]
+        )
 
 
 class _GivesElement:
@@ -220,4 +232,5 @@ class OptionalGetValue:
         return value_of(optional[()])
 
     def gradient(node: Application, upstream: list[Tensor]) -> Gradients:
-        return raw.OptionalFromValue(upstream)
+        pairs = zip(upstream, node.outputs, strict=True)
+        return raw.OptionalFromValue([raw.ZerosLike(x) if g is None else g for g, x in pairs])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import os
 import platform
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import NotFoundError
+from thinflow.core.locks import new_lock
 from thinflow.core.registry import define_op, op
 from thinflow.core.resources import Resource
 from thinflow.core.shapes import SCALAR
@@ -30,7 +30,7 @@ class EventFile(Resource):
     """An event file, which is flushed once enough events or time have gone by."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._records: RecordWriter | None = None
 
     def open(self, logdir: bytes, max_queue: int, flush_millis: int, suffix: bytes) -> None:

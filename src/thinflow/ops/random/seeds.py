@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import random
 import secrets
-import threading
 import weakref
 from typing import Any
 
 from thinflow.core import dtypes
 from thinflow.core.context import context
 from thinflow.core.dispatch import apply
+from thinflow.core.locks import in_forked_child, new_lock
 from thinflow.core.registry import Op
 from thinflow.core.resources import Cell
 from thinflow.core.shapes import TensorShape
@@ -27,7 +27,9 @@ class _Global:
     op_seeds = random.Random(0)
     ops_seeded: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
     starts: weakref.WeakKeyDictionary[Cell, Philox] = weakref.WeakKeyDictionary()
-    lock = threading.Lock()
+    unseeded: weakref.WeakKeyDictionary[Cell, int] = weakref.WeakKeyDictionary()
+    """The states that the operating system seeded, each with the key that it gave."""
+    lock = new_lock()
 
 
 def set_seed(seed: Any) -> None:
@@ -97,7 +99,26 @@ def new_state(*, seed: int, seed2: int) -> Cell:
     if seed or seed2:
         with _Global.lock:
             _Global.starts[cell] = start
+    else:
+        mark_unseeded(cell)
     return cell
+
+
+def mark_unseeded(cell: Cell) -> None:
+    """Has a forked child draw a new key for this state, whose last word is its key."""
+    with _Global.lock:
+        _Global.unseeded[cell] = int(cell.read()[-1])
+
+
+@in_forked_child
+def _draw_new_keys() -> None:
+    for cell, key in list(_Global.unseeded.items()):
+        state = cell.read().copy()
+        # With another key it has been seeded or restored since, and has to go on as it is.
+        if int(state[-1]) == key:
+            state[-1] = secrets.randbits(63)
+            cell.write(state)
+            mark_unseeded(cell)
 
 
 def reserve(state: Any, blocks: int) -> Philox:

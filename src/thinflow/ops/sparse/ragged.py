@@ -18,6 +18,7 @@ from thinflow.core.tensor import Tensor, box
 from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
 from thinflow.ops.common import rows
 from thinflow.ops.sparse.coordinates import parts_shapes
+from thinflow.ops.state.tensor_list import sum_of, zeros_of
 
 _SPLITS = "Tsplits: type = int64"
 
@@ -222,6 +223,12 @@ class RaggedVariant(NamedTuple):
 
     nested_splits: list[np.ndarray]
     values: np.ndarray
+
+    def zeros_like(self) -> RaggedVariant:
+        return self._replace(values=zeros_of(self.values))
+
+    def add(self, other: RaggedVariant) -> RaggedVariant:
+        return self._replace(values=sum_of(self.values, other.values))
 
 
 def _row(nested_splits: list[np.ndarray], values: np.ndarray, start: int, end: int) -> Any:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from typing import Any
 
 from thinflow.core.errors import FailedPreconditionError
+from thinflow.core.locks import new_mutex
 from thinflow.core.registry import op
 from thinflow.core.resources import Resource
 from thinflow.core.tensor import Tensor
@@ -17,7 +17,7 @@ _SHARED: weakref.WeakValueDictionary[tuple[str, str], Mutex] = weakref.WeakValue
 
 class Mutex(Resource):
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = new_mutex()
 
 
 class _Held:

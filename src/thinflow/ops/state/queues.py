@@ -5,7 +5,6 @@ from __future__ import annotations
 import bisect
 import collections
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +14,7 @@ from thinflow.core import dtypes
 from thinflow.core.cancellation import check_cancelled, when_cancelled
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import CancelledError, OutOfRangeError, UnimplementedError
+from thinflow.core.locks import new_condition
 from thinflow.core.registry import define_op
 from thinflow.core.resources import Resource
 from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape
@@ -42,7 +42,7 @@ class Queue(Resource):
         self.elements: collections.deque[Element] = collections.deque()
         self.closed = self._abandoned = False
         self._adding = 0
-        self._changed = threading.Condition()
+        self._changed = new_condition()
 
     def _add(self, element: Element) -> None:
         self.elements.append(element)

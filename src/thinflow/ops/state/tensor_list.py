@@ -10,7 +10,8 @@ import numpy as np
 
 from thinflow.core.dtypes import DType
 from thinflow.core.shapes import TensorShape
-from thinflow.core.tensor import Handle, box
+from thinflow.core.tensor import Handle
+from thinflow.core.types import Array
 
 _BITS = 5
 _WIDTH = 1 << _BITS
@@ -88,17 +89,9 @@ class TensorList:
     def zeros_like(self) -> TensorList:
         """A list of zeros with the same shapes."""
 
-        def zeros(item: Any) -> Any:
-            if item is None or self.element_shape.is_fully_defined():
-                return None
-            if not self.dtype.is_numpy_compatible:
-                return zeros_like_variant(item)
-            zero = box(b"") if item.dtype.hasobject else np.zeros((), item.dtype)
-            return np.broadcast_to(zero, item.shape)
-
         if self.element_shape.is_fully_defined():
             return self._changed(self.length, None, self._shift)
-        return self.with_items(map(zeros, self.items()))
+        return self.with_items(None if item is None else zeros_of(item) for item in self.items())
 
     def add(self, other: TensorList) -> TensorList:
         """The sums of the items. It takes time only for the parts that are set in both lists."""
@@ -113,9 +106,7 @@ class TensorList:
                 return b if a is None else a
             if shift >= 0:
                 return tuple(combine(*pair, shift - _BITS) for pair in zip(a, b, strict=True))
-            if a.shape != b.shape:
-                raise ValueError(f"Cannot add list items of shapes {a.shape} and {b.shape}")
-            return np.asarray(a + b) if self.dtype.is_numpy_compatible else add_variants([a, b])
+            return sum_of(a, b)
 
         shift = min(self._shift, other._shift)
         root = combine(self._lowered(shift), other._lowered(shift), shift)
@@ -138,9 +129,8 @@ def _each(name: str, *arrays: np.ndarray) -> np.ndarray:
             # An item that was never set, as in the gradient of a list of lists, is a zero.
             result[place] = next((x for x in (first, *others) if not isinstance(x, bytes)), b"")
             continue
-        if not hasattr(first, name):
-            raise ValueError(f"A variant that holds a {type(first).__name__} has no {name}")
-        result[place] = getattr(first, name)(*others)
+        # What has no gradient, such as a dataset, has nothing but zeros to add up.
+        result[place] = getattr(first, name)(*others) if hasattr(first, name) else b""
     return result
 
 
@@ -155,3 +145,17 @@ def add_variants(terms: Sequence[np.ndarray]) -> np.ndarray:
     for term in terms[1:]:
         result = _each("add", result, term)
     return result
+
+
+def zeros_of(array: Array) -> Array:
+    """Zeros like an array of any dtype, for a variant that holds arrays."""
+    if array.dtype.hasobject:
+        return zeros_like_variant(array)
+    return np.broadcast_to(np.zeros((), array.dtype), array.shape)
+
+
+def sum_of(a: Array, b: Array) -> Array:
+    """The sum of two arrays of any dtype, for a variant that holds arrays."""
+    if a.shape != b.shape:
+        raise ValueError(f"Cannot add variants that hold the shapes {a.shape} and {b.shape}")
+    return add_variants([a, b]) if a.dtype.hasobject else np.asarray(a + b)
