@@ -109,6 +109,13 @@ def find_live(roots: Iterable[Value]) -> Liveness:
     return Liveness(sorted(users, key=lambda value: value.index), users, carried)
 
 
+def unrenamed(value: Value) -> Value:
+    """The value that has the same elements in the same order, below any reshapes."""
+    while value.op in RENAMES:
+        value = value.args[0]
+    return value
+
+
 def parts_of(root: Value, live: Liveness) -> Sequence[tuple[int, Value]]:
     """For a root that is written piecewise, each piece's number and content."""
     if root.op == "loop":
@@ -138,6 +145,9 @@ class Fusion:
             return
         if value.op in ("check", "branch", "loop"):
             self._control(value)
+        elif value.op == "kernel":
+            self.groups[value, 0] = Group(value, 0)
+            self._keep(map(unrenamed, value.args), value)
         elif value.op in PIECEWISE or value.op == "scan" or value in self._separate:
             self._make_root(value)
         elif value.op in VIEWS or value.op == "take":
@@ -156,9 +166,13 @@ class Fusion:
         if node.op == "loop":
             self._make_root(node)
             return
-        for arg in node.args:
-            self.kept.add(arg)
-            self._sites[arg].add(Site(Group(node, 0), Reach.MEMORY))
+        self._keep(node.args, node)
+
+    def _keep(self, values: Iterable[Value], user: Value) -> None:
+        """Has each value whole in memory before `user` runs."""
+        for value in values:
+            self.kept.add(value)
+            self._sites[value].add(Site(Group(user, 0), Reach.MEMORY))
 
     def _place_once(self, value: Value, sites: set[Site]) -> None:
         """Computes the value in the first kernel that needs it if it can be, else in its own."""

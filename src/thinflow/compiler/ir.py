@@ -23,6 +23,7 @@ from thinflow.core.dtypes import DType
 from thinflow.core.errors import OpError
 
 if TYPE_CHECKING:
+    from thinflow.compiler.prim.algorithms import Algorithm, Launch
     from thinflow.core.graph import Application
 
 Origin: TypeAlias = "Application | None"
@@ -99,8 +100,10 @@ class Value:
     summed = _Field[int]()
     """How many axes a product sums over: the left operand's last, and the right one's next."""
     number = _Field[int]()
-    """Which result of its argument a `result` is."""
+    """Which result of its argument a `result` is, or which of its buffers an `output` is."""
     scopes = _Field[tuple[Scope, ...]]()
+    algorithm: _Field[Algorithm] = _Field()
+    launch: _Field[Launch] = _Field()
     message = _Field[str]()
     error: _Field[type[OpError]] = _Field()
 
@@ -192,6 +195,9 @@ Rule = Callable[..., Value | None]
 class Builder:
     """Collects one program. `rules` are the target's rewrites, by the primitive they start from."""
 
+    runs_kernels = True
+    """Whether the target can run the body of a `kernel`."""
+
     def __init__(self, rules: Mapping[str, Sequence[Rule]]) -> None:
         self.rules = rules
         self.prologue = Scope(0)
@@ -248,19 +254,22 @@ class Builder:
         known = self._shared.get(key)
         if known is not None:
             return known
-        scope = self.prologue
-        for arg in value.args:
-            require_native(arg.dtype)
-            if arg.scope.depth > scope.depth:
-                scope = arg.scope
+        scope = self.scope_for(value.args, value.params)
         for rule in self.rules.get(value.op, ()):
             replacement = rule(value, *value.args, *value.params)
             if replacement is not None:
                 self._shared[key] = replacement
                 return replacement
-        if scope is self.prologue and _mentions_extent(value.params):
-            scope = self.main
         return self._share(key, value, scope)
+
+    def scope_for(self, args: Sequence[Value], params: tuple[object, ...]) -> Scope:
+        """The outermost scope in which a node with these arguments and fields can be computed."""
+        scope = self.prologue
+        for arg in args:
+            require_native(arg.dtype)
+            if arg.scope.depth > scope.depth:
+                scope = arg.scope
+        return self.main if scope is self.prologue and _mentions_extent(params) else scope
 
     def _share(self, key: Hashable, value: Value, scope: Scope) -> Value:
         self._shared[key] = value

@@ -125,3 +125,15 @@ class Chain(Kernel):
 
     def copied(self) -> Value | None:
         return None
+
+
+@dataclass(eq=False, kw_only=True)
+class Written(Kernel):
+    """A `kernel` node. Its loads and stores only say which buffers its body may touch."""
+
+    node: Value
+    buffers: list[Value]
+    """Where each argument of the node is."""
+
+    def copied(self) -> Value | None:
+        return None

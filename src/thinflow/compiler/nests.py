@@ -9,9 +9,19 @@ import numpy as np
 
 from thinflow.compiler.extents import Dim, Shape, exact_quotient, hint, same
 from thinflow.compiler.forms import ZERO, Form, Index, NotLinear, Var, flatten, merge_loops
-from thinflow.compiler.fusion import Group
+from thinflow.compiler.fusion import Group, unrenamed
 from thinflow.compiler.ir import Value
-from thinflow.compiler.kernels import Expr, Kernel, Load, Number, Placed, Product, Reduction, Store
+from thinflow.compiler.kernels import (
+    Expr,
+    Kernel,
+    Load,
+    Number,
+    Placed,
+    Product,
+    Reduction,
+    Store,
+    Written,
+)
 from thinflow.compiler.primitives import ANCHORS, LEAVES, PIECEWISE, POINTWISE, RENAMES, VIEWS
 from thinflow.compiler.simplify import uniform
 from thinflow.core import dtypes
@@ -32,9 +42,14 @@ class _Split(Exception):
 
 
 def buffer_of(value: Value) -> Value:
-    """The value that names its memory: a loop's results stay where its variables were."""
+    """The value that names its memory: a loop's results stay where its variables were.
+
+    Likewise, a kernel's outputs are the buffers that it was given.
+    """
     if value.op == "result" and value.args[0].op == "loop":
         return value.args[0].scopes[0].parameters[value.number]
+    if value.op == "output":
+        return value.args[0].args[value.number]
     return value
 
 
@@ -272,6 +287,8 @@ def _by_stride(form: Form) -> Callable[[Var], int]:
 
 def build(group: Group, stored: set[Value]) -> list[Kernel]:
     """The kernels of a group: one, but none if it is empty and several for a pad's border."""
+    if group.root.op == "kernel":
+        return [_written(group.root)]
     kernels = []
     for shape, write in _writers(group):
         splits: dict[str, Dim] = {}
@@ -285,6 +302,15 @@ def build(group: Group, stored: set[Value]) -> list[Kernel]:
             kernels.append(nest.finish())
             break
     return kernels
+
+
+def _written(node: Value) -> Kernel:
+    buffers, count = [buffer_of(unrenamed(arg)) for arg in node.args], node.launch.inputs
+    kernel = Written(node.origin, node=node, buffers=buffers, origins={node.origin: None})
+    kernel.exprs = [Load("load", x.dtype, buffer=x, form=ZERO) for x in buffers[:count]]
+    kernel.stores = [Store(x, ZERO, Expr("total", x.dtype)) for x in buffers[count:]]
+    kernel.serial = [Var("body", 1)]  # It touches elements in any order, so no input is reused.
+    return kernel
 
 
 Writer = tuple[Sequence[Dim], Callable[[Nest, Sequence[Dim]], None]]

@@ -25,6 +25,7 @@ class Kind(enum.Enum):
     ANCHOR = "combines many elements into each result, and can take an epilogue"
     WHOLE = "needs whole axes of its arguments at once"
     EFFECT = "has no elements, and runs even if nothing uses it"
+    WRITTEN = "runs a loop that changes its last arguments, which are then read through `output`"
     CONTROL = "runs scopes, whose results are read through `result`"
 
 
@@ -149,6 +150,7 @@ def _window(
 
 define("parameter const undefined", Kind.LEAF, _alike(0), keeps_dtype=False)
 define("result", Kind.LEAF, _anything, "number", keeps_dtype=False)
+define("output", Kind.LEAF, _anything, "number", keeps_dtype=False)
 define("iota", Kind.GENERATOR, lambda result: len(result) == 1, keeps_dtype=False)
 define("philox", Kind.GENERATOR, lambda result, *words: (result[1:], *words) == ((4,), (2,), (4,)))
 
@@ -180,6 +182,7 @@ define("scan", Kind.WHOLE, lambda result, x, combiner, axis: result == x, "combi
 define("argsort", Kind.WHOLE, _alike(1), keeps_dtype=False)
 define("dot", Kind.WHOLE, _dot, "batch summed")
 
+define("kernel", Kind.WRITTEN, _anything, "algorithm launch", keeps_dtype=False)
 define("check", Kind.EFFECT, _anything, "message error")
 define("branch loop", Kind.CONTROL, _anything, "scopes", keeps_dtype=False)
 

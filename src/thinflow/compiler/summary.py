@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from thinflow.compiler.extents import Dim, Shape, hint
-from thinflow.compiler.kernels import Chain, Kernel
+from thinflow.compiler.kernels import Chain, Kernel, Written
 
 if TYPE_CHECKING:
     from thinflow.core.graph import Application
@@ -26,6 +26,11 @@ class Summary:
 def summarize(kernel: Kernel) -> Summary:
     if isinstance(kernel, Chain):
         return _summarize_chain(kernel)
+    if isinstance(kernel, Written):
+        node = kernel.node
+        size = sum(x.size * x.dtype.size for x in kernel.buffers)
+        named = (node.origin,) if node.origin else ()
+        return Summary("loop", node.args[0].shape, named, node.launch.cycles, size)
     steps = results = math.prod(var.extent for var in kernel.variables)
     arithmetic = sum(bool(expr.args) for expr in kernel.exprs)
     kind, shape = "map" if arithmetic else "copy", kernel.stores[-1].buffer.shape

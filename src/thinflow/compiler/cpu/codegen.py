@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from thinflow.compiler.cpu.emitter import Module
 from thinflow.compiler.cpu.frame import Frame, Parameter
@@ -11,7 +11,7 @@ from thinflow.compiler.cpu.products import ProductNest
 from thinflow.compiler.cpu.rows import RowNest
 from thinflow.compiler.cpu.target import Target
 from thinflow.compiler.extents import Dim
-from thinflow.compiler.kernels import Chain, Kernel
+from thinflow.compiler.kernels import Chain, Kernel, Written
 
 
 class Emitted(NamedTuple):
@@ -23,6 +23,16 @@ class Emitted(NamedTuple):
     """An estimate for all units together."""
 
 
+class _Nest(Protocol):
+    @property
+    def units(self) -> Dim: ...
+
+    @property
+    def cycles(self) -> Dim: ...
+
+    def emit(self) -> None: ...
+
+
 def emit(kernel: Kernel, target: Target) -> Emitted:
     module = Module()
     with module.function("entry", "void", "ptr", "ptr", "i64", "i64") as e:
@@ -32,7 +42,11 @@ def emit(kernel: Kernel, target: Target) -> Emitted:
     return Emitted(module.text(), frame.parameters, nest.units, nest.cycles)
 
 
-def _nest_for(frame: Frame) -> RowNest | ProductNest | LoopNest:
+def _nest_for(frame: Frame) -> _Nest:
+    if isinstance(frame.kernel, Written):
+        from thinflow.compiler.cpu.bodies import BodyNest  # Few programs need its translator.
+
+        return BodyNest(frame, frame.kernel)
     if isinstance(frame.kernel, Chain):
         return RowNest(frame)
     return ProductNest(frame) if frame.kernel.product else LoopNest(frame)

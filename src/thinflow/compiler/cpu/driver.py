@@ -22,6 +22,8 @@ ARENA, TABLE = 0, 1
 """The first two of a call's arrays."""
 ARENA_HEADER_BYTES = 64
 """The arena's first word says where to resume, and is otherwise 0."""
+FAULT_WORD = 1
+"""The word of the arena that a kernel sets if it would have left one of its buffers."""
 
 
 class Header(enum.IntEnum):
@@ -52,7 +54,7 @@ def driver_text(target: Target) -> str:
 
 
 def _drive(e: Emitter, target: Target, arrays: Reg) -> Reg:
-    """Gives 0 when done, the position to resume at, or minus the position of a failed check.
+    """Gives 0 when done, the position to resume at, or minus the position of what failed.
 
     It takes a tuple of NumPy arrays as it is: asking Python for each address would cost more than
     a small call does in all.
@@ -67,6 +69,7 @@ def _drive(e: Emitter, target: Target, arrays: Reg) -> Reg:
     state, shares = e.word(table, int(Header.POOL), "ptr"), e.word(table, int(Header.SHARES))
     at = Variable(e.intrinsic("smax", e.word(arena, 0), int(Header.START)))
     e.store(arena, 0)
+    e.store(e.offset(arena, "i64", FAULT_WORD), 0)
     status, fuel = Variable(at.value), Variable(e.word(table, int(Header.FUEL)))
     workers = e.word(state, int(Pool.THREADS))
     with e.when(shares.equals(0) | workers.differs(0), status):
@@ -91,7 +94,8 @@ def _drive(e: Emitter, target: Target, arrays: Reg) -> Reg:
                     e.call("share", "void", 0, state, kernel, *arguments, units, cycles)
                 with e.when(~shared):
                     e.call(kernel, "void", 0, *arguments, 0, units)
-                status.value = at.value = e.word(here, 1)
+                at.value = e.word(here, 1)
+                status.value = e.select(e.word(arena, FAULT_WORD).equals(0), at.value, -position)
                 fuel.value -= cycles
             with e.when(code.differs(int(Code.RUN)), at, status):
                 status.value = e.constant(0)

@@ -25,7 +25,7 @@ from thinflow.compiler.schedule import Check, Control, Step
 from thinflow.compiler.summary import Summary, summarize
 from thinflow.core.cancellation import check_cancelled
 from thinflow.core.dtypes import DType
-from thinflow.core.errors import OpError
+from thinflow.core.errors import InternalError, OpError
 
 # About a twentieth of a second.
 _FUEL = 200_000_000
@@ -190,6 +190,9 @@ class Instance:
                 observer.kernel(summary, self.symbols, start, end)
 
     def _failure(self, position: int, everything: tuple[np.ndarray, ...]) -> CheckFailed:
+        if position in self.routine.summaries:
+            origin = next(iter(self.routine.summaries[position].origins), None)
+            return CheckFailed(InternalError.of("A kernel's index is out of range."), origin)
         failure, value = self.routine.failures[position], None
         if failure.dtype is not None:
             slot, offset = self.table[position + 6 : position + 8]

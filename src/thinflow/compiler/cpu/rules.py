@@ -8,7 +8,7 @@ from thinflow.compiler import prim, simplify
 from thinflow.compiler.cpu import tiles, winograd
 from thinflow.compiler.cpu.target import host
 from thinflow.compiler.extents import Dim, exact_quotient, hint, is_static, same
-from thinflow.compiler.ir import NotLowerable, Rule, Value, make
+from thinflow.compiler.ir import Rule, Value, make
 from thinflow.compiler.primitives import RENAMES, VIEWS
 from thinflow.compiler.simplify import rewrite
 
@@ -25,8 +25,10 @@ _FEW_RESULTS = 1 << 14
 
 
 @rewrite("argsort", into=RULES)
-def sort_on_the_host(node: Value, x: Value) -> Value | None:
-    raise NotLowerable("NumPy's sort is as fast as an emitted one would be")
+def sort_by_digits(node: Value, x: Value) -> Value | None:
+    from thinflow.compiler.algorithms.sorting import first_in_order
+
+    return first_in_order(x, x.shape[-1])
 
 
 @rewrite("dot", into=RULES)

@@ -6,8 +6,18 @@ no index or divisor can crash them. An op that has to report such a value adds a
 
 from thinflow.compiler.extents import Extent
 from thinflow.compiler.ir import NeedsValue, NotLowerable, Value
+from thinflow.compiler.prim.algorithms import Algorithm, Buffer, counted, kernel
 from thinflow.compiler.prim.checks import check
-from thinflow.compiler.prim.constants import constant, full, ints, iota, known, philox, static
+from thinflow.compiler.prim.constants import (
+    constant,
+    full,
+    ints,
+    iota,
+    known,
+    philox,
+    position_dtype,
+    static,
+)
 from thinflow.compiler.prim.elementwise import *  # noqa: F403
 from thinflow.compiler.prim.indexing import dynamic_slice, dynamic_update, scatter, take
 from thinflow.compiler.prim.layout import (

@@ -36,6 +36,11 @@ def full(shape: Sequence[Dim], fill: Scalar, dtype: DType) -> Value:
     return broadcast(constant(fill, dtype), shape)
 
 
+def position_dtype(size: Dim) -> DType:
+    """The narrower of int32 and int64 that holds every position among `size` elements."""
+    return dtypes.int32 if size < 2**31 else dtypes.int64
+
+
 def iota(shape: Sequence[Dim], axis: int, dtype: DType = dtypes.int32) -> Value:
     """Each element's position along `axis`."""
     line = make("iota", (), (shape[axis],), dtypes.int64 if dtype.size > 4 else dtypes.int32)

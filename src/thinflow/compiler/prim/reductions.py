@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from thinflow.compiler.evaluate import identity_of
 from thinflow.compiler.extents import same
 from thinflow.compiler.ir import Value, make
-from thinflow.compiler.prim.constants import full
+from thinflow.compiler.prim.constants import full, position_dtype
 from thinflow.compiler.prim.elementwise import convert, widen
 from thinflow.compiler.prim.layout import axis_of, broadcast, broadcast_shapes, reshape, transpose
-from thinflow.core import dtypes
 
 Axes = Sequence[int]
 _KINDS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "all": "and", "any": "or"}
@@ -43,8 +42,8 @@ def scan(kind: str, x: Value, axis: int) -> Value:
 
 
 def argsort(x: Value) -> Value:
-    """The int32 positions that sort the last axis upward. Stable, with NaN last."""
-    return make("argsort", [widen(x)], x.shape, dtypes.int32)
+    """The positions that sort the last axis upward. Stable, with NaN last."""
+    return make("argsort", [widen(x)], x.shape, position_dtype(x.shape[-1]))
 
 
 def dot(

@@ -23,6 +23,8 @@ _STRUCTURE = frozenset({"const", "parameter", "check", "branch", "loop", "result
 class StableHloBuilder(Builder):
     """Refuses what it could not print, so that the op runs as a host step."""
 
+    runs_kernels = False
+
     def __init__(self) -> None:
         super().__init__(RULES)
 

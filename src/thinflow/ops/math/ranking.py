@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.algorithms.sorting import first_in_order
+from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import FLOATS, INDICES, REALS, DType
@@ -22,28 +23,33 @@ from thinflow.ops.common.sizes import replaced, scalar
 from thinflow.ops.functions import array
 
 _SMALL_INDICES = INDICES | {dtypes.int16}
+# NumPy sorts whole rows, at about 50 ns for each element.
+_COMPILE_FROM = 1 << 12
 
 
-def _top_shape(input: Any, k: Any) -> Any:
+def _top_shape(input: Tensor, k: int | None) -> InferredShapes:
     shape = input.shape.with_rank_at_least(1)
     if k is not None and (k < 0 or (shape[-1] is not None and k > shape[-1])):
         raise ValueError(f"k must be from 0 to the size of the last axis of {shape}, but is {k}")
     return [shape[:-1] + [k]] * 2
 
 
-def _top(x: Any, k: Any, largest: bool = True) -> tuple[Any, Any]:
-    """The first k values in order along the last axis, and their int32 positions."""
-    length, rows = x.shape[-1], math.prod(x.shape[:-1])
-    if k < 0 or k > length:
-        raise ValueError(f"k must be from 0 to {length}, but is {k}")
-    keys = x if not largest else -x if x.dtype.is_floating else ~x
-    positions = prim.slice_axis(prim.argsort(keys), -1, 0, k)
-    starts = prim.reshape(prim.iota([rows], 0, dtypes.int64) * length, [*x.shape[:-1], 1])
-    flat = starts + prim.convert(positions, dtypes.int64)
-    return prim.take(prim.reshape(x, [x.size]), flat), positions
+def _top(x: Value, k: Dim, largest: bool = True) -> tuple[Value, Value]:
+    """The first k values in order along the last axis, and their positions."""
+    if k < 0 or k > x.shape[-1]:
+        raise ValueError(f"k must be from 0 to {x.shape[-1]}, but is {k}")
+    positions = first_in_order(x, k, largest)
+    return _along_rows(x, positions), positions
 
 
-def _top_gradient(input: Any, indices: Any, upstream: Any) -> Any:
+def _along_rows(x: Value, positions: Value) -> Value:
+    """From each row of x, the elements at the positions in the same row of `positions`."""
+    starts = prim.iota([math.prod(x.shape[:-1])], 0, dtypes.int64) * x.shape[-1]
+    flat = prim.reshape(starts, [*x.shape[:-1], 1]) + prim.convert(positions, dtypes.int64)
+    return prim.take(prim.reshape(x, [x.size]), flat)
+
+
+def _top_gradient(input: Tensor, indices: Tensor, upstream: Tensor) -> Tensor:
     shape, size = array.shape(input), array.size(input)
     starts = array.range(0, size, raw.Maximum(shape[-1], 1))
     starts = array.reshape(starts, array.concat([shape[:-1], [1]], 0))
@@ -65,7 +71,7 @@ class TopKV2:
 
     free_axes = free.leading(0, but=1)
 
-    compile_from = math.inf
+    compile_from = _COMPILE_FROM
 
     def shape(input: Tensor, k: Tensor) -> InferredShapes:
         return _top_shape(input, scalar(k, "k"))
@@ -80,6 +86,8 @@ class TopKV2:
 
 @op("TopK", "input: T", "values: T, indices: int32", "k: int, sorted: bool = True", T=REALS)
 class TopK:
+    compile_from = _COMPILE_FROM
+
     free_axes = free.leading(0, but=1)
 
     def shape(input: Tensor, *, k: int) -> InferredShapes:
@@ -109,6 +117,8 @@ def _exchanged(rank: int, axis: int) -> list[int]:
 class ApproxTopK:
     """The exact answer, which meets any recall target."""
 
+    compile_from = _COMPILE_FROM
+
     def shape(input: Tensor, *, k: int, reduction_dimension: int) -> InferredShapes:
         if not input.shape:
             return None, None
@@ -126,6 +136,8 @@ class ApproxTopK:
 
 @op("NthElement", "input: T, n: int32", "values: T", "reverse: bool = False", T=REALS)
 class NthElement:
+    compile_from = math.inf
+
     free_axes = free.leading(0, but=1)
 
     def shape(input: Tensor, n: Tensor) -> InferredShape:
@@ -138,6 +150,12 @@ class NthElement:
         position = input.shape[-1] - 1 - n if reverse else n
         return np.partition(input, position)[..., position]
 
+    def lower(input: Value, n: Value, *, reverse: bool) -> Value:
+        # NaN is the largest here, as in the kernel, so the order is always upward.
+        position = input.shape[-1] - 1 - prim.ints(n) if reverse else prim.ints(n)
+        last = prim.slice_axis(first_in_order(input, position + 1), -1, position, 1)
+        return prim.reshape(_along_rows(input, last), input.shape[:-1])
+
     def gradient(node: Application, upstream: Tensor) -> Gradients:
         ties = raw.Cast(raw.Equal(node.input, node.values[..., None]), DstT=upstream.dtype)
         return ties / raw.Sum(ties, -1, keep_dims=True) * upstream[..., None], None
@@ -148,10 +166,9 @@ def _hits_shape(predictions: Tensor, targets: Tensor) -> InferredShape:
 
 
 def _hits(predictions: Value, targets: Value, k: Value | int) -> Value:
-    rows, classes = predictions.shape
-    flat = prim.iota([rows], 0, targets.dtype) * classes + targets
-    chosen = prim.take(prim.reshape(predictions, [predictions.size]), flat)
-    above = prim.convert(predictions > prim.expand_dims(chosen, 1), targets.dtype)
+    classes = predictions.shape[1]
+    chosen = _along_rows(predictions, prim.expand_dims(targets, 1))
+    above = prim.convert(predictions > chosen, targets.dtype)
     finite = prim.reduce("all", prim.abs(predictions) < math.inf, [1])
     return (prim.reduce("sum", above, [1]) < k) & finite & (targets >= 0) & (targets < classes)
 
@@ -185,7 +202,7 @@ class InTopK:
     free_axes = free.first(0, 1)
     shape = _hits_shape
 
-    def lower(predictions: Any, targets: Any, *, k: int) -> Value:
+    def lower(predictions: Value, targets: Value, *, k: int) -> Value:
         return _hits(predictions, targets, k)
 
 

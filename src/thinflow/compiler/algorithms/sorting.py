@@ -1,0 +1,132 @@
+"""Selection and sorting. Equal elements keep their order, and NaN comes last."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from thinflow.compiler import prim
+from thinflow.compiler.algorithms.operations import local_array, skip_keys_from, sort_key
+from thinflow.compiler.extents import Dim, same
+from thinflow.compiler.ir import Value
+from thinflow.compiler.native import Floats, Ints
+from thinflow.core import dtypes
+
+# Up to this many, moving elements one by one beats counting digits.
+_FEW = 48
+_KEY_DTYPES = {1: dtypes.int8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}
+
+
+def _insert(keys: Ints, places: Ints, end: int, key: int, place: int) -> None:
+    """Adds one pair to the first `end`, which are in order."""
+    while end > 0 and keys[end - 1] > key:
+        keys[end], places[end] = keys[end - 1], places[end - 1]
+        end -= 1
+    keys[end], places[end] = key, place
+
+
+def _digit(key: int, number: int, key_bytes: int) -> int:
+    """Byte `number` of a key that is made unsigned."""
+    return (key ^ 1 << 8 * key_bytes - 1) >> 8 * number & 255
+
+
+def sort_pairs(keys: Ints, places: Ints, count: int, key_bytes: int) -> None:
+    """Sorts the first `count` pairs by key. The second half of each array is room to work in."""
+    if count <= _FEW:
+        for end in range(1, count):
+            _insert(keys, places, end, keys[end], places[end])
+        return
+    starts = local_array(8 * 256, np.int64)
+    for slot in range(key_bytes * 256):
+        starts[slot] = 0
+    for key in keys[:count]:
+        for number in range(key_bytes):
+            starts[number * 256 + _digit(key, number, key_bytes)] += 1
+    source, target = 0, len(keys) // 2
+    for number in range(key_bytes):
+        own = starts[number * 256 : number * 256 + 256]
+        if own[_digit(keys[source], number, key_bytes)] == count:
+            continue
+        total = target
+        for digit in range(256):
+            own[digit], total = total, total + own[digit]
+        for at in range(source, source + count):
+            digit = _digit(keys[at], number, key_bytes)
+            to = own[digit]
+            keys[to], places[to], own[digit] = keys[at], places[at], to + 1
+        source, target = target, source
+    if source != 0:
+        for at in range(count):
+            keys[at], places[at] = keys[source + at], places[source + at]
+
+
+def _first_in_order(
+    row: int,
+    x: Floats,
+    chosen: Ints,
+    all_keys: Ints,
+    all_places: Ints,
+    length: int,
+    k: int,
+    room: int,
+    descending: bool,
+    key_bytes: int,
+) -> None:
+    """Collects what beats the k-th best so far, and sorts whenever there is no more room."""
+    line = x[row * length : (row + 1) * length]
+    keys = all_keys[row * 2 * room : (row + 1) * 2 * room]
+    places = all_places[row * 2 * room : (row + 1) * 2 * room]
+    count = min(k if k <= _FEW else room, length)
+    for at in range(count):
+        keys[at], places[at] = sort_key(line, at, descending), at
+    at = count
+    while True:
+        sort_pairs(keys, places, count, key_bytes)
+        count = k
+        if at >= length or k == 0:
+            break
+        while count < room or k <= _FEW:
+            at = skip_keys_from(line, at, keys[k - 1], descending)
+            if at >= length:
+                break
+            key = sort_key(line, at, descending)
+            if key < keys[k - 1] and k <= _FEW:
+                _insert(keys, places, k - 1, key, at)
+            elif key < keys[k - 1]:
+                keys[count], places[count] = key, at
+                count += 1
+            at += 1
+    for at in range(k):
+        chosen[row * k + at] = places[at]
+
+
+def _by_whole_sort(
+    x: Value, length: Dim, k: Dim, room: Dim, descending: bool, key_bytes: int
+) -> list[Value]:
+    keys = x if not descending else -x if x.dtype.is_floating else ~x
+    return [prim.slice_axis(prim.argsort(keys), -1, 0, k)]
+
+
+_FIRST_IN_ORDER = prim.Algorithm(_first_in_order, composition=_by_whole_sort)
+
+
+def first_in_order(x: Value, k: Dim, descending: bool = False) -> Value:
+    """The positions of the `k` smallest or largest elements along the last axis, in order.
+
+    They are int32, unless the axis is too long for that.
+    """
+    x, length, rows = prim.widen(x), x.shape[-1], math.prod(x.shape[:-1])
+    room = k if same(k, length) else 2 * k
+    positions = prim.position_dtype(length)
+    (chosen,) = prim.kernel(
+        _FIRST_IN_ORDER,
+        [x],
+        [prim.Buffer((*x.shape[:-1], k), positions)],
+        units=rows,
+        cycles=rows * (length // 2 + 60 * k),
+        scratch=[prim.Buffer([rows, 2 * room], d) for d in (_KEY_DTYPES[x.dtype.size], positions)],
+        sizes=(length, k, room),
+        options=(descending, x.dtype.size),
+    )
+    return chosen
