@@ -24,8 +24,8 @@ from thinflow.core.dtypes import as_dtype
 from thinflow.core.graph import OPS, FuncGraph
 from thinflow.core.registry import forget_eager_state
 from thinflow.core.shapes import TensorShape
-from thinflow.core.slots import slots
 from thinflow.core.tensor import EagerTensor
+from thinflow.core.upward import upward
 
 __all__ = ["bools", "case", "floats", "ints", "table_tests"]
 
@@ -179,7 +179,7 @@ def _placeholders(graph, tensors, knowledge):
 def _run(graph, outputs, tensors):
     graph.outputs = [graph.capture(output) for output in outputs]
     arrays = [tensor._value for tensor in (*tensors, *graph.external_captures)]
-    results = slots.run_function(graph, arrays)
+    results = upward.runtime.run_function(graph, arrays)
     return [
         plain(EagerTensor(np.asarray(result), output.dtype))
         for result, output in zip(results, outputs, strict=True)

@@ -14,7 +14,6 @@ from pathlib import Path
 import thinflow.api
 import thinflow.ops
 from thinflow.core.catalog import OPS
-from thinflow.core.slots import slots
 
 PACKAGE = Path(thinflow.ops.__file__).parents[1]
 
@@ -27,7 +26,7 @@ def import_families(wanted: str | None = None) -> None:
 
 def families() -> dict[str, str]:
     # One family may ask for another's op as it is imported, and the old table may be wrong.
-    slots.load_families = import_families
+    thinflow.ops.load_families = import_families
     import_families()
     return {
         name: op.family.removeprefix("thinflow.ops.")

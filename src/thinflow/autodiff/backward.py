@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from thinflow.autodiff.values import DIFFERENTIABLE, dense, total, zeros_like
 from thinflow.core.graph import Application, Operation
 from thinflow.core.indexed_slices import IndexedSlices
-from thinflow.core.opdef import Attrs, OpDef
-from thinflow.core.slots import slots
+from thinflow.core.opdef import Attrs, GradientRule, OpDef
 from thinflow.core.tensor import SymbolicTensor, Tensor
+from thinflow.core.upward import upward
 
 Step = tuple[OpDef, Sequence[Any], Attrs, Sequence[Any]]
 """One application of an op: the op, its inputs, its attributes and its outputs."""
 
-Rule = Callable[[Any, list[Any]], Sequence[Any]]
-"""(node, an upstream or `None` for each output) -> a gradient or `None` for each input."""
+Rule = GradientRule
 
 # Terms are added in groups of this many, so a long tape does not keep one for each of its steps.
 _MOST_TERMS = 8
@@ -28,12 +27,12 @@ _KEEPS_SLICES = frozenset({"Identity", "IdentityN", "ReadVariableOp", "ReadVaria
 def with_rule(op: OpDef, inputs: Sequence[Tensor], given: Any, rule: Rule) -> Attrs:
     """Attributes that give one application of `op` a gradient rule of its own."""
     attrs = op.bind([tensor.dtype for tensor in inputs], given)
-    attrs.rules["gradient"] = rule
+    attrs.custom_gradient = rule
     return attrs
 
 
 def is_differentiable(op: OpDef, attrs: Attrs) -> bool:
-    return op.differentiable or "gradient" in attrs.rules
+    return op.differentiable or attrs.custom_gradient is not None
 
 
 def steps_of(nodes: Iterable[Operation]) -> list[Step]:
@@ -98,7 +97,7 @@ def backpropagate(
         node_type, rule = _DERIVED.get(op) or _derive(op)
         node = node_type(op, inputs, attrs, outputs)
         node.wanted = wanted
-        gradients = (attrs.rules.get("gradient") or rule)(node, upstreams)
+        gradients = (attrs.custom_gradient or rule)(node, upstreams)
         for tensor, needed, gradient in zip(inputs, wanted, gradients, strict=False):
             if needed and gradient is not None:
                 if type(gradient) is SymbolicTensor:
@@ -200,7 +199,7 @@ def _flat_rule(op: OpDef) -> Rule:
         if not keeps_slices:
             upstreams = [dense(upstream) for upstream in upstreams]
         if op.has_functions:  # Its node may have more outputs by now than its attributes say.
-            return slots.function_gradient(node, upstreams)
+            return upward.gradients.function_gradient(node, upstreams)
         grouped = op.group(op.outputs, upstreams, node.attrs)
         if not keeps_slices:
             outputs = op.group(op.outputs, node.outputs, node.attrs)

@@ -113,7 +113,7 @@ class BackwardGraph(FuncGraph):
         """How to get a forward value without any help from the forward function, if possible."""
         if id(tensor) in self._steady:
             return Need("argument", self._steady[id(tensor)])
-        if tensor.op.type == "ReadVariableOp" and "gradient" not in tensor.op.attrs.rules:
+        if tensor.op.type == "ReadVariableOp" and tensor.op.attrs.custom_gradient is None:
             position = self._steady.get(id(root(tensor.op.inputs[0])))
             if position is not None and position in self._read_only:
                 return Need("read", position)

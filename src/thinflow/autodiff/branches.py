@@ -42,7 +42,7 @@ class _BackwardBranch(BackwardGraph):
         # The other branches can give a stand-in of the same shape only if that shape is static,
         # and a branch compiles only if all its results agree in shape.
         node = tensor.op
-        if node_is_stateful(node) or "gradient" in node.attrs.rules:
+        if node_is_stateful(node) or node.attrs.custom_gradient is not None:
             return False
         return not (tensor.dtype.is_numpy_compatible and tensor.shape.is_fully_defined())
 

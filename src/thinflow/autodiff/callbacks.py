@@ -36,9 +36,9 @@ def _apply_callback(
     op, input_dtypes = OPS[op_name], [tensor.dtype for tensor in inputs]
     given = {"token": callbacks.register(callback), "Tin": input_dtypes, "Tout": output_dtypes}
     attrs = op.bind(input_dtypes, given)
-    attrs.rules["callback"] = callback  # So that it lives as long as any copy of the node.
+    attrs.callback = callback
     if gradient is not None:
-        attrs.rules["gradient"] = gradient
+        attrs.custom_gradient = gradient
     return apply(op, inputs, attrs, name)
 
 

@@ -18,8 +18,8 @@ from thinflow.core.graph import OPS, FuncGraph
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.shapes import UNKNOWN
-from thinflow.core.slots import slots
 from thinflow.core.tensor import Handle, Tensor
+from thinflow.core.upward import upward
 
 Mask = tuple[bool, ...]
 Handles = tuple[Handle | None, ...]
@@ -99,7 +99,7 @@ def _parts(gradient: Any) -> list[Any]:
 
 
 def _cached(function: FuncGraph, make: Any, *key: Any) -> Any:
-    cache = function.__dict__.setdefault("derivatives", {})
+    cache = function.derivatives
     found = cache.get(key)
     if found is None:
         found = cache[key] = make(function, *key)
@@ -192,13 +192,13 @@ def run_recorded(op: OpDef, inputs: Sequence[Tensor], attrs: Attrs) -> list[Any]
     """Runs a call, a branch or a loop eagerly, keeping what its gradients will need."""
     tapes = [r for r in context.recorders if isinstance(r, Recording) and r.follows(inputs)]
     count = len(attrs.output_dtypes)
-    if tapes and count and "gradient" not in attrs.rules:
+    if tapes and count and attrs.custom_gradient is None:
         wanted = tuple(any(id(tensor) in tape.tracked for tape in tapes) for tensor in inputs)
         function = attrs["f"] if op.name in CALLS else _as_function(op, inputs, attrs)
         persistent = any(tape.persistent for tape in tapes)
         call = _cached(function, _EagerCall, wanted, _handles(inputs), len(tapes), persistent)
         op, attrs = call.op, call.attrs
-    outputs = (slots.run_placed if context.placed else run_eagerly)(op, inputs, attrs)
+    outputs = (upward.placement.run_placed if context.placed else run_eagerly)(op, inputs, attrs)
     for recorder in context.recorders:
         recorder.record(op, inputs, attrs, outputs)
     return outputs[:count]

@@ -81,7 +81,7 @@ class GraphCopy(FuncGraph):
 
 def root(tensor: SymbolicTensor) -> SymbolicTensor:
     """The earliest tensor that has the same value and gradient because it is only handed on."""
-    while "gradient" not in (node := tensor.op).attrs.rules:
+    while (node := tensor.op).attrs.custom_gradient is None:
         index = tensor.value_index
         if node.type in LOOPS:
             body = node.attrs["body"]
@@ -129,7 +129,7 @@ def _written_inputs(node: Operation) -> list[SymbolicTensor]:
 
 def recordings_of(node: Operation) -> tuple[Any, ...]:
     """The tapes that recorded a call, a branch or a loop."""
-    return tuple(node.__dict__.get("recordings", ()))
+    return node.recordings
 
 
 @contextlib.contextmanager

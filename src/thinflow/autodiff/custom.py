@@ -15,7 +15,6 @@ from thinflow.autodiff.values import (
     DIFFERENTIABLE,
     dense,
     is_variable,
-    variable_of,
     zeros_like,
 )
 from thinflow.core import dtypes, nest
@@ -27,8 +26,7 @@ from thinflow.core.graph import OPS
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.registry import raw
-from thinflow.core.slots import slots
-from thinflow.core.tensor import Tensor
+from thinflow.core.tensor import Tensor, variable_of
 from thinflow.core.variable import is_variable as acts_as_variable
 
 _NAMED: dict[str, Rule] = {}
@@ -277,7 +275,7 @@ def name_for(rule: Rule) -> str:
     return name
 
 
-def _named_gradient(name: str, node: Any, upstreams: list[Any]) -> Sequence[Any]:
+def named_gradient(name: str, node: Any, upstreams: list[Any]) -> Sequence[Any]:
     if name in _NAMED:
         return _NAMED[name](node, upstreams)
     if not is_registered(name):
@@ -289,6 +287,3 @@ def _named_gradient(name: str, node: Any, upstreams: list[Any]) -> Sequence[Any]
     other = node_type(node.op_def, node.inputs, node.attrs, node.outputs)
     other.wanted = node.wanted
     return rule(other, upstreams)
-
-
-slots.named_gradient = _named_gradient

@@ -1,4 +1,4 @@
-"""Fills the slots through which calls, branches and loops get their gradients."""
+"""The gradients of calls, branches and loops: `thinflow.core.upward.Differentiation`."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from typing import Any
 from thinflow.autodiff.branches import branch_gradient
 from thinflow.autodiff.calls import call_gradient, run_recorded
 from thinflow.autodiff.copies import CALLS, LOOPS
+from thinflow.autodiff.custom import named_gradient
 from thinflow.autodiff.loops import loop_gradient
-from thinflow.core.slots import slots
+
+__all__ = ["function_gradient", "named_gradient", "run_recorded"]
 
 
 def function_gradient(node: Any, upstreams: Sequence[Any]) -> list[Any]:
@@ -20,7 +22,3 @@ def function_gradient(node: Any, upstreams: Sequence[Any]) -> list[Any]:
     if node.type in CALLS:
         return call_gradient(node, upstreams)
     return (loop_gradient if node.type in LOOPS else branch_gradient)(node, upstreams)
-
-
-slots.function_gradient = function_gradient
-slots.run_recorded = run_recorded

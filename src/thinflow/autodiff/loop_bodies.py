@@ -147,7 +147,7 @@ class BackwardBody(BackwardGraph):
 
     def _classify(self, node: Operation) -> None:
         self._classified.add(node)
-        if not node.outputs or "gradient" in node.attrs.rules:
+        if not node.outputs or node.attrs.custom_gradient is not None:
             return
         first = node.outputs[0]
         if id(first) in self._counters:

@@ -116,7 +116,7 @@ class _Builder:
 
     def _invariant_behind(self, tensor: SymbolicTensor) -> int | None:
         tensor = root(tensor)
-        if tensor.op.type == "ReadVariableOp" and "gradient" not in tensor.op.attrs.rules:
+        if tensor.op.type == "ReadVariableOp" and tensor.op.attrs.custom_gradient is None:
             tensor = root(tensor.op.inputs[0])
         return self._positions.get(id(tensor))
 
@@ -124,7 +124,7 @@ class _Builder:
         """Gives a cheaper rule to an op whose usual gradient is as large as an invariant."""
         op, inputs, attrs, outputs = step
         rule: Rule | None = None
-        if "gradient" in attrs.rules:
+        if attrs.custom_gradient is not None:
             return step
         if op.name in _ADD_IN_PLACE and (index := self._invariant_behind(inputs[0])) is not None:
             rule = self._in_place_rule(index, _ADD_IN_PLACE[op.name])

@@ -14,14 +14,13 @@ from thinflow.autodiff.values import (
     UnconnectedGradients,
     is_variable,
     ones_like,
-    variable_of,
     wants_zeros,
     zeros_like,
 )
 from thinflow.core import dtypes
 from thinflow.core.context import context
 from thinflow.core.opdef import Attrs, OpDef
-from thinflow.core.tensor import SymbolicTensor, Tensor
+from thinflow.core.tensor import SymbolicTensor, Tensor, variable_of
 
 _RESOURCE = dtypes.resource
 
@@ -56,7 +55,7 @@ class Recording:
         return found
 
     def record(self, op: OpDef, inputs: Any, attrs: Attrs, outputs: Any) -> None:
-        if not (outputs and (op.differentiable or "gradient" in attrs.rules)):
+        if not (outputs and (op.differentiable or attrs.custom_gradient is not None)):
             return
         if not self.follows(inputs):
             return
@@ -64,7 +63,7 @@ class Recording:
             # Differentiating the node gives it more outputs, which must then be tracked too.
             node = outputs[0].op
             outputs = node.outputs
-            node.__dict__.setdefault("recordings", []).append(self)
+            node.recordings += (self,)
         else:
             outputs = tuple(outputs)
         self.steps.append((op, tuple(inputs), attrs, outputs))

@@ -45,12 +45,6 @@ def is_variable(value: Any) -> bool:
     return not isinstance(value, Tensor) and hasattr(value, "handle")
 
 
-def variable_of(handle: Tensor) -> Any:
-    """The variable that owns a resource tensor, if one does."""
-    reference = getattr(handle, "variable", None)
-    return reference and reference()
-
-
 def carries_gradient(tensor: Tensor) -> bool:
     """Whether it is inexact, or is a variable's handle or a list that may hold inexact values."""
     if tensor.dtype in dtypes.INEXACT:

@@ -59,7 +59,7 @@ def _inlined_nodes(graph: FuncGraph) -> Iterator[Operation]:
 
 def _needs_whole_loop(node: Operation) -> bool:
     """Lists cannot be stacked, and a custom gradient knows only the graph of one example."""
-    if "gradient" in node.attrs.rules and node.type not in CALLS:
+    if node.attrs.custom_gradient is not None and node.type not in CALLS:
         return True
     return node.type != "Placeholder" and any(t.dtype is dtypes.variant for t in node.outputs)
 

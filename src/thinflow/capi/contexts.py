@@ -10,12 +10,12 @@ from typing import Any
 from thinflow.capi import functions, sessions
 from thinflow.capi import native_side as c
 from thinflow.core.cancellation import CancellationManager
+from thinflow.core.device_names import LOCAL
 from thinflow.core.errors import NotFoundError, OpError
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.formats import protos
 from thinflow.persistence.graph_import import Library
 from thinflow.runtime.devices.executors import Executor
-from thinflow.runtime.devices.names import LOCAL
 
 __all__ = ["CancellationManager", "Context", "Options"]
 

@@ -11,12 +11,12 @@ from thinflow.capi.contexts import Context
 from thinflow.capi.eager import EagerOp
 from thinflow.capi.native_side import ffi
 from thinflow.core.context import building
+from thinflow.core.device_names import DeviceSpec
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.ops.control.functional import CALLS
 from thinflow.runtime.devices import custom, inventory
 from thinflow.runtime.devices.base import HOST, Call
-from thinflow.runtime.devices.names import DeviceSpec
 
 _INTERFACE_VERSION = 4
 # TensorFlow gives this for the CPU, whatever the machine has.

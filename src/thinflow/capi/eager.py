@@ -12,6 +12,7 @@ from thinflow.core.cancellation import CancellationManager
 from thinflow.core.catalog import OPS
 from thinflow.core.context import building
 from thinflow.core.context import context as thread
+from thinflow.core.device_names import DeviceSpec
 from thinflow.core.dispatch import apply
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.opdef import Attrs, OpDef
@@ -19,7 +20,6 @@ from thinflow.formats import protos
 from thinflow.persistence.attributes import attribute_to_proto
 from thinflow.persistence.graph_export import graph_to_proto
 from thinflow.runtime.devices import inventory, placement
-from thinflow.runtime.devices.names import DeviceSpec
 
 
 class EagerOp(attributes.Assembly):

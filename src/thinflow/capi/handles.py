@@ -9,6 +9,7 @@ from typing import Any
 from thinflow.capi import attributes, importing
 from thinflow.capi import native_side as c
 from thinflow.capi.native_side import ffi, lib
+from thinflow.core.device_names import DeviceSpec
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.tensor import EagerTensor
@@ -17,7 +18,6 @@ from thinflow.runtime.devices import dlpack, inventory, placement
 from thinflow.runtime.devices.base import CpuDevice
 from thinflow.runtime.devices.custom import CustomTensor
 from thinflow.runtime.devices.executors import finished
-from thinflow.runtime.devices.names import DeviceSpec
 
 _FRESH, _USED = b"dltensor", b"used_dltensor"
 _DELETER_OFFSET = 56

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
-from thinflow.core.slots import slots
+from thinflow.core.upward import upward
 
 
 class Catalog(MutableMapping[str, Any]):
@@ -15,7 +15,7 @@ class Catalog(MutableMapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.defined:
-            slots.load_families(name)
+            upward.families.load_families(name)
         return self.defined[name]
 
     def __setitem__(self, name: str, op: Any) -> None:
@@ -25,11 +25,11 @@ class Catalog(MutableMapping[str, Any]):
         del self.defined[name]
 
     def __iter__(self) -> Iterator[str]:
-        slots.load_families(None)
+        upward.families.load_families(None)
         return iter(list(self.defined))
 
     def __len__(self) -> int:
-        slots.load_families(None)
+        upward.families.load_families(None)
         return len(self.defined)
 
 

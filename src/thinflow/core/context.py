@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from thinflow.core.slots import slots
+from thinflow.core.upward import upward
 
 
 class Recorder(Protocol):
@@ -55,7 +55,9 @@ class Context(threading.local):
     def move_to(self, device: str) -> None:
         """Sets the device scope. Also call it after changing `executor` or `replica`."""
         if self.graph is None:
-            elsewhere = not slots.means_host(device) if device else self.default_elsewhere
+            elsewhere = (
+                not upward.placement.means_host(device) if device else self.default_elsewhere
+            )
             self.placed = elsewhere or self.executor is not None or self.replica is not None
             self.plain = not self.recorders and not self.placed
         self.device = device

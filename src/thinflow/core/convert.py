@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from thinflow.core import dtypes
+from thinflow.core.catalog import OPS
 from thinflow.core.context import context
 from thinflow.core.device_tensor import in_scope
 from thinflow.core.dispatch import apply
 from thinflow.core.dtypes import DType, as_dtype
-from thinflow.core.graph import OPS
 from thinflow.core.tensor import EagerTensor, Tensor, box
 
 _CONVERTERS: list[tuple[int, Any, Callable[..., Any]]] = []

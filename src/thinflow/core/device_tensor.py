@@ -8,8 +8,8 @@ import numpy as np
 
 from thinflow.core.context import context
 from thinflow.core.dtypes import DType
-from thinflow.core.slots import slots
 from thinflow.core.tensor import EagerTensor
+from thinflow.core.upward import upward
 
 
 class DeviceTensor(EagerTensor):
@@ -54,4 +54,4 @@ class DeviceTensor(EagerTensor):
 
 def in_scope(tensor: EagerTensor) -> Any:
     """A new constant, on the device that this thread's ops go to."""
-    return slots.place_constant(tensor) if context.placed else tensor
+    return upward.placement.place_constant(tensor) if context.placed else tensor

@@ -10,8 +10,8 @@ import numpy as np
 from thinflow.core.context import context
 from thinflow.core.errors import InvalidArgumentError, ResourceExhaustedError
 from thinflow.core.opdef import QUIET, Attrs, OpDef, as_array
-from thinflow.core.slots import slots
 from thinflow.core.tensor import EagerTensor, Tensor, box
+from thinflow.core.upward import upward
 
 
 def apply(
@@ -25,8 +25,10 @@ def apply(
     graph = context.graph
     if graph is None:
         if op.has_functions and op.gradient is not None:
-            return slots.run_recorded(op, inputs, attrs)
-        outputs = (slots.run_placed if context.placed else run_eagerly)(op, inputs, attrs)
+            return upward.gradients.run_recorded(op, inputs, attrs)
+        outputs = (upward.placement.run_placed if context.placed else run_eagerly)(
+            op, inputs, attrs
+        )
     else:
         outputs = list(graph.add_node(op, inputs, attrs, name).outputs)
     for recorder in context.recorders:
@@ -40,13 +42,13 @@ def run_eagerly(op: OpDef, inputs: Sequence[Any], attrs: Attrs) -> list[Any]:
     large = False
     for tensor in inputs:
         if type(tensor) is not EagerTensor:
-            return slots.run_placed(op, inputs, attrs)
+            return upward.placement.run_placed(op, inputs, attrs)
         array = tensor._value
         arrays.append(array)
         if array.size >= op.compile_from:
             large = True
     try:
-        kernel = attrs.rules.get("direct")
+        kernel = attrs.direct_kernel
         if kernel is not None and not large:
             result, dtype = QUIET.copy().run(kernel, *arrays), attrs.output_dtypes[0]
             if type(result) is not np.ndarray:
@@ -65,12 +67,12 @@ def _run_in_full(
         if op.shape is not None:
             op.call_rule("shape", inputs, attrs)
     elif op.kernel and op.single_output and not (op.has_list_inputs or op.effects or op.state):
-        attrs.rules["direct"] = op.bound_rule("kernel", attrs)
+        attrs.direct_kernel = op.bound_rule("kernel", attrs)
     if op.state is not None:
         if attrs.state is None:
             attrs.state = op.bound_rule("state", attrs)()
         arrays.append(box(attrs.state))
-    results = slots.run_compiled(op, attrs, arrays) if large else None
+    results = upward.runtime.run_compiled(op, attrs, arrays) if large else None
     return op.run_kernel(arrays, attrs) if results is None else results
 
 

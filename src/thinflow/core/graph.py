@@ -6,20 +6,26 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
-from thinflow.core import dtypes, static
+from thinflow.core import dtypes, nest, scopes, static
 from thinflow.core.catalog import OPS
 from thinflow.core.context import building, context
+from thinflow.core.default_session import run_in_session
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import InaccessibleTensorError
 from thinflow.core.graph_collections import GraphCollections
 from thinflow.core.locks import new_lock
-from thinflow.core.opdef import Attrs, OpDef
+from thinflow.core.opdef import Attrs, GradientRule, OpDef
 from thinflow.core.shapes import SCALAR, UNKNOWN, as_shape
-from thinflow.core.slots import slots
-from thinflow.core.tensor import EagerTensor, Handle, SymbolicTensor, Tensor
+from thinflow.core.tensor import EagerTensor, Handle, SymbolicTensor, Tensor, TensorMarker
+from thinflow.core.upward import upward
+
+if TYPE_CHECKING:
+    from thinflow.autodiff.tape import Recording
+    from thinflow.core.variable import Variable
+    from thinflow.persistence.copying import State
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _INVALID_IN_NAMES = re.compile(r"[^A-Za-z0-9_./>-]")
@@ -32,6 +38,9 @@ class Application:
     Those that clash with a member, as `inputs` does, are reached through that member.
     """
 
+    wanted: Sequence[bool] | None = None
+    """During a backward pass, whether the gradient of each input is needed."""
+
     def __init__(
         self, op_def: OpDef, inputs: Sequence[Any], attrs: Attrs, outputs: Sequence[Any]
     ) -> None:
@@ -41,13 +50,17 @@ class Application:
         self.outputs = outputs
 
     @property
+    def custom_gradient(self) -> GradientRule | None:
+        """The rule that this use has in place of its op's."""
+        return self.attrs.custom_gradient
+
+    @property
     def type(self) -> str:
         return self.op_def.name
 
     def needs_gradient(self, index: int) -> bool:
         """Whether the gradient of an input is wanted. A costly rule may skip the others."""
-        wanted = self.__dict__.get("wanted")
-        return wanted is None or wanted[index]
+        return self.wanted is None or self.wanted[index]
 
     def get_attr(self, name: str) -> Any:
         """An attribute as TensorFlow gives it: lists as lists, text as bytes."""
@@ -78,6 +91,8 @@ class Operation(Application):
 
     inputs: list[SymbolicTensor]
     outputs: list[SymbolicTensor]
+    recordings: tuple[Recording, ...] = ()
+    """The tapes that hold it, which have to learn of the outputs that a gradient adds to it."""
 
     def __init__(
         self, graph: Graph, name: str, op_def: OpDef, inputs: list[SymbolicTensor], attrs: Attrs
@@ -111,7 +126,7 @@ class Operation(Application):
 
     @property
     def node_def(self) -> Any:
-        return slots.node_to_proto(self)
+        return upward.serializer.node_to_proto(self)
 
     def values(self) -> tuple[SymbolicTensor, ...]:
         """The outputs."""
@@ -119,7 +134,7 @@ class Operation(Application):
 
     def run(self, feed_dict: Any = None, session: Any = None) -> None:
         """Runs the node in a session, by default in the default one."""
-        slots.run_in_session(self, feed_dict, session)
+        run_in_session(self, feed_dict, session)
 
     def describe(self) -> str:
         """Names the node, and the user's line if there is one, for an error message."""
@@ -160,7 +175,17 @@ class NamedGradient:
         self.name = name
 
     def __call__(self, node: Application, upstreams: list[Any]) -> Sequence[Any]:
-        return slots.named_gradient(self.name, node, upstreams)
+        return upward.gradients.named_gradient(self.name, node, upstreams)
+
+
+def _nodes_of(values: Iterable[object]) -> Iterator[Operation]:
+    """The nodes that make some values. What has been computed already has none."""
+    for value in nest.flatten(list(values), expand_composites=True):
+        if not isinstance(value, Operation | TensorMarker | None):
+            raise TypeError(f"A control input must be an Operation or a Tensor, not {value!r}.")
+        node = value if isinstance(value, Operation) else getattr(value, "op", None)
+        if node is not None:
+            yield node
 
 
 def user_line() -> tuple[str, int] | None:
@@ -178,6 +203,10 @@ class Graph(GraphCollections):
     runs_on_demand = True
     """Whether a node with effects runs only when something that is fetched waits for it."""
     outer_graph: Graph | None = None
+    on_variable_created: Callable[[Variable], None] | None = None
+    """What is told of each variable that is made while the graph is traced."""
+    pruned_state: State | None = None
+    """The variables and tables that the functions pruned from this graph share."""
     sees_every_graph = False
     """Set by the body of a gradient, which works out for itself where a tensor comes from."""
 
@@ -195,21 +224,37 @@ class Graph(GraphCollections):
         """A scope in which ops are added to this graph."""
         return contextlib.nullcontext(self) if context.graph is self else building(self)
 
-    def name_scope(self, name: str | None) -> contextlib.AbstractContextManager[str]:
+    @contextlib.contextmanager
+    def name_scope(self, name: str | None) -> Iterator[str]:
         """A scope that prefixes the names of new nodes. `None` leaves the outer scopes."""
-        return slots.graph_scope(self, "name_scope", name or "")
+        with self.as_default(), scopes.name_scope(name or "") as entered:
+            yield entered
 
     def get_name_scope(self) -> str:
         """The name scopes that are open, joined by slashes."""
         return context.name_scope.rstrip("/") if context.graph is self else ""
 
-    def device(self, device_name_or_function: Any) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def device(self, device_name_or_function: object) -> Iterator[None]:
         """A scope that names the device of new nodes."""
-        return slots.graph_scope(self, "device", device_name_or_function)
+        with self.as_default(), scopes.device(device_name_or_function):
+            yield
 
-    def control_dependencies(self, control_inputs: Any) -> contextlib.AbstractContextManager[None]:
-        """A scope whose nodes wait for some others."""
-        return slots.graph_scope(self, "control_dependencies", control_inputs)
+    def control_dependencies(
+        self, control_inputs: Iterable[object] | None
+    ) -> contextlib.AbstractContextManager[None]:
+        """A scope whose nodes wait for some others. `None` lifts the outer scopes' dependencies."""
+        return self._waiting_for(None if control_inputs is None else [*_nodes_of(control_inputs)])
+
+    @contextlib.contextmanager
+    def _waiting_for(self, nodes: list[Operation] | None) -> Iterator[None]:
+        with self.as_default():
+            before = context.control_inputs
+            context.control_inputs = () if nodes is None else (*dict.fromkeys([*before, *nodes]),)
+            try:
+                yield
+            finally:
+                context.control_inputs = before
 
     @contextlib.contextmanager
     def gradient_override_map(self, op_type_map: dict[str, str]) -> Iterator[None]:
@@ -252,7 +297,7 @@ class Graph(GraphCollections):
         own = [self.capture(tensor) for tensor in inputs]
         if op.name in self._gradient_overrides:
             attrs = op.bind([tensor.dtype for tensor in own], attrs)
-            attrs.rules["gradient"] = NamedGradient(self._gradient_overrides[op.name])
+            attrs.custom_gradient = NamedGradient(self._gradient_overrides[op.name])
         name = _INVALID_IN_NAMES.sub("_", name) if name else op.name
         # A name that ends in a slash is a scope that the caller has already made unique.
         exact = name.endswith("/") and name[:-1] not in self._by_name
@@ -344,7 +389,7 @@ class Graph(GraphCollections):
         """The graph and the functions that it calls, as a `GraphDef`."""
         if from_version is not None:
             raise NotImplementedError("as_graph_def does not support from_version.")
-        return slots.graph_to_proto(self, add_shapes)
+        return upward.serializer.graph_to_proto(self, add_shapes)
 
 
 class FuncGraph(Graph):
@@ -373,6 +418,8 @@ class FuncGraph(Graph):
         self._variable_ids: set[int] = set()
         self.arguments: Sequence[Any] = ()
         """While it is traced for a call, what that call gives for `parameters`."""
+        self.derivatives: dict[tuple[Hashable, ...], Any] = {}
+        """The forward and backward functions that were made of it, by what they were made for."""
         self.executable: Any = None
         """Set by the runtime at the first call. Reset it to `None` after changing the graph."""
 

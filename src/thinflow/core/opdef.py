@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextvars
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -13,8 +13,12 @@ from thinflow.core.context import context
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import InvalidArgumentError, UnimplementedError
 from thinflow.core.signature import REQUIRED, Argument, Attribute, parse_signature
-from thinflow.core.slots import slots
 from thinflow.core.tensor import box
+from thinflow.core.upward import upward
+
+if TYPE_CHECKING:
+    from thinflow.core.graph import Application
+    from thinflow.core.resources import Cell
 
 # NumPy keeps its error state in a context variable. Running a kernel in a copy of this context
 # silences its warnings for a tenth of what `np.errstate` costs.
@@ -25,14 +29,40 @@ with np.errstate(all="ignore"):
 COMPILE_FROM = 1 << 18
 
 
-class Attrs(dict[str, Any]):
-    """A complete, checked set of attributes, with what follows from it. Never changed."""
+GradientRule: TypeAlias = "Callable[[Application, list[Any]], Sequence[Any]]"
+"""(node, an upstream or `None` for each output) -> a gradient or `None` for each input."""
 
-    __slots__ = ("output_dtypes", "rules", "state")
-    output_dtypes: list[DType]
-    rules: dict[str, Callable[..., Any]]
-    state: Any
-    """The op's hidden variable when it runs eagerly, if it has one."""
+
+class Attrs(dict[str, Any]):
+    """A complete, checked set of attributes, which never changes, and what belongs with it.
+
+    Every copy of a node shares it, and so do eager calls that have equal attributes.
+    """
+
+    __slots__ = (
+        "bound_rules",
+        "callback",
+        "custom_gradient",
+        "direct_kernel",
+        "executables",
+        "output_dtypes",
+        "state",
+    )
+
+    def __init__(self) -> None:
+        self.output_dtypes: list[DType] = []
+        self.custom_gradient: GradientRule | None = None
+        """The rule that this use has in place of its op's. Set it only on a fresh `bind`."""
+        self.callback: object = None
+        """The Python function that a `token` attribute names, which this keeps alive."""
+        self.state: Cell | None = None
+        """The op's hidden variable when it runs eagerly, if it has one."""
+        self.executables: dict[Hashable, Any] = {}
+        """What the runtime compiled for eager calls, by device."""
+        self.bound_rules: dict[str, Callable[..., Any]] = {}
+        """The op's rules with these attributes filled in, as far as they have been used."""
+        self.direct_kernel: Callable[..., Any] | None = None
+        """The bound kernel, once it is known that an eager call needs nothing else."""
 
 
 class OpDef:
@@ -124,7 +154,6 @@ class OpDef:
             if attribute.allowed is not None:
                 self._check_allowed(attribute, attrs[name])
         attrs.output_dtypes = [dtype for output in self.outputs for dtype in output.dtypes(attrs)]
-        attrs.rules, attrs.state = {}, None
         return attrs
 
     def _bind_input_types(self, input_dtypes: Sequence[DType], attrs: Attrs) -> None:
@@ -200,7 +229,7 @@ class OpDef:
 
     def bound_rule(self, rule: str, attrs: Attrs) -> Callable[..., Any]:
         """A rule with the attributes that it names as keyword-only parameters filled in."""
-        bound = attrs.rules.get(rule)
+        bound = attrs.bound_rules.get(rule)
         if bound is None:
             bound = getattr(self, rule)
             code = getattr(getattr(bound, "__wrapped__", bound), "__code__", None)
@@ -209,7 +238,7 @@ class OpDef:
                 takes_all = code.co_flags & 0x08
                 chosen = {key: attrs[key] for key in attrs if takes_all or key in named}
                 bound = functools.partial(bound, **chosen) if chosen else bound
-            attrs.rules[rule] = bound
+            attrs.bound_rules[rule] = bound
         return bound
 
     def call_rule(self, rule: str, inputs: Sequence[Any], attrs: Attrs) -> list[Any]:
@@ -228,7 +257,7 @@ class OpDef:
         if self.kernel is None:
             if self.lower is None:
                 raise UnimplementedError.of(f"thinflow does not have the op {self.name}.")
-            return QUIET.copy().run(slots.run_lowering, self, attrs, arrays)
+            return QUIET.copy().run(upward.families.run_lowering, self, attrs, arrays)
         if self.effects:  # It may call the user's Python, which keeps its own context.
             results = self.call_rule("kernel", arrays, attrs)
         else:

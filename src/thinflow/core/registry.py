@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
+from thinflow.core.catalog import OPS
 from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dispatch import apply
 from thinflow.core.dtypes import DType
-from thinflow.core.graph import OPS
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.signature import REQUIRED, Argument
 from thinflow.core.tensor import Tensor
@@ -199,12 +199,6 @@ def _module_being_imported() -> str:
     while frame is not None and frame.f_code.co_name != "<module>":
         frame = frame.f_back
     return frame.f_globals.get("__name__", "") if frame else ""
-
-
-def unknown_op(name: str, output_dtypes: Sequence[DType]) -> tuple[OpDef, Attrs]:
-    """A stand-in for an imported node whose op we lack. It fails only if it runs."""
-    made = Op(name, "inputs: Tin", "outputs: Tout", "Tin: list(type), Tout: list(type)", {})
-    return made, made.bind((), {"Tin": (), "Tout": output_dtypes})
 
 
 def forget_eager_state() -> None:

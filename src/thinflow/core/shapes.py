@@ -7,7 +7,7 @@ import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from thinflow.core.slots import slots
+from thinflow.core.upward import upward
 
 Dim = int | None
 
@@ -131,7 +131,7 @@ class TensorShape:
         return list(self._dims)
 
     def as_proto(self) -> Any:
-        return slots.shape_to_proto(self)
+        return upward.serializer.shape_to_proto(self)
 
     def num_elements(self) -> Any:
         """The product of the dimensions, or `None` if any is unknown."""

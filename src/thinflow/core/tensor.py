@@ -11,10 +11,16 @@ import numpy as np
 
 from thinflow.core import dtypes
 from thinflow.core.context import context
+from thinflow.core.default_session import run_in_session
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import OperatorNotAllowedInGraphError
 from thinflow.core.shapes import UNKNOWN, TensorShape, as_shape
-from thinflow.core.slots import slots
+from thinflow.core.upward import upward
+
+if TYPE_CHECKING:
+    import weakref
+
+    from thinflow.core.variable import Variable
 
 
 @dataclass(frozen=True)
@@ -109,6 +115,8 @@ class Tensor(Operand):
     __module__ = "tensorflow.python.framework.tensor"
 
     dtype: DType
+    _variable: weakref.ref[Variable] | None = None
+    """For the handle of a variable, that variable."""
 
     @property
     def shape(self) -> TensorShape:
@@ -182,6 +190,10 @@ class EagerTensor(Tensor):
     """A tensor whose value is at hand. Nothing may write to `_value`, nor hand it to users."""
 
     _value: np.ndarray
+    _copied_from: np.ndarray | None = None
+    """The user's own array, if the tensor was made from it as the argument of a function."""
+    _copy_on_device: Any = None
+    """The value on an accelerator, if a function there captures the tensor."""
 
     def __init__(self, value: np.ndarray, dtype: DType) -> None:
         self._value = value
@@ -253,10 +265,10 @@ class EagerTensor(Tensor):
         return view
 
     def __dlpack__(self, **options: Any) -> Any:
-        return slots.export_tensor(self, **options)
+        return upward.placement.export_tensor(self, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return slots.dlpack_device(self)
+        return upward.placement.dlpack_device(self)
 
     def _scalar(self) -> Any:
         if self._value.size != 1:
@@ -363,7 +375,7 @@ class SymbolicTensor(Tensor):
 
     def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
         """Its value in a session, by default in the default one."""
-        return slots.run_in_session(self, feed_dict, session)
+        return run_in_session(self, feed_dict, session)
 
     def _refuse(self, action: str) -> Any:
         advice = (
@@ -410,6 +422,11 @@ class SymbolicTensor(Tensor):
 
     def __repr__(self) -> str:
         return f"<tf.Tensor '{self.name}' shape={self.shape} dtype={self.dtype.name}>"
+
+
+def variable_of(handle: Tensor) -> Variable | None:
+    """The variable whose handle this is, if it is one and the variable still exists."""
+    return None if handle._variable is None else handle._variable()
 
 
 def box(content: Any) -> np.ndarray:

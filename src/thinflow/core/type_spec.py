@@ -314,13 +314,7 @@ class NoneTensorSpec(BatchableTypeSpec):
         return self
 
 
-_CONVERTERS: list[tuple[type, Callable[[Any], TypeSpec]]] = []
 _BY_NAME: dict[str, type[TypeSpec]] = {}
-
-
-def register_value_converter(value_type: type, converter: Callable[[Any], TypeSpec]) -> None:
-    """Gives a spec to values that are not `CompositeTensor`s."""
-    _CONVERTERS.append((value_type, converter))
 
 
 def type_spec_from_value(value: Any) -> Any:
@@ -329,9 +323,6 @@ def type_spec_from_value(value: Any) -> Any:
         return TensorSpec(value.shape, value.dtype)
     if isinstance(value, CompositeTensor):
         return value._type_spec
-    for value_type, converter in reversed(_CONVERTERS):
-        if isinstance(value, value_type):
-            return converter(value)
     if hasattr(type(value), "__tf_tensor__"):
         return TensorSpec(value.shape, value.dtype)
     if isinstance(value, list) and value and isinstance(value[0], Tensor | CompositeTensor):

@@ -17,15 +17,16 @@ import numpy as np
 
 from thinflow.core.context import context, init_scope, per_thread, recording_with
 from thinflow.core.convert import convert_to_tensor
+from thinflow.core.default_session import run_in_session
 from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.lifting import lift
 from thinflow.core.registry import raw
 from thinflow.core.resources import Cell
 from thinflow.core.shapes import UNKNOWN, TensorShape, as_shape
-from thinflow.core.slots import slots
 from thinflow.core.tensor import EagerTensor, Operand, Tensor
 from thinflow.core.trackable import Trackable
+from thinflow.core.upward import upward
 
 _NUMBERS = itertools.count(1)
 
@@ -126,6 +127,8 @@ def _require_slices(value: Any) -> None:
 class Variable(Operand, Trackable, metaclass=_ThroughCreators):
     """A tensor whose value can be changed. Every update is atomic, whatever `use_locking` says."""
 
+    _distributed_container: weakref.ref[Variable]
+    """Only one replica's copy of a distributed variable has it."""
     _cell: Cell | None = None
     """The storage, unless the handle is a node of a graph or is on a custom device."""
     _initializer: Any = None
@@ -189,7 +192,7 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
         self._shared_name = context.name_scope + name
         if graph is None:
             self._cell = Cell(self._dtype, self._shape, self._shared_name)
-            place = slots.place_variable if context.placed else Cell.make_handle
+            place = upward.placement.place_variable if context.placed else Cell.make_handle
             self._handle: Any = place(self._cell)
             if self._handle is not None:
                 self._cell.array = value._value
@@ -212,7 +215,7 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
                 for key in ("variables", "trainable_variables")[: 1 + self._trainable]:
                     graph.collections.setdefault(key, []).append(self)
         # A tape that meets the handle finds out from this whether to watch it.
-        self._handle.variable = weakref.ref(self)
+        self._handle._variable = weakref.ref(self)
         self._name = f"{self._shared_name}:0"
         self._unique_id = f"{self._shared_name}_{next(_NUMBERS)}"
 
@@ -287,14 +290,14 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
         """The value in a session, by default in the default one."""
         if not self._in_graph_mode:
             raise RuntimeError("eval is not supported when executing eagerly. Use numpy().")
-        return slots.run_in_session(self._as_graph_element(), None, session)
+        return run_in_session(self._as_graph_element(), None, session)
 
     def load(self, value: Any, session: Any = None) -> None:
         """Gives it a value in a session, and adds no node to the graph."""
         if not self._in_graph_mode:
             self.assign(value)
             return
-        slots.run_in_session(self._initializer, {self._initializer.inputs[1]: value}, session)
+        run_in_session(self._initializer, {self._initializer.inputs[1]: value}, session)
 
     def initialized_value(self) -> Any:
         """A tensor for the initial value of another variable."""

@@ -12,7 +12,6 @@ import numpy as np
 from thinflow.core import dtypes, errors
 from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.shapes import TensorShape
-from thinflow.core.slots import slots
 from thinflow.ops.common import rows
 from thinflow.ops.data.datasets import Closure, Plan
 from thinflow.ops.sparse.ragged import RaggedVariant
@@ -114,6 +113,3 @@ def _description(value: Any) -> Any:
 
 def fingerprint(plan: Plan) -> int:
     return int.from_bytes(hashlib.sha256(dumps(_description(plan))).digest()[:8], "little")
-
-
-slots.fingerprint_dataset = fingerprint

@@ -14,7 +14,7 @@ from thinflow.core import dtypes, nest
 from thinflow.core.context import context
 from thinflow.core.errors import NotFoundError, UnimplementedError
 from thinflow.core.resources import Resource
-from thinflow.core.slots import slots
+from thinflow.core.upward import upward
 from thinflow.datasets import elements
 from thinflow.datasets.base import DatasetBase, checked, int64, make, wrap
 from thinflow.datasets.readers.caches import read_elements, write_element
@@ -53,7 +53,7 @@ def _write(dataset: Any, path: str, compression: str, shard_func: Any) -> None:
     filesystem.make_folders(filesystem.join(path, run))
     writers: dict[int, RecordWriter] = {}
     with contextlib.ExitStack() as closing:
-        for element in slots.open_dataset(dataset._variant_tensor._value[()]):
+        for element in upward.datasets.open_dataset(dataset._variant_tensor._value[()]):
             shard = int(shard_of(element)[0]) if shard_of else 0
             if shard not in writers:
                 folder = filesystem.join(path, run, f"{shard:08}.shard")

@@ -13,9 +13,9 @@ from thinflow.core import dtypes, nest
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.errors import NotFoundError
 from thinflow.core.registry import raw
-from thinflow.core.slots import slots
 from thinflow.core.tensor import EagerTensor, box
 from thinflow.core.type_spec import NoneTensorSpec, TensorSpec
+from thinflow.core.upward import upward
 from thinflow.datasets.base import checked, wrap
 from thinflow.datasets.dataset import Dataset
 from thinflow.datasets.iterators import Iterator
@@ -175,7 +175,7 @@ def _by_file(plan: Plan, workers: int, index: int, reads_files: bool = False) ->
     if plan.op in _FILE_OPS and len(plan.filenames) >= workers:
         return Plan(plan.op, **{**given, "filenames": plan.filenames[index::workers]})
     # Sharding at the source comes before any shuffle, whose order differs between workers.
-    if (reads_files or given.get("is_files")) and slots.count_dataset(plan) >= workers:
+    if (reads_files or given.get("is_files")) and upward.datasets.count_dataset(plan) >= workers:
         described = {key: value for key, value in given.items() if "output_" in key}
         shard = {"num_shards": workers, "index": index, "require_non_empty": False}
         return Plan("ShardDataset", input_dataset=plan, **shard, **described)

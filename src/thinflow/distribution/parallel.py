@@ -13,6 +13,7 @@ from thinflow.core import nest
 from thinflow.core.cancellation import CancellationManager
 from thinflow.core.context import building, context
 from thinflow.core.convert import convert_to_tensor
+from thinflow.core.device_names import full_name
 from thinflow.core.errors import CancelledError, InvalidArgumentError, UnimplementedError
 from thinflow.core.locks import new_mutex
 from thinflow.core.tensor import Tensor
@@ -20,7 +21,6 @@ from thinflow.core.variable import is_variable
 from thinflow.distribution.groups import ThreadGroup, as_component
 from thinflow.runtime.devices.base import Call
 from thinflow.runtime.devices.custom import CustomTensor, register_custom_device
-from thinflow.runtime.devices.names import full_name
 from thinflow.runtime.devices.placement import copy_to, named_device
 
 _NUMBERS = itertools.count()

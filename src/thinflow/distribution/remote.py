@@ -10,14 +10,15 @@ import threading
 from typing import Any
 
 from thinflow.core.context import building
+from thinflow.core.device_names import DeviceSpec
 from thinflow.core.dispatch import apply
 from thinflow.core.dtypes import as_dtype
 from thinflow.core.errors import NotFoundError, UnimplementedError
 from thinflow.core.graph import FuncGraph
 from thinflow.core.resources import Cell
 from thinflow.core.shapes import TensorShape
-from thinflow.core.slots import slots
 from thinflow.core.tensor import EagerTensor
+from thinflow.core.upward import upward
 from thinflow.distribution import cluster, messages
 from thinflow.distribution.messages import Message, Reply, array_from_bytes, array_to_bytes
 from thinflow.formats import protos
@@ -26,7 +27,6 @@ from thinflow.persistence.graph_import import Importer, Library
 from thinflow.runtime.devices import inventory
 from thinflow.runtime.devices.base import Call, Device
 from thinflow.runtime.devices.custom import CustomTensor, register_custom_device
-from thinflow.runtime.devices.names import DeviceSpec
 
 _MOST_GRAPHS = 256
 
@@ -154,7 +154,7 @@ def _run(header: dict[str, Any], parts: list[bytes]) -> Message:
     _functions[header["graph"]] = graph
     if len(_functions) > _MOST_GRAPHS:
         _functions.popitem(last=False)
-    results = slots.run_function(graph, arrays)
+    results = upward.runtime.run_function(graph, arrays)
     changed = [array_to_bytes(cell.read()) if cell.version else b"" for cell in cells]
     return {"results": [(_keep(each), each.shape) for each in results]}, changed
 

@@ -12,6 +12,7 @@ from typing import Any
 from thinflow.core import dtypes, nest
 from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
+from thinflow.core.device_names import full_name
 from thinflow.core.errors import FailedPreconditionError
 from thinflow.core.registry import raw
 from thinflow.core.variable import variable_creator_scope
@@ -25,7 +26,6 @@ from thinflow.distribution.values import DistributedValues, Mirrored, PerReplica
 from thinflow.distribution.worker import join
 from thinflow.ops.functions import array as arrays
 from thinflow.runtime.devices import inventory
-from thinflow.runtime.devices.names import full_name
 from thinflow.runtime.devices.placement import Policy, device_scope
 from thinflow.tracing.autograph.conversion import converted_if_enabled
 from thinflow.tracing.function import Function

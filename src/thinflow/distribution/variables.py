@@ -47,7 +47,7 @@ class DistributedVariable(DistributedValues, Variable):
         vars(self).update((k, v) for k, v in vars(copies[0]).items() if k not in own)
         self._values, self._distribute_strategy = tuple(copies), strategy
         for copy in copies:
-            copy.handle.variable = copy._distributed_container = weakref.ref(self)  # type: ignore[attr-defined]
+            copy.handle._variable = copy._distributed_container = weakref.ref(self)
 
     @property
     def distribute_strategy(self) -> Any:

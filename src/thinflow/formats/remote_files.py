@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from thinflow.core.errors import AbortedError, OpError, UnimplementedError
-from thinflow.core.slots import slots
+from thinflow.core.upward import upward
 from thinflow.formats.block_cache import open_cached
 from thinflow.formats.local_files import Status
 
@@ -47,7 +47,7 @@ def registered_schemes() -> list[str]:
     """The schemes that a path may have; some need a library that fsspec will name."""
     import fsspec
 
-    slots.load_plugins("file_systems")
+    upward.plugins.load_plugins("file_systems")
     return sorted({"", "ram", *fsspec.available_protocols(), *fsspec.registry})
 
 

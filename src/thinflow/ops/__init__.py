@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Sequence
 
 from thinflow.core.catalog import OPS
-from thinflow.core.slots import slots
+from thinflow.core.opdef import Attrs, OpDef
+from thinflow.core.types import Array
+from thinflow.core.upward import upward
 from thinflow.ops.index import FAMILIES
 
 
@@ -15,10 +18,15 @@ def load_families(name: str | None) -> None:
         if op in FAMILIES and op not in OPS.defined:
             importlib.import_module(f"{__name__}.{FAMILIES[op]}")
     if name not in OPS.defined:
-        slots.load_plugins("ops")
+        upward.plugins.load_plugins("ops")
 
 
-slots.load_families = load_families
+def run_lowering(op: OpDef, attrs: Attrs, arrays: Sequence[Array]) -> list[Array]:
+    # A program whose ops all have NumPy kernels never needs the compiler.
+    from thinflow.ops.common import lowering
+
+    return lowering.run_lowering(op, attrs, arrays)
+
 
 # These set the operators of tensors.
 from thinflow.ops.functions import indexing, operators  # noqa: E402, F401

@@ -39,7 +39,8 @@ def trace_gradient(node: Operation) -> ConcreteFunction:
     seen.wanted = [True] * len(node.inputs)
     try:
         with building(graph):
-            found = node.attrs.rules["gradient"](seen, list(graph.parameters))
+            assert node.custom_gradient is not None
+            found = node.custom_gradient(seen, list(graph.parameters))
             gradients = [each if each is None else convert_to_tensor(each) for each in found]
             set_outputs(graph, [each for each in gradients if each is not None])
     except Exception as error:

@@ -14,7 +14,6 @@ from typing import Any
 from thinflow.core import dtypes
 from thinflow.core.graph import OPS, FuncGraph, Graph, NamedGradient, Operation
 from thinflow.core.signature import REQUIRED
-from thinflow.core.slots import slots
 from thinflow.core.tensor import SymbolicTensor
 from thinflow.formats import protos
 from thinflow.persistence.attributes import attribute_to_proto, shape_to_proto
@@ -116,7 +115,7 @@ class Exporter:
 
     def _gradient_label(self, node: Operation) -> str | None:
         """The name under which a reader finds the node's own gradient, if it has one."""
-        rule = node.attrs.rules.get("gradient")
+        rule = node.attrs.custom_gradient
         if rule is None or not (node.type == "IdentityN" or isinstance(rule, NamedGradient)):
             return None
         from thinflow.autodiff import custom
@@ -259,8 +258,3 @@ def node_to_proto(node: Operation) -> Any:
     message = protos.NodeDef()
     Exporter(add_shapes=False).write_node(message, node, graph_reference)
     return message
-
-
-slots.shape_to_proto = shape_to_proto
-slots.graph_to_proto = graph_to_proto
-slots.node_to_proto = node_to_proto

@@ -198,11 +198,11 @@ class Importer:
             )
             node.device = node_def.device
             if op.name in self.graph._gradient_overrides:
-                attrs.rules["gradient"] = NamedGradient(self.graph._gradient_overrides[op.name])
+                attrs.custom_gradient = NamedGradient(self.graph._gradient_overrides[op.name])
             elif GRADIENT_ATTRIBUTE in node_def.attr and not op.has_functions:
                 # TensorFlow labels every call too, with a name that only stands for its function.
                 label = node_def.attr[GRADIENT_ATTRIBUTE].s.decode(errors="replace")
-                attrs.rules["gradient"] = ImportedGradient(label, self.library)
+                attrs.custom_gradient = ImportedGradient(label, self.library)
             if len(data) < len(references):
                 awaited = (each[1:] for each in references if each[:1] == "^")
                 node.control_inputs = [
@@ -393,7 +393,7 @@ class ImportedGraph(FuncGraph):
             raise InvalidArgumentError.of(f"{self.name} captures more inputs than it has.")
         with self.library.lock:
             self._bound = tensors
-            owners = (getattr(tensor, "variable", None) for tensor in tensors)
+            owners = (tensor._variable for tensor in tensors)
             self.variables = list({id(owner()): owner() for owner in owners if owner}.values())
             if self._state == "imported":
                 self._divide_inputs(self)

@@ -146,7 +146,7 @@ class GraphModel:
             else:
                 body.nodes.remove(inner.op)
         del body.parameters[len(feeds) :]
-        owners = (getattr(tensor, "variable", None) for tensor in body.external_captures)
+        owners = (tensor._variable for tensor in body.external_captures)
         body.variables = [owner() for owner in owners if owner]
         outputs = iter(body.outputs)
         leaves = [next(outputs) if isinstance(each, SymbolicTensor) else None for each in flat]

@@ -53,7 +53,7 @@ def own_name(stored: str) -> str:
 def node_of(value: Any) -> Any:
     """The trackable object for a value. A wrapper, as Keras has, stands for its variable."""
     if is_variable(value):
-        owner = getattr(value.handle, "variable", None)
+        owner = value.handle._variable
         return value if owner is None or owner() is None else owner()
     return as_trackable(value)
 

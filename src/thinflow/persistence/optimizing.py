@@ -8,7 +8,6 @@ from typing import Any
 from thinflow.core.context import building
 from thinflow.core.errors import FailedPreconditionError, OpError
 from thinflow.core.graph import OPS, FuncGraph, Operation
-from thinflow.core.slots import slots
 from thinflow.core.tensor import EagerTensor
 from thinflow.formats import protos
 from thinflow.ops.control.basics import PASSES_THROUGH
@@ -131,6 +130,3 @@ def _check(optimizer: Any, graph_def: Any, keep: Sequence[str]) -> None:
         raise FailedPreconditionError.of(
             f"The optimizer {optimizer.name} removed nodes that it has to keep: {sorted(lost)}."
         )
-
-
-slots.optimize_graph = optimize_graph

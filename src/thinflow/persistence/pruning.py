@@ -16,7 +16,9 @@ from thinflow.persistence.structuring import Structurer
 
 def state_of(graph: Graph) -> State:
     """The state that all functions pruned from a graph share, unless they are given another."""
-    return vars(graph).setdefault("pruned_state", State())
+    if graph.pruned_state is None:
+        graph.pruned_state = State()
+    return graph.pruned_state
 
 
 def prune(

@@ -10,7 +10,7 @@ from thinflow.composite import structures
 from thinflow.core import dtypes, nest
 from thinflow.core.asset import Asset
 from thinflow.core.context import building, context
-from thinflow.core.tensor import EagerTensor, SymbolicTensor
+from thinflow.core.tensor import EagerTensor, SymbolicTensor, variable_of
 from thinflow.core.trackable import SAVEDMODEL, Trackable, TrackableResource
 from thinflow.core.variable import Variable
 from thinflow.core.version import VERSION
@@ -310,7 +310,7 @@ def _require_constant(tensor: Any, concrete: ConcreteFunction) -> None:
             f"{concrete.graph.name} cannot be saved, since it captures {tensor!r}, which a file "
             "cannot hold. Make that value inside the function."
         )
-    owner = getattr(tensor, "variable", lambda: None)()
+    owner = variable_of(tensor)
     what = "a table or another resource" if owner is None else f"the variable {owner.name!r}"
     raise AssertionError(
         f"Tried to export a function which references an 'untracked' resource: "

@@ -11,8 +11,8 @@ import numpy as np
 from thinflow.core.context import building, context
 from thinflow.core.graph import FuncGraph, Graph, Operation
 from thinflow.core.locks import new_lock
-from thinflow.core.slots import slots
 from thinflow.core.tensor import SymbolicTensor
+from thinflow.core.upward import upward
 from thinflow.persistence.copying import State
 from thinflow.persistence.pruning import prune
 from thinflow.runtime.flatten import flatten
@@ -65,7 +65,7 @@ def _plan(function: FuncGraph) -> Plan:
     captured: list[Any] = [tensor._value for tensor in function.external_captures]  # type: ignore[attr-defined]
     if _is_housekeeping(function):
         function.executable = Interpreter(flatten(function))
-    call = slots.bind_captures(function, captured)
+    call = upward.runtime.bind_captures(function, captured)
 
     def run(arrays: list[np.ndarray]) -> list[np.ndarray]:
         if context.plain:

@@ -12,7 +12,6 @@ from thinflow.core.dispatch import apply
 from thinflow.core.errors import OpError
 from thinflow.core.graph import FuncGraph
 from thinflow.core.opdef import Attrs, OpDef
-from thinflow.core.slots import slots
 from thinflow.ops.common.lowering import input_dtypes
 from thinflow.runtime.executable import Executable
 from thinflow.runtime.flatten import flatten
@@ -62,9 +61,6 @@ class _Compiled:
 def run_compiled(op: OpDef, attrs: Attrs, arrays: Sequence[np.ndarray]) -> list[np.ndarray] | None:
     if interpreting():
         return None
-    if "compiled" not in attrs.rules:
-        attrs.rules["compiled"] = _Compiled(op, attrs)
-    return attrs.rules["compiled"](arrays)
-
-
-slots.run_compiled = run_compiled
+    if "cpu" not in attrs.executables:
+        attrs.executables["cpu"] = _Compiled(op, attrs)
+    return attrs.executables["cpu"](arrays)

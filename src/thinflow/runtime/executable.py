@@ -10,7 +10,6 @@ import numpy as np
 from thinflow.compiler.cpu.routine import CheckFailed
 from thinflow.core.errors import ResourceExhaustedError
 from thinflow.core.graph import FuncGraph
-from thinflow.core.slots import slots
 from thinflow.runtime.flatten import FlatGraph
 from thinflow.runtime.interpreter import Interpreter, located
 from thinflow.runtime.plugins.optimizers import compiling, flat_graph
@@ -65,7 +64,3 @@ def bind_captures(graph: FuncGraph, captured: list[np.ndarray]) -> Callable[[lis
         return results
 
     return run
-
-
-slots.run_function = run_function
-slots.bind_captures = bind_captures

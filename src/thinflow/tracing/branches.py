@@ -13,6 +13,7 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.graph import FuncGraph, Operation
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import raw
+from thinflow.core.scopes import name_scope
 from thinflow.core.static import constant_value
 from thinflow.core.tensor import Tensor, TensorMarker
 from thinflow.tracing.building import (
@@ -28,7 +29,6 @@ from thinflow.tracing.building import (
     spec_of,
     with_tensors,
 )
-from thinflow.tracing.scopes import name_scope
 
 
 def as_condition(value: Any) -> Tensor:

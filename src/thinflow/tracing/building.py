@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from thinflow.core import dtypes, nest
@@ -22,7 +22,6 @@ Result = Tensor | CompositeTensor | None
 class TracedGraph(FuncGraph):
     """A function graph that comes from Python code."""
 
-    on_variable_created: Callable[[Any], None] | None = None
     autograph = False
     """Whether AutoGraph converts the functions that `map_fn` and the like are given in it."""
     structured_input_signature: Any = None

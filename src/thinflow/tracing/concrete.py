@@ -14,10 +14,10 @@ from thinflow.core import nest
 from thinflow.core.context import context
 from thinflow.core.graph import FuncGraph
 from thinflow.core.registry import raw
-from thinflow.core.slots import slots
 from thinflow.core.tensor import EagerTensor, SymbolicTensor
 from thinflow.core.trackable import CHECKPOINT
 from thinflow.core.type_spec import TensorSpec, TypeSpec
+from thinflow.core.upward import upward
 from thinflow.core.variable import variable_accessed
 from thinflow.tracing import patterns
 from thinflow.tracing.building import is_stateful, spec_of
@@ -54,7 +54,7 @@ def _packer(structure: Any, positions: Iterator[int]) -> Callable[[list[Any]], A
 def _runner(graph: FuncGraph, outputs: Any, pack: Callable[..., Any]) -> Callable[[list[Any]], Any]:
     """The eager call on arrays. It does not refer to its function, which is thus freed at once."""
     captured = [tensor._value for tensor in graph.external_captures]  # type: ignore[attr-defined]
-    call = slots.bind_captures(graph, captured)
+    call = upward.runtime.bind_captures(graph, captured)
     dtypes = [tensor.dtype for tensor in graph.outputs]
     single = dtypes[0] if isinstance(outputs, TensorSpec) else None
 
@@ -144,7 +144,9 @@ class ConcreteFunction(TracedCallable):
         if context.plain and all(type(tensor) is EagerTensor for tensor in inputs):
             arrays = [tensor._value for tensor in inputs]  # type: ignore[union-attr]
             executable = graph.executable
-            results = executable(arrays) if executable else slots.run_function(graph, arrays)
+            results = (
+                executable(arrays) if executable else upward.runtime.run_function(graph, arrays)
+            )
             return list(map(EagerTensor, results, dtypes))
         if context.graph is not None:
             for variable in self.variables:

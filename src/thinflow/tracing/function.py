@@ -18,6 +18,7 @@ from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.context import building, context
 from thinflow.core.graph import PACKAGE_FOLDER
 from thinflow.core.locks import new_lock
+from thinflow.core.scopes import inside_function
 from thinflow.core.trackable import CHECKPOINT
 from thinflow.core.type_spec import TensorSpec, TypeSpec
 from thinflow.core.variable import Variable
@@ -34,7 +35,6 @@ from thinflow.tracing.building import (
 )
 from thinflow.tracing.concrete import ConcreteFunction, argument_names
 from thinflow.tracing.patterns import ByIdentity, Mismatch, VariableSpec
-from thinflow.tracing.scopes import inside_function
 from thinflow.tracing.shortcuts import Settings, TracedCallable
 from thinflow.tracing.tracebacks import drop_our_frames
 

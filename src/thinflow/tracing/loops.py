@@ -11,6 +11,7 @@ from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import raw
+from thinflow.core.scopes import name_scope
 from thinflow.core.shapes import TensorShape, as_shape
 from thinflow.core.tensor import Tensor
 from thinflow.core.type_spec import TensorSpec, TypeSpec
@@ -28,7 +29,6 @@ from thinflow.tracing.building import (
     spec_of,
     with_tensors,
 )
-from thinflow.tracing.scopes import name_scope
 
 _COUNTER = TensorSpec((), dtypes.int32)
 

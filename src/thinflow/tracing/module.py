@@ -7,10 +7,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from thinflow.core import nest
+from thinflow.core import nest, scopes
 from thinflow.core.trackable import AutoTrackable
 from thinflow.core.variable import Variable
-from thinflow.tracing import scopes
 
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<!^)(?=[A-Z][a-z])")
 

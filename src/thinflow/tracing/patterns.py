@@ -71,7 +71,7 @@ class VariableSpec(DenseSpec):
     def _from_components(self, components: Any) -> Variable:
         variable = object.__new__(Variable)
         (handle,) = components
-        handle.variable = weakref.ref(variable)
+        handle._variable = weakref.ref(variable)
         name = handle.op.name
         variable.__dict__.update(
             _handle=handle,
@@ -122,7 +122,7 @@ def is_array_like(value: Any) -> bool:
 def _from_array(value: Any, dtype: Any = None) -> Tensor:
     tensor: Any = make_eager(np.asarray(value), dtype, lossless_kind=True)
     if type(value) is np.ndarray and value.dtype == tensor._value.dtype:
-        tensor.copied_from = value
+        tensor._copied_from = value
     return tensor
 
 

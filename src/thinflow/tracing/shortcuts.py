@@ -137,7 +137,7 @@ def _shortcut(
     if any(type(tensor) is not EagerTensor for tensor in tensors):
         return None
     given = list(map(id, arrays))
-    sources = [getattr(tensor, "copied_from", tensor._value) for tensor in tensors]
+    sources = [each._value if each._copied_from is None else each._copied_from for each in tensors]
     wanted = list(map(id, sources))
     # An array that is given twice does not show which name goes to which parameter.
     if sorted(given) != sorted(wanted) or (by_name and len(set(given)) < len(given)):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from thinflow.core.device_names import LOCAL, DeviceSpec
 from thinflow.runtime.devices import inventory
 from thinflow.runtime.devices.base import Device
 from thinflow.runtime.devices.inventory import Hardware
-from thinflow.runtime.devices.names import LOCAL, DeviceSpec
 
 
 class PhysicalDevice(NamedTuple):

@@ -13,11 +13,11 @@ from thinflow.core import dtypes
 from thinflow.core.context import context, init_scope, per_thread
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
+from thinflow.core.scopes import name_scope
 from thinflow.core.tensor import SymbolicTensor
 from thinflow.core.trackable import TrackableResource
 from thinflow.ops.functions import array as arrays
 from thinflow.tracing.branches import smart_cond
-from thinflow.tracing.scopes import name_scope
 
 
 class _State(threading.local):

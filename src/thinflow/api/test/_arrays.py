@@ -12,6 +12,7 @@ import numpy as np
 from thinflow.core import dtypes, nest
 from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.context import context
+from thinflow.core.default_session import get_default_session
 from thinflow.core.tensor import TensorMarker
 
 
@@ -34,8 +35,6 @@ class ArrayAssertions(unittest.TestCase):
         """The NumPy values of a nest of tensors, from a session if they are in a graph."""
         if context.graph is None:
             return nest.map_structure(_evaluated, tensors)
-        from thinflow.api.compat.v1._sessions import get_default_session
-
         session = get_default_session()
         with contextlib.nullcontext(session) if session else self.cached_session() as session:  # type: ignore[attr-defined]
             return session.run(tensors)

@@ -17,8 +17,8 @@ from thinflow.api.random import set_seed
 from thinflow.api.test._arrays import ArrayAssertions
 from thinflow.core import nest
 from thinflow.core.context import context
+from thinflow.core.device_names import DeviceSpec
 from thinflow.core.errors import InvalidArgumentError, OpError
-from thinflow.tracing.scopes import DeviceSpec
 
 # Seeded tests that were written for TensorFlow expect the streams of its default seed.
 _SEED = 87654321

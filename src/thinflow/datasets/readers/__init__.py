@@ -1,6 +1,5 @@
 """Runs plans. Each kind of plan has a reader, which gives its elements as lists of arrays."""
 
-from thinflow.core.slots import slots
 from thinflow.datasets.readers import (  # noqa: F401
     batches,
     caches,
@@ -13,7 +12,7 @@ from thinflow.datasets.readers import (  # noqa: F401
     sources,
 )
 from thinflow.datasets.readers.analysis import restart_random_ops
-from thinflow.datasets.readers.base import Reader, Tuning, count_of, open_reader
+from thinflow.datasets.readers.base import Reader, Tuning, open_reader
 from thinflow.ops.data.datasets import Plan
 
 
@@ -21,7 +20,3 @@ def open_dataset(plan: Plan, tuning: Tuning | None = None) -> Reader:
     """Starts a pass over a whole pipeline."""
     restart_random_ops(plan)
     return open_reader(plan, tuning or Tuning())
-
-
-slots.open_dataset = open_dataset
-slots.count_dataset = count_of

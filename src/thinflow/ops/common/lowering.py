@@ -13,7 +13,6 @@ from thinflow.core import dtypes
 from thinflow.core.errors import InvalidArgumentError, UnimplementedError
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.resources import Cell
-from thinflow.core.slots import slots
 from thinflow.core.tensor import box
 
 
@@ -38,7 +37,7 @@ class EagerState:
         return ir.wrap(self.cell.read(), self.dtype)
 
     def write(self, value: ir.Value) -> None:
-        self.cell.write(value.array)
+        self.cell.write(value.content)
 
 
 def input_dtypes(op: OpDef, attrs: Attrs) -> list[dtypes.DType]:
@@ -71,6 +70,3 @@ def _state(op: OpDef, resource: Any) -> EagerState:
     if not isinstance(resource, Cell):
         raise InvalidArgumentError.of(f"{op.name} needs a variable, not {type(resource).__name__}.")
     return EagerState(resource)
-
-
-slots.run_lowering = run_lowering

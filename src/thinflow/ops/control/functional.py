@@ -15,13 +15,13 @@ from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.graph import Application, FuncGraph
 from thinflow.core.registry import define_op
 from thinflow.core.shapes import UNKNOWN, TensorShape
-from thinflow.core.slots import slots
 from thinflow.core.tensor import Handle, Tensor
 from thinflow.core.types import Array, Gradients, InferredShapes
+from thinflow.core.upward import upward
 
 
 def _gradient(node: Application, *upstream: list[Tensor]) -> Gradients:
-    return slots.function_gradient(node, *upstream)
+    return upward.gradients.function_gradient(node, *upstream)
 
 
 def truth(array: np.ndarray) -> bool:
@@ -34,7 +34,7 @@ def _call_shape(args: list[Tensor], *, f: FuncGraph) -> InferredShapes:
 
 
 def _call_kernel(args: list[Array], *, f: FuncGraph) -> Sequence[Array]:
-    return slots.run_function(f, args)
+    return upward.runtime.run_function(f, args)
 
 
 def _either_shape(branches: Sequence[Any], declared: Sequence[Any]) -> list[Any]:
@@ -66,7 +66,7 @@ def _if_shape(
 def _if_kernel(
     cond: Array, input: list[Array], *, then_branch: FuncGraph, else_branch: FuncGraph
 ) -> Sequence[Array]:
-    return slots.run_function(then_branch if truth(cond) else else_branch, input)
+    return upward.runtime.run_function(then_branch if truth(cond) else else_branch, input)
 
 
 def _case_shape(
@@ -85,7 +85,7 @@ def _case_kernel(
     if branch_index.ndim:
         raise InvalidArgumentError.of(f"branch_index must be a scalar, not {branch_index.shape}.")
     index = int(branch_index)
-    return slots.run_function(branches[index if 0 <= index < len(branches) else -1], input)
+    return upward.runtime.run_function(branches[index if 0 <= index < len(branches) else -1], input)
 
 
 def _while_shape(input: Any, *, body: Any, output_shapes: Any) -> InferredShapes:
@@ -102,9 +102,9 @@ def _while_shape(input: Any, *, body: Any, output_shapes: Any) -> InferredShapes
 
 def _while_kernel(input: list[Array], *, cond: FuncGraph, body: FuncGraph) -> Sequence[Array]:
     values = list(input)
-    while truth(slots.run_function(cond, values)[0]):
+    while truth(upward.runtime.run_function(cond, values)[0]):
         check_cancelled()
-        values = slots.run_function(body, values)
+        values = upward.runtime.run_function(body, values)
     return values
 
 

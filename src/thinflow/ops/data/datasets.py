@@ -16,7 +16,7 @@ from thinflow.core.registry import define_op
 from thinflow.core.resources import Resource
 from thinflow.core.shapes import SCALAR
 from thinflow.core.signature import Argument
-from thinflow.core.slots import slots
+from thinflow.core.upward import upward
 
 AUTOTUNE = -1
 INFINITE = -1
@@ -51,7 +51,7 @@ class Closure(NamedTuple):
     captured: list[np.ndarray]
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return slots.run_function(self.graph, [*arrays, *self.captured])
+        return upward.runtime.run_function(self.graph, [*arrays, *self.captured])
 
 
 _VECTORS = {"filenames", "byte_offsets", "select_cols", "exclude_cols", "row_shape", "batch_sizes"}

@@ -14,9 +14,9 @@ from thinflow.core.locks import new_lock
 from thinflow.core.registry import op, raw
 from thinflow.core.resources import Resource
 from thinflow.core.shapes import SCALAR, TensorShape
-from thinflow.core.slots import slots
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, ArrayLike, Gradients, InferredShape, InferredShapes
+from thinflow.core.upward import upward
 from thinflow.ops.data.datasets import ELEMENT_ATTRS, Closure
 from thinflow.ops.state.tensor_list import sum_of, zeros_of
 
@@ -33,7 +33,7 @@ class Cursor(Resource):
 
     def start(self, plan: Any, *tuning: Any) -> None:
         with self.lock:
-            self.plan, self.reader = plan, slots.open_dataset(plan, *tuning)
+            self.plan, self.reader = plan, upward.datasets.open_dataset(plan, *tuning)
 
     def advance(self) -> Sequence[np.ndarray] | None:
         """The next element, or `None` at the end."""
@@ -149,7 +149,7 @@ class ReduceDataset(_GivesElement):
         dataset: Array, state: list[Array], captured: list[Array], *, f: FuncGraph
     ) -> Sequence[Array]:
         step = Closure(f, captured)
-        for element in slots.open_dataset(dataset[()]):
+        for element in upward.datasets.open_dataset(dataset.item()):
             state = step([*state, *element])
         return state
 
@@ -162,7 +162,7 @@ class ReduceDataset(_GivesElement):
 )
 class DatasetToSingleElement(_GivesElement):
     def kernel(dataset: Array) -> Sequence[Array]:
-        elements = list(itertools.islice(slots.open_dataset(dataset[()]), 2))
+        elements = list(itertools.islice(upward.datasets.open_dataset(dataset.item()), 2))
         if len(elements) != 1:
             raise ValueError(
                 "Dataset had more than one element" if elements else "Dataset was empty"
@@ -178,13 +178,13 @@ class DatasetToSingleElement(_GivesElement):
 )
 class DatasetCardinality(_GivesScalar):
     def kernel(dataset: Array) -> ArrayLike:
-        return slots.count_dataset(dataset[()])
+        return upward.datasets.count_dataset(dataset.item())
 
 
 @op("DatasetFingerprint", "input_dataset: variant", "fingerprint: uint64")
 class DatasetFingerprint(_GivesScalar):
     def kernel(dataset: Array) -> ArrayLike:
-        return slots.fingerprint_dataset(dataset[()])
+        return upward.datasets.fingerprint_dataset(dataset.item())
 
 
 @op("OptionalNone", "", "optional: variant")

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from thinflow.core.context import building, context
+from thinflow.core.device_names import full_name
 from thinflow.core.device_tensor import DeviceTensor
 from thinflow.core.dispatch import apply, run_eagerly
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import UnimplementedError
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.tensor import EagerTensor
-from thinflow.runtime.devices.names import full_name
 
 
 @dataclass(frozen=True)

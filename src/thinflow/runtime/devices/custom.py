@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from thinflow.core.context import building
+from thinflow.core.device_names import LOCAL, DeviceSpec, full_name
 from thinflow.core.device_tensor import DeviceTensor
 from thinflow.core.dtypes import as_dtype
 from thinflow.core.errors import (
@@ -23,7 +24,6 @@ from thinflow.core.shapes import TensorShape, as_shape
 from thinflow.core.tensor import EagerTensor, Handle
 from thinflow.runtime.devices import inventory
 from thinflow.runtime.devices.base import Call, Device
-from thinflow.runtime.devices.names import LOCAL, DeviceSpec, full_name
 
 MEMBERS = ("execute", "copy_to_device", "copy_from_device")
 _lock = threading.Lock()

@@ -11,7 +11,6 @@ from thinflow.core import dtypes
 from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.errors import InvalidArgumentError
-from thinflow.core.slots import slots
 from thinflow.core.tensor import EagerTensor
 from thinflow.runtime.devices import inventory
 from thinflow.runtime.devices.executors import finished
@@ -153,7 +152,3 @@ def _on_gpu(exporter: _Capsule, number: int) -> Any:
     raise InvalidArgumentError.of(
         f"The DLPack tensor is on GPU {number}, which is not among {inventory.available()}."
     )
-
-
-slots.export_tensor = export_tensor
-slots.dlpack_device = dlpack_device

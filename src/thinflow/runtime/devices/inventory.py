@@ -8,10 +8,10 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from thinflow.core.device_names import LOCAL, DeviceSpec, full_name
 from thinflow.core.errors import InvalidArgumentError, OpError
 from thinflow.runtime.devices import default
 from thinflow.runtime.devices.base import HOST, CpuDevice, Device
-from thinflow.runtime.devices.names import LOCAL, DeviceSpec, full_name
 from thinflow.runtime.plugins import discovery
 
 
@@ -78,7 +78,7 @@ def changed() -> None:
 def hardware(kind: str | None = None) -> list[Hardware]:
     """The physical devices of one kind, or of all kinds that are listed unasked."""
     if kind not in finders:
-        discovery.load("devices")
+        discovery.load_plugins("devices")
     if kind is None:
         return [each for one in list(finders) if one not in UNLISTED for each in hardware(one)]
     with _lock:

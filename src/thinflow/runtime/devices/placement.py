@@ -10,18 +10,17 @@ from typing import Any
 
 from thinflow.core import dtypes
 from thinflow.core.context import building, context
+from thinflow.core.device_names import merged
 from thinflow.core.device_tensor import DeviceTensor
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.graph import out_of_scope
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.resources import Cell
-from thinflow.core.slots import slots
 from thinflow.core.tensor import EagerTensor
 from thinflow.runtime.devices.base import HOST, Call, Device, LabelledTensor
 from thinflow.runtime.devices.custom import CustomDevice, CustomTensor
 from thinflow.runtime.devices.executors import finished
 from thinflow.runtime.devices.inventory import available, find_device
-from thinflow.runtime.devices.names import merged
 
 INPUT_POLICIES = ("silent", "silent_for_int32", "warn", "explicit")
 
@@ -163,10 +162,3 @@ def place_variable(cell: Cell) -> Any:
     if isinstance(device, CustomDevice):
         return None
     return handle if device is HOST else LabelledTensor(device.name, handle._value, handle.dtype)
-
-
-slots.run_placed = run_placed
-slots.place_constant = place_constant
-slots.place_variable = place_variable
-slots.means_host = means_host
-slots.require_traceable = require_traceable

@@ -47,8 +47,9 @@ class PjrtDevice(Device):
         elif _is_bookkeeping(call):
             return [self._tensor(each._value, each.dtype) for each in HOST.execute(call)]
         else:
-            key = f"on {id(self)}"
-            executable = attrs.rules.get(key) or attrs.rules.setdefault(key, self._single(call))  # type: ignore[assignment]
+            if self not in attrs.executables:
+                attrs.executables[self] = self._single(call)
+            executable = attrs.executables[self]
             if not Policy.soft and call.scope and executable.first.host and not op.has_functions:
                 raise InvalidArgumentError.of(
                     f"{op.name} cannot run on {self.name}. Place it on the CPU, or call "
@@ -76,7 +77,7 @@ class PjrtDevice(Device):
     def _operand(self, tensor: Any) -> Any:
         if isinstance(tensor, AcceleratorTensor):
             return tensor.resident
-        copy = vars(tensor).get("_copy_on_device")
+        copy = tensor._copy_on_device
         return copy if copy is not None and copy.client is self.client else tensor._value
 
     def _keep_captures(self, call: Call, values: list[Any]) -> None:

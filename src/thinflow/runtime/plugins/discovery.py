@@ -11,7 +11,6 @@ import threading
 from typing import Any, NamedTuple
 
 from thinflow.core.context import building
-from thinflow.core.slots import slots
 
 KINDS = ("devices", "ops", "optimizers", "file_systems")
 """The entry points of a kind are in the group `thinflow.<kind>`."""
@@ -43,7 +42,7 @@ def _any_declared() -> bool:
     return False
 
 
-def load(kind: str) -> None:
+def load_plugins(kind: str) -> None:
     """Registers the installed plug-ins of a kind, once."""
     with _lock:
         if kind in _loaded:
@@ -58,10 +57,12 @@ def load(kind: str) -> None:
 
 
 def _load_entry(kind: str, entry: Any) -> None:
+    from thinflow.runtime.plugins.registry import REGISTER_BY_KIND
+
     package, failure = getattr(entry.dist, "name", ""), None
     try:
         with building(None):
-            slots.register_plugin(kind, entry.load())
+            REGISTER_BY_KIND[kind](entry.load())
     except Exception as error:
         failure = error
         logging.getLogger("tensorflow").warning(
@@ -74,8 +75,5 @@ def _load_entry(kind: str, entry: Any) -> None:
 def installed_plugins() -> list[Outcome]:
     """Loads every installed plug-in, and gives for each its kind, name, package and any error."""
     for kind in KINDS:
-        load(kind)
+        load_plugins(kind)
     return list(outcomes)
-
-
-slots.load_plugins = load

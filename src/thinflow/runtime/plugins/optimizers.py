@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from thinflow.core.graph import FuncGraph
-from thinflow.core.slots import slots
+from thinflow.core.upward import upward
 from thinflow.runtime.flatten import FlatGraph, flatten
 from thinflow.runtime.plugins import discovery
 from thinflow.runtime.settings import interpreting
@@ -27,7 +27,7 @@ options: dict[str, Any] = {}
 def active_optimizers() -> list[Any]:
     if options.get("disable_meta_optimizer") or not options.get("use_plugin_optimizers", True):
         return []
-    discovery.load("optimizers")
+    discovery.load_plugins("optimizers")
     return list(optimizers.values())
 
 
@@ -44,4 +44,4 @@ def compiling() -> bool:
 def flat_graph(graph: FuncGraph) -> FlatGraph:
     """The steps that a call of the function runs."""
     active = active_optimizers()
-    return flatten(slots.optimize_graph(graph, active) if active else graph)
+    return flatten(upward.serializer.optimize_graph(graph, active) if active else graph)

@@ -9,7 +9,6 @@ from thinflow.core.catalog import OPS
 from thinflow.core.errors import AlreadyExistsError, FailedPreconditionError
 from thinflow.core.opdef import OpDef
 from thinflow.core.registry import Op, define_op
-from thinflow.core.slots import slots
 from thinflow.runtime.devices import inventory
 from thinflow.runtime.devices.custom import MEMBERS, register_custom_device, require_members
 from thinflow.runtime.plugins import optimizers
@@ -114,10 +113,9 @@ def register_file_system(plugin: Any) -> None:
     fsspec.register_implementation(scheme, plugin)
 
 
-_BY_KIND = {
+REGISTER_BY_KIND = {
     "devices": register_device,
     "ops": register_op,
     "optimizers": register_optimizer,
     "file_systems": register_file_system,
 }
-slots.register_plugin = lambda kind, plugin: _BY_KIND[kind](plugin)

@@ -11,6 +11,7 @@ from thinflow.core import dtypes, nest
 from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
+from thinflow.core.scopes import name_scope
 from thinflow.core.tensor import Tensor, TensorMarker
 from thinflow.tracing.autograph.jumps import RESULT, RETURNED
 from thinflow.tracing.autograph.state import (
@@ -23,7 +24,6 @@ from thinflow.tracing.autograph.state import (
 )
 from thinflow.tracing.branches import alike, common_spec, join_branches, trace_branches
 from thinflow.tracing.building import as_result, inside
-from thinflow.tracing.scopes import name_scope
 
 Block = Callable[..., Any]
 

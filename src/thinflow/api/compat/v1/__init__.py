@@ -17,7 +17,8 @@ _NAMES = {
     "executing_eagerly_outside_functions get_collection get_collection_ref get_default_graph "
     "name_scope placeholder placeholder_with_default reset_default_graph "
     "resource_variables_enabled sparse_placeholder": f"{_HERE}._graphs:",
-    "InteractiveSession Session SparseTensorValue get_default_session": f"{_HERE}._sessions:",
+    "InteractiveSession Session SparseTensorValue": f"{_HERE}._sessions:",
+    "get_default_session": "core.default_session:",
     "Variable assign assign_add assign_sub count_up_to global_variables "
     "global_variables_initializer is_variable_initialized local_variables "
     "local_variables_initializer model_variables moving_average_variables "

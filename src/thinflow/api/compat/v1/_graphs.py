@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from thinflow.core import dtypes
+from thinflow.core import dtypes, scopes
 from thinflow.core.context import context, init_scope
 from thinflow.core.graph import PACKAGE_FOLDER, Graph
 from thinflow.core.registry import raw
 from thinflow.core.shapes import Dimension, TensorShape, as_shape
-from thinflow.core.slots import slots
-from thinflow.tracing import scopes
 
 
 class GraphKeys:
@@ -215,12 +212,3 @@ def get_collection(key: Any, scope: str | None = None) -> list[Any]:
 def get_collection_ref(key: Any) -> list[Any]:
     """The list that holds a collection of the default graph."""
     return get_default_graph().get_collection_ref(key)
-
-
-@contextlib.contextmanager
-def _graph_scope(graph: Graph, kind: str, argument: Any) -> Iterator[Any]:
-    with graph.as_default(), getattr(scopes, kind)(argument) as entered:
-        yield entered
-
-
-slots.graph_scope = _graph_scope

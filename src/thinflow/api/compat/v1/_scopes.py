@@ -16,9 +16,9 @@ from thinflow.api.compat.v1._variables import Variable
 from thinflow.core import dtypes
 from thinflow.core.context import context
 from thinflow.core.dtypes import as_dtype
+from thinflow.core.scopes import name_scope
 from thinflow.core.shapes import as_shape
 from thinflow.core.variable import VariableAggregation, VariableSynchronization
-from thinflow.tracing.scopes import name_scope
 
 # Not text, so that it is not taken for one of the user's collections.
 _STORE_KEY = ("variable_store",)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
@@ -13,9 +12,9 @@ from thinflow.api.compat.v1._graphs import get_default_graph
 from thinflow.core import dtypes, nest
 from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.convert import make_eager
+from thinflow.core.default_session import defaults
 from thinflow.core.graph import Graph, Operation
 from thinflow.core.indexed_slices import IndexedSlices
-from thinflow.core.slots import slots
 from thinflow.core.tensor import SymbolicTensor
 from thinflow.formats import protos
 from thinflow.persistence.copying import static_shape
@@ -62,18 +61,6 @@ def in_parts(value: Any) -> Any:
     raise TypeError(f"A session cannot feed or fetch a {type(value).__name__}.")
 
 
-class _Defaults(threading.local):
-    sessions: tuple[Session, ...] = ()
-
-
-_defaults = _Defaults()
-
-
-def get_default_session() -> Session | None:
-    """The innermost session that is the default on this thread."""
-    return _defaults.sessions[-1] if _defaults.sessions else None
-
-
 class Session:
     """Holds the variables and tables of one graph. Each kind of `run` is compiled once.
 
@@ -118,11 +105,11 @@ class Session:
     @contextlib.contextmanager
     def as_default(self) -> Iterator[Self]:
         """A scope in which `Tensor.eval` and `Operation.run` use this session."""
-        _defaults.sessions += (self,)
+        defaults.sessions += (self,)
         try:
             yield self
         finally:
-            _defaults.sessions = tuple(_without_last(_defaults.sessions, self))
+            defaults.sessions = tuple(_without_last(defaults.sessions, self))
 
     def __enter__(self) -> Self:
         self._scopes.enter_context(self._graph.as_default())
@@ -211,7 +198,7 @@ class Session:
         arrays.append(array)
 
 
-def _without_last(sessions: tuple[Session, ...], session: Session) -> list[Session]:
+def _without_last(sessions: tuple[object, ...], session: Session) -> list[Any]:
     rest = list(reversed(sessions))
     rest.remove(session)
     return rest[::-1]
@@ -236,15 +223,3 @@ class InteractiveSession(Session):
         """Frees the variables, and stops being the default."""
         self._scopes.close()
         super().close()
-
-
-def _run_in_session(fetch: Any, feed_dict: Any, session: Session | None) -> Any:
-    session = session or get_default_session()
-    if session is None:
-        raise ValueError("No default session is registered. Use `with session.as_default()`.")
-    if session.graph is not fetch.graph:
-        raise ValueError(f"The session's graph is not that of {fetch!r}.")
-    return session.run(fetch, feed_dict)
-
-
-slots.run_in_session = _run_in_session

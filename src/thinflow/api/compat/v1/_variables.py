@@ -161,7 +161,7 @@ def from_proto(message: Any, element: Callable[[str], Any]) -> Any:
     made._trainable, made._constraint, made._validate_shape = message.trainable, None, True
     made._synchronization = VariableSynchronization(message.synchronization)
     made._aggregation = VariableAggregation(message.aggregation)
-    handle.variable = weakref.ref(made)
+    handle._variable = weakref.ref(made)
     return made
 
 

@@ -8,7 +8,7 @@ from thinflow.api import nn as _nn
 from thinflow.api.compat.v1._adapting import namespace
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
-from thinflow.tracing.scopes import name_scope
+from thinflow.core.scopes import name_scope
 
 _FILTERED = "input filter>filters strides padding"
 _TRANSPOSED = (

@@ -7,9 +7,9 @@ from typing import Any, Self
 from thinflow.api.compat.v1._adapting import namespace
 from thinflow.api.compat.v1._graphs import GraphKeys, add_to_collections, get_collection
 from thinflow.core.registry import raw
+from thinflow.core.scopes import name_scope
 from thinflow.formats import filesystem, protos
 from thinflow.ops.io.summaries import EventFile
-from thinflow.tracing.scopes import name_scope
 
 __getattr__, __dir__ = namespace(
     __name__, "summary", {"Event SessionLog Summary": "formats.protos:"}

@@ -14,12 +14,13 @@ from thinflow.api.compat.v1.train._meta_graphs import from_meta_graph, to_meta_g
 from thinflow.core.context import context
 from thinflow.core.errors import NotFoundError
 from thinflow.core.registry import raw
+from thinflow.core.scopes import name_scope
 from thinflow.formats import checkpoints, filesystem, messages, protos
 from thinflow.formats.bundle import bundle_files
 from thinflow.persistence.checkpoint_reader import load_checkpoint
 from thinflow.persistence.checkpoint_state import write_checkpoint_state
 from thinflow.persistence.graph_export import strip_defaults
-from thinflow.tracing.scopes import control_dependencies, group, name_scope
+from thinflow.tracing.scopes import control_dependencies, group
 
 
 def checkpoint_exists(checkpoint_prefix: Any) -> bool:

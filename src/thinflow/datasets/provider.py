@@ -1,0 +1,14 @@
+"""What this package provides as `thinflow.core.upward.Datasets`."""
+
+from thinflow.datasets.readers import open_dataset
+from thinflow.datasets.readers.base import count_of as count_dataset
+from thinflow.ops.data.datasets import Plan
+
+__all__ = ["count_dataset", "fingerprint_dataset", "open_dataset"]
+
+
+def fingerprint_dataset(plan: Plan) -> int:
+    # Few programs ask for one, and the codec needs several op families.
+    from thinflow.datasets.codec import fingerprint
+
+    return fingerprint(plan)
