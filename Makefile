@@ -26,7 +26,7 @@ index: .venv/.ready
 
 lock: $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra all --group dev pyproject.toml > requirements.txt
+		--extra all --group dev pyproject.toml --output-file requirements.txt
 
 $(UV):
 	$(PYTHON) -m venv .venv

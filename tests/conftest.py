@@ -16,7 +16,7 @@ os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 os.environ["KERAS_BACKEND"] = "tensorflow"
 
 _NEEDS_TENSORFLOW = re.compile(
-    r"(from|import) (answers|exchange|op_table|oracle|tensorboard|gcp_storage_emulator)\b"
+    r"(from|import) (answers|exchange|op_table|oracle|tensorboard|stores)\b"
     r"|def test_\w*(of|with)_tensorflow\("
 )
 

@@ -1,16 +1,15 @@
-"""Files, checkpoints and models on each kind of file system. `gs://` is an emulator on loopback."""
+"""Files, checkpoints and models on each kind of file system. Stores are emulators on loopback."""
 
 import os
 import pickle
-import socket
 import uuid
 
 import fsspec
 import numpy as np
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
-from gcp_storage_emulator.server import create_server
 
+import stores
 import thinflow as tf
 from exchange import error_of, exchange_tests
 from thinflow.formats import block_cache, records
@@ -44,26 +43,24 @@ fsspec.register_implementation("counted", Counting, clobber=True)
 
 
 @pytest.fixture(scope="module")
-def bucket():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    server = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
-        patch.setenv("GCSFS_NO_TELEMETRY", "1")
-        yield "gs://bucket"
-    server.stop()
+def gs():
+    with stores.cloud_storage():
+        yield
 
 
-@pytest.fixture(params=["local", "file", "ram", "counted", "gs"])
+@pytest.fixture(scope="module")
+def s3():
+    with stores.s3():
+        yield
+
+
+@pytest.fixture(params=["local", "file", "ram", "counted", "gs", "s3"])
 def root(request, tmp_path):
     """An empty folder, with brackets in its name since a path is never a pattern."""
-    if request.param == "gs":
-        base = request.getfixturevalue("bucket")
-    else:
-        local = {"local": str(tmp_path), "file": f"file://{tmp_path}"}
-        base = local.get(request.param, f"{request.param}://top")
+    if request.param in ("gs", "s3"):
+        request.getfixturevalue(request.param)
+    local = {"local": str(tmp_path), "file": f"file://{tmp_path}"}
+    base = local.get(request.param, f"{request.param}://bucket")
     folder = f"{base}/{uuid.uuid4().hex}[1]"
     gfile.makedirs(folder)
     yield folder
@@ -118,6 +115,22 @@ def test_checkpoints(root):
     restored = tf.train.Checkpoint(count=tf.Variable(0))
     restored.restore(tf.train.latest_checkpoint(root)).assert_consumed()
     assert restored.count.numpy() == 10
+
+
+def test_a_checkpoint_that_is_written_again_has_the_same_files(root):
+    for count in (1, 2):
+        tf.train.Checkpoint(count=tf.Variable(count)).write(f"{root}/best".encode())
+    assert gfile.listdir(root) == ["best.data-00000-of-00001", "best.index"]
+    assert tf.train.load_variable(f"{root}/best", "count/.ATTRIBUTES/VARIABLE_VALUE") == 2
+
+
+def test_a_folder_outlives_what_was_in_it(root):
+    gfile.makedirs(f"{root}/outer/inner")
+    put(f"{root}/outer/inner/file", b"")
+    gfile.remove(f"{root}/outer/inner/file")
+    assert gfile.listdir(f"{root}/outer/inner") == []
+    gfile.rmtree(f"{root}/outer/inner/")
+    assert gfile.listdir(f"{root}/outer/") == []
 
 
 def scaled_and_note(model):
@@ -183,7 +196,7 @@ def test_the_cache_keeps_to_its_bound(large_file, monkeypatch):
     path, content = large_file
     assert get(path) == get(path) == content
     assert len(Counting.fetched) == 8
-    assert sum(blocks.held() for blocks in block_cache._RECENT.values()) <= 2 * MEGABYTE
+    assert block_cache.RECENT.held <= 2 * MEGABYTE
 
 
 def test_a_file_that_changes_during_a_read_is_not_mixed(large_file):

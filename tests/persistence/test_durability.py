@@ -6,12 +6,14 @@ import itertools
 import os
 import shutil
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import thinflow as tf
-from thinflow.formats import local_files
+from answers import answer
+from thinflow.formats.remote_files import RemoteFiles
 from thinflow.persistence import model_files
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n"
@@ -25,8 +27,9 @@ def model_of(version):
     return model
 
 
-def version_in(folder):
-    (version,) = set(tf.saved_model.load(folder).versions().numpy().tolist())
+def version_in(folder, library=tf):
+    model = library.saved_model.load(str(folder))
+    (version,) = set(model.versions().numpy().tolist())
     return version
 
 
@@ -48,7 +51,7 @@ def before_each_change(action):
         return step
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("replace", "rename", "remove", "unlink", "link", "fsync"):
+        for name in ("replace", "rename", "remove", "unlink", "link", "symlink", "fsync"):
             patch.setattr(os, name, wrapped(getattr(os, name)))
         yield
 
@@ -58,7 +61,7 @@ def states_during(save, folder, copies):
     states = []
 
     def keep():
-        states.append(shutil.copytree(folder, copies / str(len(states))))
+        states.append(shutil.copytree(folder, copies / str(len(states)), symlinks=True))
 
     with before_each_change(keep):
         save()
@@ -81,39 +84,159 @@ def test_a_kill_leaves_the_latest_checkpoint_whole(tmp_path):
 
 
 def outcomes(states, read):
-    def outcome(folder):
-        try:
-            return read(folder)
-        except tf.errors.DataLossError:
-            return "detected"
-
-    return [value for value, _ in itertools.groupby(map(outcome, states))]
+    return [value for value, _ in itertools.groupby(map(read, states))]
 
 
-def test_an_overwritten_checkpoint_is_never_read_mixed(tmp_path):
-    state = tf.train.Checkpoint(count=tf.Variable(1))
-    state.write(tmp_path / "run/c")
-    state.count.assign(2)
-    states = states_during(lambda: state.write(tmp_path / "run/c"), tmp_path / "run", tmp_path)
-    key = "count/.ATTRIBUTES/VARIABLE_VALUE"
-    assert outcomes(states, lambda f: tf.train.load_variable(f / "c", key)) == [1, "detected", 2]
+def count_in(folder, library=tf):
+    return int(library.train.load_variable(f"{folder}/c", "count/.ATTRIBUTES/VARIABLE_VALUE"))
 
 
-@pytest.mark.parametrize("may_exchange", [True, False])
-def test_a_kill_leaves_one_model_or_says_so(tmp_path, monkeypatch, may_exchange):
-    folder = tmp_path / "model"
-    tf.saved_model.save(model_of(1), folder)
+def write_count(folder, count):
+    tf.train.Checkpoint(count=tf.Variable(count)).write(f"{folder}/c")
+
+
+def refuse(*_arguments, **_keywords):
+    raise OSError(errno.EPERM, "Operation not permitted")
+
+
+def files_in(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_a_kill_leaves_the_old_checkpoint_or_the_new(tmp_path, monkeypatch, has_links):
+    folder = tmp_path / "run"
+    write_count(folder, 1)
+    if not has_links:
+        monkeypatch.setattr(os, "link", refuse)
+    states = states_during(lambda: write_count(folder, 2), folder, tmp_path)
+    assert outcomes(states, count_in) == [1, 2]
+    for state in states:
+        write_count(state, 3)
+        assert (count_in(state), files_in(state)) == (3, ["c.data-00000-of-00001", "c.index"])
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_a_kill_leaves_the_old_model_or_the_new(tmp_path, monkeypatch, has_links):
+    folder, models = tmp_path / "model", [model_of(version) for version in range(4)]
+    tf.saved_model.save(models[1], folder)
     (folder / "assets.extra").mkdir()
     (folder / "assets.extra/mine").write_text("kept")
-    exchanges = may_exchange and local_files.exchange(
-        str(folder / "assets"), str(folder / "assets")
+    before = files_in(folder)
+    if not has_links:
+        monkeypatch.setattr(os, "link", refuse)
+        monkeypatch.setattr(os, "symlink", refuse)
+    states = states_during(lambda: tf.saved_model.save(models[2], folder), folder, tmp_path)
+    assert outcomes(states, version_in) == [1, 2]
+    for state in states[::3]:
+        tf.saved_model.save(models[3], state)
+        assert version_in(state) == 3 and (state / "assets.extra/mine").read_text() == "kept"
+        assert not has_links or files_in(state) == before
+        assert not any(path.is_symlink() for path in state.rglob("*"))
+
+
+def test_tensorflow_reads_what_a_kill_leaves(tmp_path):
+    def save(version):
+        write_count(tmp_path / "run", version)
+        tf.saved_model.save(model_of(version), tmp_path / "run")
+
+    save(1)
+    states = states_during(lambda: save(2), tmp_path / "run", tmp_path)
+    found = answer(
+        lambda library: outcomes(
+            states, lambda at: [count_in(at, library), version_in(at, library)]
+        )
     )
-    if not may_exchange:
-        monkeypatch.setattr(model_files, "exchange", lambda *_: False)
-        monkeypatch.chdir(folder)
-    states = states_during(lambda: tf.saved_model.save(model_of(2), folder), folder, tmp_path)
-    assert outcomes(states, version_in) == ([1, 2] if exchanges else [1, "detected", 2])
-    assert all((state / "assets.extra/mine").read_text() == "kept" for state in states)
+    assert found == [[1, 1], [2, 1], [2, 2]]
+
+
+def test_a_kill_leaves_one_model_in_a_store(monkeypatch):
+    folder, found = "ram://killed/model", []
+    tf.saved_model.save(model_of(1), folder)
+    write_count(folder, 1)
+    for name in ("duplicate", "remove", "_upload"):
+
+        def step(*arguments, change=getattr(RemoteFiles, name)):  # noqa: B008
+            found.append((count_in(folder), version_in(folder)))
+            change(*arguments)
+
+        monkeypatch.setattr(RemoteFiles, name, step)
+    write_count(folder, 2)
+    tf.saved_model.save(model_of(2), folder)
+    assert list(dict.fromkeys(found)) == [(1, 1), (2, 1), (2, 2)]
+    assert not any(name.startswith(".") for name in tf.io.gfile.listdir(folder))
+
+
+def test_an_interrupted_save_leaves_plain_files(tmp_path):
+    models = model_of(1), model_of(2)
+    tf.saved_model.save(models[0], tmp_path)
+    before, replace = files_in(tmp_path), os.replace
+
+    def interrupt(source, target):
+        if target.endswith("current"):
+            raise KeyboardInterrupt
+        replace(source, target)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "replace", interrupt)
+        tf.saved_model.save(models[1], tmp_path)
+    assert (version_in(tmp_path), files_in(tmp_path)) == (1, before)
+
+
+def test_a_save_touches_only_its_own_files(tmp_path):
+    folder, elsewhere = tmp_path / "model", tmp_path / "disk"
+    tf.saved_model.save(model_of(1), folder)
+    write_count(folder, 1)
+    elsewhere.mkdir()
+    moved = ["variables", "saved_model.pb", "c.data-00000-of-00001"]
+    for name in moved:
+        (folder / name).rename(elsewhere / name).chmod(0o700)
+        (folder / name).symlink_to(elsewhere / name)
+    identity, numbers = folder.stat().st_ino, itertools.count()
+    with before_each_change(lambda: (folder / f"sample-{next(numbers)}").touch()):
+        tf.saved_model.save(model_of(2), folder)
+        write_count(folder, 2)
+    assert (version_in(folder), count_in(folder), folder.stat().st_ino) == (2, 2, identity)
+    assert len(list(folder.glob("sample-*"))) == next(numbers)
+    assert sorted(os.listdir(elsewhere)) == sorted(moved)
+    for name in moved:
+        assert (folder / name).readlink() == elsewhere / name
+        assert (elsewhere / name).lstat().st_mode & 0o777 == 0o700
+
+
+def test_a_copy_goes_through_links_and_keeps_modes(tmp_path):
+    (tmp_path / "source").write_text("new")
+    (tmp_path / "source").chmod(0o600)
+    (tmp_path / "target").touch(0o640)
+    (tmp_path / "link").symlink_to("target")
+    os.mkfifo(tmp_path / "pipe")
+    with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        for name in ("link", "fresh", "pipe"):
+            tf.io.gfile.copy(tmp_path / "source", tmp_path / name, overwrite=True)
+        assert pipe.read() == (tmp_path / "target").read_text() == "new"
+    assert (tmp_path / "link").is_symlink() and (tmp_path / "pipe").is_fifo()
+    modes = [(tmp_path / name).stat().st_mode & 0o777 for name in ("target", "fresh")]
+    assert modes == [0o640, 0o600]
+
+
+def test_saves_and_loads_at_once_never_mix(tmp_path):
+    models = [model_of(1), model_of(2)]
+
+    def work(number):
+        for _ in range(5):
+            write_count(tmp_path, number + 1)
+            tf.saved_model.save(models[number], tmp_path)
+            assert {count_in(tmp_path), version_in(tmp_path)} <= {1, 2}
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, range(2)))
+
+
+def test_an_open_checkpoint_outlives_its_replacement(tmp_path):
+    write_count(tmp_path, 1)
+    reader = tf.train.load_checkpoint(tmp_path / "c")
+    write_count(tmp_path, 2)
+    assert reader.get_tensor("count/.ATTRIBUTES/VARIABLE_VALUE") == 1
 
 
 def test_a_full_disk_changes_nothing(tmp_path, monkeypatch):

@@ -23,7 +23,14 @@ import numpy as np
 
 from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
-from thinflow.core.errors import InvalidArgumentError, NotFoundError, UnimplementedError
+from thinflow.core.errors import (
+    DataLossError,
+    InvalidArgumentError,
+    NotFoundError,
+    OpError,
+    PermissionDeniedError,
+    UnimplementedError,
+)
 from thinflow.formats import filesystem, protos, slices, varint
 from thinflow.formats.damage import (
     HEAD_SIZE,
@@ -41,6 +48,7 @@ from thinflow.formats.tensors import cut_strings, dims_to_proto, dtype_from_enum
 # Small enough to be still in the processor's cache when its checksum is taken.
 _PIECE_SIZE = 1 << 20
 _VERSION = 1
+_MOST_FILES_HELD = 64
 
 
 @dataclass(frozen=True)
@@ -88,9 +96,20 @@ class BundleReader:
         self._files: dict[int, tuple[BinaryIO, int]] = {}
         self._lock = threading.Lock()
         weakref.finalize(self, _close_all, self._files)
-        self.header, self.entries = _last_index(
-            filesystem.read_bytes(self._index_path), self._index_path
-        )
+        content, parsed = filesystem.read_bytes(self._index_path), None
+        while content != parsed:
+            self.header, self.entries = _last_index(parsed := content, self._index_path)
+            if not filesystem.scheme_of(prefix) and self.header.num_shards <= _MOST_FILES_HELD:
+                # Open files keep their content when a save replaces them. They belong to this
+                # index if it is still the same once they are open.
+                self._open_all()
+                content = filesystem.read_bytes(self._index_path)
+
+    def _open_all(self) -> None:
+        _close_all(self._files)
+        for shard in range(self.header.num_shards):
+            with contextlib.suppress(OpError):  # It is an error only for those who read from it.
+                self._data_file(shard)
 
     def __enter__(self) -> Self:
         return self
@@ -146,12 +165,13 @@ class BundleReader:
             raise ValueError("a slice is missing")
         return parts
 
-    def _data_file(self, entry: Any) -> tuple[BinaryIO, int]:
+    def _data_file(self, shard: int) -> tuple[BinaryIO, int]:
         with self._lock:
-            if entry.shard_id not in self._files:
-                file = filesystem.open_for_reading(self._data_path(entry))
-                self._files[entry.shard_id] = file, file.seek(0, os.SEEK_END)
-            return self._files[entry.shard_id]
+            if shard not in self._files:
+                path = data_path(self.prefix, shard, self.header.num_shards)
+                file = filesystem.open_for_reading(path)
+                self._files[shard] = file, file.seek(0, os.SEEK_END)
+            return self._files[shard]
 
     def _data_path(self, entry: Any) -> str:
         return data_path(self.prefix, entry.shard_id, self.header.num_shards)
@@ -165,7 +185,7 @@ class BundleReader:
         fits = count <= entry.size if dtype is dtypes.string else count * dtype.size == entry.size
         if not fits or min(entry.offset, entry.size, *_shape(entry)) < 0:
             raise ValueError("its size does not fit its shape")
-        size = self._data_file(entry)[1]
+        size = self._data_file(entry.shard_id)[1]
         if entry.offset + entry.size > size:
             end = entry.offset + entry.size
             raise self._bad_data(entry, f"it has {size} bytes, but {name!r} ends at byte {end}")
@@ -173,7 +193,7 @@ class BundleReader:
     def _read_entry(self, name: str, entry: Any) -> np.ndarray:
         self._check_size(name, entry)
         dtype, shape = dtype_from_enum(entry.dtype), _shape(entry)
-        file = self._data_file(entry)[0]
+        file = self._data_file(entry.shard_id)[0]
         with self._lock, filesystem.translated_errors(self._data_path(entry)):
             file.seek(entry.offset)
             if dtype is dtypes.string:
@@ -185,8 +205,9 @@ class BundleReader:
         return array.byteswap(inplace=True) if self.header.endianness else array
 
     def _bad_data(self, entry: Any, problem: str) -> Exception:
-        path = self._data_path(entry)
-        with filesystem.open_for_reading(path) as file:
+        path, file = self._data_path(entry), self._data_file(entry.shard_id)[0]
+        with self._lock:
+            file.seek(0)
             refuse_lfs_pointer(file.read(HEAD_SIZE), path)
         return damaged(path, problem)
 
@@ -311,41 +332,74 @@ def _encode_index(shards: int, entries: dict[bytes, Any]) -> bytes:
 
 
 def write_bundle(prefix: str, *shards: Iterable[Stored]) -> None:
-    """Writes a bundle with one data file for each of `shards`.
-
-    No file takes its name until all are written, and the index takes its name last.
-    """
-    filesystem.make_folders(filesystem.split(prefix)[0])
+    """Writes a bundle with one data file for each of `shards`."""
     entries: dict[bytes, Any] = {}
-    with filesystem.Replacement() as replacement:
+    with _replacing(prefix, len(shards), entries) as replacement:
         for shard, tensors in enumerate(shards):
             with replacement.open(data_path(prefix, shard, len(shards))) as file:
                 _write_shard(file, shard, tensors, entries)
-        with replacement.open(f"{prefix}.index") as file:
-            file.write(_encode_index(len(shards), entries))
 
 
 def merge_bundles(sources: Sequence[str], prefix: str) -> None:
-    """Makes one bundle out of several, by renaming their data files."""
+    """Makes one bundle out of the files of several, which are removed."""
     entries: dict[bytes, Any] = {}
     shard_of_path: dict[str, int] = {}
-    unused = []
     for source in sources:
         header, found = _parse_index(filesystem.read_bytes(f"{source}.index"), f"{source}.index")
-        paths = [data_path(source, n, header.num_shards) for n in range(header.num_shards)]
         for key, entry in found.items():
             if not entry.slices:
                 path = data_path(source, entry.shard_id, header.num_shards)
                 entry.shard_id = shard_of_path.setdefault(path, len(shard_of_path))
             _add_entry(entries, key, entry)
-        unused += [f"{source}.index", *(path for path in paths if path not in shard_of_path)]
-    filesystem.make_folders(filesystem.split(prefix)[0])
-    with filesystem.Replacement() as replacement:
-        with replacement.open(f"{prefix}.index") as file:
-            file.write(_encode_index(len(shard_of_path), entries))
+    with _replacing(prefix, len(shard_of_path), entries) as replacement:
         for path, shard in shard_of_path.items():
-            filesystem.rename(path, data_path(prefix, shard, len(shard_of_path)))
-    for path in unused:
-        if path != f"{prefix}.index":
-            with contextlib.suppress(NotFoundError):
-                filesystem.remove(path)
+            replacement.add_copy(path, data_path(prefix, shard, len(shard_of_path)))
+    for source in sources:
+        if not filesystem.is_same_file(f"{source}.index", f"{prefix}.index"):
+            _remove(bundle_files(source))
+
+
+@contextlib.contextmanager
+def _replacing(
+    prefix: str, count: int, entries: dict[bytes, Any]
+) -> Iterator[filesystem.Replacement]:
+    """Commits the `count` data files that the block adds, with an index of `entries`.
+
+    The index names its data files by their number, and renaming it is the commit. New data that
+    needs the names of the old is first committed under the names of a bundle with one more file.
+    """
+    index = f"{prefix}.index"
+    paths = [data_path(prefix, shard, count) for shard in range(count)]
+    spares = [data_path(prefix, shard, count + 1) for shard in range(count)]
+    filesystem.make_folders(filesystem.split(prefix)[0])
+    with filesystem.sole_writer(prefix) as was_killed:
+        if was_killed:
+            filesystem.remove_leftovers([index, *paths, *spares])
+        old_count = _count_in_use(index)
+        with filesystem.Replacement() as final:
+            yield final
+            with final.open(index) as file:
+                file.write(_encode_index(count, entries))
+            if old_count == count:
+                with filesystem.Replacement() as interim:
+                    for path, spare in zip(paths, spares, strict=True):
+                        interim.add_copy(final.draft_of(path), spare)
+                    with interim.open(index) as file:
+                        file.write(_encode_index(count + 1, entries))
+        if old_count is not None:
+            _remove(set(bundle_files(prefix)) - {index, *paths})
+
+
+def _count_in_use(index: str) -> int | None:
+    """The number of data files that an index names, or `None` if there is none that can be read."""
+    try:
+        header = dict(read_table(io.BytesIO(filesystem.read_bytes(index)), index)).get(b"", b"")
+        return parse_binary(protos.BundleHeaderProto, header, index).num_shards
+    except (NotFoundError, DataLossError, PermissionDeniedError):
+        return None
+
+
+def _remove(paths: Iterable[str]) -> None:
+    for path in paths:
+        with contextlib.suppress(NotFoundError):
+            filesystem.remove(path)

@@ -13,18 +13,23 @@ import os
 import posixpath
 import re
 import shutil
-from collections.abc import Iterator
-from typing import BinaryIO, Self
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, BinaryIO, Self
 
 from thinflow.core import errors
+from thinflow.formats import local_files
 from thinflow.formats.local_files import LocalFiles, Status
-from thinflow.formats.remote_files import RemoteFiles
+
+if TYPE_CHECKING:
+    from thinflow.formats.remote_files import RemoteFiles
 
 Path = str | bytes | os.PathLike
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _WILDCARD = re.compile(r"[*?[]")
 _LOCAL = LocalFiles()
+_PIECE_SIZE = 1 << 20
 
 _ERRORS_BY_NUMBER: dict[int | None, type[errors.OpError]] = {
     errno.ENOSPC: errors.ResourceExhaustedError,
@@ -87,11 +92,13 @@ def _at(path: Path) -> Iterator[tuple[LocalFiles | RemoteFiles, str]]:
     """The file system of a path, and the path as it takes it."""
     text = as_text(path)
     scheme = scheme_of(text)
+    files: LocalFiles | RemoteFiles = _LOCAL
     with translated_errors(text):
         if scheme:
-            yield RemoteFiles(scheme), text
-        else:
-            yield _LOCAL, text.removeprefix("file://")
+            from thinflow.formats.schemes import files_of
+
+            files = files_of(scheme)
+        yield files, files.name_of(text)
 
 
 def join(path: Path, *parts: Path) -> str:
@@ -143,6 +150,11 @@ def is_file(path: Path) -> bool:
     return found is not None and not found.is_directory
 
 
+def is_same_file(first: Path, second: Path) -> bool:
+    """Whether two paths lead to one name, whatever links lie on the way."""
+    return _through_links(first) == _through_links(second)
+
+
 def list_folder(path: Path) -> list[str]:
     """The names in a folder, sorted."""
     with _at(path) as (files, name):
@@ -176,13 +188,20 @@ def rename(source: Path, target: Path) -> None:
             "system. Copy it and remove the original."
         )
     with _at(source) as (files, name):
-        files.rename(name, local_path(target) or as_text(target))
+        files.rename(name, files.name_of(as_text(target)))
 
 
 def copy(source: Path, target: Path) -> None:
     """Copies one file, between any two file systems. A failure leaves `target` as it was."""
-    with open_for_reading(source) as content, Replacement() as new, new.open(target) as file:
-        shutil.copyfileobj(content, file)
+    origin, old = local_path(source), local_path(target)
+    with translated_errors(as_text(target)):
+        if old and os.path.exists(old) and not os.access(old, os.W_OK):
+            raise PermissionError
+    with open_for_reading(source) as content, Replacement() as new:
+        # A new copy of a private file is private too.
+        mode = os.fstat(content.fileno()).st_mode & 0o777 if origin else 0o666
+        with new.open(target, mode) as file:
+            shutil.copyfileobj(content, file, _PIECE_SIZE)
 
 
 def open_for_reading(path: Path) -> BinaryIO:
@@ -214,44 +233,100 @@ def replace_bytes(path: Path, content: bytes) -> None:
         file.write(content)
 
 
+def _hidden_stem(path: Path) -> str:
+    """The start of the names of the temporary files for `path`, which no other path shares."""
+    folder, name = split(path)
+    return join(folder, f".{name[:48]}.{zlib.crc32(os.fsencode(name)):08x}")
+
+
 def temporary_name(path: Path) -> str:
     """A fresh name beside `path`, hidden so that patterns for `path` do not match it."""
-    folder, name = split(path)
-    return join(folder, f".{name[:48]}.{os.urandom(6).hex()}.tmp")
+    return f"{_hidden_stem(path)}{os.urandom(6).hex()}.tmp"
+
+
+@contextlib.contextmanager
+def sole_writer(path: Path) -> Iterator[bool]:
+    """Waits for other local saves to `path`. Yields whether one was killed, and left files."""
+    lock = local_path(f"{_hidden_stem(path)}.lock")
+    with contextlib.ExitStack() as stack:
+        with translated_errors(as_text(path)):
+            was_killed = lock is not None and stack.enter_context(local_files.locked(lock))
+        yield was_killed
+
+
+def remove_leftovers(paths: Iterable[str]) -> None:
+    """Removes the temporary files that killed writers of these local paths left."""
+    stems = {_hidden_stem(_through_links(path)) for path in paths}
+    for folder in filter(is_folder, {split(stem)[0] for stem in stems}):
+        for name in list_folder(folder):
+            if name.endswith(".tmp") and join(folder, name[: -len(".tmp") - 12]) in stems:
+                remove_tree(join(folder, name))
+
+
+def _through_links(path: Path) -> str:
+    local = local_path(path)
+    return as_text(path) if local is None else os.path.realpath(local)
 
 
 class Replacement:
-    """Files that take their names, in the order they were opened, once the `with` block ends well.
+    """Files that take their names, in the order they were added, once the `with` block ends well.
 
-    Until then they have temporary names, and after a failure they are removed.
+    Until then they have temporary names, and after a failure they are removed. A local file that
+    is replaced keeps its permissions, and a link to it stays a link.
     """
 
     def __init__(self) -> None:
-        self._pending: list[tuple[str, str]] = []
+        self._pending: dict[str, str] = {}
+        """The temporary name of each file, by the name that it is to have."""
+
+    def _draft(self, path: Path) -> tuple[str, str]:
+        target = _through_links(path)
+        self._pending[target] = temporary_name(target)
+        return self._pending[target], target
+
+    def draft_of(self, path: Path) -> str:
+        """Where the new content of `path` is until the block ends."""
+        return self._pending[_through_links(path)]
 
     @contextlib.contextmanager
-    def open(self, path: Path) -> Iterator[BinaryIO]:
-        path = as_text(path)
-        temporary = temporary_name(path)
-        self._pending.append((temporary, path))
-        with (
-            _at(temporary) as (files, name),
-            translated_errors(path),
-            files.open_for_writing(name, False) as file,
-        ):
-            yield file
-            files.make_durable(file)
+    def open(self, path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
+        """Adds a file to be written. `mode` is for a local file that does not exist yet."""
+        local = local_path(path)
+        with translated_errors(as_text(path)):
+            if local is None:
+                with open_for_writing(self._draft(path)[0]) as file:
+                    yield file
+            elif local_files.can_be_renamed_over(local):
+                with local_files.create_like(*self._draft(path), mode) as file:
+                    yield file
+                    local_files.make_durable(file)
+            else:
+                with open_for_writing(path) as file:
+                    yield file
+
+    def add_copy(self, source: str, path: str) -> None:
+        """Adds a file with the content of `source`, which nobody may write to afterwards."""
+        if scheme_of(source) != scheme_of(path):
+            with open_for_reading(source) as content, self.open(path) as file:
+                shutil.copyfileobj(content, file, _PIECE_SIZE)
+            return
+        temporary, target = self._draft(path)
+        with _at(source) as (files, name):
+            files.duplicate(name, files.name_of(temporary))
+        if not scheme_of(target):
+            local_files.copy_permissions(target, temporary)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: type | None, *_: object) -> None:
         try:
-            while self._pending and failure is None:
-                rename(*self._pending[0])
-                del self._pending[0]
+            for target, temporary in list(self._pending.items()) if failure is None else ():
+                with translated_errors(target):
+                    (rename if scheme_of(target) else local_files.rename_over)(temporary, target)
+                del self._pending[target]
         finally:
-            for temporary, _path in self._pending:
+            for temporary in self._pending.values():
                 with contextlib.suppress(errors.OpError):
                     remove(temporary)
 

@@ -1,4 +1,4 @@
-"""File systems behind a scheme (`ram://`, `gs://`, `s3://`, a user's own), through fsspec.
+"""File systems behind a scheme (`ram://`, a user's own), through fsspec.
 
 Only fsspec's methods for single files are called, because the others expand patterns.
 """
@@ -8,94 +8,71 @@ from __future__ import annotations
 import contextlib
 import datetime
 import errno
-import functools
 import io
 import os
 import posixpath
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, Any, BinaryIO
 
-from thinflow.core.errors import AbortedError, OpError, UnimplementedError
-from thinflow.core.upward import upward
+from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
+
+from thinflow.core.errors import AbortedError, UnavailableError
 from thinflow.formats.block_cache import open_cached
 from thinflow.formats.local_files import Status
+from thinflow.formats.remote_errors import client_errors
 
-# The keys under which file systems report what changes whenever an object does.
-_VERSION_KEYS = ("generation", "ETag", "etag", "VersionId", "mtime", "updated", "LastModified")
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+Info = dict[str, Any]
+"""What fsspec knows of a file, under keys that vary between file systems."""
+
 _TIME_KEYS = ("mtime", "updated", "LastModified", "created")
+_TAG_KEYS = ("generation", "ETag", "etag")
+# The keys under which file systems report what changes whenever an object does.
+_VERSION_KEYS = (*_TAG_KEYS, "VersionId", "Last-Modified", *_TIME_KEYS)
 _SPOOL_SIZE = 16 << 20
+_ATTEMPTS = 3
 
 
-@functools.cache
-def _ram() -> Any:
-    from fsspec.implementations.memory import MemoryFileSystem
+@dataclass(frozen=True)
+class Reply:
+    """The answer to a request for a range, with what the server says of it, if anything."""
 
-    class RamFileSystem(MemoryFileSystem):
-        store: dict = {}
-        pseudo_dirs = [""]
+    content: bytes
+    content_range: str | None = None
+    tag: str | None = None
+    """The generation or ETag of the object that the bytes are from."""
 
-        @classmethod
-        def _strip_protocol(cls, path: str) -> str:
-            return super()._strip_protocol(path.removeprefix("ram://"))
-
-    return RamFileSystem()
-
-
-def registered_schemes() -> list[str]:
-    """The schemes that a path may have; some need a library that fsspec will name."""
-    import fsspec
-
-    upward.plugins.load_plugins("file_systems")
-    return sorted({"", "ram", *fsspec.available_protocols(), *fsspec.registry})
-
-
-def _connect(scheme: str) -> Any:
-    import fsspec
-
-    if scheme == "ram":
-        return _ram()
-    if scheme not in registered_schemes():
-        raise UnimplementedError.of(
-            f"File system scheme '{scheme}' not implemented. "
-            "Register one with fsspec.register_implementation."
-        )
-    emulator = os.environ.get("STORAGE_EMULATOR_HOST", "default") if scheme in ("gs", "gcs") else ""
-    try:
-        if emulator in ("", "default"):
-            return fsspec.filesystem(scheme)
-        # An emulator takes no credentials, and looking for some would contact real hosts. Nor does
-        # it speak gRPC, which the class that gcsfs registers also uses.
-        os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")  # It would ask a cloud's metadata server.
-        from gcsfs.core import GCSFileSystem
-
-        return GCSFileSystem(token="anon")
-    except ImportError as error:
-        raise UnimplementedError.of(f"{scheme}:// paths need another library: {error}") from None
-
-
-@contextlib.contextmanager
-def _as_os_errors() -> Iterator[None]:
-    """Each client library has error classes of its own."""
-    try:
-        yield
-    except (OSError, OpError):
-        raise
-    except Exception as error:
-        raise OSError(f"{type(error).__name__}: {error}") from error
+    def start(self, asked: int) -> int:
+        """Where in the object the content starts."""
+        stated = re.match(r"bytes[ =](\d+)-", self.content_range or "")
+        return int(stated[1]) if stated else asked
 
 
 class RemoteFiles:
     """The operations of `LocalFiles`, for URLs of one scheme."""
 
-    def __init__(self, scheme: str) -> None:
-        self._system = _connect(scheme)
+    def __init__(self, connect: Callable[[], AbstractFileSystem]) -> None:
+        self._connect = connect
 
-    @_as_os_errors()
-    def _info(self, url: str) -> dict[str, Any]:
-        self._system.invalidate_cache()
-        return self._system.info(url.rstrip("/") if url.partition("://")[2] else url)
+    @contextlib.contextmanager
+    def _client(self, path: str) -> Iterator[AbstractFileSystem]:
+        """A client is asked for at each use, since that of a parent is dead after `fork`."""
+        with client_errors(path):
+            yield self._connect()
+
+    def name_of(self, path: str) -> str:
+        return path
+
+    def _info(self, path: str) -> Info:
+        with self._client(path) as system:
+            system.invalidate_cache()
+            return system.info(path if path.endswith("://") else path.rstrip("/") or "/")
 
     def status(self, path: str) -> Status:
         info = self._info(path)
@@ -105,120 +82,145 @@ class RemoteFiles:
         seconds = moment.timestamp() if isinstance(moment, datetime.datetime) else moment
         return Status(info.get("size") or 0, int(seconds * 1e9), info["type"] == "directory")
 
-    @_as_os_errors()
     def list_folder(self, path: str) -> list[str]:
-        if not self.status(path).is_directory:
+        info = self._info(path)
+        if info["type"] != "directory":
             raise NotADirectoryError(path)
-        own = self._system._strip_protocol(path).strip("/")
-        found = {name.strip("/") for name in self._system.ls(path, detail=False)}
-        return [posixpath.basename(name) for name in found - {own}]
+        with self._client(path) as system:
+            found = {name.strip("/") for name in system.ls(path, detail=False)}
+        return [posixpath.basename(name) for name in found - {info["name"].strip("/")}]
 
-    @_as_os_errors()
     def make_folders(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             if self.status(path).is_directory:
                 return
             raise FileExistsError(path)
-        self._system.makedirs(path, exist_ok=True)
-        if not self._system.isdir(path) and self._keeps_markers:
-            self._system.pipe_file(path.rstrip("/") + "/", b"")
+        self._make_missing_folder(path)
 
-    @property
-    def _keeps_markers(self) -> bool:
-        """An object store has no folders; an empty object named `folder/` stands for one."""
-        return self._system._strip_protocol("bucket/folder/").endswith("/")
+    def _make_missing_folder(self, path: str) -> None:
+        with self._client(path) as system:
+            system.makedirs(path, exist_ok=True)
 
-    @_as_os_errors()
     def remove(self, path: str) -> None:
         if self.status(path).is_directory:
             raise IsADirectoryError(path)
-        self._system.rm_file(path)
+        with self._client(path) as system:
+            system.rm_file(path)
 
-    @_as_os_errors()
     def remove_tree(self, path: str) -> None:
         if not self.status(path).is_directory:
-            self._system.rm_file(path)
+            self.remove(path)
             return
         for name in self.list_folder(path):
-            self.remove_tree(posixpath.join(path, name))
-        with contextlib.suppress(FileNotFoundError):
-            self.status(path)
-            if self._keeps_markers:
-                self._system.rm_file(path.rstrip("/") + "/")
-            else:
-                self._system.rmdir(path)
+            with contextlib.suppress(FileNotFoundError):
+                self.remove_tree(posixpath.join(path, name))
+        self._remove_empty_folder(path)
 
-    @_as_os_errors()
+    def _remove_empty_folder(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError), self._client(path) as system:
+            system.rmdir(path)
+
     def rename(self, source: str, target: str) -> None:
         is_folder = self.status(source).is_directory
         if source.rstrip("/") == target.rstrip("/"):
             return
-        if is_folder:
-            if target.startswith(source.rstrip("/") + "/"):
-                raise OSError(errno.EINVAL, "A folder cannot be moved into itself")
-            self.make_folders(target)
-            for name in self.list_folder(source):
-                self.rename(posixpath.join(source, name), posixpath.join(target, name))
-        else:
-            try:
-                self._system.cp_file(source, target)
-            except NotImplementedError:
-                with self.open_for_reading(source) as content:
-                    self._upload(content, target)
-        with contextlib.suppress(FileNotFoundError):
-            self.remove_tree(source)
+        if not is_folder:
+            self.duplicate(source, target)
+            with self._client(source) as system:
+                system.rm_file(source)
+            return
+        if target.startswith(source.rstrip("/") + "/"):
+            raise OSError(errno.EINVAL, "A folder cannot be moved into itself")
+        self.make_folders(target)
+        for name in self.list_folder(source):
+            self.rename(posixpath.join(source, name), posixpath.join(target, name))
+        self._remove_empty_folder(source)
+
+    def duplicate(self, source: str, target: str) -> None:
+        with self._client(source) as system, contextlib.suppress(NotImplementedError):
+            system.cp_file(source, target)
+            return
+        with self.open_for_reading(source) as content:
+            self._upload(content, target)
+
+    def _request(self, path: str, info: Info, start: int, end: int) -> Reply:
+        with self._client(path) as system:
+            return Reply(system.cat_file(path, start=start, end=end))
+
+    def _fetch(self, path: str, info: Info, start: int, end: int) -> tuple[int, bytes]:
+        """Bytes that cover the range, after the place where they start."""
+        tag = next((str(info[key]) for key in _TAG_KEYS if info.get(key)), None)
+        for _ in range(_ATTEMPTS):
+            reply = self._request(path, info, start, end)
+            is_same = tag is not None and reply.tag == tag
+            if not is_same and (reply.tag and tag or _version(self._info(path)) != _version(info)):
+                raise AbortedError.of(f"{path} changed while it was being read. Open it again.")
+            first, length = reply.start(start), len(reply.content)
+            if (first, length) == (start, end - start):
+                return start, reply.content
+            if (reply.start(0), length) == (0, info["size"]):
+                return 0, reply.content  # The server ignores ranges.
+        raise UnavailableError.of(
+            f"{path}; asked {_ATTEMPTS} times for {end - start} bytes from byte {start}, the "
+            f"server sent {length} from byte {first}."
+        )
 
     def open_for_reading(self, path: str) -> BinaryIO:
         info = self._info(path)
         if info["type"] == "directory":
             raise IsADirectoryError(path)
+        # An object that is unpacked on its way has no known size, and no ranges.
+        if info.get("size") is None or info.get("contentEncoding") == "gzip":
+            with self._client(path) as system:
+                return io.BytesIO(system.cat_file(path))
         version = _version(info)
-
-        @_as_os_errors()
-        def fetch(start: int, end: int) -> bytes:
-            content = self._system.cat_file(path, start=start, end=min(end, info["size"]))
-            if _version(self._info(path)) != version:
-                raise AbortedError.of(f"{path} changed while it was being read. Open it again.")
-            return content
-
-        # Without a version, nothing shows that cached blocks are still good.
-        return open_cached((path, *version) if any(version[1:]) else None, info["size"], fetch)
+        return open_cached(
+            # Without a version, nothing shows that cached blocks are still good.
+            (path, *version) if any(version[1:]) else None,
+            info["size"],
+            lambda start, end: self._fetch(path, info, start, end),
+        )
 
     def open_for_writing(self, path: str, append: bool) -> BinaryIO:
         file = _Upload(lambda content: self._upload(content, path))
         if append:
             with contextlib.suppress(FileNotFoundError), self.open_for_reading(path) as old:
                 shutil.copyfileobj(old, file)
-        file.is_complete = True
+        file.owner = os.getpid()
         return file  # type: ignore[return-value]
 
-    def make_durable(self, file: BinaryIO) -> None:
-        file.flush()
+    def _upload(self, content: IO[bytes], path: str) -> None:
+        with self._client(path) as system, system.open(path, "wb") as file:
+            try:
+                shutil.copyfileobj(content, file, _SPOOL_SIZE)
+            except BaseException:
+                # Closing would store the part that was sent as if it were all.
+                if isinstance(file, AbstractBufferedFile):
+                    file.closed = True
+                    file.discard()
+                raise
 
-    @_as_os_errors()
-    def _upload(self, content: Any, path: str) -> None:
-        with self._system.open(path, "wb") as file:
-            shutil.copyfileobj(content, file, _SPOOL_SIZE)
 
-
-def _version(info: dict[str, Any]) -> tuple[Any, ...]:
+def _version(info: Info) -> tuple[object, ...]:
     return (info["size"], *(info.get(key) for key in _VERSION_KEYS))
 
 
 class _Upload(io.BufferedIOBase):
     """Gathers what is written, on disk once it is large, since an object is stored whole."""
 
-    def __init__(self, upload: Any) -> None:
+    def __init__(self, upload: Callable[[IO[bytes]], None]) -> None:
         self._spool = tempfile.SpooledTemporaryFile(_SPOOL_SIZE)  # noqa: SIM115
         self._upload = upload
         self._uploaded = -1
-        self.is_complete = False
-        """False until it holds the object that it appends to, which it must not replace before."""
+        self.owner: int | None = None
+        """The process that may upload. There is none until it holds what it appends to."""
 
     def writable(self) -> bool:
         return True
 
-    def write(self, content: Any) -> int:
+    def write(self, content: ReadableBuffer) -> int:
+        if self.owner is not None:
+            self.owner = os.getpid()  # A forked child that only drops the file uploads nothing.
         return self._spool.write(content)
 
     def tell(self) -> int:
@@ -226,7 +228,7 @@ class _Upload(io.BufferedIOBase):
 
     def flush(self) -> None:
         size = self._spool.tell()
-        if self.is_complete and size != self._uploaded:
+        if self.owner == os.getpid() and size != self._uploaded:
             self._spool.seek(0)
             try:
                 self._upload(self._spool)

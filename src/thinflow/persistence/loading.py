@@ -12,7 +12,7 @@ from typing import Any
 from thinflow.composite import structures
 from thinflow.core.asset import Asset
 from thinflow.core.context import building
-from thinflow.core.errors import AbortedError, OpError
+from thinflow.core.errors import AbortedError, NotFoundError, OpError
 from thinflow.core.tensor import EagerTensor
 from thinflow.core.trackable import ListWrapper, _DictWrapper
 from thinflow.core.variable import Variable
@@ -56,9 +56,13 @@ def load(export_dir: filesystem.Path, tags: Any = None, options: LoadOptions | N
     raise AbortedError.of(f"The model in {folder} kept changing while it was being loaded.")
 
 
-def _version(folder: str) -> Any:
+def _version(folder: str) -> object:
+    """A value that changes whenever a save replaces the model."""
     path = model_files.message_path(folder)
-    return path and filesystem.status(path)
+    try:
+        return path and (path, filesystem.status(path))
+    except NotFoundError:
+        return object()
 
 
 def _load(folder: str, tags: Any, options: LoadOptions) -> Any:

@@ -1,26 +1,26 @@
-"""The folder of a SavedModel: reading its message, and replacing the whole without losing it."""
+"""The folder of a SavedModel: where its files are, and what its message says."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
-import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from thinflow.core.errors import DataLossError, OpError
+from thinflow.core.errors import DataLossError
 from thinflow.formats import filesystem, messages, protos, varint
 from thinflow.formats.damage import checksum, damaged
 from thinflow.formats.filesystem import Path
-from thinflow.formats.local_files import exchange
 
 BINARY, TEXT, FINGERPRINT = "saved_model.pb", "saved_model.pbtxt", "fingerprint.pb"
 ASSETS, VARIABLES = "assets", "variables"
 INIT_OP_KEY = "__saved_model_init_op"
 
-_STAGE = re.compile(r"\.saving\.[0-9a-f]+\.tmp")
-_SUPERSEDED = re.compile(r"saved_model\.pbtxt|variables/variables\.(index|data-\d{5}-of-\d{5})")
+STAGE = "saving"
+"""What names a stage, the hidden folder in which a save gathers a new model."""
+COMMITTED = "committed"
+"""A file in a stage, which says that the stage is the model while the folder has no message."""
+_STAGE_NAME = re.compile(r"\.saving\.[0-9a-f]+\.tmp")
 
 # The message ends with its first field, the version, twice more: once holding this mark and a
 # checksum of all before it, and once as it should be. Every reader keeps the last value, and a
@@ -34,8 +34,29 @@ class SeveralGraphsError(ValueError):
     """A model has more than one graph, and no tags were given to choose by."""
 
 
+def stages(folder: Path) -> list[str]:
+    """The folders of the saves to `folder` that are under way or were killed."""
+    names = filesystem.list_folder(folder) if filesystem.is_folder(folder) else []
+    return [filesystem.join(folder, name) for name in names if _STAGE_NAME.fullmatch(name)]
+
+
+def own_message_path(folder: Path) -> str | None:
+    """The file with a `SavedModel` message that is directly in the folder, if there is one."""
+    paths = (filesystem.join(folder, name) for name in (BINARY, TEXT))
+    return next(filter(filesystem.is_file, paths), None)
+
+
+def _home(folder: Path) -> Path:
+    """The folder, or the stage that holds its model while a save copies that into place."""
+    if own_message_path(folder):
+        return folder
+    marks = filter(filesystem.exists, (filesystem.join(each, COMMITTED) for each in stages(folder)))
+    newest = max(marks, key=lambda mark: filesystem.status(mark).mtime_nsec, default=None)
+    return folder if newest is None else filesystem.split(newest)[0]
+
+
 def checkpoint_prefix(folder: Path) -> str:
-    return filesystem.join(folder, VARIABLES, VARIABLES)
+    return filesystem.join(_home(folder), VARIABLES, VARIABLES)
 
 
 def asset_path(folder: Path, name: str) -> str:
@@ -45,7 +66,7 @@ def asset_path(folder: Path, name: str) -> str:
             f"The model in {filesystem.as_text(folder)} names an asset {name!r}, which is not a "
             f"file inside its {ASSETS} folder."
         )
-    return filesystem.join(folder, ASSETS, name)
+    return filesystem.join(_home(folder), ASSETS, name)
 
 
 def absolute_asset_path(folder: str, name: str) -> str:
@@ -56,8 +77,7 @@ def absolute_asset_path(folder: str, name: str) -> str:
 
 def message_path(folder: Path) -> str | None:
     """The file that holds a folder's `SavedModel` message, if there is one."""
-    paths = (filesystem.join(folder, name) for name in (BINARY, TEXT))
-    return next(filter(filesystem.is_file, paths), None)
+    return own_message_path(folder) or own_message_path(_home(folder))
 
 
 def read_saved_model(folder: Path) -> Any:
@@ -98,7 +118,7 @@ def _no_model(folder: str) -> Exception:
         advice = "There is no such folder."
     else:
         names = filesystem.list_folder(folder)
-        if any(map(_STAGE.fullmatch, names)):
+        if stages(folder):
             return DataLossError.of(f"A save to {folder} was interrupted, so it has no {BINARY}.")
         near = [filesystem.join(folder, name) for name in names[:100]]
         near.append(filesystem.split(folder.rstrip("/"))[0] or ".")
@@ -157,66 +177,6 @@ def assets(meta_graph: Any) -> list[Any]:
     return [messages.parse_binary(protos.AssetFileDef, each.value, "An asset") for each in packed]
 
 
-def replace_model(folder: Path, write: Callable[[str], None]) -> None:
-    """Has `write` fill a new folder, whose files then take the place of the model in `folder`.
-
-    A local folder is exchanged with the new one in a single step. Elsewhere the old message goes
-    first and the new one comes last, so that a mixture of the two models never loads.
-    """
-    folder = filesystem.as_text(folder)
-    target = _exchangeable(folder)
-    if target is None:
-        stage = filesystem.temporary_name(filesystem.join(folder, "saving"))
-    else:
-        stage = filesystem.temporary_name(target)
-    filesystem.make_folders(stage)
-    try:
-        write(stage)
-        new = list(files_under(stage))
-        with filesystem.translated_errors(folder):
-            if target is None or not _swap(stage, target):
-                _move_in(stage, folder, new)
-    finally:
-        with contextlib.suppress(OpError):
-            filesystem.remove_tree(stage)
-
-
-def _exchangeable(folder: str) -> str | None:
-    """The real path of a local folder, if another can be made beside it and take its place."""
-    local = filesystem.local_path(folder)
-    if local is None:
-        return None
-    target = os.path.realpath(local)
-    if not os.path.lexists(target):
-        return target
-    filesystem.make_folders(target)
-    in_use = os.path.ismount(target) or (os.getcwd() + os.sep).startswith(target + os.sep)
-    return None if in_use or not os.access(os.path.dirname(target), os.W_OK) else target
-
-
-def _swap(stage: str, target: str) -> bool:
-    if not os.path.exists(target):
-        os.rename(stage, target)
-        return True
-    try:
-        _link_others(target, stage)
-    except OSError:  # Not every file system has hard links.
-        return False
-    return exchange(stage, target)
-
-
-def _link_others(old: str, new: str, prefix: str = "") -> None:
-    """Gives the new folder whatever else is in the old one."""
-    os.makedirs(new, exist_ok=True)
-    for entry in os.scandir(old):
-        name, twin = prefix + entry.name, os.path.join(new, entry.name)
-        if entry.is_dir(follow_symlinks=False):
-            _link_others(entry.path, twin, name + "/")
-        elif not os.path.lexists(twin) and not _SUPERSEDED.fullmatch(name):
-            os.link(entry.path, twin, follow_symlinks=False)
-    shutil.copymode(old, new)
-
-
 def files_under(folder: str, prefix: str = "") -> Iterator[str]:
     """The paths of the files in a folder and in those below it, relative to it."""
     for name in filesystem.list_folder(folder):
@@ -225,16 +185,3 @@ def files_under(folder: str, prefix: str = "") -> Iterator[str]:
             yield from files_under(path, f"{prefix}{name}/")
         else:
             yield prefix + name
-
-
-def _move_in(stage: str, folder: str, names: list[str]) -> None:
-    old = [BINARY, TEXT]
-    if filesystem.is_folder(variables := filesystem.join(folder, VARIABLES)):
-        old += filter(_SUPERSEDED.fullmatch, files_under(variables, f"{VARIABLES}/"))
-    for name in old:
-        if filesystem.is_file(path := filesystem.join(folder, name)):
-            filesystem.remove(path)
-    for name in sorted(names, key=BINARY.__eq__):
-        path = filesystem.join(folder, name)
-        filesystem.make_folders(filesystem.split(path)[0])
-        filesystem.rename(filesystem.join(stage, name), path)

@@ -22,6 +22,7 @@ from thinflow.persistence.checkpoint import PythonState
 from thinflow.persistence.custom_gradients import trace_gradient
 from thinflow.persistence.fingerprint import make_fingerprint
 from thinflow.persistence.graph_export import Exporter, Names
+from thinflow.persistence.model_replacement import replace_model
 from thinflow.persistence.object_graph import (
     OWN_TENSORS,
     ObjectGraph,
@@ -52,7 +53,7 @@ def save(obj: Any, export_dir: filesystem.Path, signatures: Any, options: SaveOp
         )
     with building(None):
         model = _Model(node_of(obj), signatures, options)
-        model_files.replace_model(export_dir, model.write)
+        replace_model(export_dir, model.write)
 
 
 def _returning_one(method: Callable[..., Any]) -> Callable[..., int]:
@@ -242,18 +243,18 @@ class _Model:
         return name
 
     def write(self, folder: str) -> None:
-        """Fills an empty folder."""
+        """Writes the files into a folder that has no model, the message last."""
         if self.message.ByteSize() > _LARGEST_MESSAGE:
             raise ValueError(
                 "The model's graphs take more than the 2 GB that their file can hold. Keep large "
                 "tensors in a tf.Variable, rather than capturing them as constants."
             )
-        prefix = model_files.checkpoint_prefix(folder)
+        prefix = filesystem.join(folder, model_files.VARIABLES, model_files.VARIABLES)
         stored = (Stored(key, each._value, each.dtype) for key, each in self.tensors.items())  # type: ignore[attr-defined]
         write_bundle(prefix, stored)
         filesystem.make_folders(filesystem.join(folder, model_files.ASSETS))
         for path, name in self.assets.items():
-            _copy(path, model_files.asset_path(folder, name))
+            _copy(path, filesystem.join(folder, model_files.ASSETS, name))
         content = self.message.SerializeToString(deterministic=True)
         index = filesystem.read_bytes(f"{prefix}.index")
         with filesystem.Replacement() as replacement:

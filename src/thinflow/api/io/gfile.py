@@ -10,7 +10,6 @@ from thinflow.core import errors
 from thinflow.formats import filesystem
 from thinflow.formats.filesystem import Path
 from thinflow.formats.local_files import Status
-from thinflow.formats.remote_files import registered_schemes
 
 __all__ = [
     "GFile",
@@ -240,4 +239,6 @@ def rename(src: Path, dst: Path, overwrite: bool = False) -> None:
 
 def get_registered_schemes() -> list[str]:
     """The schemes that a path may have."""
+    from thinflow.formats.schemes import registered_schemes
+
     return registered_schemes()
