@@ -10,11 +10,13 @@ import pytest
 import thinflow as tf
 from oracle import program_tests
 from thinflow.api import monitoring
+from thinflow.dropin.private import module as private_module
 
 
 def private(tf):
-    package = "thinflow.dropin.private" if tf.__name__ == "thinflow" else "tensorflow"
-    return importlib.import_module(f"{package}.python.eager.monitoring")
+    if tf.__name__ == "thinflow":
+        return private_module("python.eager.monitoring")
+    return importlib.import_module("tensorflow.python.eager.monitoring")
 
 
 def counter(tf):

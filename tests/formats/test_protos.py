@@ -7,7 +7,7 @@ import pytest
 from google.protobuf import text_format
 
 from answers import answer
-from thinflow.dropin.private import core
+from thinflow.dropin.private import messages
 from thinflow.formats import protos
 
 
@@ -25,7 +25,7 @@ def layout(descriptor):
 
 MODULES = {
     f"{package}.{module}_pb2": names.split()
-    for package, modules in core._PACKAGES.items()
+    for package, modules in messages._PACKAGES.items()
     for module, names in modules.items()
 }
 

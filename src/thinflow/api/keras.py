@@ -1,4 +1,7 @@
-"""`tf.keras`: importing this module puts the real Keras 3, running on thinflow, in its place."""
+"""`tf.keras`: importing this module puts the real Keras, running on thinflow, in its place.
+
+That is Keras 3, or Keras 2 if `TF_USE_LEGACY_KERAS` is set.
+"""
 
 import importlib
 import importlib.util
@@ -7,12 +10,11 @@ import sys
 
 import thinflow
 
-if os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true"):
-    raise ImportError(
-        "TF_USE_LEGACY_KERAS asks for Keras 2 (tf_keras), which is built on TensorFlow's private "
-        "modules and does not run on thinflow. Unset the variable to use Keras 3."
-    )
-if importlib.util.find_spec("keras") is None:
-    raise ImportError("tf.keras needs the package keras. Install it with `pip install keras`.")
+_LEGACY = os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true")
+_PACKAGE, _INSIDE = ("tf_keras", "api._v2.keras") if _LEGACY else ("keras", "_tf_keras.keras")
+
+if importlib.util.find_spec(_PACKAGE) is None:
+    advice = "`thinflow link` and `pip install tf-keras`" if _LEGACY else "`pip install keras`"
+    raise ImportError(f"tf.keras needs the package {_PACKAGE}. Install it with {advice}.")
 thinflow.install()
-sys.modules[__name__] = importlib.import_module("keras._tf_keras.keras")
+sys.modules[__name__] = importlib.import_module(f"{_PACKAGE}.{_INSIDE}")

@@ -124,7 +124,7 @@ class BackwardGraph(FuncGraph):
         self.parameters += [self.need(need, like) for need, like in needs.items()]
         self.parameters += [FuncGraph.capture(self, tensor) for tensor in outer]
         self._captures.clear()
-        self.outer_graph = None
+        self.parent = None
 
 
 def is_constant(tensor: SymbolicTensor) -> bool:

@@ -26,7 +26,7 @@ class GraphCopy(FuncGraph):
 
     def __init__(self, origin: FuncGraph) -> None:
         super().__init__(origin.name.removesuffix("_forward") + "_forward")
-        self.outer_graph, self.seed, self.origin = None, origin.seed, origin
+        self.parent, self.seed, self.origin = None, origin.seed, origin
         origin.infer_pending()
         self._tensors: dict[int, SymbolicTensor] = {}
         nodes: dict[Operation, Operation] = {}

@@ -41,7 +41,7 @@ def _visible_steps() -> list[Step]:
             for outer, inner in (graph.captures if isinstance(graph, FuncGraph) else ())
         ]
         steps[:0] = captures + steps_of(graph.nodes)
-        graph = graph.outer_graph
+        graph = graph.parent
     return steps
 
 

@@ -198,7 +198,7 @@ class _Builder:
 def count_down(body: FuncGraph, arguments: list[Any]) -> list[Any]:
     """Runs `body` until its first variable is zero."""
     condition = FuncGraph(f"{body.name}_condition")
-    condition.outer_graph = None
+    condition.parent = None
     condition.parameters = [
         condition.placeholder(tensor.dtype, tensor.shape, handle=tensor.handle_data)
         for tensor in body.inputs

@@ -9,6 +9,7 @@ import typer
 from thinflow.cli.c_library import c_library
 from thinflow.cli.doctor import doctor
 from thinflow.cli.inspect import inspect
+from thinflow.cli.link import link, unlink
 from thinflow.cli.predict import predict
 from thinflow.cli.profile import Top, Trace, explain, profile, profiled
 from thinflow.cli.run import run_module, run_script, run_workers
@@ -57,4 +58,5 @@ def run(
 
 for _command in (inspect, predict, profile, explain, serve, c_library):
     app.command(no_args_is_help=True)(_command)
-app.command()(doctor)
+for _plain in (link, unlink, doctor):
+    app.command()(_plain)

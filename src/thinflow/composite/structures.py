@@ -15,7 +15,7 @@ from thinflow.core.dtypes import DType
 from thinflow.core.errors import UnimplementedError
 from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import EagerTensor
-from thinflow.core.type_spec import TensorSpec, TypeSpec
+from thinflow.core.type_spec import BoundedTensorSpec, TensorSpec, TypeSpec
 from thinflow.formats import protos
 from thinflow.formats.tensors import (
     array_from_proto,
@@ -60,7 +60,11 @@ def decode(message: Any) -> Any:
     match kind:
         case None | "none_value":
             return None
-        case "tensor_spec_value" | "bounded_tensor_spec_value":
+        case "bounded_tensor_spec_value":
+            shape, dtype = TensorShape(dims_from_proto(value.shape)), dtype_from_enum(value.dtype)
+            bounds = map(array_from_proto, (value.minimum, value.maximum))
+            return BoundedTensorSpec(shape, dtype, *bounds, value.name or None)
+        case "tensor_spec_value":
             shape = TensorShape(dims_from_proto(value.shape))
             return TensorSpec(shape, dtype_from_enum(value.dtype), value.name or None)
         case "list_value":
@@ -121,7 +125,11 @@ def _fields(value: Any) -> dict[str, Any]:
             return {field: value}
     if isinstance(value, TensorSpec):
         shape, number = _shape_to_proto(value.shape), value.dtype.as_datatype_enum
-        return {"tensor_spec_value": {"name": value.name, "shape": shape, "dtype": number}}
+        fields = {"name": value.name, "shape": shape, "dtype": number}
+        if not isinstance(value, BoundedTensorSpec):
+            return {"tensor_spec_value": fields}
+        bounds = {name: array_to_proto(getattr(value, name)) for name in ("minimum", "maximum")}
+        return {"bounded_tensor_spec_value": fields | bounds}
     if isinstance(value, TypeSpec):
         return {"type_spec_value": spec_to_proto(value)}
     if isinstance(value, TensorShape):

@@ -14,6 +14,10 @@ class CompositeTensor:
     def _type_spec(self) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has to define _type_spec.")
 
+    def _convert_variables_to_tensors(self) -> CompositeTensor:
+        """The same value, with the present values of any variables among its parts."""
+        return self
+
     def _shape_invariant_to_type_spec(self, shape: Any) -> Any:
         """The spec that a `TensorShape` stands for among a loop's shape invariants."""
         raise TypeError(

@@ -112,7 +112,7 @@ def init_scope() -> Iterator[Any]:
     """Leaves every function being traced, so that ops run once, now, and unrecorded."""
     graph = context.graph
     while graph is not None and graph.building_function:
-        graph = graph.outer_graph
+        graph = graph.parent
     device, executor, placed = context.device, context.executor, context.placed
     if context.graph is not None:
         outer_device, executor, placed = context.outside

@@ -18,6 +18,7 @@ from thinflow.core.errors import InaccessibleTensorError
 from thinflow.core.graph_collections import GraphCollections
 from thinflow.core.locks import new_lock
 from thinflow.core.opdef import Attrs, GradientRule, OpDef
+from thinflow.core.private_members import GraphMembers, NodeMembers
 from thinflow.core.shapes import SCALAR, UNKNOWN, as_shape
 from thinflow.core.tensor import EagerTensor, Handle, SymbolicTensor, Tensor, TensorMarker
 from thinflow.core.upward import upward
@@ -86,7 +87,7 @@ class Application:
         raise AttributeError(f"The node has no input, output or attribute named {name!r}.")
 
 
-class Operation(Application):
+class Operation(Application, NodeMembers):
     """A node of a graph."""
 
     inputs: list[SymbolicTensor]
@@ -196,13 +197,14 @@ def user_line() -> tuple[str, int] | None:
     return frame and (frame.f_code.co_filename, frame.f_lineno)
 
 
-class Graph(GraphCollections):
+class Graph(GraphCollections, GraphMembers):
     """Nodes in an order in which they can run. Ops with state take effect in that order."""
 
     building_function = False
     runs_on_demand = True
     """Whether a node with effects runs only when something that is fetched waits for it."""
-    outer_graph: Graph | None = None
+    parent: Graph | None = None
+    """The graph that a function was traced in, unless that was done eagerly."""
     on_variable_created: Callable[[Variable], None] | None = None
     """What is told of each variable that is made while the graph is traced."""
     pruned_state: State | None = None
@@ -392,6 +394,12 @@ class Graph(GraphCollections):
         return upward.serializer.graph_to_proto(self, add_shapes)
 
 
+class GlobalGraph:
+    """Holds the graph that is the default one outside any other's scope."""
+
+    current = Graph()
+
+
 class FuncGraph(Graph):
     """The body of a function.
 
@@ -405,10 +413,10 @@ class FuncGraph(Graph):
     def __init__(self, name: str = "function") -> None:
         super().__init__()
         self.name = name
-        self.outer_graph = context.graph
-        self.seed = self.outer_graph.seed if self.outer_graph else None
-        if self.outer_graph is not None:
-            self.collections = self.outer_graph.collections
+        self.parent = context.graph
+        self.seed = self.parent.seed if self.parent else None
+        if self.parent is not None:
+            self.collections = self.parent.collections
         self.parameters: list[SymbolicTensor] = []
         self.outputs: list[SymbolicTensor] = []
         self.control_outputs: list[Operation] = []
@@ -422,6 +430,11 @@ class FuncGraph(Graph):
         """The forward and backward functions that were made of it, by what they were made for."""
         self.executable: Any = None
         """Set by the runtime at the first call. Reset it to `None` after changing the graph."""
+
+    @property
+    def outer_graph(self) -> Graph:
+        """The graph that it was traced in, or else the global one."""
+        return self.parent or GlobalGraph.current
 
     @property
     def inputs(self) -> list[SymbolicTensor]:
@@ -483,10 +496,10 @@ class FuncGraph(Graph):
         return any(graph is each or each.sees_every_graph for each in (self, *self._enclosing()))
 
     def _enclosing(self) -> Iterator[Graph]:
-        graph = self.outer_graph
+        graph = self.parent
         while graph is not None:
             yield graph
-            graph = graph.outer_graph
+            graph = graph.parent
 
     def __repr__(self) -> str:
         return f"FuncGraph(name={self.name})"

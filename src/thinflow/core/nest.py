@@ -108,6 +108,8 @@ def rebuild(like: Any, kind: Kind, items: list[Any]) -> Any:
     cls = type(like)
     if cls is list or cls is tuple:
         return cls(items)
+    if isinstance(like, tuple):
+        cls = plain_type(like)
     if kind is _MAPPING:
         by_key = dict(zip(sorted_keys(like), items, strict=True))
         ordered = {key: by_key[key] for key in like}
@@ -177,7 +179,11 @@ def _same_type(a: Any, b: Any, kind: Kind) -> bool:
     if is_namedtuple(a) and is_namedtuple(b):
         return type(a).__name__ == type(b).__name__ and a._fields == b._fields
     both_lists = isinstance(a, list) and isinstance(b, list)
-    return type(a) is type(b) or both_lists or (kind is _MAPPING and isinstance(b, Mapping))
+    return (
+        plain_type(a) is plain_type(b)
+        or both_lists
+        or (kind is _MAPPING and isinstance(b, Mapping))
+    )
 
 
 def _compare_level(a: Any, b: Any, check_types: bool, expand: bool) -> list[tuple[Any, Any]]:

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from thinflow.core import dtypes
 from thinflow.core.context import init_scope
 
 CHECKPOINT = "checkpoint"
@@ -31,21 +32,30 @@ class Trackable:
     _self_update_uid = -1
     """The `restore_uid` of the newest checkpoint that was restored into it."""
 
-    def _own(self, name: str) -> dict[str, Any]:
+    def _self_table(self, name: str) -> dict[str, Any]:
+        # Private members start with "_self_", so that they do not collide with a subclass's.
         return self.__dict__.setdefault(name, {})
 
     @property
-    def _dependencies(self) -> dict[str, Any]:
-        return self._own("_self_unconditional_dependency_names")
+    def _self_edges(self) -> dict[str, Any]:
+        return self._self_table("_self_unconditional_dependency_names")
 
     @property
     def _deferred_dependencies(self) -> dict[str, list[Any]]:
         """For each name, the positions in checkpoints that wait for a child of that name."""
-        return self._own("_self_unconditional_deferred_dependencies")
+        return self._self_table("_self_unconditional_deferred_dependencies")
 
     @property
     def _checkpoint_dependencies(self) -> list[TrackableReference]:
-        return [TrackableReference(*edge) for edge in self._dependencies.items()]
+        return [TrackableReference(*edge) for edge in self._self_edges.items()]
+
+    _unconditional_checkpoint_dependencies = _checkpoint_dependencies
+    _unconditional_dependency_names = _self_edges
+
+    @property
+    def _tracking_metadata(self) -> str:
+        """What Keras 2 keeps beside a SavedModel about the object."""
+        return ""
 
     @property
     def _setattr_tracking(self) -> bool:
@@ -56,7 +66,26 @@ class Trackable:
         self.__dict__["_self_setattr_tracking"] = value
 
     def _maybe_initialize_trackable(self) -> None:
-        """Subclasses written for TensorFlow call this. The state here needs no preparation."""
+        """Subclasses written for TensorFlow call this before they read the state directly."""
+        self._self_table("_self_unconditional_dependency_names")
+
+    def _add_variable_with_custom_getter(
+        self,
+        name: str,
+        shape: object = None,
+        dtype: object = dtypes.float32,
+        initializer: object = None,
+        getter: Any = None,
+        overwrite: bool = False,
+        **kwargs_for_getter: object,
+    ) -> Any:
+        """Tracks the variable that `getter` makes, so that a waiting checkpoint restores it."""
+        made = getter(
+            name=name, shape=shape, dtype=dtype, initializer=initializer, **kwargs_for_getter
+        )
+        if overwrite and not isinstance(made, Trackable):
+            return made
+        return self._track_trackable(made, name, overwrite)
 
     def _no_dependency(self, value: Any) -> Any:
         return value
@@ -68,14 +97,14 @@ class Trackable:
             raise TypeError(f"Only a Trackable can be tracked, but {name!r} is {type(trackable)}.")
         if not getattr(self, "_manual_tracking", True):
             return trackable
-        present = self._dependencies.get(name)
+        present = self._self_edges.get(name)
         if present is not child:
             if present is not None and not overwrite:
                 raise ValueError(
                     f"A child named {name!r} is tracked already. Names must be unique, unless "
                     "overwrite=True."
                 )
-            self._dependencies[name] = child
+            self._self_edges[name] = child
             self._handle_deferred_dependencies(name, child)
         return trackable
 
@@ -86,7 +115,7 @@ class Trackable:
                 position.restore(trackable)
 
     def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
-        return (cached_dependencies or self._dependencies).get(name)
+        return (cached_dependencies or self._self_edges).get(name)
 
     def _trackable_children(self, save_type: str = CHECKPOINT, **kwargs: Any) -> dict[str, Any]:
         """The children by name. `save_type` is "checkpoint" or "savedmodel"."""
@@ -124,7 +153,7 @@ class AutoTrackable(Trackable):
         super().__delattr__(name)
 
     def _delete_tracking(self, name: str) -> None:
-        self._dependencies.pop(name, None)
+        self._self_edges.pop(name, None)
 
     def _no_dependency(self, value: Any) -> Any:
         return NoDependency(value)
@@ -171,13 +200,16 @@ def no_automatic_dependency_tracking(method: Callable[..., Any]) -> Callable[...
     return untracked
 
 
-def _holds_trackables(value: Any) -> bool:
+def holds_trackables(value: Any) -> bool:
     """Whether a value is a tuple with something in it that is tracked, or could come to be."""
-    return (type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields"))) and (
+    is_tuple = isinstance(value, tuple) and (
+        type(value) is tuple or hasattr(value, "_fields") or isinstance(value, Trackable)
+    )
+    return is_tuple and (
         any(
             isinstance(item, Trackable | NoDependency)
             or type(item) in _WRAPPERS
-            or _holds_trackables(item)
+            or holds_trackables(item)
             for item in value
         )
     )
@@ -190,7 +222,7 @@ def wrap_or_unwrap(value: Any) -> Any:
         return wrapper(value)
     if type(value) is NoDependency:
         return value.value
-    if _holds_trackables(value):
+    if holds_trackables(value) and not isinstance(value, Trackable):
         items = [wrap_or_unwrap(item) for item in value]
         if any(new is not old for new, old in zip(items, value, strict=True)):
             return tuple(items) if type(value) is tuple else value._make(items)
@@ -200,20 +232,20 @@ def wrap_or_unwrap(value: Any) -> Any:
 def as_trackable(value: Any) -> Any:
     """The node of the object graph for a value, which may be a plain container, or `None`."""
     value = wrap_or_unwrap(value)
-    if isinstance(value, Trackable):
+    if isinstance(value, Trackable) and not isinstance(value, tuple):
         return value
-    return _TupleWrapper(value) if _holds_trackables(value) else None
+    return _TupleWrapper(value) if holds_trackables(value) else None
 
 
 def sticky_attribute_assignment(trackable: Trackable, name: str, value: Any) -> Any:
     """Tracks a value that is being assigned to an attribute, and gives what is to be stored."""
     stored = wrap_or_unwrap(value)
     if type(value) is not NoDependency and (
-        isinstance(stored, Trackable) or _holds_trackables(stored)
+        isinstance(stored, Trackable) or holds_trackables(stored)
     ):
         trackable._track_trackable(stored, name, overwrite=True)
     elif name in trackable.__dict__:
-        trackable._dependencies.pop(name, None)
+        trackable._self_edges.pop(name, None)
     return stored
 
 
@@ -230,9 +262,9 @@ class TrackableDataStructure(Trackable):
         raise NotImplementedError
 
     @property
-    def _dependencies(self) -> dict[str, Any]:
+    def _self_edges(self) -> dict[str, Any]:
         # A node that stands for a plain container has to stay the same from one call to the next.
-        before = self._own("_self_unconditional_dependency_names")
+        before = self._self_table("_self_unconditional_dependency_names")
         edges = {}
         for name, item in self._named_items():
             child = before.get(name)
@@ -244,10 +276,10 @@ class TrackableDataStructure(Trackable):
         return edges
 
     def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
-        known = self._own("_self_unconditional_dependency_names").get(name)
+        known = self._self_table("_self_unconditional_dependency_names").get(name)
         if known is not None and known is self._item_named(name):
             return known
-        return self._dependencies.get(name)
+        return self._self_edges.get(name)
 
     def _item_named(self, name: str) -> Any:
         index = int(name) if name.isdigit() else len(self._storage)
@@ -260,9 +292,35 @@ class TrackableDataStructure(Trackable):
                 if child is not None:
                     self._handle_deferred_dependencies(name, child)
 
+    @property
+    def _values(self) -> list[Any]:
+        """The items that are tracked. Those of a dict are in the order of their keys."""
+        edges = self._self_edges
+        names = sorted(edges, key=str) if isinstance(self, dict) else edges
+        return list({id(edges[name]): edges[name] for name in names}.values())
+
+    @property
+    def layers(self) -> list[Any]:
+        """The items that have weights of their own, from nested containers too."""
+        found = []
+        for child in self._values:
+            if isinstance(child, TrackableDataStructure):
+                found += child.layers
+            elif hasattr(type(child), "trainable_weights"):
+                found.append(child)
+        return found
+
+    @property
+    def losses(self) -> list[Any]:
+        return [loss for layer in self.layers for loss in getattr(layer, "losses", ())]
+
+    @property
+    def updates(self) -> list[Any]:
+        return [update for layer in self.layers for update in getattr(layer, "updates", ())]
+
     def _weights(self, attribute: str, wanted: Callable[[Any], bool]) -> list[Any]:
         found = []
-        for child in self._dependencies.values():
+        for child in self._values:
             if hasattr(child, "_should_act_as_resource_variable"):
                 found += [child] * wanted(child)
             else:
@@ -407,7 +465,7 @@ class _DictWrapper(TrackableDataStructure, dict):
         self[name] = value
 
     def _trackable_children(self, save_type: str = CHECKPOINT, **kwargs: Any) -> dict[str, Any]:
-        edges = self._dependencies
+        edges = self._self_edges
         for key, child in edges.items():
             if not isinstance(key, str) and _has_state(child):
                 raise ValueError(
@@ -447,7 +505,7 @@ class _TupleWrapper(TrackableDataStructure):
 
 def _has_state(node: Any) -> bool:
     if isinstance(node, TrackableDataStructure):
-        return any(map(_has_state, node._dependencies.values()))
+        return any(map(_has_state, node._self_edges.values()))
     return True
 
 

@@ -287,6 +287,57 @@ class TensorSpec(DenseSpec, BatchableTypeSpec):
         return type(self)(self._shape, self._dtype)
 
 
+class BoundedTensorSpec(TensorSpec):
+    """Describes a tensor whose elements lie between two bounds, which nothing checks."""
+
+    __slots__ = ("_maximum", "_minimum")
+
+    def __init__(
+        self, shape: Any, dtype: Any, minimum: Any, maximum: Any, name: str | None = None
+    ) -> None:
+        super().__init__(shape, dtype, name)
+        if minimum is None or maximum is None:
+            raise ValueError("A BoundedTensorSpec needs both a minimum and a maximum.")
+        self._minimum, self._maximum = (
+            np.array(bound, self._dtype.numpy) for bound in (minimum, maximum)
+        )
+        for bound in (self._minimum, self._maximum):
+            bound.flags.writeable = False
+            if self._shape.is_fully_defined():
+                np.broadcast_shapes(bound.shape, tuple(self._shape.as_list()))
+
+    @classmethod
+    def from_spec(cls, spec: Any) -> Self:  # type: ignore[override]
+        """A spec like another, with the bounds of that one or else of its dtype."""
+        dtype = as_dtype(spec.dtype)
+        bounds = getattr(spec, "minimum", dtype.min), getattr(spec, "maximum", dtype.max)
+        return cls(spec.shape, dtype, *bounds, spec.name)
+
+    @property
+    def minimum(self) -> np.ndarray:
+        return self._minimum
+
+    @property
+    def maximum(self) -> np.ndarray:
+        return self._maximum
+
+    def _serialize(self) -> tuple[Any, ...]:
+        return self._shape, self._dtype, self._minimum, self._maximum, self._name
+
+    def _key(self) -> Any:
+        bounds = (tuple(np.unique(bound).tolist()) for bound in (self._minimum, self._maximum))
+        return *super()._key(), *bounds
+
+    def _without_tensor_names(self) -> Self:
+        return type(self)(*self._serialize()[:-1])
+
+    def most_specific_common_supertype(self, others: Sequence[Any]) -> Self | None:
+        return self if all(other == self for other in others) else None
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, minimum={self._minimum!r}, maximum={self._maximum!r})"
+
+
 class NoneTensorSpec(BatchableTypeSpec):
     """Describes a `None` inside a dataset's element."""
 
@@ -314,7 +365,8 @@ class NoneTensorSpec(BatchableTypeSpec):
         return self
 
 
-_BY_NAME: dict[str, type[TypeSpec]] = {}
+_NAME_TO_TYPE_SPEC: dict[str, type[TypeSpec]] = {}
+_TYPE_SPEC_TO_NAME: dict[type, str] = {}
 
 
 def type_spec_from_value(value: Any) -> Any:
@@ -342,7 +394,8 @@ def register(name: str) -> Callable[[Any], Any]:
     """A class decorator that gives a spec the name under which files hold it."""
 
     def add(cls: Any) -> Any:
-        _BY_NAME[name] = cls
+        _NAME_TO_TYPE_SPEC[name] = cls
+        _TYPE_SPEC_TO_NAME.setdefault(cls, name)
         return cls
 
     return add
@@ -350,18 +403,18 @@ def register(name: str) -> Callable[[Any], Any]:
 
 def get_name(cls: type) -> str:
     """The name under which a spec class is registered."""
-    for name, registered in _BY_NAME.items():
-        if registered is cls:
-            return name
+    if cls in _TYPE_SPEC_TO_NAME:
+        return _TYPE_SPEC_TO_NAME[cls]
     raise ValueError(f"TypeSpec {cls.__module__}.{cls.__name__} has not been registered.")
 
 
 def lookup(name: str) -> type[TypeSpec]:
     """The spec class that is registered under a name."""
-    if name not in _BY_NAME:
+    if name not in _NAME_TO_TYPE_SPEC:
         raise ValueError(f"No TypeSpec has been registered with name {name!r}")
-    return _BY_NAME[name]
+    return _NAME_TO_TYPE_SPEC[name]
 
 
 register("tf.TensorSpec")(TensorSpec)
+register("tf.BoundedTensorSpec")(BoundedTensorSpec)
 register("tf.NoneTensorSpec")(NoneTensorSpec)

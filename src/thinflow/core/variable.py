@@ -19,6 +19,7 @@ from thinflow.core.context import context, init_scope, per_thread, recording_wit
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.default_session import run_in_session
 from thinflow.core.dtypes import DType, as_dtype
+from thinflow.core.graph import GlobalGraph
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.lifting import lift
 from thinflow.core.registry import raw
@@ -68,12 +69,17 @@ def variable_creator_scope(variable_creator: Callable[..., Any]) -> Iterator[Non
         _creators.stack = before
 
 
+def open_creators() -> tuple[Callable[..., Any], ...]:
+    """The creators of the scopes that this thread is in, outermost first."""
+    return _creators.stack
+
+
 def variable_accessed(variable: Any) -> None:
     """Tells the functions being traced that a variable is used."""
     graph = context.graph
     while graph is not None and graph.building_function:
         graph.note_variable(variable)
-        graph = graph.outer_graph
+        graph = graph.parent
 
 
 class _ThroughCreators(type):
@@ -285,6 +291,24 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
 
     def _as_graph_element(self) -> Any:
         return self._graph_element
+
+    @property
+    def _handle_name(self) -> str:
+        """The name, which Keras 2 sets on the variables of the layers that it loads."""
+        return self._name
+
+    @_handle_name.setter
+    def _handle_name(self, name: str) -> None:
+        self._name = name
+
+    @property
+    def _graph_key(self) -> str:
+        return (self.graph if self._in_graph_mode else GlobalGraph.current)._graph_key
+
+    def _dense_var_to_tensor(
+        self, dtype: Any = None, name: str | None = None, as_ref: bool = False
+    ) -> Tensor:
+        return self.__tf_tensor__(dtype, name)
 
     def eval(self, session: Any = None) -> Any:
         """The value in a session, by default in the default one."""

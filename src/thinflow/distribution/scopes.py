@@ -29,6 +29,8 @@ class Scope(threading.local):
     """The `ReplicaContext`, or `None` in code that runs once for all replicas."""
     updating: int | None = None
     """Inside `extended.update`, the local replica whose copies of the variables are meant."""
+    reads_totals = False
+    """Whether a replica that reads a `SyncOnReadVariable` gets the combination of all copies."""
 
 
 scope = Scope()

@@ -136,6 +136,7 @@ class Strategy:
     """Runs a computation on its replicas. The default has one, which uses all the cores."""
 
     cluster_resolver: Any = None
+    _should_use_with_coordinator = False
 
     def __init__(
         self, devices: Sequence[str] = (), combiner: Combiner | None = None, worker: int = 0

@@ -122,7 +122,12 @@ class SyncOnReadVariable(DistributedVariable):
     def value(self) -> Any:
         """A replica's own value, or outside the replicas the combination of all."""
         if self._index() is not None:
-            return super().value()
+            own = super().value()
+            if not scope.reads_totals or scope.replica is None:
+                return own
+            if self.aggregation is _FIRST:
+                return scope.replica.first(own)
+            return scope.replica.all_reduce(self.aggregation.name, own)
         if self.aggregation is VariableAggregation.NONE:
             raise ValueError(f"{self.name} has no aggregation, so only a replica can read it.")
         variable_accessed(self)
@@ -147,6 +152,16 @@ class SyncOnReadVariable(DistributedVariable):
             value, count = convert_to_tensor(value), self._distribute_strategy.num_replicas_in_sync
             for number, copy in enumerate(self._values, extended.first_replica):
                 yield copy, (value + number) // count if value.dtype.is_integer else value / count
+
+
+@contextlib.contextmanager
+def reading_totals() -> Iterator[None]:
+    """A scope in which a replica reads such a variable as code outside the replicas does."""
+    before, scope.reads_totals = scope.reads_totals, True
+    try:
+        yield
+    finally:
+        scope.reads_totals = before
 
 
 def create(strategy: Any, next_creator: Callable[..., Variable], **arguments: Any) -> Variable:

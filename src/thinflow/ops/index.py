@@ -131,6 +131,8 @@ FAMILIES = {
     "CropAndResizeGradBoxes": "image.warping",
     "CropAndResizeGradImage": "image.warping",
     "Cross": "linalg.diagonals",
+    "CudnnRNN": "nn.cudnn",
+    "CudnnRNNV3": "nn.cudnn",
     "Cumprod": "math.reductions",
     "Cumsum": "math.reductions",
     "CumulativeLogsumexp": "math.reductions",

@@ -48,7 +48,7 @@ class Checkpoint(AutoTrackable):
             kwargs["root"] = root() if isinstance(root, weakref.ref) else root
         for name, value in sorted(kwargs.items()):
             setattr(self, name, value)
-            if name not in self._dependencies:
+            if name not in self._self_edges:
                 raise ValueError(
                     f"`Checkpoint` was expecting {name} to be a trackable object, such as a "
                     f"tf.Variable, a tf.Module or a container of them, but got {value!r}."
@@ -66,7 +66,7 @@ class Checkpoint(AutoTrackable):
     @property
     def _top(self) -> Any:
         """The root of the object graph."""
-        return node_of(self._dependencies["root"]) if vars(self).get("_has_root") else self
+        return node_of(self._self_edges["root"]) if vars(self).get("_has_root") else self
 
     def _attached(self) -> dict[str, Any]:
         """The children that the root has only in this checkpoint."""
@@ -78,7 +78,7 @@ class Checkpoint(AutoTrackable):
     @property
     def save_counter(self) -> Variable:
         """A variable that counts the calls of `save`, and so numbers the checkpoints."""
-        if "save_counter" not in self._dependencies:
+        if "save_counter" not in self._self_edges:
             counter = self._top._lookup_dependency("save_counter")
             if counter is None:
                 with init_scope():
@@ -86,7 +86,7 @@ class Checkpoint(AutoTrackable):
                     counter = Variable.__new__(Variable)
                     Variable.__init__(counter, 0, False, name="save_counter", dtype=dtypes.int64)
             self._track_trackable(counter, "save_counter")
-        return self._dependencies["save_counter"]
+        return self._self_edges["save_counter"]
 
     def write(self, file_prefix: Any, options: CheckpointOptions | None = None) -> Any:
         """Writes a checkpoint under exactly this prefix, which it gives back."""

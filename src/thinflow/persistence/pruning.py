@@ -44,7 +44,7 @@ def prune(
     copier.keeps_shapes = all(tensor.op.type.startswith("Placeholder") for tensor in feeds)
     with building(None):
         function = FuncGraph(name)
-    function.outer_graph = graph.outer_graph
+    function.parent = graph.parent
     with building(function):
         values: dict[int, Any] = {}
         for tensor in feeds:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 
 from thinflow.core.context import init_scope
 from thinflow.core.errors import InvalidArgumentError
+from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import EagerTensor
 from thinflow.core.trackable import Trackable
 from thinflow.core.variable import Variable
@@ -70,6 +71,22 @@ class Position(NamedTuple):
 
     def restore(self, trackable: Any) -> None:
         self.restoration.match(self.number, trackable)
+
+    def is_simple_variable(self) -> bool:
+        """Whether the object has one value and no children."""
+        node = self.restoration.nodes[self.number]
+        return [each.name for each in node.attributes] == ["VARIABLE_VALUE"] and not node.children
+
+    @property
+    def _key(self) -> str:
+        return self.restoration.nodes[self.number].attributes[0].checkpoint_key
+
+    def value_shape(self) -> TensorShape:
+        return TensorShape(self.restoration.reader.describe(self._key)[1])
+
+    def value(self) -> EagerTensor:
+        with self.restoration.reader as reader:
+            return read_tensor(reader, self._key)
 
 
 class Restoration:
@@ -176,7 +193,9 @@ class Restoration:
                     self.match(slot.slot, present)
                 elif hasattr(optimizer, "_create_or_restore_slot_variable"):
                     position = Position(self, slot.slot)
-                    optimizer._create_or_restore_slot_variable(position, slot.name, variable)
+                    made = optimizer._create_or_restore_slot_variable(position, slot.name, variable)
+                    if made is not None:
+                        self.match(slot.slot, made)
 
     def _live(self, number: int) -> Any:
         return self.matched[number]() if number in self.matched else None

@@ -16,7 +16,7 @@ from thinflow.core.variable import Variable
 from thinflow.core.version import VERSION
 from thinflow.formats import filesystem, protos
 from thinflow.formats.bundle import Stored, write_bundle
-from thinflow.persistence import model_files
+from thinflow.persistence import model_files, revived_types
 from thinflow.persistence.attributes import shape_to_proto
 from thinflow.persistence.checkpoint import PythonState
 from thinflow.persistence.custom_gradients import trace_gradient
@@ -43,8 +43,10 @@ _LARGEST_MESSAGE = 2**31 - 1
 _WRITER = {"tensorflow_version": VERSION, "tensorflow_git_version": "thinflow"}
 
 
-def save(obj: Any, export_dir: filesystem.Path, signatures: Any, options: SaveOptions) -> None:
-    """Writes the model. Nothing in the folder changes unless all of it can be written."""
+def save(
+    obj: Any, export_dir: filesystem.Path, signatures: Any, options: SaveOptions
+) -> ObjectGraph:
+    """Writes the model, and gives its objects. Nothing changes unless all can be written."""
     if context.graph is not None:
         raise AssertionError("tf.saved_model.save cannot be called while a function is traced.")
     if not isinstance(obj, Trackable):
@@ -54,6 +56,7 @@ def save(obj: Any, export_dir: filesystem.Path, signatures: Any, options: SaveOp
     with building(None):
         model = _Model(node_of(obj), signatures, options)
         replace_model(export_dir, model.write)
+    return model.objects
 
 
 def _returning_one(method: Callable[..., Any]) -> Callable[..., int]:
@@ -73,14 +76,14 @@ class _Model:
 
     def __init__(self, root: Any, signatures: Any, options: SaveOptions) -> None:
         self.root = root
-        self.signatures = signatures_of(root, signatures)
+        self._cache: dict[Any, Any] = {}
+        self.signatures = signatures_of(root, signatures, self._cache)
         self.message = protos.SavedModel(saved_model_schema_version=1)
         self.meta_graph = self.message.meta_graphs.add(meta_info_def=_WRITER)
         self.exporter = Exporter(self.meta_graph.graph_def)
         self.exporter.custom_gradients = [] if options.experimental_custom_gradients else None
         self.assets: dict[str, str] = {}
         """The name in the model of each file, by its present path."""
-        self._cache: dict[Any, Any] = {}
         self._children: dict[int, tuple[Any, dict[str, Any]]] = {}
         self._traces: dict[int, list[ConcreteFunction]] = {}
         # Tracing one object's functions may give variables to another that was visited before.
@@ -227,11 +230,11 @@ class _Model:
             )
             message.dependencies.append(create)
         else:
-            saved = message.user_object
-            saved.identifier = node._object_identifier
-            saved.version.producer = saved.version.min_consumer = 1
+            message.user_object.CopyFrom(protos.SavedUserObject(**revived_types.describe(node)))
 
     def _describe_trace(self, concrete: ConcreteFunction) -> str:
+        if reason := concrete.graph.unsaveable_because:
+            raise ValueError(f"Unable to save function {concrete.graph.name}: {reason}")
         name = self.exporter.function_name(concrete.graph)
         described = self.meta_graph.object_graph_def.concrete_functions
         if name not in described:

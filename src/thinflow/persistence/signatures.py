@@ -22,7 +22,7 @@ DEFAULT_KEY = "serving_default"
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
-def signatures_of(root: Any, given: Any) -> SignatureMap:
+def signatures_of(root: Any, given: Any, cache: dict[Any, Any]) -> SignatureMap:
     """The signatures that were given, or else the one function that can serve as the default."""
     present = root._lookup_dependency("signatures")
     if present is not None and not isinstance(present, SignatureMap):
@@ -31,7 +31,7 @@ def signatures_of(root: Any, given: Any) -> SignatureMap:
             "reserved for the signatures of the loaded model, so rename the attribute."
         )
     if given is None:
-        given = _default(root) if present is None else present
+        given = _default(root, cache) if present is None else present
     if not isinstance(given, Mapping):
         given = {DEFAULT_KEY: given}
     return SignatureMap({key: _wrap(key, function) for key, function in given.items()})
@@ -43,8 +43,8 @@ def _concrete(function: Any) -> ConcreteFunction | None:
     return function if isinstance(function, ConcreteFunction) else None
 
 
-def _default(root: Any) -> Any:
-    children = children_of(root, SAVEDMODEL)
+def _default(root: Any, cache: dict[Any, Any]) -> Any:
+    children = children_of(root, SAVEDMODEL, cache=cache)
     if "_default_save_signature" in children:
         return children["_default_save_signature"]
     candidates = [found for child in children.values() if (found := _concrete(child))]

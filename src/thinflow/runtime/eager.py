@@ -31,7 +31,7 @@ class _Compiled:
         exact = op.kernel in _EXACT or (op.rearranges and op.kernel is not None)
         self._patience = _ELEMENTS_WORTH_COMPILING if exact else 0
         graph = FuncGraph(op.name)
-        graph.outer_graph = None
+        graph.parent = None
         graph.parameters = [graph.placeholder(dtype) for dtype in input_dtypes(op, attrs)]
         with building(graph):
             graph.outputs = apply(op, graph.parameters, attrs)

@@ -31,6 +31,7 @@ class TracedGraph(FuncGraph):
 def nested_graph(name: str) -> TracedGraph:
     """A graph for a branch or a loop's body, under the rules of the graph being built."""
     graph = TracedGraph(name)
+    graph.is_control_flow_graph = True
     graph.on_variable_created = getattr(context.graph, "on_variable_created", None)
     graph.autograph = getattr(context.graph, "autograph", False)
     return graph

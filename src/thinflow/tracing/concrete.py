@@ -125,7 +125,7 @@ class ConcreteFunction(TracedCallable):
         graph = context.graph
         while graph is not None:
             visible.append(graph)
-            graph = graph.outer_graph
+            graph = graph.parent
         captures = self.graph.external_captures
         return all(t.graph in visible for t in captures if isinstance(t, SymbolicTensor))
 
@@ -273,6 +273,12 @@ class ConcreteFunction(TracedCallable):
         captures = [f"  {id(tensor)}: {spec_of(tensor)}" for tensor in self.captured_inputs]
         sections = ["Input Parameters:", *lines, "Output Type:", f"  {result}", "Captures:"]
         return "\n".join([*sections, *(captures or ["  None"])])
+
+    def add_to_graph(self, g: object = None, overwrite: bool = False) -> None:
+        """Nothing is needed: a graph holds the functions that its nodes call, and no others."""
+
+    def add_gradient_functions_to_graph(self, g: object = None) -> None:
+        """Nothing is needed, for the same reason."""
 
     def _list_all_concrete_functions_for_serialization(self) -> list[Any]:
         return [self]

@@ -111,7 +111,7 @@ def trace(
     concrete = ConcreteFunction(graph, inputs, specs, signature)
     concrete.structured_outputs = graph.structured_outputs
     if concrete.runs_eagerly():
-        graph.outer_graph = None
+        graph.parent = None
     return concrete
 
 
@@ -518,12 +518,12 @@ def function(
 ) -> Any:
     """Makes a function run as a compiled graph, traced once for each kind of arguments.
 
-    Every function is compiled, whatever `jit_compile` says.
+    Every function is compiled, whatever `jit_compile` says. `experimental_attributes` are hints
+    to TensorFlow's optimiser and placer, and change no result.
     """
     check_features(experimental_autograph_options, "experimental_autograph_options")
     refused = {
         "experimental_implements": experimental_implements,
-        "experimental_attributes": experimental_attributes,
         "experimental_follow_type_hints": experimental_follow_type_hints,
     }
     for argument, value in refused.items():

@@ -43,26 +43,20 @@ class Module(AutoTrackable):
         """Its own name scope."""
         return self._name_scope
 
-    def _variables(self, wanted: Callable[[Variable], bool]) -> tuple[Variable, ...]:
-        def predicate(leaf: Any) -> bool:
-            return isinstance(leaf, Variable) and wanted(leaf)
-
-        return tuple(self._flatten(predicate=predicate, expand_composites=True))
-
     @property
     def variables(self) -> tuple[Variable, ...]:
         """Its variables by attribute name, and then those of its submodules."""
-        return self._variables(lambda variable: True)
+        return _variables(self, lambda variable: True)
 
     @property
     def trainable_variables(self) -> tuple[Variable, ...]:
         """Those of `variables` that are trainable."""
-        return self._variables(lambda variable: variable.trainable)
+        return _variables(self, lambda variable: variable.trainable)
 
     @property
     def non_trainable_variables(self) -> tuple[Variable, ...]:
         """Those of `variables` that are not trainable."""
-        return self._variables(lambda variable: not variable.trainable)
+        return _variables(self, lambda variable: not variable.trainable)
 
     @property
     def submodules(self) -> tuple[Module, ...]:
@@ -117,3 +111,10 @@ def _leaves(module: Module, name: str, expand_composites: bool) -> list[tuple[An
         return nest.flatten_with_tuple_paths(value, expand_composites)
     except TypeError as error:
         raise ValueError(f"Error processing property {name!r} of {value!r}: {error}") from None
+
+
+def _variables(module: Module, wanted: Callable[[Variable], bool]) -> tuple[Variable, ...]:
+    def predicate(leaf: object) -> bool:
+        return isinstance(leaf, Variable) and wanted(leaf)
+
+    return tuple(module._flatten(predicate=predicate, expand_composites=True))

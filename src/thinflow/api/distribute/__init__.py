@@ -1,5 +1,6 @@
 """`tf.distribute`: training on several devices and several machines."""
 
+from thinflow.api.distribute import experimental
 from thinflow.distribution.combining import (
     CrossDeviceOps,
     HierarchicalCopyAllReduce,
@@ -30,7 +31,10 @@ from thinflow.distribution.strategy import (
 )
 from thinflow.distribution.values import DistributedValues
 
+ParameterServerStrategy = experimental.ParameterServerStrategy
+
 __all__ = [
+    "ParameterServerStrategy",
     "CrossDeviceOps",
     "DistributedDataset",
     "DistributedIterator",

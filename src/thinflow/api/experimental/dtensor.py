@@ -1,7 +1,10 @@
 """`tf.experimental.dtensor`, which Keras imports but thinflow does not have."""
 
-from typing import NoReturn
+from thinflow.api._unsupported import unsupported
 
+UNSHARDED = "unsharded"
+DTensorDataset, DVariable, Layout, Mesh = (
+    unsupported(name, "DTensor") for name in ("DTensorDataset", "DVariable", "Layout", "Mesh")
+)
 
-def __getattr__(name: str) -> NoReturn:
-    raise AttributeError(f"tf.experimental.dtensor.{name} is not available in thinflow.")
+__all__ = ["UNSHARDED", "DTensorDataset", "DVariable", "Layout", "Mesh"]

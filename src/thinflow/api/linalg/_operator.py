@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from thinflow.api._numerics import diagonals, factors
+from thinflow.api.linalg import _specs
+from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import as_dtype
 from thinflow.core.registry import raw
@@ -56,7 +58,7 @@ def with_batch(x: Any, batch: Any, core: int = 2) -> Any:
     return array.broadcast_to(x, common_batch(array.shape(x), array.concat([batch, ones], 0)))
 
 
-class LinearOperator(Module):
+class LinearOperator(Module, CompositeTensor):
     """A batch of matrices, known by what it does rather than by its elements.
 
     A subclass defines `_shape`, `_shape_tensor` and `_matmul`. Every other private method has a
@@ -121,6 +123,14 @@ class LinearOperator(Module):
         bound = inspect.signature(type(self).__init__).bind(self, *arguments, **keywords)
         bound.apply_defaults()
         return dict(list(bound.arguments.items())[1:])
+
+    _composite_tensor_prefer_static_fields: tuple[str, ...] = (
+        *("batch_shape", "num_columns", "num_rows"),
+    )
+
+    @property
+    def _type_spec(self) -> _specs.OperatorSpec:
+        return _specs.spec_of(self)
 
     def _hints(self) -> dict[str, Any]:
         return {hint: getattr(self, hint) for hint in HINTS}

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import platform
-import unittest
 from collections.abc import Callable
 from typing import Any
+
+from absl.testing import absltest
 
 from thinflow.api.config import list_physical_devices
 from thinflow.api.test._case import TestCase
@@ -33,7 +34,7 @@ _MACHINES = {"x86": ("x86_64", "amd64"), "aarch64": ("aarch64", "arm64")}
 
 def main(argv: list[str] | None = None) -> None:
     """Runs the tests of the main module, and exits."""
-    unittest.main(argv=argv)
+    absltest.main(argv=argv)
 
 
 def is_built_with_cuda() -> bool:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import unittest
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from absl.testing import absltest
 
 from thinflow.core import dtypes, nest
 from thinflow.core.composite_tensor import CompositeTensor
@@ -30,7 +30,7 @@ def _evaluated(value: Any) -> Any:
     return value
 
 
-class ArrayAssertions(unittest.TestCase):
+class ArrayAssertions(absltest.TestCase):
     def evaluate(self, tensors: Any) -> Any:
         """The NumPy values of a nest of tensors, from a session if they are in a graph."""
         if context.graph is None:

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from thinflow.api.compat.v1._graphs import reset_default_graph
 from thinflow.api.random import set_seed
 from thinflow.api.test._arrays import ArrayAssertions
-from thinflow.core import nest
 from thinflow.core.context import context
 from thinflow.core.device_names import DeviceSpec
 from thinflow.core.errors import InvalidArgumentError, OpError
@@ -30,7 +30,7 @@ class _Captured(io.StringIO):
 
 
 class TestCase(ArrayAssertions):
-    """A `unittest.TestCase` that seeds random numbers and has assertions on tensors."""
+    """An `absltest.TestCase` that seeds random numbers and has assertions on tensors."""
 
     def __init__(self, methodName: str = "runTest") -> None:
         super().__init__(methodName)
@@ -41,15 +41,12 @@ class TestCase(ArrayAssertions):
         super().setUp()
         random.seed(_SEED)
         np.random.seed(_SEED)
-        if context.graph is not None:
-            from thinflow.api.compat.v1._graphs import reset_default_graph
-
-            reset_default_graph()
+        reset_default_graph()
         set_seed(_SEED)
 
-    def enter_context(self, manager: Any) -> Any:
-        """Enters a context manager until the test ends."""
-        return self.enterContext(manager)
+    def tearDown(self) -> None:
+        self._cached_session = None
+        super().tearDown()
 
     def get_temp_dir(self) -> str:
         """A folder that is removed when the test ends."""
@@ -63,7 +60,7 @@ class TestCase(ArrayAssertions):
         """A new default session, or when eager an object whose `run` evaluates."""
         if force_gpu:
             raise InvalidArgumentError.of("force_gpu needs a GPU, and there is none.")
-        if context.graph is None and graph is None:
+        if context.graph is None:
             yield _EagerSession(self)
             return
         from thinflow.api.compat.v1._sessions import Session
@@ -76,7 +73,7 @@ class TestCase(ArrayAssertions):
         self, graph: Any = None, config: Any = None, use_gpu: bool = True, force_gpu: bool = False
     ) -> Iterator[Any]:
         """Like `session`, but one session serves the whole test."""
-        if force_gpu or (context.graph is None and graph is None):
+        if force_gpu or context.graph is None:
             with self.session(graph, config, use_gpu, force_gpu) as session:
                 yield session
             return
@@ -87,6 +84,15 @@ class TestCase(ArrayAssertions):
             self.addCleanup(self._cached_session.close)
         with self._cached_session.graph.as_default(), self._cached_session.as_default() as session:
             yield session
+
+    def test_session(
+        self, graph: Any = None, config: Any = None, use_gpu: bool = True, force_gpu: bool = False
+    ) -> contextlib.AbstractContextManager[Any]:
+        """The older name of `cached_session`, or with a graph of `session`."""
+        if self._testMethodName == "test_session":
+            self.skipTest("It is no test, in spite of its name.")
+        opened = self.cached_session if graph is None else self.session
+        return opened(graph, config, use_gpu, force_gpu)
 
     @contextlib.contextmanager
     def captureWritesToStream(self, stream: Any) -> Iterator[Any]:
@@ -112,14 +118,6 @@ class TestCase(ArrayAssertions):
         """`assertRaisesWithPredicateMatch` for any of `tf.errors`."""
         return self.assertRaisesWithPredicateMatch(OpError, expected_err_re_or_predicate)
 
-    def assertRaisesWithLiteralMatch(
-        self, expected_exception: Any, expected_exception_message: str
-    ) -> Any:
-        """The block raises this type with exactly this message."""
-        return self.assertRaisesWithPredicateMatch(
-            expected_exception, lambda error: str(error) == expected_exception_message
-        )
-
     def assertProtoEquals(
         self, expected_message_maybe_ascii: Any, message: Any, msg: Any = None
     ) -> None:
@@ -134,42 +132,6 @@ class TestCase(ArrayAssertions):
     def assertDeviceEqual(self, device1: str, device2: str, msg: Any = None) -> None:
         """Two names mean the same device."""
         self.assertEqual(*(DeviceSpec.from_string(name or "") for name in (device1, device2)), msg)  # type: ignore[call-arg]
-
-    def assertLen(self, container: Any, expected_len: int, msg: Any = None) -> None:
-        """It has this many items."""
-        self.assertEqual(len(container), expected_len, msg)
-
-    def assertEmpty(self, container: Any, msg: Any = None) -> None:
-        """It has no items."""
-        self.assertLen(container, 0, msg)
-
-    def assertNotEmpty(self, container: Any, msg: Any = None) -> None:
-        """It has items."""
-        self.assertGreater(len(container), 0, msg)
-
-    def assertBetween(self, value: Any, minv: Any, maxv: Any, msg: Any = None) -> None:
-        """`minv <= value <= maxv`."""
-        self.assertTrue(minv <= value <= maxv, msg or f"{value!r} is not in [{minv}, {maxv}].")
-
-    def assertStartsWith(self, actual: Any, expected_start: Any, msg: Any = None) -> None:
-        """A text has this start."""
-        self.assertEqual(actual[: len(expected_start)], expected_start, msg)
-
-    def assertEndsWith(self, actual: Any, expected_end: Any, msg: Any = None) -> None:
-        """A text has this end."""
-        self.assertTrue(actual.endswith(expected_end), msg or f"{actual!r} has another end.")
-
-    def assertSameElements(self, expected_seq: Any, actual_seq: Any, msg: Any = None) -> None:
-        """Two collections have the same items, in any order and however often."""
-        self.assertSetEqual(set(expected_seq), set(actual_seq), msg)
-
-    def assertContainsSubset(self, expected_subset: Any, actual_set: Any, msg: Any = None) -> None:
-        """Each item of the first collection is in the second."""
-        self.assertSetEqual(set(expected_subset) - set(actual_set), set(), msg)
-
-    def assertSameStructure(self, a: Any, b: Any, msg: Any = None) -> None:
-        """Two nests have equal leaves at equal places."""
-        self.assertEqual(*(list(nest.flatten_with_tuple_paths(each)) for each in (a, b)), msg)  # type: ignore[call-arg]
 
     assertItemsEqual = ArrayAssertions.assertCountEqual
 

@@ -56,7 +56,7 @@ def global_seed() -> int | None:
     """The seed of the graph being built, or else that of the program."""
     graph = context.graph
     while graph is not None and graph.seed is None and graph.building_function:
-        graph = graph.outer_graph
+        graph = graph.parent
     return _Global.seed if graph is None else graph.seed
 
 

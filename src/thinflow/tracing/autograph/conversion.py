@@ -25,9 +25,10 @@ from thinflow.tracing.autograph import (
 from thinflow.tracing.autograph.rewriting import RUNTIME
 
 # These never branch on a tensor, so converting them would only cost time.
-_LIBRARIES = sys.stdlib_module_names | frozenset(
-    {"keras", "matplotlib", "mock", "numpy", "optree", "pandas", "PIL", "scipy", "thinflow"}
-)
+_LIBRARIES = sys.stdlib_module_names | {
+    *("matplotlib", "mock", "numpy", "optree", "pandas", "PIL", "scipy"),
+    *("keras", "tensorflow_probability", "tf_keras", "thinflow"),
+}
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _codes: dict[int, tuple[Any, types.CodeType | None]] = {}
 """By the original's identity, since equal code may come from different files."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from thinflow.core import dtypes, scopes
 from thinflow.core.context import context, init_scope
-from thinflow.core.graph import PACKAGE_FOLDER, Graph
+from thinflow.core.graph import PACKAGE_FOLDER, GlobalGraph, Graph
 from thinflow.core.registry import raw
 from thinflow.core.shapes import Dimension, TensorShape, as_shape
 
@@ -39,34 +39,33 @@ class GraphKeys:
 
 
 class _Mode:
-    default_graph = Graph()
     resource_variables = True
     control_flow_v2 = True
 
 
 def get_default_graph() -> Graph:
     """The graph being built, or else the global one."""
-    return context.graph or _Mode.default_graph
+    return context.graph or GlobalGraph.current
 
 
 def reset_default_graph() -> None:
     """Replaces the global graph with an empty one."""
-    if context.graph not in (None, _Mode.default_graph):
+    if context.graph not in (None, GlobalGraph.current):
         raise AssertionError("reset_default_graph cannot be called inside another graph's scope.")
-    _Mode.default_graph = Graph()
+    GlobalGraph.current = Graph()
     if context.graph is not None:
-        context.set(_Mode.default_graph, context.recorders)
+        context.set(GlobalGraph.current, context.recorders)
 
 
 def disable_eager_execution() -> None:
     """From now on, this thread's ops are added to the global graph."""
     if context.graph is None:
-        context.set(_Mode.default_graph, context.recorders)
+        context.set(GlobalGraph.current, context.recorders)
 
 
 def enable_eager_execution() -> None:
     """Undoes `disable_eager_execution`, if no op has been added since."""
-    if context.graph is _Mode.default_graph:
+    if context.graph is GlobalGraph.current:
         if context.graph.nodes:
             raise ValueError("enable_eager_execution must be called at program startup.")
         context.set(None, context.recorders)

@@ -1,5 +1,0 @@
-"""`tf.__internal__.smart_cond`."""
-
-from thinflow.tracing.branches import smart_cond, smart_constant_value
-
-__all__ = ["smart_cond", "smart_constant_value"]

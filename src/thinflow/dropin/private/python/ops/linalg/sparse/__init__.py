@@ -1,1 +1,0 @@
-"""`tensorflow.python.ops.linalg.sparse`."""

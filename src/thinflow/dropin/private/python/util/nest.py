@@ -1,3 +1,0 @@
-"""The private home of `tf.nest`."""
-
-from thinflow.api.nest import *  # noqa: F403

@@ -1,0 +1,1 @@
+"""What stands behind the private names that are no second name for an object of ours."""
