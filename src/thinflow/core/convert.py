@@ -14,7 +14,7 @@ from thinflow.core.context import context
 from thinflow.core.device_tensor import in_scope
 from thinflow.core.dispatch import apply
 from thinflow.core.dtypes import DType, as_dtype
-from thinflow.core.tensor import EagerTensor, Tensor, box
+from thinflow.core.tensor import EagerTensor, Tensor
 
 _CONVERTERS: list[tuple[int, Any, Callable[..., Any]]] = []
 _PYTHON_SCALARS = frozenset({bool, int, float, complex, str, bytes})
@@ -173,16 +173,19 @@ def _default_dtype(value: Any, array: np.ndarray) -> DType:
 
 def _from_objects(array: np.ndarray, dtype: DType | None) -> EagerTensor:
     items = array.ravel().tolist()
-    others = [item for item in items if not isinstance(item, str | bytes)]
+    kinds = set(map(type, items))
+    others = [] if kinds <= {str, bytes} else [x for x in items if not isinstance(x, str | bytes)]
     if not others:
         if dtype not in (None, dtypes.string) and items:
             raise TypeError(f"Cannot convert the text {items[0]!r} to a tensor of dtype {dtype!r}.")
         if dtype not in (None, dtypes.string):
             return make_eager(np.zeros(array.shape), dtype)
-        encoded = [item.encode() if isinstance(item, str) else bytes(item) for item in items]
-        if not array.ndim:
-            return EagerTensor(box(encoded[0]), dtypes.string)
-        return EagerTensor(np.array(encoded, object).reshape(array.shape), dtypes.string)
+        if kinds == {str}:
+            items = list(map(str.encode, items))
+        elif kinds != {bytes}:
+            items = [item.encode() if isinstance(item, str) else bytes(item) for item in items]
+        encoded = np.fromiter(items, object, len(items))
+        return EagerTensor(encoded.reshape(array.shape), dtypes.string)
     if len(others) < len(items) and all(isinstance(item, int | float) for item in others):
         raise ValueError("Can't convert Python sequence with mixed types to Tensor.")
     if all(hasattr(item, "__index__") and hasattr(item, "is_compatible_with") for item in items):

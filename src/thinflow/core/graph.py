@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from thinflow.core import dtypes, nest, scopes, static
 from thinflow.core.catalog import OPS
+from thinflow.core.columns import without_columns
 from thinflow.core.context import building, context
 from thinflow.core.default_session import run_in_session
 from thinflow.core.dtypes import DType
@@ -338,7 +339,7 @@ class Graph(GraphCollections, GraphMembers):
 
     def add_constant(self, tensor: EagerTensor, name: str | None = None) -> SymbolicTensor:
         op = OPS["Const"]
-        attrs = op.bind((), {"value": tensor._value, "dtype": tensor.dtype})
+        attrs = op.bind((), {"value": without_columns(tensor._value), "dtype": tensor.dtype})
         return self.add_node(op, (), attrs, name).outputs[0]
 
     def get_operations(self) -> list[Operation]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextvars
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
+from thinflow.core.columns import Column, accepting_columns, without_columns
 from thinflow.core.context import context
-from thinflow.core.dtypes import DType
+from thinflow.core.dtypes import DType, string
 from thinflow.core.errors import InvalidArgumentError, UnimplementedError
 from thinflow.core.signature import REQUIRED, Argument, Attribute, parse_signature
 from thinflow.core.tensor import box
@@ -79,6 +80,8 @@ class OpDef:
     stateful = False
     effects = False
     rearranges = False
+    moves_strings = False
+    takes_columns = False
     elementwise = False
     kernel_checks_shapes = False
     compile_from: float = COMPILE_FROM
@@ -238,8 +241,15 @@ class OpDef:
                 takes_all = code.co_flags & 0x08
                 chosen = {key: attrs[key] for key in attrs if takes_all or key in named}
                 bound = functools.partial(bound, **chosen) if chosen else bound
+            if rule == "kernel" and self._needs_columns_adapted(attrs):
+                bound = accepting_columns(bound, self.rearranges or self.moves_strings)
             attrs.bound_rules[rule] = bound
         return bound
+
+    def _needs_columns_adapted(self, attrs: Attrs) -> bool:
+        if self.takes_columns or self.has_functions:
+            return False
+        return any(t.base_dtype is string for each in self.inputs for t in each.dtypes(attrs))
 
     def call_rule(self, rule: str, inputs: Sequence[Any], attrs: Attrs) -> list[Any]:
         """Calls `shape`, `known`, `kernel` or `lower` on flat inputs, for flat outputs.
@@ -257,7 +267,9 @@ class OpDef:
         if self.kernel is None:
             if self.lower is None:
                 raise UnimplementedError.of(f"thinflow does not have the op {self.name}.")
-            return QUIET.copy().run(upward.families.run_lowering, self, attrs, arrays)
+            return QUIET.copy().run(
+                upward.families.run_lowering, self, attrs, without_columns(arrays)
+            )
         if self.effects:  # It may call the user's Python, which keeps its own context.
             results = self.call_rule("kernel", arrays, attrs)
         else:
@@ -274,7 +286,7 @@ class OpDef:
 def as_array(result: Any, dtype: DType) -> np.ndarray:
     """The array of a kernel's result that is a scalar, a resource or a variant."""
     if result is None or dtype.numpy.hasobject:
-        return box(result)
+        return cast(np.ndarray, result) if isinstance(result, Column) else box(result)
     return np.asarray(result, dtype.numpy)
 
 

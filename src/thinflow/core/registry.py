@@ -172,6 +172,10 @@ def op(
     when unused), `elementwise`, `rearranges` (its kernel only moves the elements of its `T`
     inputs, so works on partly known values), `kernel_checks_shapes` (eager calls skip the shape
     rule), and `compile_from` (the input size from which an eager call is compiled).
+
+    Many strings may be a `thinflow.columns.Strings`, which any kernel may return. A kernel gets
+    them as an array of `bytes` objects, unless its op has the flag `takes_columns`. With
+    `rearranges` or `moves_strings` it gets their spans, which it must only move or set to zeros.
     """
 
     def define(rules: type) -> Op:

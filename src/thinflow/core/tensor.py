@@ -217,7 +217,7 @@ class EagerTensor(Tensor):
 
     @property
     def known(self) -> np.ndarray | None:
-        return self._value if self.dtype.is_numpy_compatible else None
+        return np.asarray(self._value) if self.dtype.is_numpy_compatible else None
 
     @property
     def device(self) -> str:
@@ -253,7 +253,12 @@ class EagerTensor(Tensor):
             and type(self) is EagerTensor
             and sys.getrefcount(value) == _AS_TEMPORARY + 1
         )
-        if is_last_use and value.flags.carray and _is_sole_view(value):
+        if (
+            is_last_use
+            and type(value) is np.ndarray
+            and value.flags.carray
+            and _is_sole_view(value)
+        ):
             return value
         return value.copy() if value.ndim else value[()]
 

@@ -201,7 +201,7 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
             place = upward.placement.place_variable if context.placed else Cell.make_handle
             self._handle: Any = place(self._cell)
             if self._handle is not None:
-                self._cell.array = value._value
+                self._cell.array = np.asarray(value._value)
             else:
                 self._cell = None
                 self._handle = raw.VarHandleOp(dtype=self._dtype, shape=self._shape)
@@ -388,7 +388,7 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
                 f"shape {self._shape} and the assigned value shape {value.shape} are incompatible."
             )
         if context.plain and self._cell is not None and type(value) is EagerTensor:
-            self._cell.write(value._value)
+            self._cell.write(np.asarray(value._value))
             return self._updated() if read_value else None
         return self._update("AssignVariableOp", value, name=name, read_value=read_value)
 

@@ -7,9 +7,9 @@ import struct
 from typing import Any
 
 MASK = 2**64 - 1
-_K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
-_MURMUR = 0xC6A4A7935BD1E995
-_MURMUR_SEED = 0xDECAFCAFFE
+K0, K1, K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
+MURMUR = 0xC6A4A7935BD1E995
+MURMUR_SEED = 0xDECAFCAFFE
 _TWO_WORDS = struct.Struct("<2Q").unpack_from
 _EIGHT_WORDS = struct.Struct("<8Q").unpack_from
 
@@ -38,27 +38,27 @@ def fingerprint64(content: bytes) -> int:
 @functools.lru_cache(maxsize=1 << 15)
 def _short_fingerprint(content: bytes) -> int:
     size = len(content)
-    factor = _K2 + 2 * size
+    factor = K2 + 2 * size
     if size == 0:
-        return _K2
+        return K2
     if size < 4:
         low, high = content[0] + (content[size >> 1] << 8), size + (content[-1] << 2)
-        return _mix(low * _K2 ^ high * _K0) * _K2 & MASK
+        return _mix(low * K2 ^ high * K0) * K2 & MASK
     if size < 8:
         first, last = int.from_bytes(content[:4], "little"), int.from_bytes(content[-4:], "little")
         return _fold(size + (first << 3), last, factor)
     if size <= 16:
-        first = int.from_bytes(content[:8], "little") + _K2
+        first = int.from_bytes(content[:8], "little") + K2
         last = int.from_bytes(content[-8:], "little")
         return _fold(
             _rotate(last, 37) * factor + first, (_rotate(first, 25) + last) * factor, factor
         )
     first, second = _TWO_WORDS(content)
     before_last, last = _TWO_WORDS(content, size - 16)
-    first *= _K1 if size <= 32 else _K2
+    first *= K1 if size <= 32 else K2
     last *= factor
-    spread = _rotate(first + second, 43) + _rotate(last, 30) + before_last * _K2
-    outer = _fold(spread, first + _rotate(second + _K2, 18) + last, factor)
+    spread = _rotate(first + second, 43) + _rotate(last, 30) + before_last * K2
+    outer = _fold(spread, first + _rotate(second + K2, 18) + last, factor)
     if size <= 32:
         return outer
     third, fourth = _TWO_WORDS(content, 16)
@@ -88,39 +88,39 @@ def _absorb(
 
 def _long_fingerprint(content: bytes) -> int:
     size, seed = len(content), 81
-    y = seed * _K1 + 113
-    x = seed * _K2 + int.from_bytes(content[:8], "little")
-    state: tuple[int, ...] = (x, y, _mix(y * _K2 + 113) * _K2, 0, 0, 0, 0)
+    y = seed * K1 + 113
+    x = seed * K2 + int.from_bytes(content[:8], "little")
+    state: tuple[int, ...] = (x, y, _mix(y * K2 + 113) * K2, 0, 0, 0, 0)
     for start in range(0, size - 64, 64):
-        state = _absorb(state, _EIGHT_WORDS(content, start), _K1, 1)
+        state = _absorb(state, _EIGHT_WORDS(content, start), K1, 1)
     x, y, z, v0, v1, w0, w1 = state
-    factor = _K1 + ((z & 0xFF) << 1)
+    factor = K1 + ((z & 0xFF) << 1)
     w0 += (size - 1) & 63
     v0 += w0
     state = x, y, z, v0, v1, w0 + v0, w1
     x, y, z, v0, v1, w0, w1 = _absorb(state, _EIGHT_WORDS(content, size - 64), factor, 9)
-    return _fold(_fold(v0, w0, factor) + _mix(y) * _K0 + z, _fold(v1, w1, factor) + x, factor)
+    return _fold(_fold(v0, w0, factor) + _mix(y) * K0 + z, _fold(v1, w1, factor) + x, factor)
 
 
 def fingerprint_cat64(first: Any, second: Any) -> Any:
     """One fingerprint from two. They are Python integers or `uint64` arrays."""
-    mixed = (first ^ _MURMUR ^ _mix(second * _MURMUR) * _MURMUR) * _MURMUR
-    return _mix(_mix(mixed) * _MURMUR)
+    mixed = (first ^ MURMUR ^ _mix(second * MURMUR) * MURMUR) * MURMUR
+    return _mix(_mix(mixed) * MURMUR)
 
 
 def hash64(content: bytes) -> int:
     """MurmurHash64A with TensorFlow's seed."""
     whole = len(content) // 8
-    state = _MURMUR_SEED ^ len(content) * _MURMUR
+    state = MURMUR_SEED ^ len(content) * MURMUR
     for word in struct.unpack_from(f"<{whole}Q", content):
-        state = (state ^ _mix(word * _MURMUR) * _MURMUR) * _MURMUR & MASK
+        state = (state ^ _mix(word * MURMUR) * MURMUR) * MURMUR & MASK
     if tail := content[8 * whole :]:
-        state = (state ^ int.from_bytes(tail, "little")) * _MURMUR
-    return _mix(_mix(state) * _MURMUR)
+        state = (state ^ int.from_bytes(tail, "little")) * MURMUR
+    return _mix(_mix(state) * MURMUR)
 
 
-def hash64_combine(first: int, second: int) -> int:
-    """One `hash64` from two."""
+def hash64_combine(first: Any, second: Any) -> Any:
+    """One `hash64` from two. They are Python integers or `uint64` arrays."""
     return (first ^ (second + 0x9E3779B97F4A7800 + (first << 10) + (first >> 4))) & MASK
 
 

@@ -98,6 +98,8 @@ class _Like:
 
 @op("ZerosLike", "x: T", "y: T")
 class ZerosLike(_Like):
+    takes_columns = True
+
     def kernel(x: Array, *, T: DType) -> Array:
         if T.is_numpy_compatible:
             return full(x.shape, zero_of(x.dtype))

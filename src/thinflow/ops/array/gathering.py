@@ -290,6 +290,7 @@ def gather_nd_gradient(sizes: Any, indices: Any, upstream: Any, policy: str = ""
     Tindices=_GATHER_INDICES,
 )
 class GatherNd:
+    moves_strings = True
     compile_from = math.inf
     free_axes = free.leading(1, but=1)
 

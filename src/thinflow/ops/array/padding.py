@@ -42,6 +42,7 @@ def _interior(node: Any, upstream: Any) -> Any:
 
 @op("Pad", _INPUTS, "output: T", _ATTRS, Tpaddings=INDICES)
 class Pad:
+    moves_strings = True
     shape = _padded_shape
     free_axes = free.unchanged_where(1, 0)
 
@@ -57,6 +58,7 @@ class Pad:
 
 @op("PadV2", f"{_INPUTS}, constant_values: T", "output: T", _ATTRS, Tpaddings=INDICES)
 class PadV2:
+    moves_strings = True
     free_axes = free.unchanged_where(1, 0)
 
     def shape(input: Tensor, paddings: Tensor, constant_values: Tensor) -> InferredShape:

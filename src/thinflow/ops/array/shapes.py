@@ -46,6 +46,7 @@ def _known_sizes(tensor: Tensor) -> object:
 
 @op("Shape", "input: T", "output: out_type", _OUT_TYPE, out_type=INDICES)
 class Shape:
+    takes_columns = True
     differentiable = False
     kernel_checks_shapes = True
     compile_from = math.inf
@@ -63,6 +64,7 @@ class Shape:
 
 @op("ShapeN", "input: N*T", "output: N*out_type", _OUT_TYPE, out_type=INDICES)
 class ShapeN:
+    takes_columns = True
     differentiable = False
     compile_from = math.inf
 
@@ -81,6 +83,7 @@ class ShapeN:
 
 @op("Size", "input: T", "output: out_type", _OUT_TYPE, out_type=INDICES)
 class Size:
+    takes_columns = True
     differentiable = False
     compile_from = math.inf
 
@@ -99,6 +102,7 @@ class Size:
 
 @op("Rank", "input: T", "output: int32")
 class Rank:
+    takes_columns = True
     differentiable = False
     compile_from = math.inf
 
@@ -417,6 +421,7 @@ class Bitcast:
 
 @op("EnsureShape", "input: T", "output: T", "shape: shape")
 class EnsureShape:
+    takes_columns = True
     compile_from = math.inf
 
     def shape(input: Tensor, *, shape: TensorShape) -> InferredShape:

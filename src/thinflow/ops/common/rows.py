@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from thinflow.columns import StringArray, Strings, is_bulk
+from thinflow.compiler.native import Ints, native
 
-def each(function: Callable[[Any], Any], array: np.ndarray, dtype: Any = object) -> np.ndarray:
+
+def each(function: Callable[[Any], Any], array: StringArray, dtype: Any = object) -> np.ndarray:
     """`function` of every element, as a Python value."""
     results = map(function, array.ravel().tolist())
     return np.fromiter(results, dtype, array.size).reshape(array.shape)
@@ -18,6 +21,14 @@ def each(function: Callable[[Any], Any], array: np.ndarray, dtype: Any = object)
 def objects(items: Sequence[Any]) -> np.ndarray:
     """A vector of these very objects, which NumPy does not look into."""
     return np.fromiter(items, object, len(items))
+
+
+def as_bytes(matrix: np.ndarray) -> StringArray:
+    """The bytes of each row of a matrix of numbers, as strings."""
+    if not is_bulk(matrix, len(matrix)):
+        return objects([row.tobytes() for row in matrix])
+    width = matrix.shape[1] * matrix.itemsize
+    return Strings.from_offsets(matrix.tobytes(), np.arange(len(matrix) + 1) * width)
 
 
 def zeros(shape: Any, dtype: np.dtype) -> np.ndarray:
@@ -51,8 +62,21 @@ def ranges(starts: Any, lengths: np.ndarray) -> np.ndarray:
 
 def left_aligned(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The indices and dense shape of a sparse matrix whose rows have these lengths."""
-    indices = np.stack([row_ids(lengths), ranges(0, lengths)], axis=1)
+    indices = np.empty((int(lengths.sum()), 2), np.int64)
+    if is_bulk(indices, len(indices) // 16 + 1):
+        _write_left_aligned(lengths, indices)
+    else:
+        indices[:, 0], indices[:, 1] = row_ids(lengths), ranges(0, lengths)
     return indices, np.array([len(lengths), lengths.max(initial=0)], np.int64)
+
+
+@native
+def _write_left_aligned(lengths: Ints, indices: Ints) -> None:
+    at = 0
+    for row, length in enumerate(lengths):
+        for column in range(length):
+            indices[at], indices[at + 1] = row, column
+            at += 2
 
 
 def checked_lengths(splits: np.ndarray, count: int) -> np.ndarray:

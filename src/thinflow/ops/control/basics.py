@@ -48,6 +48,7 @@ class Placeholder:
 class _PassesThrough:
     """Its output is its input, whatever that holds: the runtime drops such nodes."""
 
+    takes_columns = True
     kernel_checks_shapes = True
     compile_from = float("inf")
 

@@ -29,7 +29,7 @@ def _passed(upstream: Any, *values: Any) -> Any:
     return upstream
 
 
-binary("Add", NUMBERS | STRING, np.add, prim.add, _passed, _passed)
+binary("Add", NUMBERS | STRING, np.add, prim.add, _passed, _passed).takes_columns = True
 binary("AddV2", NUMBERS, np.add, prim.add, _passed, _passed)
 binary("Sub", NUMBERS, np.subtract, prim.sub, _passed, lambda g, x, y, z: -g)
 binary(

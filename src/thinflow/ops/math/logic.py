@@ -44,7 +44,9 @@ def _equality(name: str, ufunc: Any, primitive: Any, if_incomparable: bool) -> N
         return lenient(primitive, x, y, incompatible_shape_error, _truth)
 
     attrs = "incompatible_shape_error: bool = True"
-    elementwise_op(name, "x: T, y: T", "z: bool", {}, kernel, lower, attrs, shape=shape)
+    elementwise_op(
+        name, "x: T, y: T", "z: bool", {}, kernel, lower, attrs, shape=shape, takes_columns=True
+    )
 
 
 def _truth(value: bool) -> Any:
@@ -89,6 +91,7 @@ elementwise_op(
     {},
     np.where,
     prim.select,
+    moves_strings=True,
     gradient=partials(
         None,
         lambda g, condition, t, e, z: raw.SelectV2(condition, g, 0),
@@ -109,6 +112,8 @@ def _by_rows(condition: Any, t: Any, e: Any) -> Any:
 
 @op("Select", "condition: bool, t: T, e: T", "output: T")
 class Select:
+    moves_strings = True
+
     def shape(condition: Tensor, t: Tensor, e: Tensor) -> InferredShape:
         shape = t.shape.merge_with(e.shape)
         if condition.shape.rank == 1 and shape:

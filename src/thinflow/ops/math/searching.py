@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from thinflow.columns.numbering import Numbering
 from thinflow.compiler import prim
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
@@ -49,6 +50,14 @@ def _first_seen(keys: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _unique(x: np.ndarray, axis: int, dtype: DType) -> tuple[np.ndarray, ...]:
+    if x.ndim == 1 and x.dtype.hasobject:
+        numbering = Numbering(x.dtype)
+        numbers = numbering.add(x)
+        return (
+            numbering.keys(),
+            numbers.astype(dtype.numpy),
+            np.bincount(numbers).astype(dtype.numpy),
+        )
     if x.ndim == 1:
         keys = x if x.dtype.kind in "biuf" else x.tolist()
     else:
@@ -86,6 +95,7 @@ def _unique_op(counted: bool, with_axis: bool) -> None:
         {"Taxis": INDICES, "out_idx": INDICES},
         shape=shape,
         kernel=kernel,
+        takes_columns=True,
     )
 
 

@@ -34,6 +34,8 @@ _ENCODINGS = frozenset({dtypes.string, dtypes.variant})
     Tindices=INDICES,
 )
 class SparseToDense:
+    moves_strings = True
+
     def shape(
         indices: Tensor, output_shape: Tensor, values: Tensor, default: Tensor
     ) -> InferredShape:
@@ -90,6 +92,8 @@ def _unsorted(upstream: Any, indices: Any, shape: Any) -> Any:
     "output_indices: int64, output_values: T",
 )
 class SparseReorder:
+    moves_strings = True
+
     def shape(indices: Tensor, values: Tensor, shape: Tensor) -> InferredShapes:
         count, rank = sizes(indices, values, shape)
         return [count, rank], [count]
@@ -158,6 +162,8 @@ _FILLED = "output_values: T, empty_row_indicator: bool, reverse_index_map: int64
 
 
 class _Fill:
+    moves_strings = True
+
     def gradient(node: Application, _: Tensor, upstream: Tensor, *unused: Tensor) -> Gradients:
         values, default = raw.SparseFillEmptyRowsGrad(node.reverse_index_map, upstream)
         return None, values, None, default
@@ -217,6 +223,8 @@ for _name in ("SparseFillEmptyRowsGrad", "RaggedFillEmptyRowsGrad"):
 
 @op("SparseConcat", "indices: N*int64, values: N*T, shapes: N*int64", _OUTPUTS, "concat_dim: int")
 class SparseConcat:
+    moves_strings = True
+
     def shape(indices: list[Tensor], values: list[Tensor], shapes: list[Tensor]) -> InferredShapes:
         counts, ranks = zip(*map(sizes, indices, values, shapes), strict=True)
         return parts_shapes(
@@ -256,6 +264,7 @@ def _window(
 
 @op("SparseSlice", "indices: int64, values: T, shape: int64, start: int64, size: int64", _OUTPUTS)
 class SparseSlice:
+    moves_strings = True
     kernel = _window
 
     def shape(
@@ -289,6 +298,8 @@ class SparseSliceGrad:
     "output_indices: num_split*int64, output_values: num_split*T, output_shape: num_split*int64",
 )
 class SparseSplit:
+    moves_strings = True
+
     def shape(
         axis: Tensor, indices: Tensor, values: Tensor, shape: Tensor, *, num_split: int
     ) -> InferredShapes:

@@ -70,6 +70,8 @@ class RaggedRange:
     Tsplits=INDICES,
 )
 class RaggedGather:
+    moves_strings = True
+
     def shape(
         nested_splits: list[Tensor], values: Tensor, indices: Tensor, *, OUTPUT_RAGGED_RANK: int
     ) -> InferredShapes:
@@ -109,6 +111,8 @@ class RaggedGather:
     Tsplits=INDICES,
 )
 class RaggedTensorToSparse:
+    moves_strings = True
+
     def shape(nested_splits: list[Tensor], values: Tensor) -> InferredShapes:
         rank = values.shape.with_rank_at_least(1).rank
         return parts_shapes(rank and rank + len(nested_splits), values.shape.num_elements())
@@ -154,6 +158,8 @@ def _lengths_of(kinds: tuple[str, ...], tensors: list[np.ndarray]) -> list[np.nd
     Tshape=INDICES,
 )
 class RaggedTensorToTensor:
+    moves_strings = True
+
     def shape(
         shape: Tensor,
         values: Tensor,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from thinflow.columns import StringArray, hashing, is_bulk, numbers, pieces
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES, INTEGERS, STRING, DType
 from thinflow.core.registry import define_op, op
@@ -96,7 +97,7 @@ class SetSize:
         return counts
 
 
-Column = tuple[np.ndarray, np.ndarray]
+Column = tuple[StringArray, Array]
 """The values of a feature, and how many of them each row has."""
 
 
@@ -124,6 +125,8 @@ def _crossed(columns: list[Column], encode: Callable[[Any], Any]) -> tuple[list[
     if len(heights) != 1:
         raise ValueError(f"The features must have one batch size, but have {sorted(heights)}")
     counts = np.prod([lengths for _, lengths in columns], axis=0)
+    if (counts == 1).all():
+        return [encode(values) for values, _ in columns], counts
     row, rest, picked = rows.row_ids(counts), rows.ranges(0, counts), []
     for values, lengths in reversed(columns):
         rest, place = np.divmod(rest, lengths[row])
@@ -132,17 +135,25 @@ def _crossed(columns: list[Column], encode: Callable[[Any], Any]) -> tuple[list[
 
 
 def _texts(columns: list[Column], separator: bytes) -> Column:
-    def encode(values: np.ndarray) -> np.ndarray:
-        return values if values.dtype.hasobject else rows.each(b"%d".__mod__, values)
+    def encode(values: StringArray) -> StringArray:
+        if values.dtype.hasobject:
+            return values
+        return (
+            numbers.printed_integers(values)
+            if is_bulk(values)
+            else rows.each(b"%d".__mod__, values)
+        )
 
     picked, counts = _crossed(columns, encode)
+    if is_bulk(picked[0]):
+        return pieces.join(picked, separator), counts
     return rows.objects(list(map(separator.join, zip(*picked, strict=True)))), counts
 
 
-def _words(values: np.ndarray, hash_of: Any = hashes.fingerprint64) -> np.ndarray:
-    if values.dtype.hasobject:
-        return rows.each(hash_of, values, np.uint64)
-    return values.astype(np.uint64)
+def _words(
+    values: StringArray, hash_of: Callable[[StringArray], Array] = hashing.fingerprints
+) -> Array:
+    return hash_of(values) if values.dtype.hasobject else values.astype(np.uint64)
 
 
 def _buckets(words: list[Any], count: Any) -> np.ndarray:
@@ -165,6 +176,7 @@ def _as_sparse(values: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, ...]
 
 
 class _SparseCross:
+    takes_columns = True
     differentiable = False
 
     def shape(*inputs: Any) -> InferredShapes:
@@ -212,9 +224,9 @@ class SparseCrossHashed(_SparseCross):
         # TensorFlow hashes only the low four bytes of an integer, and a dense one only if strong.
         for index, (values, lengths) in enumerate(columns):
             if not values.dtype.hasobject and (strong or index < len(inputs[0])):
-                columns[index] = rows.objects([value.tobytes()[:4] for value in values]), lengths
-        keyed = functools.partial(hashes.siphash, tuple(salt.tolist()))
-        hash_of = keyed if strong else hashes.fingerprint64
+                columns[index] = rows.as_bytes(values.astype(np.int32)[:, None]), lengths
+        keyed = functools.partial(hashing.sip_hashes, tuple(salt.tolist()))
+        hash_of = keyed if strong else hashing.fingerprints
         words, counts = _crossed(columns, lambda values: _words(values, hash_of))
         return _as_sparse(_buckets(words, int(num_buckets)), counts)
 
@@ -233,6 +245,7 @@ class SparseCrossHashed(_SparseCross):
     out_row_splits_type=INDICES,
 )
 class RaggedCross:
+    takes_columns = True
     differentiable = False
 
     def shape(values: list[Tensor], *others: list[Tensor]) -> InferredShapes:

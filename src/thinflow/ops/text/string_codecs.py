@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from thinflow.columns import StringArray, Strings, is_bulk, numbers, pieces
 from thinflow.core import dtypes, static
 from thinflow.core.dtypes import BOOL, INDICES, NUMBERS, STRING, DType
 from thinflow.core.errors import DataLossError
@@ -55,8 +56,18 @@ def _formatter(
     "input: T",
     T=NUMBERS | BOOL | STRING,
 )
-def _as_string(input: Any, *, T: DType, **settings: Any) -> Array:
-    return each(_formatter(T, **settings), input)
+def _as_string(input: Array, *, T: DType, **settings: Any) -> StringArray:
+    show = _formatter(T, **settings)
+    is_fixed = not (settings["scientific"] or settings["shortest"])
+    is_plain = is_fixed and settings["fill"] in ("", "0") and (T.is_integer or T.is_floating)
+    if is_plain and is_bulk(input):
+        layout = max(settings["width"], 0), settings["fill"] == "0"
+        if T.is_integer:
+            return numbers.printed_integers(input, *layout)
+        precision = 6 if settings["precision"] < 0 else settings["precision"]
+        if (texts := numbers.printed_floats(input, precision, *layout)) is not None:
+            return texts
+    return each(show, input)
 
 
 def _number(text: bytes, dtype: DType) -> Any:
@@ -74,8 +85,18 @@ def _number(text: bytes, dtype: DType) -> Any:
     raise ValueError(f"{rows.shown(text)} is not a valid {dtype.name}{mark}")
 
 
+def numbers_in(texts: StringArray, dtype: DType) -> Array:
+    """The numbers that an array of strings spells."""
+    if not is_bulk(texts):
+        return numbers_from(texts.ravel().tolist(), dtype).reshape(texts.shape)
+    found, others = numbers.parsed(texts, dtype.numpy)
+    if len(others):
+        found.reshape(-1)[others] = numbers_from(texts.ravel()[others].tolist(), dtype)
+    return found
+
+
 def numbers_from(texts: list[bytes], dtype: DType) -> np.ndarray:
-    """A vector of the numbers that strings spell."""
+    """A vector of the numbers that strings spell, in every notation."""
     if b"_" not in b"".join(texts):  # Python allows underscores between digits.
         try:
             return np.array(list(map(float if dtype.is_floating else int, texts)), dtype.numpy)
@@ -92,7 +113,7 @@ def numbers_from(texts: list[bytes], dtype: DType) -> np.ndarray:
     out_type=INDICES | {dtypes.float32, dtypes.float64, dtypes.uint32, dtypes.uint64},
 )
 def _to_number(string_tensor: Array, *, out_type: DType) -> Array:
-    return numbers_from(string_tensor.ravel().tolist(), out_type).reshape(string_tensor.shape)
+    return numbers_in(string_tensor, out_type)
 
 
 @per_string("EncodeBase64", "pad: bool = False")
@@ -132,14 +153,18 @@ def _decode_compressed(bytes: Array, *, compression_type: str) -> Array:
         raise DataLossError.of(f"A string is not whole {compression_type} data: {error}") from None
 
 
-def _from_raw(
-    texts: list[bytes], width: int, shape: tuple[int, ...], dtype: DType, little_endian: bool
-) -> np.ndarray:
+def _from_raw(texts: StringArray, width: int, dtype: DType, little_endian: bool) -> Array:
+    """The values in the first `width` bytes of each string, which zeros fill up."""
     if width % dtype.size:
         raise ValueError(f"{width} bytes are not a whole number of {dtype.name} values")
-    values = np.frombuffer(b"".join(texts), np.uint8 if dtype.is_bool else dtype.numpy)
+    content: Array | bytes
+    if is_bulk(texts):
+        content = pieces.padded_bytes(texts, width)
+    else:
+        content = b"".join([text[:width].ljust(width, b"\0") for text in texts.flat])
+    values = np.frombuffer(content, np.uint8 if dtype.is_bool else dtype.numpy)
     values = values != 0 if dtype.is_bool else values if little_endian else values.byteswap()
-    return values.reshape(*shape, width // dtype.size)
+    return values.reshape(*texts.shape, width // dtype.size)
 
 
 _RAW_ATTRS = "out_type: type, little_endian: bool = True"
@@ -147,6 +172,7 @@ _RAW_ATTRS = "out_type: type, little_endian: bool = True"
 
 @op("DecodeRaw", "bytes: string", "output: out_type", _RAW_ATTRS, out_type=NUMBERS | BOOL)
 class DecodeRaw:
+    takes_columns = True
     differentiable = False
     free_axes = free.leading(0)
 
@@ -154,14 +180,16 @@ class DecodeRaw:
         return bytes.shape.concatenate([None])
 
     def kernel(bytes: Array, *, out_type: DType, little_endian: bool) -> Array:
-        texts = bytes.ravel().tolist()
-        widths = set(map(len, texts)) or {0}
+        if isinstance(bytes, Strings) and bytes.size:
+            widths = {int(bytes.sizes().min()), int(bytes.sizes().max())}
+        else:
+            widths = set(map(len, bytes.flat)) or {0}
         if len(widths) > 1:
             raise ValueError(
                 f"The strings must have one length, but have from {min(widths)} to {max(widths)} "
                 "bytes. Give fixed_length to pad or cut them"
             )
-        return _from_raw(texts, widths.pop(), bytes.shape, out_type, little_endian)
+        return _from_raw(bytes, widths.pop(), out_type, little_endian)
 
 
 @op(
@@ -172,6 +200,7 @@ class DecodeRaw:
     out_type=NUMBERS,
 )
 class DecodePaddedRaw:
+    takes_columns = True
     differentiable = False
     free_axes = free.leading(0)
 
@@ -185,9 +214,7 @@ class DecodePaddedRaw:
     def kernel(
         input_bytes: Array, fixed_length: Array, *, out_type: DType, little_endian: bool
     ) -> Array:
-        width = int(fixed_length)
-        texts = [text[:width].ljust(width, b"\0") for text in input_bytes.flat]
-        return _from_raw(texts, width, input_bytes.shape, out_type, little_endian)
+        return _from_raw(input_bytes, int(fixed_length), out_type, little_endian)
 
 
 @op("SerializeTensor", "tensor: T", "serialized: string")

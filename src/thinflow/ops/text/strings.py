@@ -1,4 +1,7 @@
-"""Ops that join, split, cut, match and hash strings."""
+"""Ops that measure, change, join, split and cut strings.
+
+Each works on a few strings in Python, and on many with a loop of `thinflow.columns`.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from thinflow.columns import StringArray, Strings, characters, is_bulk, pieces
+from thinflow.columns.strings import patched
 from thinflow.core import static
-from thinflow.core.dtypes import INDICES, DType
+from thinflow.core.dtypes import INDICES
 from thinflow.core.registry import define_op, op
 from thinflow.core.shapes import (
     SCALAR,
@@ -23,8 +28,7 @@ from thinflow.core.shapes import (
     unknown_shape,
 )
 from thinflow.core.tensor import Tensor
-from thinflow.core.types import Array, ArrayLike, InferredShape, InferredShapes
-from thinflow.formats import hashes
+from thinflow.core.types import Array, InferredShape, InferredShapes
 from thinflow.ops.common import axes as free
 from thinflow.ops.common import rows
 from thinflow.ops.common.rows import each
@@ -40,7 +44,10 @@ def per_string(
     outputs: str = "output: string",
     **allowed: Any,
 ) -> Callable[[Callable[..., Any]], Any]:
-    """Defines, from its kernel, an op that gives one result for each element of its first input."""
+    """Defines, from its kernel, an op that gives one result for each element of its first input.
+
+    The kernel may be given a column.
+    """
 
     def shape(first: Tensor, *settings: Tensor) -> InferredShape:
         for setting in settings:
@@ -50,7 +57,8 @@ def per_string(
     def define(kernel: Callable[..., Any]) -> Any:
         members = {"shape": shape, "kernel": kernel, "differentiable": False}
         alone = inputs.count(":") == 1
-        members["free_axes"] = free.leading(0)
+        members |= {"free_axes": free.leading(0), "takes_columns": True}
+        members["kernel_checks_shapes"] = alone
         return define_op(name, inputs, outputs, attrs, allowed, elementwise=alone, **members)
 
     return define
@@ -58,32 +66,42 @@ def per_string(
 
 @per_string("StringLength", _UNIT, outputs="output: int32")
 def _length(input: Array, *, unit: str) -> Array:
+    if is_bulk(input):
+        if unit == "BYTE":
+            return Strings.of(input).sizes().astype(np.int32)
+        return characters.character_counts(input)
     if unit == "BYTE":
         return each(len, input, np.int32)
     return each(lambda text: len(text.translate(None, _CONTINUATION_BYTES)), input, np.int32)
 
 
 @per_string("StringStrip")
-def _strip(input: Array) -> Array:
-    return each(bytes.strip, input)
+def _strip(input: StringArray) -> StringArray:
+    return pieces.strip(input) if is_bulk(input) else each(bytes.strip, input)
 
 
-def _change_case(input: np.ndarray, method: str, encoding: str) -> np.ndarray:
-    if not encoding:
-        return each(getattr(bytes, method), input)
-    if encoding != "utf-8":
+def _change_case(input: StringArray, method: str, encoding: str) -> StringArray:
+    if encoding not in ("", "utf-8"):
         raise ValueError(f"The encoding must be '' (ASCII) or 'utf-8', not {encoding!r}")
-    change = getattr(str, method)
-    return each(lambda text: change(text.decode(errors="replace")).encode(), input)
+
+    def of_unicode(text: bytes) -> bytes:
+        return getattr(str, method)(text.decode(errors="replace")).encode()
+
+    if not is_bulk(input):
+        return each(of_unicode if encoding else getattr(bytes, method), input)
+    result = characters.changed_case(input, method == "upper")
+    if encoding and len(others := characters.beyond_ascii(input)):
+        return patched(result, others, each(of_unicode, input.ravel()[others]))
+    return result
 
 
 @per_string("StringLower", "encoding: string = ''")
-def _lower(input: Array, *, encoding: str) -> Array:
+def _lower(input: Array, *, encoding: str) -> StringArray:
     return _change_case(input, "lower", encoding)
 
 
 @per_string("StringUpper", "encoding: string = ''")
-def _upper(input: Array, *, encoding: str) -> Array:
+def _upper(input: Array, *, encoding: str) -> StringArray:
     return _change_case(input, "upper", encoding)
 
 
@@ -94,6 +112,7 @@ def attribute_bytes(text: str) -> bytes:
 
 @op("StringJoin", "inputs: N*string", "output: string", "separator: string = ''")
 class StringJoin:
+    takes_columns = True
     differentiable = False
     free_axes = free.leading()
 
@@ -101,13 +120,28 @@ class StringJoin:
         shapes = [tensor.shape for tensor in inputs if tensor.shape.rank != 0]
         return functools.reduce(lambda a, b: a.merge_with(b), shapes) if shapes else SCALAR
 
-    def kernel(inputs: list[Array], *, separator: str) -> ArrayLike:
+    def kernel(inputs: list[Array], *, separator: str) -> StringArray | bytes:
         if not inputs:
             return b""
+        if is_bulk(max(inputs, key=operator.attrgetter("size"))):
+            return pieces.join(inputs, attribute_bytes(separator))
         arrays = np.broadcast_arrays(*inputs)
-        pieces = zip(*(array.ravel().tolist() for array in arrays), strict=True)
-        texts = map(attribute_bytes(separator).join, pieces)
+        parts = zip(*(array.ravel().tolist() for array in arrays), strict=True)
+        texts = map(attribute_bytes(separator).join, parts)
         return np.fromiter(texts, object, arrays[0].size).reshape(arrays[0].shape)
+
+
+def _joined_rows(
+    texts: StringArray, splits: Array, separator: str, separate_all: bool
+) -> StringArray:
+    """`pieces.join_rows`, for any number of strings."""
+    between = attribute_bytes(separator)
+    if is_bulk(texts):
+        return pieces.join_rows(texts, splits, between, separate_all)
+    table = rows.cut(texts.ravel().tolist(), splits)
+    if not separate_all:
+        table = [itertools.dropwhile(operator.not_, row) for row in table]
+    return rows.objects(list(map(between.join, table)))
 
 
 def _joined_shape(shape: Any, axes: Any, keep_dims: bool) -> tuple[list[int], list[Any]]:
@@ -125,6 +159,7 @@ def _joined_shape(shape: Any, axes: Any, keep_dims: bool) -> tuple[list[int], li
     "keep_dims: bool = False, separator: string = ''",
 )
 class ReduceJoin:
+    takes_columns = True
     differentiable = False
     free_axes = free.reducing
 
@@ -136,13 +171,13 @@ class ReduceJoin:
 
     def kernel(
         inputs: Array, reduction_indices: Array, *, keep_dims: bool, separator: str
-    ) -> Array:
+    ) -> StringArray:
         axes, sizes = _joined_shape(inputs.shape, reduction_indices, keep_dims)
         # The axis that is named first is joined first, so it has to vary fastest.
         order = [axis for axis in range(inputs.ndim) if axis not in axes] + axes[::-1]
         width = math.prod(inputs.shape[axis] for axis in axes)
-        table = inputs.transpose(order).reshape(math.prod(sizes), width).tolist()
-        return rows.objects(list(map(attribute_bytes(separator).join, table))).reshape(sizes)
+        splits = np.arange(math.prod(sizes) + 1) * width
+        return _joined_rows(inputs.transpose(order), splits, separator, True).reshape(sizes)
 
 
 @op(
@@ -154,6 +189,7 @@ class ReduceJoin:
     Tnumsegments=INDICES,
 )
 class UnsortedSegmentJoin:
+    takes_columns = True
     differentiable = False
 
     def shape(inputs: Any, segment_ids: Any, num_segments: Any) -> InferredShape:
@@ -164,18 +200,24 @@ class UnsortedSegmentJoin:
         count = static.constant_value(num_segments)
         return [None if count is None else int(count), *inputs.shape[segment_ids.ndim :]]
 
-    def kernel(inputs: Any, segment_ids: Any, num_segments: Any, *, separator: str) -> Array:
+    def kernel(
+        inputs: StringArray, segment_ids: Array, num_segments: Any, *, separator: str
+    ) -> StringArray:
         ids, inner = segment_ids.ravel(), inputs.shape[segment_ids.ndim :]
         if ids.size and not 0 <= ids.min() <= ids.max() < num_segments:
             raise ValueError(f"Segment ids must be in [0, {num_segments}), but are {ids}")
-        ordered = inputs.reshape(ids.size, math.prod(inner))[np.argsort(ids, kind="stable")]
-        splits = rows.splits_of(np.bincount(ids, minlength=num_segments))
-        join = attribute_bytes(separator).join
-        texts = [join(column) for part in rows.cut(ordered, splits) for column in part.T.tolist()]
-        return rows.objects(texts).reshape(num_segments, *inner)
+        width = math.prod(inner)
+        ordered = inputs.reshape(ids.size, width)
+        if (ids[1:] < ids[:-1]).any():
+            ordered = ordered[np.argsort(ids, kind="stable")]
+        splits = rows.splits_of(np.tile(np.bincount(ids, minlength=num_segments), width))
+        # TensorFlow puts no separator after what is still empty.
+        joined = _joined_rows(ordered.transpose(), splits, separator, False)
+        return joined.reshape(width, num_segments).transpose().reshape(num_segments, *inner)
 
 
 class _Split:
+    takes_columns = True
     differentiable = False
 
     def shape(input: Tensor, separator: Tensor) -> InferredShapes:
@@ -184,10 +226,19 @@ class _Split:
         return [None, 2], [None], [2]
 
 
-def _as_sparse(pieces: list[list[bytes]]) -> tuple[np.ndarray, ...]:
-    values, lengths = rows.joined(pieces)
+Sparse = tuple[Array, StringArray, Array]
+
+
+def _as_sparse(values: StringArray, lengths: Array) -> Sparse:
     indices, shape = rows.left_aligned(lengths)
     return indices, values, shape
+
+
+def _gives_many_pieces(input: StringArray) -> bool:
+    """Whether splitting is a job in bulk, which it is for a few long strings too."""
+    if type(input) is Strings or not input.size:
+        return is_bulk(input)
+    return is_bulk(input, input.size * (1 + len(input.item(0)) // 16))
 
 
 _SPARSE_STRINGS = "indices: int64, values: string, shape: int64"
@@ -195,27 +246,34 @@ _SPARSE_STRINGS = "indices: int64, values: string, shape: int64"
 
 @op("StringSplit", "input: string, delimiter: string", _SPARSE_STRINGS, "skip_empty: bool = True")
 class StringSplit(_Split):
-    def kernel(input: Array, delimiter: Array, *, skip_empty: bool) -> Sequence[Array]:
-        texts, delimiters = input.tolist(), delimiter.item()
-        if not delimiters:
-            return _as_sparse([[text[i : i + 1] for i in range(len(text))] for text in texts])
-        first = delimiters[:1]
-        unify = bytes.maketrans(delimiters, first * len(delimiters))
-        pieces: list[Any] = [text.translate(unify).split(first) if text else [] for text in texts]
-        return _as_sparse([list(filter(None, row)) for row in pieces] if skip_empty else pieces)
+    def kernel(input: StringArray, delimiter: Array, *, skip_empty: bool) -> Sparse:
+        delimiters = delimiter.item()
+        if _gives_many_pieces(input):
+            return _as_sparse(*pieces.split_at_any(input, delimiters, skip_empty))
+        texts = input.tolist()
+        if delimiters:
+            first = delimiters[:1]
+            unify = bytes.maketrans(delimiters, first * len(delimiters))
+            table = [text.translate(unify).split(first) if text else [] for text in texts]
+            table = [list(filter(None, row)) for row in table] if skip_empty else table
+        else:
+            table = [[text[i : i + 1] for i in range(len(text))] for text in texts]
+        return _as_sparse(*rows.joined(table))
 
 
 @op("StringSplitV2", "input: string, sep: string", _SPARSE_STRINGS, "maxsplit: int = -1")
 class StringSplitV2(_Split):
-    def kernel(input: Array, sep: Array, *, maxsplit: int) -> Sequence[Array]:
+    def kernel(input: StringArray, sep: Array, *, maxsplit: int) -> Sparse:
         if maxsplit == 0:  # Python would still strip white space.
-            return _as_sparse([[text] for text in input.tolist()])
+            return _as_sparse(input, np.ones(len(input), np.int64))
+        if _gives_many_pieces(input):
+            return _as_sparse(*pieces.split(input, sep.item(), maxsplit))
         split = operator.methodcaller("split", sep.item() or None, maxsplit)
-        pieces = list(map(split, input.tolist()))
+        table = list(map(split, input.tolist()))
         if maxsplit > 0 and not sep.item():
             # After the last split that is allowed, TensorFlow keeps the rest even if it is empty.
-            pieces = [row + [b""] * (len(row) == maxsplit) for row in pieces]
-        return _as_sparse(pieces)
+            table = [row + [b""] * (len(row) == maxsplit) for row in table]
+        return _as_sparse(*rows.joined(table))
 
 
 def _substring(text: Any, start: int, length: int) -> Any:
@@ -233,15 +291,20 @@ def _substring_of_characters(text: bytes, start: int, length: int) -> bytes:
 
 @op("Substr", "input: string, pos: T, len: T", "output: string", _UNIT, T=INDICES)
 class Substr:
+    takes_columns = True
     differentiable = False
     free_axes = free.leading()
 
     def shape(input: Tensor, pos: Tensor, len: Tensor) -> InferredShape:
         return broadcast_shapes(input.shape, pos.shape.merge_with(len.shape))
 
-    def kernel(input: Array, pos: Array, len: Array, *, unit: str) -> Array:
+    def kernel(input: Array, pos: Array, len: Array, *, unit: str) -> StringArray:
+        if is_bulk(input) or is_bulk(pos):
+            found = pieces.substrings(input, pos, len, unit != "BYTE")
+            if found is not None:  # Otherwise Python meets the mistake again, and explains it.
+                return found
         cut = _substring if unit == "BYTE" else _substring_of_characters
-        return np.frompyfunc(cut, 3, 1)(input, pos, len)
+        return np.frompyfunc(cut, 3, 1)(np.asarray(input), pos, len)
 
 
 @op(
@@ -253,19 +316,24 @@ class Substr:
     Tsplits=INDICES,
 )
 class StringNGrams:
+    takes_columns = True
     differentiable = False
 
     def shape(data: Tensor, data_splits: Tensor) -> InferredShapes:
         data.shape.assert_has_rank(1)
         return [None], data_splits.shape.with_rank(1)
 
-    def kernel(data: Any, data_splits: Any, **attrs: Any) -> Sequence[Array]:
+    def kernel(data: StringArray, data_splits: Array, **attrs: Any) -> Sequence[StringArray]:
         rows.checked_lengths(data_splits, len(data))
         widths, pad_width = attrs["ngram_widths"], attrs["pad_width"]
         if min(widths, default=1) < 1:
             raise ValueError(f"ngram_widths must be positive, but are {list(widths)}")
-        join = attribute_bytes(attrs["separator"]).join
-        left, right = [attribute_bytes(attrs["left_pad"])], [attribute_bytes(attrs["right_pad"])]
+        marks = [attribute_bytes(attrs[name]) for name in ("separator", "left_pad", "right_pad")]
+        preserve_short = attrs["preserve_short_sequences"]
+        if is_bulk(data):
+            made = pieces.ngrams(data, data_splits, widths, pad_width, preserve_short, marks)
+            return made[0], rows.splits_of(made[1], data_splits.dtype)
+        join, left, right = marks[0].join, marks[1:2], marks[2:]
 
         def grams_of(words: list[bytes]) -> list[bytes]:
             grams: list[bytes] = []
@@ -273,134 +341,9 @@ class StringNGrams:
                 count = width - 1 if pad_width < 0 else min(pad_width, width - 1)
                 padded = left * count + words + right * count
                 grams += map(join, zip(*(padded[i:] for i in range(width)), strict=False))
-            if attrs["preserve_short_sequences"] and words and not grams:
+            if preserve_short and words and not grams:
                 return [join(left * pad_width + words + right * pad_width)]
             return grams
 
         values, lengths = rows.joined(list(map(grams_of, rows.cut(data.tolist(), data_splits))))
         return values, rows.splits_of(lengths, data_splits.dtype)
-
-
-@functools.lru_cache(maxsize=256)
-def compiled_pattern(pattern: bytes) -> Any:
-    """An RE2 pattern over UTF-8 bytes."""
-    try:
-        import re2
-    except ImportError:
-        raise ImportError(
-            "Regular expressions need the library google-re2. Install it, or thinflow's extra "
-            "'regex'."
-        ) from None
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        return re2.compile(pattern, options)
-    except re2.error as error:
-        reason = error.args[0].decode(errors="replace")
-        raise ValueError(f"Invalid pattern {rows.shown(pattern)}: {reason}") from None
-
-
-def _matches(input: np.ndarray, pattern: bytes) -> np.ndarray:
-    match = compiled_pattern(pattern).fullmatch
-    return each(lambda text: match(text) is not None, input, np.bool_)
-
-
-def _rewrite_parts(rewrite: bytes, groups: int) -> list[bytes | int]:
-    """Literal text, and the numbers of the groups to put in."""
-    parts: list[bytes | int] = []
-    for piece in re.findall(rb"(?s)\\.?|[^\\]+", rewrite):
-        if piece[:1] != b"\\" or piece == b"\\\\":
-            parts.append(piece.removeprefix(b"\\"))
-        elif piece[1:].isdigit() and int(piece[1:]) <= groups:
-            parts.append(int(piece[1:]))
-        else:
-            raise ValueError(
-                f"In the rewrite {rows.shown(rewrite)}, a backslash must come before another "
-                f"one or before a group number from 0 to {groups}"
-            )
-    return parts
-
-
-def _replaced(input: np.ndarray, pattern: bytes, rewrite: bytes, everywhere: bool) -> np.ndarray:
-    compiled = compiled_pattern(pattern)
-    parts = _rewrite_parts(rewrite, compiled.groups)
-
-    def replace(text: bytes) -> bytes:
-        pieces, done = [], -1
-        for match in itertools.islice(compiled.finditer(text), None if everywhere else 1):
-            start, end = match.span()
-            # RE2 takes no empty match straight after another match, nor inside a character.
-            if start == end and (start == done or b"\x80" <= text[start : start + 1] < b"\xc0"):
-                continue
-            pieces.append(text[max(done, 0) : start])
-            pieces += [p if isinstance(p, bytes) else match.group(p) or b"" for p in parts]
-            done = end
-        return b"".join(pieces) + text[done:] if pieces else text
-
-    return each(replace, input)
-
-
-@per_string("RegexFullMatch", inputs="input: string, pattern: string", outputs="output: bool")
-def _full_match(input: Array, pattern: Array) -> Array:
-    return _matches(input, pattern.item())
-
-
-@per_string("StaticRegexFullMatch", "pattern: string", outputs="output: bool")
-def _static_full_match(input: Array, *, pattern: str) -> Array:
-    return _matches(input, attribute_bytes(pattern))
-
-
-@per_string(
-    "RegexReplace", "replace_global: bool = True", "input: string, pattern: string, rewrite: string"
-)
-def _replace(input: Array, pattern: Array, rewrite: Array, *, replace_global: bool) -> Array:
-    return _replaced(input, pattern.item(), rewrite.item(), replace_global)
-
-
-@per_string("StaticRegexReplace", "pattern: string, rewrite: string, replace_global: bool = True")
-def _static_replace(input: Array, *, pattern: str, rewrite: str, replace_global: bool) -> Array:
-    return _replaced(input, attribute_bytes(pattern), attribute_bytes(rewrite), replace_global)
-
-
-def _buckets(hash_of: Callable[[bytes], int], input: np.ndarray, count: int) -> np.ndarray:
-    if count < 1:
-        raise ValueError(f"num_buckets must be at least 1, not {count}")
-    return np.asarray(each(hash_of, input, np.uint64) % np.uint64(count)).view(np.int64)
-
-
-@per_string("StringToHashBucket", "num_buckets: int", "string_tensor: string", "output: int64")
-def _hash_bucket(string_tensor: Array, *, num_buckets: int) -> Array:
-    return _buckets(hashes.hash64, string_tensor, num_buckets)
-
-
-@per_string("StringToHashBucketFast", "num_buckets: int", outputs="output: int64")
-def _hash_bucket_fast(input: Array, *, num_buckets: int) -> Array:
-    return _buckets(hashes.fingerprint64, input, num_buckets)
-
-
-@per_string("StringToHashBucketStrong", "num_buckets: int, key: list(int)", outputs="output: int64")
-def _hash_bucket_strong(input: Array, *, num_buckets: int, key: tuple[int, ...]) -> Array:
-    if len(key) != 2:
-        raise ValueError(f"The key must be two integers, not {len(key)}")
-    return _buckets(functools.partial(hashes.siphash, key), input, num_buckets)
-
-
-@op("Fingerprint", "data: T, method: string", "fingerprint: uint8")
-class Fingerprint:
-    differentiable = False
-    free_axes = free.first(0)
-
-    def shape(data: Tensor, method: Tensor) -> InferredShape:
-        method.shape.assert_has_rank(0)
-        return [data.shape.with_rank_at_least(1)[0], 8]
-
-    def kernel(data: Array, method: Array, *, T: DType) -> Array:
-        if method.item() != b"farmhash64":
-            raise ValueError(f"The method must be 'farmhash64', not {rows.shown(method.item())}")
-        table = data.reshape(len(data), math.prod(data.shape[1:]))
-        if T.kind == "string":
-            table = each(hashes.fingerprint64, table, np.uint64)
-            if table.shape[1] == 1:
-                return table.view(np.uint8)
-        words = [hashes.fingerprint64(row.tobytes()) for row in table]
-        return np.array(words, np.uint64).view(np.uint8).reshape(len(data), 8)

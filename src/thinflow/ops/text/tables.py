@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import codecs
 import functools
-import itertools
-import threading
+import math
 from typing import Any
 
 import numpy as np
 
+from thinflow.columns import StringArray, hashing
+from thinflow.columns.numbering import Numbering
+from thinflow.compiler.native import Ints, native
 from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import AbortedError, FailedPreconditionError
 from thinflow.core.graph import Application
+from thinflow.core.locks import new_lock
 from thinflow.core.registry import define_op
 from thinflow.core.resources import Cell, Resource
 from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape
@@ -22,104 +25,131 @@ from thinflow.core.types import Array, InferredShape
 from thinflow.formats import filesystem, hashes
 from thinflow.ops.common import axes as free
 from thinflow.ops.common import rows
-from thinflow.ops.text.string_codecs import numbers_from
+from thinflow.ops.text.string_codecs import numbers_in
 from thinflow.ops.text.strings import attribute_bytes
 
 WHOLE_LINE, LINE_NUMBER = -2, -1
+# A removed key keeps its row, until there are this many more of them than of keys that are left.
+_GAPS_TO_BEAR = 64
 _NAMES = "container: string = '', shared_name: string = '', use_node_name_sharing: bool = False"
 
 
 class Table(Resource):
-    """A mutable map. A dict gives the row of each key in one array of values."""
+    """A mutable map. The number of a key is its row in one array of values."""
 
     key_shape: tuple[int, ...] = ()
 
     def __init__(self, key_dtype: DType, value_dtype: DType, value_shape: Any = ()) -> None:
         self.key_dtype, self.value_dtype = key_dtype, value_dtype
         self.value_shape = tuple(value_shape)
-        self._lock = threading.RLock()
+        self._lock = new_lock(fork_waits=True)
         self._clear()
 
     def _clear(self) -> None:
-        self._rows: dict[Any, int] = {}
-        self._used = 0
-        # The last row is spare, so that -1 is a valid row for a missing key.
+        self._numbering = Numbering(self.key_dtype.numpy, *self.key_shape)
+        # The last row is spare. It holds the default, since a missing key has the number -1.
         self._values = rows.zeros((1, *self.value_shape), self.value_dtype.numpy)
+        self._present = np.zeros(1, np.bool_)
+        """For each row, whether its key has been inserted and not removed since."""
+        self._size = 0
 
     @property
     def handle_data(self) -> Handle:
         return _handle(self.key_dtype, self.value_dtype, self.key_shape, self.value_shape)
 
     def size(self) -> int:
-        return len(self._rows)
+        return self._size
 
-    def _listed(self, keys: np.ndarray) -> tuple[list[Any], tuple[int, ...]]:
-        """Keys as Python values, and the shape in which they came."""
+    def _shape_of(self, keys: StringArray) -> tuple[int, ...]:
+        """Checks keys, and gives the shape in which they came."""
         _check_dtype("keys", keys, self.key_dtype)
         if not self.key_shape:
-            return keys.ravel().tolist(), keys.shape
+            return keys.shape
         if keys.shape[-1:] != self.key_shape:
             raise ValueError(f"Keys of shape {keys.shape} do not end in {self.key_shape}")
-        return list(map(tuple, keys.reshape(-1, *self.key_shape).tolist())), keys.shape[:-1]
+        return keys.shape[:-1]
 
-    def _places(self, keys: list[Any]) -> np.ndarray:
-        return np.fromiter(map(self._rows.get, keys, itertools.repeat(-1)), np.int64, len(keys))
+    def _rows_of(self, keys: StringArray) -> Array:
+        places = self._numbering.find(keys)
+        if self._size == len(self._numbering):
+            return places
+        return np.where(self._present.take(places, mode="clip"), places, -1)
 
-    def find(self, keys: np.ndarray, default: np.ndarray) -> np.ndarray:
-        listed, shape = self._listed(keys)
+    def find(self, keys: StringArray, default: Array) -> Array:
+        shape = self._shape_of(keys)
         _check_dtype("default value", default, self.value_dtype)
-        if default.shape not in (self.value_shape, shape + self.value_shape):
+        is_shared = default.shape == self.value_shape
+        if not is_shared and default.shape != shape + self.value_shape:
             raise ValueError(f"The default has the shape {default.shape}, not {self.value_shape}")
         with self._lock:
-            places = self._places(listed)
-            found = self._values[places].reshape(shape + self.value_shape)
-        missing = (places < 0).reshape(shape + (1,) * len(self.value_shape))
-        np.copyto(found, default, where=missing)
+            places = self._rows_of(keys)
+            if is_shared:
+                self._values[-1, ...] = default
+            found = self._values.take(places, 0).reshape(shape + self.value_shape)
+        if not is_shared:
+            missing = (places < 0).reshape(shape + (1,) * len(self.value_shape))
+            np.copyto(found, default, where=missing)
         return found
 
-    def _entries(self, keys: np.ndarray, values: np.ndarray) -> tuple[list[Any], np.ndarray]:
-        listed, shape = self._listed(keys)
+    def _values_for(self, keys: StringArray, values: StringArray) -> Array:
+        """Checks entries, and gives their values with one row for each."""
+        shape = self._shape_of(keys)
         _check_dtype("values", values, self.value_dtype)
         if values.shape != shape + self.value_shape:
             raise ValueError(
                 f"Expected shape {list(shape + self.value_shape)} for the values of keys of shape "
                 f"{list(keys.shape)}, got {list(values.shape)}"
             )
-        return listed, values.reshape(len(listed), *self.value_shape)
+        return np.asarray(values).reshape(math.prod(shape), *self.value_shape)
 
-    def _store(self, keys: list[Any], values: np.ndarray) -> None:
+    def _store(self, keys: StringArray, values: Array) -> None:
         with self._lock:
-            new = [key for key in dict.fromkeys(keys) if key not in self._rows]
-            if self._used + len(new) >= len(self._values):
-                # Growing also closes the gaps that removed keys left.
-                kept, self._used = self._values[list(self._rows.values())], len(self._rows)
-                self._rows = dict(zip(self._rows, itertools.count()))
-                shape = (2 * self._used + len(new) + 1, *self.value_shape)
-                self._values = rows.zeros(shape, kept.dtype)
-                self._values[: self._used] = kept
-            self._rows.update(zip(new, itertools.count(self._used)))
-            self._used += len(new)
-            self._values[self._places(keys)] = values
+            known = len(self._numbering)
+            places = self._numbering.add(keys)
+            count = len(self._numbering)
+            if count >= len(self._present):
+                size = max(count + 1, 2 * len(self._present))
+                self._values = _enlarged(self._values, size)
+                self._present = _enlarged(self._present, size)
+            self._values[places] = values
+            if self._size < known:
+                old = places[places < known]
+                revived = np.unique(old[~self._present[old]])
+                self._present[revived] = True
+                self._size += len(revived)
+            self._present[known:count] = True
+            self._size += count - known
 
-    def insert(self, keys: np.ndarray, values: np.ndarray) -> None:
-        self._store(*self._entries(keys, values))
+    def insert(self, keys: StringArray, values: StringArray) -> None:
+        self._store(keys, self._values_for(keys, values))
 
-    def remove(self, keys: np.ndarray) -> None:
+    def remove(self, keys: StringArray) -> None:
+        self._shape_of(keys)
         with self._lock:
-            for key in self._listed(keys)[0]:
-                self._rows.pop(key, None)
+            places = self._rows_of(keys)
+            removed = np.unique(places[places >= 0])
+            self._present[removed] = False
+            self._size -= len(removed)
+            if 2 * self._size + _GAPS_TO_BEAR < len(self._numbering):
+                Table.load(self, *Table.export(self))
 
-    def load(self, keys: np.ndarray, values: np.ndarray) -> None:
+    def load(self, keys: StringArray, values: StringArray) -> None:
         """Replaces the content with what `export` gave."""
-        entries = self._entries(keys, values)
+        checked = self._values_for(keys, values)
         with self._lock:
             self._clear()
-            self._store(*entries)
+            self._store(keys, checked)
 
-    def export(self) -> tuple[np.ndarray, np.ndarray]:
+    def export(self) -> tuple[StringArray, Array]:
         with self._lock:
-            keys = np.array(list(self._rows), self.key_dtype.numpy)
-            return keys.reshape(-1, *self.key_shape), self._values[list(self._rows.values())]
+            places = np.flatnonzero(self._present)
+            return self._numbering.keys()[places], self._values[places]
+
+
+def _enlarged(array: Array, size: int) -> Array:
+    larger = rows.zeros((size, *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger
 
 
 class StaticTable(Table):
@@ -127,36 +157,36 @@ class StaticTable(Table):
 
     filled = False
 
-    def find(self, keys: np.ndarray, default: np.ndarray) -> np.ndarray:
+    def find(self, keys: StringArray, default: Array) -> Array:
         if not self.filled:
             raise FailedPreconditionError.of("Table not initialized: run its initializer first.")
         return super().find(keys, default.reshape(()) if default.size == 1 else default)
 
-    def insert(self, *arrays: np.ndarray) -> None:
+    def insert(self, *arrays: StringArray) -> None:
         raise ValueError("A static table cannot be changed. Use a MutableHashTable")
 
     remove = insert  # type: ignore[assignment]
 
-    def load(self, keys: np.ndarray, values: np.ndarray) -> None:
-        listed, values = self._entries(keys, values)
+    def load(self, keys: StringArray, values: StringArray) -> None:
+        given = self._values_for(keys, values)
         with self._lock:
             if not self.filled:
-                self._store(listed, values)
-            places = self._places(listed)
+                self._store(keys, given)
+            places = self._rows_of(keys)
             held = self._values[places]
-            clashes = (places < 0) | ((held != values) & (values == values))
-            if self.filled and (clashes.any() or len(set(listed)) != self.size()):
+            clashes = (places < 0) | ((held != given) & (given == given))
+            if self.filled and (clashes.any() or len(np.unique(places)) != self.size()):
                 raise FailedPreconditionError.of("Table was already initialized with other data.")
             if clashes.any():
                 self._clear()
-                first = clashes.argmax()
+                first = int(clashes.argmax())
                 raise FailedPreconditionError.of(
-                    f"HashTable has different value for same key. Key {listed[first]!r} has both "
-                    f"{values[first]} and {held[first]}."
+                    f"HashTable has different value for same key. Key {keys.item(first)!r} has "
+                    f"both {given[first]} and {held[first]}."
                 )
             self.filled = True
 
-    def export(self) -> tuple[np.ndarray, np.ndarray]:
+    def export(self) -> tuple[StringArray, Array]:
         if not self.filled:
             raise AbortedError.of("Table not initialized: run its initializer first.")
         return super().export()
@@ -166,6 +196,7 @@ class DenseTable(Table):
     """A mutable map that is exported as the buckets of TensorFlow's open addressing."""
 
     def __init__(self, empty_key: Any, deleted_key: Any = None, **attrs: Any) -> None:
+        self.key_shape, self._empty_key = empty_key.shape, empty_key
         super().__init__(attrs["key_dtype"], attrs["value_dtype"], attrs["value_shape"])
         self._bucket_count, self._load = attrs["initial_num_buckets"], attrs["max_load_factor"]
         if self._bucket_count < 4 or self._bucket_count.bit_count() != 1 or not 0 < self._load < 1:
@@ -173,45 +204,58 @@ class DenseTable(Table):
                 "initial_num_buckets must be a power of 2 from 4 up, and max_load_factor between "
                 f"0 and 1, but they are {self._bucket_count} and {self._load}"
             )
-        self.key_shape, self._empty_key = empty_key.shape, empty_key
         reserved = [empty_key] if deleted_key is None else [empty_key, deleted_key]
-        self._reserved = set(super()._listed(np.stack(reserved))[0])
+        self._reserved = Numbering(self.key_dtype.numpy, *self.key_shape)
+        self._reserved.add(np.stack(reserved))
         if len(self._reserved) < len(reserved):
             raise ValueError("The empty key and the deleted key cannot be equal")
 
-    def _listed(self, keys: np.ndarray) -> tuple[list[Any], tuple[int, ...]]:
-        listed, shape = super()._listed(keys)
-        if not self._reserved.isdisjoint(listed):
-            raise ValueError("The empty_key and the deleted_key cannot be used as keys")
-        return listed, shape
+    def _shape_of(self, keys: StringArray) -> tuple[int, ...]:
+        shape = super()._shape_of(keys)
+        with self._lock:
+            if self._reserved.find(keys).max(initial=-1) >= 0:
+                raise ValueError("The empty_key and the deleted_key cannot be used as keys")
+        return shape
 
-    def load(self, keys: np.ndarray, values: np.ndarray) -> None:
+    def load(self, keys: StringArray, values: StringArray) -> None:
         keys, values = keys.reshape(-1, *self.key_shape), values.reshape(-1, *self.value_shape)
-        used = [key not in self._reserved for key in super()._listed(keys)[0]]
-        super().load(keys[used], values[used])
+        super()._shape_of(keys)
+        with self._lock:
+            used = self._reserved.find(keys) < 0
+            super().load(keys[used], values[used])
         self._bucket_count = max(4, 1 << (len(keys) - 1).bit_length())
 
-    def export(self) -> tuple[np.ndarray, np.ndarray]:
+    def export(self) -> tuple[StringArray, Array]:
         keys, values = super().export()
         while len(keys) > self._bucket_count * self._load:
             self._bucket_count *= 2
         count = self._bucket_count
-        taken: dict[Any, Any] = {}
         keys = keys.reshape(len(keys), self._empty_key.size)
-        for key in keys.tolist():
-            words = [
-                hashes.hash64(part) if type(part) is bytes else part & hashes.MASK for part in key
-            ]
-            bucket = functools.reduce(hashes.hash64_combine, words, 0) if key[1:] else words[0]
-            probes = itertools.accumulate(itertools.count(1), initial=bucket)
-            taken[next(probe % count for probe in probes if probe % count not in taken)] = None
+        words = hashing.murmur_hashes(keys) if keys.dtype.hasobject else keys.astype(np.uint64)
+        if words.shape[1] > 1:
+            buckets = functools.reduce(hashes.hash64_combine, words.T, np.uint64(0))
+        else:
+            buckets = words[:, 0].copy()
+        _settle_in_buckets(buckets, np.zeros(count, np.bool_))
         all_keys = np.tile(self._empty_key.ravel(), (count, 1))
         all_values = rows.zeros((count, *self.value_shape), values.dtype)
-        all_keys[list(taken)], all_values[list(taken)] = keys, values
+        all_keys[buckets], all_values[buckets] = keys, values
         return all_keys, all_values.reshape(count, -1)
 
 
-def _check_dtype(what: str, array: np.ndarray, dtype: DType) -> None:
+@native
+def _settle_in_buckets(words: Ints, taken: Ints) -> None:
+    """Replaces each hash with the bucket in which TensorFlow's quadratic probing would find it."""
+    for index, bucket in enumerate(words):
+        step = 0
+        while taken[bucket & len(taken) - 1]:
+            step += 1
+            bucket += step
+        words[index] = bucket & len(taken) - 1
+        taken[words[index]] = True
+
+
+def _check_dtype(what: str, array: StringArray, dtype: DType) -> None:
     if array.dtype != dtype.numpy:
         found = dtypes.as_dtype(array.dtype).name
         raise ValueError(f"The table's {what} must be {dtype.name}, not {found}")
@@ -280,6 +324,7 @@ def _define_use(
         return method(table, *arrays, **given)
 
     rules = {"kernel": kernel, "shape": shape, "stateful": True, "effects": not outputs}
+    rules["takes_columns"] = True
     if method == "find":
         rules["free_axes"] = _free_axes_of_find
     versions = [("V2", "resource"), ("", "ref string")]
@@ -327,7 +372,8 @@ def _read_file(table: Any, filename: np.ndarray, **attrs: Any) -> None:
                     raise ValueError(f"Line {number} of {path} has no column {index}")
             fields = [parts[index] for parts in split]
         try:
-            return rows.objects(fields) if dtype is dtypes.string else numbers_from(fields, dtype)
+            found = rows.objects(fields)
+            return found if dtype is dtypes.string else numbers_in(found, dtype)
         except ValueError as error:
             raise ValueError(f"In column {index} of {path}, {error}") from None
 

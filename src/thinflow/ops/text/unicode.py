@@ -9,26 +9,33 @@ from typing import Any
 
 import numpy as np
 
+from thinflow.columns import StringArray, characters, is_bulk
+from thinflow.columns.numbering import Numbering
 from thinflow.core.dtypes import INDICES, DType
 from thinflow.core.registry import op
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, InferredShape, InferredShapes
 from thinflow.ops.common import rows
-from thinflow.ops.text.strings import compiled_pattern, per_string
+from thinflow.ops.text.regex import compiled_pattern
+from thinflow.ops.text.strings import per_string
 
 _ERRORS = "errors: {'strict', 'replace', 'ignore'} = 'replace', replacement_char: int = 65533"
 _DECODING = f"input_encoding: string, {_ERRORS}, replace_control_characters: bool = False"
 _OUTPUT = "output_encoding: {'UTF-8', 'UTF-16-BE', 'UTF-32-BE'}"
-_MALFORMED = "\udfff"  # No codec produces a surrogate.
+_MALFORMED = chr(characters.MALFORMED)
 _UNKNOWN_SCRIPT = 103
 
 
-def _pieces(content: bytes, encoding: str) -> tuple[str, list[tuple[str, int]]]:
-    """The codec, and the runs of good text with where each starts. Bad bytes get a run each."""
+def _codec_named(encoding: str) -> str:
     try:
-        codec, start = codecs.lookup(encoding).name, 0
+        return codecs.lookup(encoding).name
     except LookupError:
         raise ValueError(f"There is no text encoding named {encoding!r}") from None
+
+
+def _pieces(content: bytes, codec: str) -> tuple[str, list[tuple[str, int]]]:
+    """The codec, and the runs of good text with where each starts. Bad bytes get a run each."""
+    start = 0
     if codec in ("utf-16", "utf-32"):  # A byte-order mark decides, and otherwise big comes first.
         codec += "-le" if content.startswith("\ufeff".encode(f"{codec}-le")) else "-be"
         start = len(mark) if content.startswith(mark := "\ufeff".encode(codec)) else 0
@@ -42,38 +49,58 @@ def _pieces(content: bytes, encoding: str) -> tuple[str, list[tuple[str, int]]]:
             start += error.end
 
 
-def _decode(input: np.ndarray, offsets: bool, attrs: dict[str, Any]) -> tuple[np.ndarray, ...]:
-    """Row splits, code points and, if asked for, the byte at which each starts."""
+def _decode_in_python(input: StringArray, offsets: bool, name: str) -> tuple[Array, Array, Array]:
     texts: list[str] = []
     starts: list[int] = []
     for content in input.flat:
-        codec, pieces = _pieces(content, attrs["input_encoding"])
-        if len(pieces) > 1 and attrs["errors"] == "strict":
-            raise ValueError(f"{rows.shown(content)} is not valid {attrs['input_encoding']}")
+        codec, pieces = _pieces(content, name)
         texts.append("".join(text for text, _ in pieces))
         for text, start in pieces if offsets else ():
             for character in text:
                 starts.append(start)
                 start += len(character.encode(codec, "replace"))
     points = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.int32)
-    splits, positions = rows.splits_of(list(map(len, texts))), np.array(starts, np.int64)
-    bad = points == ord(_MALFORMED)
+    return rows.splits_of(list(map(len, texts))), points, np.array(starts, np.int64)
+
+
+def _decode(input: StringArray, offsets: bool, attrs: dict[str, Any]) -> tuple[Array, ...]:
+    """Row splits, code points and, if asked for, the byte at which each starts."""
+    codec = _codec_named(attrs["input_encoding"])
+    weight = 8 * input.size + (len(input.item(0)) if offsets and 0 < input.size < 3 else 0)
+    if codec == "utf-8" and is_bulk(input, weight):
+        splits, points, positions = characters.decoded(input, offsets)
+    else:
+        splits, points, positions = _decode_in_python(input, offsets, codec)
+    bad = points == characters.MALFORMED
+    if attrs["errors"] == "strict" and bad.any():
+        content = input.ravel()[np.searchsorted(splits, bad.argmax(), "right") - 1]
+        raise ValueError(f"{rows.shown(content)} is not valid {attrs['input_encoding']}")
     if attrs["replace_control_characters"]:
         bad |= points < 0x20
+    if not bad.any():
+        return splits, points, positions
     if attrs["errors"] != "ignore":
         return splits, np.where(bad, np.int32(attrs["replacement_char"]), points), positions
     return rows.splits_of(~bad)[splits], points[~bad], positions[~bad] if offsets else positions
 
 
-def _encode(points: np.ndarray, splits: np.ndarray, attrs: dict[str, Any]) -> np.ndarray:
-    bad = (points < 0) | (points > 0x10FFFF) | ((points >= 0xD800) & (points < 0xE000))
-    if bad.any():
+def _are_invalid(points: Array) -> Array:
+    return (points.view(np.uint32) > 0x10FFFF) | (points >> 11 == 0xD800 >> 11)
+
+
+def _encode(points: np.ndarray, splits: np.ndarray, attrs: dict[str, Any]) -> StringArray:
+    if (bad := _are_invalid(points)).any():
         if attrs["errors"] == "strict":
             raise ValueError(f"{points[bad][0]} is not a Unicode code point")
         if attrs["errors"] == "ignore":
             points, splits = points[~bad], rows.splits_of(~bad)[splits]
         else:
-            points = np.where(bad, np.int32(attrs["replacement_char"]), points)
+            replacement = np.array(attrs["replacement_char"], np.int32)
+            if _are_invalid(replacement):
+                raise ValueError(f"replacement_char {replacement} is not a Unicode code point")
+            points = np.where(bad, replacement, points)
+    if attrs["output_encoding"] == "UTF-8" and is_bulk(splits):
+        return characters.encoded(points, splits)
     texts = rows.cut(points.tobytes().decode("utf-32-le"), splits)
     return rows.objects([text.encode(attrs["output_encoding"]) for text in texts])
 
@@ -89,6 +116,7 @@ _DECODE_ATTRS = f"{_DECODING}, Tsplits: type = int64"
 
 @op("UnicodeDecode", "input: string", _DECODED, _DECODE_ATTRS, Tsplits=INDICES)
 class UnicodeDecode:
+    takes_columns = True
     differentiable = False
 
     def shape(input: Tensor) -> InferredShapes:
@@ -107,6 +135,7 @@ class UnicodeDecode:
     Tsplits=INDICES,
 )
 class UnicodeDecodeWithOffsets:
+    takes_columns = True
     differentiable = False
 
     def shape(input: Tensor) -> InferredShapes:
@@ -171,16 +200,26 @@ Kawi=198 Nag_Mundari=199
 """
 
 
-@functools.lru_cache(maxsize=1 << 14)
+@functools.cache
+def _scripts() -> tuple[Any, list[int]]:
+    """A pattern with a group for each script, and the number of each group's script."""
+    entries = [entry.split("=") for entry in _SCRIPTS.split()]
+    pattern = "|".join(rf"(\p{{{name}}})" for name, _ in entries)
+    return compiled_pattern(pattern.encode()), [int(number) for _, number in entries]
+
+
+@functools.lru_cache(maxsize=1 << 16)
 def _script_of(point: int) -> int:
     if not 0 <= point <= 0x10FFFF:
         return -1
-    entries = [entry.split("=") for entry in _SCRIPTS.split()]
-    pattern = compiled_pattern("|".join(rf"(\p{{{name}}})" for name, _ in entries).encode())
+    pattern, numbers = _scripts()
     match = pattern.fullmatch(chr(point).encode("utf-8", "surrogatepass"))
-    return int(entries[match.lastindex - 1][1]) if match else _UNKNOWN_SCRIPT
+    return numbers[match.lastindex - 1] if match else _UNKNOWN_SCRIPT
 
 
 @per_string("UnicodeScript", inputs="input: int32", outputs="output: int32")
 def _script(input: Array) -> Array:
-    return rows.each(_script_of, input, np.int32)
+    # Texts have few distinct characters.
+    numbering = Numbering(input.dtype)
+    numbers = numbering.add(input)
+    return rows.each(_script_of, numbering.keys(), np.int32)[numbers].reshape(input.shape)

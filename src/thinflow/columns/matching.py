@@ -1,0 +1,231 @@
+"""Runs the program of a regular expression on each string of a column, by backtracking.
+
+A string that takes too many steps, or is not UTF-8, is left to RE2. So time stays linear.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from thinflow.columns import patterns
+from thinflow.columns.characters import MALFORMED, next_character
+from thinflow.columns.patterns import ASSERT, FORK, JUMP, RUN, SAVE, WIDTH, Program
+from thinflow.columns.strings import StringArray, Strings
+from thinflow.compiler.native import Bytes, Ints, Texts, native
+from thinflow.compiler.native.operations import append, append_item, read_word
+
+_NO_MATCH, _GAVE_UP = -1, -2
+_STEPS_FOR_EACH_BYTE = 64
+# A frame of the stack is three words: an instruction, a position, and the least position to back
+# off to. With the complement of a slot in place of the instruction, it restores that slot.
+_FRAME = 3
+_STACK_WORDS = _FRAME << 12
+
+Machine = tuple[Ints, Bytes, Ints, Ints, Ints]
+"""The code, ASCII tables and ranges of a program, then the stack and the slots of the groups."""
+
+
+def full_matches(program: Program, texts: StringArray) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each string matches as a whole, and the flat positions of those that are left."""
+    column, outcomes = Strings.of(texts), np.empty(texts.size, np.int8)
+    _full_matches(column.spans, *program[:3], np.empty(_STACK_WORDS, np.int64), outcomes)
+    return (outcomes > 0).reshape(texts.shape), np.flatnonzero(outcomes == _GAVE_UP)
+
+
+def replaced(
+    program: Program, texts: StringArray, rewrite: list[bytes | int], everywhere: bool
+) -> tuple[StringArray, np.ndarray]:
+    """The strings with matches rewritten, and the flat positions of those that are left.
+
+    `rewrite` has literal text, and the numbers of the groups to put in.
+    """
+    column, gave_up = Strings.of(texts), np.zeros(texts.size, np.bool_)
+    items = [item for part in rewrite for item in (part if isinstance(part, bytes) else [~part])]
+    slots = np.empty(2 * max([0, *(~item for item in items)]) + 2, np.int64)
+    state = np.empty(_STACK_WORDS, np.int64), slots, np.array(items, np.int64), everywhere, gave_up
+    guess = 2 * column.total_size() + column.size * len(items)
+    result = Strings.written(_replace_all, texts.shape, guess, column.spans, *program, *state)
+    return result, np.flatnonzero(gave_up)
+
+
+def _is_utf8(text: Bytes) -> bool:
+    at = 0
+    while at < len(text):
+        if at + 8 <= len(text) and not read_word(text, at) & 0x8080808080808080:
+            at += 8
+        else:
+            point, at = next_character(text, at)
+            if point == MALFORMED:
+                return False
+    return True
+
+
+def _is_word_byte(text: Bytes, at: int) -> bool:
+    byte = text[at] if 0 <= at < len(text) else 0
+    return (ord("a") <= byte | 32 <= ord("z")) | (ord("0") <= byte <= ord("9")) | (byte == ord("_"))
+
+
+def _holds(kind: int, text: Bytes, at: int) -> bool:
+    if kind in (patterns.TEXT_START, patterns.LINE_START):
+        return at == 0 or (kind == patterns.LINE_START and text[at - 1] == ord("\n"))
+    if kind in (patterns.TEXT_END, patterns.LINE_END):
+        return at == len(text) or (kind == patterns.LINE_END and text[at] == ord("\n"))
+    return (_is_word_byte(text, at - 1) != _is_word_byte(text, at)) == (kind == patterns.WORD_EDGE)
+
+
+def _is_in_ranges(ranges: Ints, key: int) -> int:
+    low, high = 0, len(ranges)
+    while low < high:
+        middle = (low + high) >> 1
+        if ranges[middle] <= key:
+            low = middle + 1
+        else:
+            high = middle
+    return low & 1
+
+
+def _run(
+    machine: Machine, text: Bytes, at: int, number: int, least: int, most: int
+) -> tuple[int, int]:
+    """Where a run of a class ends, and where its first `least` characters do, or else -1."""
+    table, count, floor = machine[1][128 * number :], 0, at if least == 0 else -1
+    while count < most and at < len(text):
+        if text[at] < 0x80:
+            if not table[text[at]]:
+                break
+            at += 1
+        else:
+            point, after = next_character(text, at)
+            if not _is_in_ranges(machine[2], number << 32 | point):
+                break
+            at = after
+        count += 1
+        floor = at if count == least else floor
+    return at, floor
+
+
+def _character_before(text: Bytes, at: int) -> int:
+    at -= 1
+    while text[at] >> 6 == 2:
+        at -= 1
+    return at
+
+
+def _match_at(machine: Machine, text: Bytes, at: int, whole: bool, steps: int) -> tuple[int, int]:
+    """Where the preferred match that starts at `at` ends, and the steps that are left."""
+    code, _, _, stack, slots = machine
+    here, top = 0, 0
+    while steps > 0 and top + _FRAME <= len(stack):
+        kind, operand = code[WIDTH * here], code[WIDTH * here + 1]
+        steps, passes, following = steps - 1, True, here + 1
+        if kind == RUN:
+            least, most = code[WIDTH * here + 2], code[WIDTH * here + 3]
+            end, floor = _run(machine, text, at, operand, least, most)
+            steps, passes, at = steps - (end - at), floor >= 0, end
+            if passes and end > floor:
+                stack[top], stack[top + 1] = following, _character_before(text, end)
+                stack[top + 2] = floor
+                top += _FRAME
+        elif kind == FORK:
+            stack[top], stack[top + 1], stack[top + 2] = code[WIDTH * here + 2], at, at
+            top, following = top + _FRAME, operand
+        elif kind == JUMP:
+            following = operand
+        elif kind == SAVE:
+            if operand < len(slots):
+                stack[top], stack[top + 1] = ~operand, slots[operand]
+                top, slots[operand] = top + _FRAME, at
+        elif kind == ASSERT:
+            passes = _holds(operand, text, at)
+        elif not whole or at == len(text):
+            return at, steps
+        else:
+            passes = False
+        while not passes:
+            if top == 0:
+                return _NO_MATCH, steps
+            top -= _FRAME
+            following, at = stack[top], stack[top + 1]
+            passes = following >= 0
+            if not passes:
+                slots[~following] = at
+            elif at > stack[top + 2]:
+                stack[top + 1] = _character_before(text, at)
+                top += _FRAME
+        here = following
+    return _GAVE_UP, 0
+
+
+def _allowance(code: Ints, text: Bytes) -> int:
+    """RE2 itself may need a step for each instruction and byte."""
+    return (_STEPS_FOR_EACH_BYTE + len(code) // WIDTH) * (len(text) + 16) if _is_utf8(text) else 0
+
+
+@native
+def _full_matches(
+    texts: Texts, code: Ints, ascii: Bytes, ranges: Ints, stack: Ints, outcomes: Ints
+) -> None:
+    machine = code, ascii, ranges, stack, stack[:0]
+    for index, text in enumerate(texts):
+        end, _ = _match_at(machine, text, 0, True, _allowance(code, text))
+        outcomes[index] = 1 if end >= 0 else end
+
+
+def _replace(
+    machine: Machine, first: Bytes, text: Bytes, rewrite: Ints, everywhere: int, out: Bytes, at: int
+) -> int:
+    """Appends the rewritten text to `out`, and gives the new end or `_GAVE_UP`."""
+    slots, steps = machine[4], _allowance(machine[0], text)
+    start, copied, last_end = 0, 0, -1
+    if steps == 0:
+        return _GAVE_UP
+    while start <= len(text):
+        while start < len(text) and not first[text[start]]:
+            start += 1
+        for slot in range(2, len(slots)):
+            slots[slot] = 0
+        end, steps = _match_at(machine, text, start, False, steps)
+        if end == _GAVE_UP:
+            return _GAVE_UP
+        # RE2 takes no empty match straight after another match.
+        if end >= 0 and end != last_end:
+            at = append(out, at, text[copied:start])
+            slots[0], slots[1] = start, end
+            for item in rewrite:
+                if item >= 0:
+                    at = append_item(out, at, item)
+                else:
+                    at = append(out, at, text[slots[2 * ~item] : slots[2 * ~item + 1]])
+            copied = last_end = end
+            if not everywhere:
+                break
+        if end > start:
+            start = end
+        else:
+            start += 1
+            while start < len(text) and text[start] >> 6 == 2:
+                start += 1
+    return append(out, at, text[copied:])
+
+
+@native
+def _replace_all(
+    texts: Texts,
+    code: Ints,
+    ascii: Bytes,
+    ranges: Ints,
+    first: Bytes,
+    stack: Ints,
+    slots: Ints,
+    rewrite: Ints,
+    everywhere: int,
+    gave_up: Ints,
+    out: Bytes,
+    offsets: Ints,
+) -> int:
+    machine, at = (code, ascii, ranges, stack, slots), 0
+    for index, text in enumerate(texts):
+        end = _replace(machine, first, text, rewrite, everywhere, out, at)
+        gave_up[index] = end == _GAVE_UP
+        offsets[index + 1] = at = max(at, end)
+    return at
