@@ -38,7 +38,7 @@ def families() -> dict[str, str]:
 def areas() -> dict[str, str]:
     found: dict[str, str] = {}
     for module in pkgutil.iter_modules(thinflow.api.__path__):
-        if module.name.startswith("_") and not module.ispkg:
+        if module.name.startswith("_") and not (module.ispkg or module.name.endswith("__")):
             area = importlib.import_module(f"thinflow.api.{module.name}")
             for name in getattr(area, "__all__", ()):
                 if found.setdefault(name, module.name) != module.name:

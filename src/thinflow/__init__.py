@@ -16,7 +16,7 @@ def install() -> None:
 
 
 def __getattr__(name: str) -> Any:
-    if name.startswith("__") and name not in ("__version__", "__internal__", "__all__"):
+    if name.startswith("__") and name not in _PUBLIC_DUNDERS:
         raise AttributeError(f"module 'thinflow' has no attribute {name!r}")
     # `from thinflow import core` asks for the attribute before it tries the submodule.
     if name in _LAYERS:
@@ -29,6 +29,7 @@ def __dir__() -> list[str]:
     return sorted({"install", *dir(importlib.import_module("thinflow.api"))})
 
 
+_PUBLIC_DUNDERS = ("__all__", "__internal__", "__operators__", "__version__")
 _LAYERS = (
     "api",
     "autodiff",

@@ -7,6 +7,7 @@ import thinflow.ops
 import thinflow.runtime.devices.default  # noqa: F401
 from thinflow.api import _namespaces
 from thinflow.api._index import AREAS
+from thinflow.api._publishing import public as _public
 from thinflow.api.version import VERSION
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ def __getattr__(name: str) -> Any:
         return list(AREAS)
     if name in AREAS and name not in _namespaces.namespaces_in(__name__):
         area = importlib.import_module(f"{__name__}.{AREAS[name]}")
-        return globals().setdefault(name, getattr(area, name))
+        return globals().setdefault(name, _public(getattr(area, name), __name__, name))
     return _namespaces.load_namespace(__name__, name)
 
 

@@ -15,6 +15,17 @@ from thinflow.api._patterns import (
     space_to_batch,
     space_to_batch_nd,
 )
+from thinflow.api._picking import (
+    gather_nd,
+    one_hot,
+    scatter_nd,
+    tensor_scatter_nd_add,
+    tensor_scatter_nd_max,
+    tensor_scatter_nd_min,
+    tensor_scatter_nd_sub,
+    tensor_scatter_nd_update,
+    where,
+)
 from thinflow.api._searching import (
     argsort,
     dynamic_partition,
@@ -27,6 +38,16 @@ from thinflow.api._searching import (
     unique_with_counts,
     unravel_index,
 )
+from thinflow.api._tensors import (
+    bitcast,
+    ensure_shape,
+    get_static_value,
+    guarantee_const,
+    identity_n,
+    is_symbolic_tensor,
+    is_tensor,
+    shape_n,
+)
 from thinflow.composite.tensor_array import TensorArray, TensorArraySpec
 from thinflow.core.indexed_slices import IndexedSlices, IndexedSlicesSpec
 from thinflow.core.variable import (
@@ -36,19 +57,12 @@ from thinflow.core.variable import (
     variable_creator_scope,
 )
 from thinflow.ops.functions.array import (
-    bitcast,
     broadcast_to,
     concat,
     constant,
-    ensure_shape,
     expand_dims,
     fill,
-    get_static_value,
-    guarantee_const,
     identity,
-    identity_n,
-    is_symbolic_tensor,
-    is_tensor,
     ones,
     ones_like,
     pad,
@@ -57,7 +71,6 @@ from thinflow.ops.functions.array import (
     reshape,
     reverse,
     shape,
-    shape_n,
     size,
     slice,
     split,
@@ -71,19 +84,7 @@ from thinflow.ops.functions.array import (
     zeros_like,
 )
 from thinflow.ops.functions.indexing import strided_slice
-from thinflow.ops.functions.picking import (
-    boolean_mask,
-    gather,
-    gather_nd,
-    one_hot,
-    scatter_nd,
-    tensor_scatter_nd_add,
-    tensor_scatter_nd_max,
-    tensor_scatter_nd_min,
-    tensor_scatter_nd_sub,
-    tensor_scatter_nd_update,
-    where,
-)
+from thinflow.ops.functions.picking import boolean_mask, gather
 
 newaxis = None
 

@@ -7,7 +7,6 @@ from typing import Any
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import as_dtype
-from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.shapes import TensorShape, as_shape, broadcast_shapes, normalize_axis
 from thinflow.ops.common.sizes import replaced
@@ -50,7 +49,6 @@ def _repeat_unevenly(tensor: Any, counts: Any, axis: int) -> Any:
     return gather(tensor, sources, axis=axis)
 
 
-@overloadable
 def repeat(input: Any, repeats: Any, axis: int | None = None, name: str | None = None) -> Any:
     """Repeats each slice along `axis` as often as `repeats` says. With no axis it flattens."""
     tensor, repeats = convert_to_tensor(input), array.as_indices(repeats)

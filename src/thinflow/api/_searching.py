@@ -8,6 +8,7 @@ from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
+from thinflow.core.roles import Role
 from thinflow.core.shapes import normalize_axis
 from thinflow.ops.functions import array
 
@@ -95,7 +96,6 @@ class UniqueWithCounts(NamedTuple):
     count: Any
 
 
-@overloadable
 def unique(x: Any, out_idx: Any = dtypes.int32, name: str | None = None) -> Unique:
     """A vector's distinct elements in the order they first occur, and each one's place there."""
     return Unique(*raw.Unique(x, out_idx=out_idx, name=name))
@@ -108,7 +108,7 @@ def unique_with_counts(
     return UniqueWithCounts(*raw.UniqueWithCounts(x, out_idx=out_idx, name=name))
 
 
-@overloadable
+@overloadable(Role.DYNAMIC_PARTITION)
 def dynamic_partition(
     data: Any, partitions: Any, num_partitions: int, name: str | None = None
 ) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from thinflow.api._publishing import publish as _publish
 from thinflow.core.registry import raw
 
 __all__ = ["decode_wav", "encode_wav"]
@@ -27,3 +28,6 @@ def decode_wav(
 def encode_wav(audio: Any, sample_rate: Any, name: str | None = None) -> Any:
     """The file for `[length, channels]` samples, which are held between -1 and 1."""
     return raw.EncodeWav(audio, sample_rate, name=name)
+
+
+_publish(globals())

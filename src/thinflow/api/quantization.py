@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from thinflow.api._publishing import publish as _publish
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
 from thinflow.core.shapes import normalize_axis
@@ -79,3 +80,6 @@ def quantize_and_dequantize_v2(
         axis=axis,
         name=name,
     )
+
+
+_publish(globals())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from thinflow.api._publishing import publish as _publish
 from thinflow.composite.ragged.broadcasting import map_flat_values
 from thinflow.composite.ragged.constants import constant
 from thinflow.composite.ragged.joining import stack
@@ -103,3 +104,6 @@ def cross_hashed(
 ) -> Any:
     """For each row, the hash of every combination of one value from each input."""
     return _cross(inputs, True, num_buckets, hash_key or DEFAULT_HASH_KEY, name)
+
+
+_publish(globals())

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from thinflow.api._namespaces import load_namespace
+from thinflow.api._publishing import public
 from thinflow.core.graph import OPS
 from thinflow.core.registry import raw
 from thinflow.core.signature import REQUIRED
@@ -32,7 +33,7 @@ def __getattr__(name: str) -> Any:
         return __dir__()
     if name not in OPS:
         return load_namespace(__name__, name)
-    function = globals()[name] = _function_of(getattr(raw, name))
+    function = globals()[name] = public(_function_of(getattr(raw, name)), __name__, name)
     return function
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from thinflow.api._publishing import publish as _publish
 from thinflow.composite.sparse import SparseTensor, as_sparse, is_sparse
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import INTEGERS, STRING
@@ -51,3 +52,6 @@ def difference(a: Any, b: Any, aminusb: bool = True, validate_indices: bool = Tr
 def size(a: Any, validate_indices: bool = True) -> Any:
     """The number of distinct values in each set of a sparse tensor."""
     return raw.SetSize(*as_sparse(_members(a)).parts, validate_indices=validate_indices)
+
+
+_publish(globals())

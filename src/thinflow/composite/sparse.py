@@ -9,12 +9,12 @@ from thinflow.core import dtypes, static
 from thinflow.core.composite_tensor import NativeComposite
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import DType, as_dtype
-from thinflow.core.overloads import NamedOverloads, NotDenseError
+from thinflow.core.overloads import NotDenseError, RoleOverloads
 from thinflow.core.registry import raw
 from thinflow.core.shapes import TensorShape, as_shape, merge_dims, unknown_shape
 from thinflow.core.type_spec import BatchableTypeSpec, TensorSpec, register
 
-SPARSE_OVERLOADS = NamedOverloads("thinflow.composite.sparse_overloads")
+SPARSE_OVERLOADS = RoleOverloads("thinflow.composite.sparse_overloads")
 
 
 class SparseTensorValue(NamedTuple):
@@ -27,6 +27,8 @@ class SparseTensorValue(NamedTuple):
 
 class SparseTensor(NativeComposite):
     """A tensor of shape `dense_shape` that is zero except for `values[i]` at `indices[i]`."""
+
+    _role_overloads = SPARSE_OVERLOADS
 
     # Keras recognises it by the name and module of its class.
     __module__ = "tensorflow.python.framework.sparse_tensor"
@@ -114,8 +116,7 @@ class SparseTensor(NativeComposite):
     def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Any:
         raise NotDenseError(
             "A SparseTensor cannot be used as a dense tensor here. Use the functions in "
-            "tf.sparse, or convert it with tf.sparse.to_dense.",
-            SPARSE_OVERLOADS,
+            "tf.sparse, or convert it with tf.sparse.to_dense."
         )
 
     def __mul__(self, y: Any) -> SparseTensor:

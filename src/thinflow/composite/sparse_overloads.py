@@ -8,28 +8,31 @@ from thinflow.composite.sparse import SPARSE_OVERLOADS, SparseTensor, as_sparse
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
+from thinflow.core.roles import Role
 from thinflow.ops.functions import array as arrays
 
 overloads = SPARSE_OVERLOADS.of
 
 
-@overloads("abs bessel_i0e bessel_i1e cast erf negative sign sqrt square stop_gradient tanh")
+@overloads(Role.STORED_VALUES)
 def _of_values(function: Any, /, **arguments: Any) -> Any:
     name, sparse = next(iter(arguments.items()))
+    if not isinstance(sparse, SparseTensor):
+        return NotImplemented
     return sparse.with_values(function(**arguments | {name: sparse.values}))
 
 
-@overloads("shape")
+@overloads(Role.SHAPE)
 def _shape(function: Any, input: Any, out_type: Any) -> Any:
     return raw.Cast(input.dense_shape, DstT=out_type or dtypes.int32)
 
 
-@overloads("size")
+@overloads(Role.SIZE)
 def _size(function: Any, input: Any, out_type: Any) -> Any:
     return raw.Cast(raw.Prod(input.dense_shape, 0), DstT=out_type or dtypes.int32)
 
 
-@overloads("rank")
+@overloads(Role.RANK)
 def _rank(function: Any, input: Any) -> Any:
     return raw.Size(input.dense_shape)
 
@@ -64,7 +67,7 @@ def bin_count(
     return size, arrays.zeros([0], dtype) if weights is None else weights
 
 
-@overloads("bincount")
+@overloads(Role.BINCOUNT)
 def _bincount(function: Any, arr: Any, weights: Any, axis: Any, **others: Any) -> Any:
     if not isinstance(arr, SparseTensor):
         return NotImplemented

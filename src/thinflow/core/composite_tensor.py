@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from thinflow.core.overloads import Overloading
 from thinflow.core.tensor import TensorMarker
 
 
-class CompositeTensor:
+class CompositeTensor(Overloading):
     """A subclass gives `_type_spec`, which takes the value apart and puts it together again."""
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -114,6 +114,8 @@ class Tensor(Operand):
     # Keras recognises tensors by the name and module of a base class.
     __module__ = "tensorflow.python.framework.tensor"
 
+    OVERLOADABLE_OPERATORS: ClassVar[set[str]]
+    """The names of the operators' methods, for a library that borrows them."""
     dtype: DType
     _variable: weakref.ref[Variable] | None = None
     """For the handle of a variable, that variable."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from thinflow.api._numerics import reductions
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
@@ -68,7 +69,7 @@ def tensor_diag_part(input: Any, name: str | None = None) -> Any:
 
 def trace(x: Any, name: str | None = None) -> Any:
     """The sum of the diagonal of each matrix."""
-    return basic.reduce_sum(diag_part(x), -1, name=name)
+    return reductions.reduce_sum(diag_part(x), -1, name=name)
 
 
 def eye(

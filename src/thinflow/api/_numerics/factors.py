@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from thinflow.api._numerics import elementary, reductions
 from thinflow.api._numerics.diagonals import band_part, diag, diag_part, set_diag
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
@@ -45,8 +46,8 @@ def slogdet(input: Any, name: str | None = None) -> Any:
 
 def logdet(matrix: Any, name: str | None = None) -> Any:
     """The logarithm of the determinant of each positive definite matrix."""
-    logs = basic.log(basic.real(diag_part(cholesky(matrix))))
-    return basic.multiply(basic.reduce_sum(logs, -1), 2, name)
+    logs = elementary.log(basic.real(diag_part(cholesky(matrix))))
+    return basic.multiply(reductions.reduce_sum(logs, -1), 2, name)
 
 
 def inv(input: Any, adjoint: bool = False, name: str | None = None) -> Any:
@@ -167,9 +168,11 @@ def expm(input: Any, name: str | None = None) -> Any:
     """The exponential of each matrix, by scaling and squaring."""
     x = convert_to_tensor(input)
     square_shape(x)
-    size = basic.reduce_max(basic.reduce_sum(basic.abs(array.stop_gradient(x)), -2, True), -1, True)
-    size = raw.SelectV2(basic.is_finite(size), size, 0)
-    squarings = basic.maximum(basic.ceil(basic.log(size) / math.log(2)) - 1, 0)
+    size = reductions.reduce_max(
+        reductions.reduce_sum(basic.abs(array.stop_gradient(x)), -2, True), -1, True
+    )
+    size = raw.SelectV2(elementary.is_finite(size), size, 0)
+    squarings = elementary.maximum(elementary.ceil(elementary.log(size) / math.log(2)) - 1, 0)
     x /= basic.cast(2**squarings, x.dtype)
     above = below = power = identity_like(x)
     for k in range(1, _DEGREE + 1):
@@ -181,9 +184,9 @@ def expm(input: Any, name: str | None = None) -> Any:
         return done + 1, raw.SelectV2(done < squarings, y @ y, y)
 
     start = array.zeros((), squarings.dtype), solve(below, above)
-    return while_loop(lambda done, _: basic.reduce_any(done < squarings), square, start, name=name)[
-        1
-    ]
+    return while_loop(
+        lambda done, _: reductions.reduce_any(done < squarings), square, start, name=name
+    )[1]
 
 
 def lu(input: Any, output_idx_type: Any = dtypes.int32, name: str | None = None) -> Any:
@@ -235,7 +238,7 @@ def _real_matrices(a: Any) -> tuple[Any, Any]:
     if not (a.dtype.is_floating or a.dtype.is_complex):
         raise TypeError(f"`a` must hold floats, but it is {a.dtype.name}. Convert it with tf.cast.")
     a.shape.with_rank_at_least(2)
-    longest = basic.cast(basic.reduce_max(array.shape(a)[-2:]), a.dtype.real_dtype)
+    longest = basic.cast(reductions.reduce_max(array.shape(a)[-2:]), a.dtype.real_dtype)
     return a, longest * float(np.finfo(a.dtype.numpy).eps)
 
 
@@ -245,14 +248,14 @@ def matrix_rank(
     """How many singular values of each matrix are above `tol`. Shapes are always checked."""
     a, noise = _real_matrices(a)
     values = svd(a, compute_uv=False)
-    tol = noise * basic.reduce_max(values, -1, keepdims=True) if tol is None else tol
-    return basic.reduce_sum(basic.cast(values > tol, dtypes.int32), -1, name=name)
+    tol = noise * reductions.reduce_max(values, -1, keepdims=True) if tol is None else tol
+    return reductions.reduce_sum(basic.cast(values > tol, dtypes.int32), -1, name=name)
 
 
 def pinv(a: Any, rcond: Any = None, validate_args: bool = False, name: str | None = None) -> Any:
     """The pseudo-inverse, where singular values up to `rcond` times the largest count as 0."""
     a, noise = _real_matrices(a)
     s, u, v = svd(a)
-    cutoff = basic.reduce_max(s, -1) * (10 * noise if rcond is None else rcond)
+    cutoff = reductions.reduce_max(s, -1) * (10 * noise if rcond is None else rcond)
     kept = raw.SelectV2(s > cutoff[..., None], s, math.inf)
     return array.identity(times_adjoint(v * basic.cast(1 / kept, a.dtype)[..., None, :], u), name)

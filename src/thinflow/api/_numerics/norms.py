@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from thinflow.api._numerics import elementary, reductions
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import raw
@@ -18,7 +19,7 @@ def _largest_singular_value(x: Any, axis: tuple[int, int]) -> Any:
     pair = [normalize_axis(each, len(x.shape)) for each in axis]
     order = [each for each in range(len(x.shape)) if each not in pair] + pair
     values = raw.Svd(array.transpose(x, order), compute_uv=False)[0]
-    largest = basic.reduce_max(basic.abs(values), -1)[..., None, None]
+    largest = reductions.reduce_max(basic.abs(values), -1)[..., None, None]
     return array.transpose(largest, [order.index(each) for each in range(len(order))])
 
 
@@ -26,19 +27,19 @@ def _kept_norm(x: Any, ord: Any, axis: Any, of_matrices: bool) -> Any:
     if of_matrices and ord == 2:
         return _largest_singular_value(x, axis)
     if ord in ("fro", "euclidean", 2):
-        squares = basic.reduce_sum(x * basic.conj(x), axis, keepdims=True)
+        squares = reductions.reduce_sum(x * basic.conj(x), axis, keepdims=True)
         # The root has no slope at 0, where the norm's gradient counts as 0.
         zero = raw.Equal(squares, 0)
-        return raw.SelectV2(zero, 0, basic.sqrt(raw.SelectV2(zero, 1, squares)))
+        return raw.SelectV2(zero, 0, elementary.sqrt(raw.SelectV2(zero, 1, squares)))
     sizes = basic.abs(x)
     if of_matrices:
         summed, compared = axis if ord == 1 else axis[::-1]
-        return basic.reduce_max(basic.reduce_sum(sizes, summed, True), compared, True)
+        return reductions.reduce_max(reductions.reduce_sum(sizes, summed, True), compared, True)
     if ord == math.inf:
-        return basic.reduce_max(sizes, axis, keepdims=True)
+        return reductions.reduce_max(sizes, axis, keepdims=True)
     if ord == 1:
-        return basic.reduce_sum(sizes, axis, keepdims=True)
-    return basic.reduce_sum(sizes**ord, axis, keepdims=True) ** (1 / ord)
+        return reductions.reduce_sum(sizes, axis, keepdims=True)
+    return reductions.reduce_sum(sizes**ord, axis, keepdims=True) ** (1 / ord)
 
 
 def norm(
@@ -90,8 +91,8 @@ def _require_sequence(t_list: Any) -> None:
 def global_norm(t_list: Any, name: str | None = None) -> Any:
     """The 2-norm of all elements of several tensors. Any `None` among them is left out."""
     _require_sequence(t_list)
-    sums = [basic.reduce_sum(basic.square(_values(t))) for t in t_list if t is not None]
-    return basic.sqrt(basic.add_n(sums) if sums else 0.0, name)
+    sums = [reductions.reduce_sum(elementary.square(_values(t))) for t in t_list if t is not None]
+    return elementary.sqrt(elementary.add_n(sums) if sums else 0.0, name)
 
 
 def clip_by_global_norm(
@@ -104,7 +105,7 @@ def clip_by_global_norm(
     _require_sequence(t_list)
     size = global_norm(t_list, name) if use_norm is None else convert_to_tensor(use_norm)
     limit = convert_to_tensor(clip_norm, size.dtype)
-    scale = limit * basic.minimum(1 / size, 1 / limit) + (size - size)
+    scale = limit * elementary.minimum(1 / size, 1 / limit) + (size - size)
     clipped = [
         None if t is None else _with_values(t, _values(t) * basic.cast(scale, _values(t).dtype))
         for t in t_list
@@ -115,10 +116,12 @@ def clip_by_global_norm(
 def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = None) -> Any:
     """`t`, scaled down where its 2-norm along `axes` is above `clip_norm`."""
     x = _values(t)
-    squares = basic.reduce_sum(x * x, axes, keepdims=True)
+    squares = reductions.reduce_sum(x * x, axes, keepdims=True)
     # The root must not see a zero, or its gradient would be NaN.
-    size = raw.SelectV2(squares > 0, basic.sqrt(raw.SelectV2(squares > 0, squares, 1)), squares)
-    limit = basic.maximum(convert_to_tensor(clip_norm, x.dtype), 0)
+    size = raw.SelectV2(
+        squares > 0, elementary.sqrt(raw.SelectV2(squares > 0, squares, 1)), squares
+    )
+    limit = elementary.maximum(convert_to_tensor(clip_norm, x.dtype), 0)
     scaled = x * limit
     x.shape.assert_is_compatible_with(scaled.shape)
-    return _with_values(t, basic.truediv(scaled, basic.maximum(size, limit), name))
+    return _with_values(t, basic.truediv(scaled, elementary.maximum(size, limit), name))

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from thinflow.api._numerics import elementary, reductions
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import as_dtype
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
+from thinflow.core.roles import Role
 from thinflow.core.shapes import as_shape
 from thinflow.ops.functions import arithmetic as basic
 from thinflow.ops.functions import array
@@ -39,19 +41,19 @@ igammac = _of_a_and_x("igammac", "Igammac", "The upper regularized incomplete ga
 polygamma = _of_a_and_x("polygamma", "Polygamma", "The derivative of order `a` of `digamma`.")
 
 
-@overloadable
+@overloadable(Role.BINARY)
 def atan2(y: Any, x: Any, name: str | None = None) -> Any:
     """The angle of the point `(x, y)`, between -pi and pi."""
     return raw.Atan2(y, x, name=name)
 
 
-@overloadable
+@overloadable(Role.BINARY)
 def nextafter(x1: Any, x2: Any, name: str | None = None) -> Any:
     """The float that follows `x1` in the direction of `x2`."""
     return raw.NextAfter(x1, x2, name=name)
 
 
-@overloadable
+@overloadable(Role.BINARY)
 def zeta(x: Any, q: Any, name: str | None = None) -> Any:
     """The Hurwitz zeta function: the sum of `(q + n) ** -x` over all `n` from 0."""
     return raw.Zeta(x, q, name=name)
@@ -62,7 +64,7 @@ def betainc(a: Any, b: Any, x: Any, name: str | None = None) -> Any:
     return raw.Betainc(a, b, x, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def erfcinv(x: Any, name: str | None = None) -> Any:
     """The inverse of `erfc`."""
     return basic.multiply(ndtri(0.5 * convert_to_tensor(x)), -math.sqrt(0.5), name)
@@ -71,23 +73,23 @@ def erfcinv(x: Any, name: str | None = None) -> Any:
 def lbeta(x: Any, name: str | None = None) -> Any:
     """The logarithm of the multivariate beta function of the last axis."""
     x = convert_to_tensor(x)
-    logs = basic.reduce_sum(basic.lgamma(x), -1)
-    return basic.subtract(logs, basic.lgamma(basic.reduce_sum(x, -1)), name)
+    logs = reductions.reduce_sum(elementary.lgamma(x), -1)
+    return basic.subtract(logs, elementary.lgamma(reductions.reduce_sum(x, -1)), name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def log_sigmoid(x: Any, name: str | None = None) -> Any:
     """`log(sigmoid(x))`, without overflow."""
     return basic.negative(raw.Softplus(-convert_to_tensor(x)), name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def reciprocal_no_nan(x: Any, name: str | None = None) -> Any:
     """`1 / x`, but 0 where `x` is 0."""
     return raw.DivNoNan(1, convert_to_tensor(x), name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def angle(input: Any, name: str | None = None) -> Any:
     """The argument of each complex number. For a real one it is 0 or pi."""
     x = convert_to_tensor(input)
@@ -96,7 +98,7 @@ def angle(input: Any, name: str | None = None) -> Any:
     return raw.SelectV2(x < 0, math.pi, array.zeros_like(x), name=name)
 
 
-@overloadable
+@overloadable(Role.BINARY)
 def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Any:
     """`scalar * x`, which leaves an `IndexedSlices` sparse."""
     sparse = isinstance(x, IndexedSlices)
@@ -123,20 +125,20 @@ def accumulate_n(
     inputs: Any, shape: Any = None, tensor_dtype: Any = None, name: str | None = None
 ) -> Any:
     """`add_n`, with a check of the shape and the dtype."""
-    total = basic.add_n(inputs, name)
+    total = elementary.add_n(inputs, name)
     if tensor_dtype is not None and total.dtype != tensor_dtype:
         raise TypeError(f"`tensor_dtype` is {tensor_dtype}, but the inputs are {total.dtype}.")
     total.set_shape(as_shape(shape))
     return total
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Any:
     """`cast`, where a value beyond the range of `dtype` becomes the nearest within it."""
     x, dtype = convert_to_tensor(value), as_dtype(dtype).base_dtype
     if x.dtype.is_complex and dtype.is_complex:
-        parts = (saturate_cast(part(x), dtype.real_dtype) for part in (basic.real, basic.imag))
-        return basic.complex(*parts, name=name)  # type: ignore[misc]
+        parts = (saturate_cast(part(x), dtype.real_dtype) for part in (basic.real, elementary.imag))
+        return elementary.complex(*parts, name=name)  # type: ignore[misc]
     x, target = basic.real(x), dtype.real_dtype
     limits = []
     for own, wanted in ((x.dtype.min, target.min), (x.dtype.max, target.max)):

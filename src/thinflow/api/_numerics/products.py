@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from thinflow.api._numerics import elementary, reductions
 from thinflow.core.convert import convert_to_tensor
-from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.shapes import normalize_axis
 from thinflow.ops.functions import arithmetic as basic
@@ -100,13 +100,15 @@ def _contracted_axes(a: Any, axes: Any) -> tuple[Any, Any]:
 def _as_table(x: Any, axes: Any) -> tuple[Any, Any]:
     """`x` as a matrix with `axes` as its columns, and the sizes that went into its rows."""
     sizes, rank = array.shape(x), array.rank(x)
-    summed = array.reshape(basic.cast(array.as_indices(axes), rank.dtype), [-1]) % basic.maximum(
-        rank, 1
-    )
+    summed = array.reshape(
+        basic.cast(array.as_indices(axes), rank.dtype), [-1]
+    ) % elementary.maximum(rank, 1)
     free, _ = raw.ListDiff(array.range(rank), summed)
     rows, columns = (raw.GatherV2(sizes, each, 0) for each in (free, summed))
     moved = array.transpose(x, array.concat([free, summed], 0))
-    return array.reshape(moved, [basic.reduce_prod(rows), basic.reduce_prod(columns)]), rows
+    return array.reshape(
+        moved, [reductions.reduce_prod(rows), reductions.reduce_prod(columns)]
+    ), rows
 
 
 def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Any:
@@ -127,7 +129,6 @@ def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Any:
     return _apply([own, "".join(other)], result, [a, b], name)
 
 
-@overloadable
 def matvec(
     a: Any,
     b: Any,

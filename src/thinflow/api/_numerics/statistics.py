@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from thinflow.api._numerics import elementary, reductions
 from thinflow.composite.ragged.tensor import RaggedTensor
 from thinflow.composite.sparse import SparseTensor
 from thinflow.core import dtypes
@@ -12,13 +13,14 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import as_dtype
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
+from thinflow.core.roles import Role
 from thinflow.ops.functions import arithmetic as basic
 from thinflow.ops.functions import array
 from thinflow.ops.functions.arithmetic import cast, published
 from thinflow.ops.math.segments import along_rows
 
 
-@overloadable
+@overloadable(Role.REDUCE_VARIANCE)
 def reduce_variance(
     input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
 ) -> Any:
@@ -26,17 +28,17 @@ def reduce_variance(
     x = convert_to_tensor(input_tensor)
     if x.dtype.is_integer:
         raise TypeError(f"The input must be real or complex, but is {x.dtype.name}. Use tf.cast.")
-    deviation = x - basic.reduce_mean(x, axis, keepdims=True)
+    deviation = x - reductions.reduce_mean(x, axis, keepdims=True)
     squares = basic.real(basic.conj(deviation) * deviation)
-    return basic.reduce_mean(squares, axis, keepdims, name)
+    return reductions.reduce_mean(squares, axis, keepdims, name)
 
 
-@overloadable
+@overloadable(Role.REDUCE_STD)
 def reduce_std(
     input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
 ) -> Any:
     """The square root of `reduce_variance`."""
-    return basic.sqrt(reduce_variance(convert_to_tensor(input_tensor), axis, keepdims), name)
+    return elementary.sqrt(reduce_variance(convert_to_tensor(input_tensor), axis, keepdims), name)
 
 
 def count_nonzero(
@@ -48,8 +50,10 @@ def count_nonzero(
 ) -> Any:
     """How many elements along `axis` are not zero, false or the empty string."""
     x = convert_to_tensor(input)
-    present = basic.not_equal(x, array.zeros((), x.dtype))
-    return cast(basic.reduce_sum(cast(present, dtypes.int64), axis, bool(keepdims)), dtype, name)
+    present = elementary.not_equal(x, array.zeros((), x.dtype))
+    return cast(
+        reductions.reduce_sum(cast(present, dtypes.int64), axis, bool(keepdims)), dtype, name
+    )
 
 
 def _neighbours(x: Any) -> tuple[Any, Any]:
@@ -61,12 +65,12 @@ def _neighbours(x: Any) -> tuple[Any, Any]:
 
 def is_non_decreasing(x: Any, name: str | None = None) -> Any:
     """Whether no element is less than the one before it, in row-major order."""
-    return basic.reduce_all(basic.less_equal(*_neighbours(x)), name=name)
+    return reductions.reduce_all(basic.less_equal(*_neighbours(x)), name=name)
 
 
 def is_strictly_increasing(x: Any, name: str | None = None) -> Any:
     """Whether each element is greater than the one before it, in row-major order."""
-    return basic.reduce_all(basic.less(*_neighbours(x)), name=name)
+    return reductions.reduce_all(basic.less(*_neighbours(x)), name=name)
 
 
 def _sorted(kind: str, result: str) -> Callable[..., Any]:
@@ -84,7 +88,7 @@ def _unsorted(kind: str, result: str) -> Callable[..., Any]:
         return getattr(raw, f"UnsortedSegment{kind}")(*inputs, name=name)
 
     summary = f"Row `i` is the {result} of the rows with id `i`. A negative id drops its row."
-    return published(function, f"unsorted_segment_{kind.lower()}", summary)
+    return published(function, f"unsorted_segment_{kind.lower()}", summary, Role.SEGMENT_REDUCTION)
 
 
 segment_sum = _sorted("Sum", "sum")
@@ -102,10 +106,10 @@ def _sums_and_sizes(data: Any, segment_ids: Any, num_segments: Any) -> tuple[Any
     data, ids = convert_to_tensor(data), array.as_indices(segment_ids)
     sums = unsorted_segment_sum(data, ids, num_segments)
     sizes = unsorted_segment_sum(array.ones_like(ids, data.dtype), ids, num_segments)
-    return sums, along_rows(basic.maximum(sizes, 1), sums)
+    return sums, along_rows(elementary.maximum(sizes, 1), sums)
 
 
-@overloadable
+@overloadable(Role.SEGMENT_REDUCTION)
 def unsorted_segment_mean(
     data: Any, segment_ids: Any, num_segments: Any, name: str | None = None
 ) -> Any:
@@ -113,13 +117,13 @@ def unsorted_segment_mean(
     return basic.truediv(*_sums_and_sizes(data, segment_ids, num_segments), name)
 
 
-@overloadable
+@overloadable(Role.SEGMENT_REDUCTION)
 def unsorted_segment_sqrt_n(
     data: Any, segment_ids: Any, num_segments: Any, name: str | None = None
 ) -> Any:
     """Row `i` is the sum of the rows with id `i`, over the square root of their number."""
     sums, sizes = _sums_and_sizes(data, segment_ids, num_segments)
-    return basic.truediv(sums, basic.sqrt(sizes), name)
+    return basic.truediv(sums, elementary.sqrt(sizes), name)
 
 
 def _weights_of(arr: Any, weights: Any) -> Any:
@@ -132,6 +136,7 @@ def _weights_of(arr: Any, weights: Any) -> Any:
     return convert_to_tensor(weights)
 
 
+@overloadable(Role.BINCOUNT)
 def bincount(
     arr: Any,
     weights: Any = None,
@@ -151,10 +156,10 @@ def bincount(
     values = arr.flat_values if ragged else arr.values if sparse else convert_to_tensor(arr)
     if values.dtype not in dtypes.INDICES:
         values = cast(values, dtypes.int32)
-    size = basic.maximum(basic.reduce_max(values), -1) + 1
+    size = elementary.maximum(reductions.reduce_max(values), -1) + 1
     if sparse:  # What is left out counts as zeros.
-        size = basic.maximum(size, 1)
-    for limit, combine in ((minlength, basic.maximum), (maxlength, basic.minimum)):
+        size = elementary.maximum(size, 1)
+    for limit, combine in ((minlength, elementary.maximum), (maxlength, elementary.minimum)):
         if limit is not None:
             size = combine(cast(limit, size.dtype), size)
     weights = array.zeros([0], as_dtype(dtype)) if weights is None else _weights_of(arr, weights)
@@ -181,7 +186,9 @@ def confusion_matrix(
     """Element `(i, j)` counts, or weighs, the examples with label `i` and prediction `j`."""
     given = [cast(each, dtypes.int64) for each in (labels, predictions)]
     pairs = array.stack([array.reshape(each, [-1]) for each in given], 1)
-    count = basic.reduce_max(pairs) + 1 if num_classes is None else cast(num_classes, dtypes.int64)
+    count = (
+        reductions.reduce_max(pairs) + 1 if num_classes is None else cast(num_classes, dtypes.int64)
+    )
     values = array.ones_like(pairs[:, 0], dtype)
     if weights is not None:
         weights = cast(weights, dtype)

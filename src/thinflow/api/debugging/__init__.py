@@ -1,5 +1,6 @@
 """`tf.debugging`: assertions, and settings that help to find a fault."""
 
+from thinflow.api._publishing import publish as _publish
 from thinflow.api.debugging._switches import (
     disable_check_numerics,
     disable_traceback_filtering,
@@ -71,3 +72,5 @@ __all__ = [
     "is_traceback_filtering_enabled",
     "set_log_device_placement",
 ]
+
+_publish(globals())

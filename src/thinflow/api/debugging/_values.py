@@ -13,6 +13,7 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
+from thinflow.core.roles import Role
 from thinflow.core.static import constant_value
 from thinflow.core.tensor import Tensor
 from thinflow.ops.io.printing import first_elements
@@ -69,10 +70,10 @@ def _compare(op_name: str, sign: str, x: Any, y: Any, message: Any, *rest: Any) 
     return require(holds, data, *rest)
 
 
-def _named(function: Any, name: str, summary: str) -> Callable[..., Any]:
+def _named(function: Any, name: str, summary: str, *roles: Role) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = summary
-    return overloadable(function)
+    return overloadable(*roles)(function)
 
 
 def _binary(label: str, op_name: str, sign: str) -> Callable[..., Any]:
@@ -81,7 +82,9 @@ def _binary(label: str, op_name: str, sign: str) -> Callable[..., Any]:
     ) -> Any:
         return _compare(op_name, sign, x, y, message, summarize, name or label)
 
-    return _named(check, label, f"Asserts that `x {sign} y` everywhere, after broadcasting.")
+    return _named(
+        check, label, f"Asserts that `x {sign} y` everywhere, after broadcasting.", Role.ASSERTION
+    )
 
 
 def _unary(label: str, op_name: str, sign: str) -> Callable[..., Any]:
@@ -106,7 +109,7 @@ assert_positive = _unary("assert_positive", "Greater", ">")
 assert_non_negative = _unary("assert_non_negative", "GreaterEqual", ">=")
 
 
-@overloadable
+@overloadable(Role.ASSERTION)
 def assert_none_equal(
     x: Any, y: Any, summarize: int | None = None, message: Any = None, name: str | None = None
 ) -> Any:
@@ -114,7 +117,7 @@ def assert_none_equal(
     return _compare("NotEqual", "!=", x, y, message, summarize, name or "assert_none_equal")
 
 
-@overloadable
+@overloadable(Role.ASSERTION)
 def assert_near(
     x: Any,
     y: Any,
@@ -135,7 +138,7 @@ def assert_near(
     return require(holds, data, summarize, name or "assert_near")
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def check_numerics(tensor: Any, message: str, name: str | None = None) -> Any:
     """`tensor`, or an error with `message` if it or its gradient has a NaN or an infinity."""
     return raw.CheckNumerics(tensor, message=message, name=name)

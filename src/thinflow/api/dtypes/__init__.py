@@ -1,6 +1,8 @@
 """`tf.dtypes`: the types of elements, and casts between them."""
 
+from thinflow.api._numerics.elementary import complex
 from thinflow.api._numerics.pointwise import saturate_cast
+from thinflow.api._publishing import publish as _publish
 from thinflow.core.dtypes import QUANTIZED as QUANTIZED_DTYPES
 from thinflow.core.dtypes import (
     DType,
@@ -31,7 +33,7 @@ from thinflow.core.dtypes import (
     uint64,
     variant,
 )
-from thinflow.ops.functions.arithmetic import cast, complex
+from thinflow.ops.functions.arithmetic import cast
 
 __all__ = [
     "DType",
@@ -66,3 +68,5 @@ __all__ = [
     "uint8",
     "variant",
 ]
+
+_publish(globals())

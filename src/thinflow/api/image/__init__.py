@@ -1,5 +1,6 @@
 """`tf.image`: decoding, resizing, colour, boxes and augmentation."""
 
+from thinflow.api._publishing import publish as _publish
 from thinflow.api.image._augmentation import (
     random_brightness,
     random_contrast,
@@ -157,3 +158,5 @@ __all__ = [
     "yiq_to_rgb",
     "yuv_to_rgb",
 ]
+
+_publish(globals())

@@ -12,6 +12,7 @@ from thinflow.api.image._geometry import as_images, require
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
+from thinflow.core.roles import Role
 from thinflow.ops.random import seeds
 
 Uniform = Callable[..., Any]
@@ -64,13 +65,13 @@ def _crop(uniform: Uniform, value: Any, size: Any, name: str | None) -> Any:
     return tf.slice(value, offsets, size, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def random_brightness(image: Any, max_delta: Any, seed: Any = None) -> Any:
     """`adjust_brightness` by up to `max_delta` either way."""
     return colors.adjust_brightness(image, _around_zero(_stateful(seed), max_delta))
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def stateless_random_brightness(image: Any, max_delta: Any, seed: Any) -> Any:
     """`random_brightness` as `seed` decides it."""
     return colors.adjust_brightness(image, _around_zero(_stateless(seed), max_delta))

@@ -11,9 +11,10 @@ from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
+from thinflow.core.roles import Role
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def convert_image_dtype(
     image: Any, dtype: Any, saturate: bool = False, name: str | None = None
 ) -> Any:
@@ -42,7 +43,7 @@ def _as_floats(image: Any, change: Callable[[Any], Any]) -> Any:
     return convert_image_dtype(change(convert_image_dtype(image, "float32")), image.dtype, True)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def adjust_brightness(image: Any, delta: Any) -> Any:
     """Adds `delta`, on the scale from 0 to 1."""
     return _as_floats(image, lambda x: x + tf.cast(delta, x.dtype))
@@ -53,7 +54,7 @@ def adjust_contrast(images: Any, contrast_factor: Any) -> Any:
     return _as_floats(images, lambda x: raw.AdjustContrastv2(x, contrast_factor))
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def adjust_gamma(image: Any, gamma: Any = 1, gain: Any = 1) -> Any:
     """gain * image ** gamma, on the scale from 0 to 1."""
     require(gamma >= 0, "Gamma should be a non-negative real number.")

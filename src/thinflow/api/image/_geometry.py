@@ -10,6 +10,7 @@ from thinflow import api as tf
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
+from thinflow.core.roles import Role
 from thinflow.ops.functions.array import dims
 
 
@@ -171,7 +172,7 @@ def _resized(images: Any, size: Any, method: Any, antialias: bool, name: str | N
     )
 
 
-@overloadable
+@overloadable(Role.RESIZE)
 def resize(
     images: Any,
     size: Any,

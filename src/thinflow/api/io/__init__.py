@@ -1,5 +1,6 @@
 """`tf.io`: files, records, parsing and codecs."""
 
+from thinflow.api._publishing import publish as _publish
 from thinflow.api.io._codecs import (
     decode_base64,
     decode_compressed,
@@ -93,3 +94,5 @@ __all__ = [
     "write_file",
     "write_graph",
 ]
+
+_publish(globals())

@@ -10,6 +10,7 @@ from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
+from thinflow.core.roles import Role
 
 
 def decode_csv(
@@ -55,19 +56,19 @@ def decode_raw(
     return raw.DecodePaddedRaw(input_bytes, fixed_length, **attrs)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def encode_base64(input: Any, pad: bool = False, name: str | None = None) -> Any:
     """Each string in web-safe base64."""
     return raw.EncodeBase64(input, pad=pad, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def decode_base64(input: Any, name: str | None = None) -> Any:
     """The bytes that each string of web-safe base64 stands for."""
     return raw.DecodeBase64(input, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def decode_compressed(bytes: Any, compression_type: str = "", name: str | None = None) -> Any:
     """Each string decompressed from "ZLIB", "GZIP" or "ZSTD"."""
     return raw.DecodeCompressed(bytes, compression_type=compression_type, name=name)

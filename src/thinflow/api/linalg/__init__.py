@@ -42,6 +42,7 @@ from thinflow.api._numerics.factors import (
 )
 from thinflow.api._numerics.norms import global_norm, norm, normalize
 from thinflow.api._numerics.products import cross, einsum, matvec, tensordot
+from thinflow.api._publishing import publish as _publish
 from thinflow.api.linalg._compound import (
     LinearOperatorBlockDiag,
     LinearOperatorBlockLowerTriangular,
@@ -143,3 +144,5 @@ __all__ = [
     "tridiagonal_matmul",
     "tridiagonal_solve",
 ]
+
+_publish(globals())

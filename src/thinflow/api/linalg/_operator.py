@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from thinflow.api._numerics import diagonals, factors
+from thinflow.api._numerics import diagonals, elementary, factors, reductions
 from thinflow.api.linalg import _specs
 from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.convert import convert_to_tensor
@@ -44,7 +44,7 @@ def always(hint: Hint, quality: str, holds: Any = True) -> Hint:
 
 
 def require(condition: Any, message: str, name: str | None) -> Any:
-    return raw.Assert(basic.reduce_all(condition), [message], name=name)
+    return raw.Assert(reductions.reduce_all(condition), [message], name=name)
 
 
 def common_batch(*shapes: Any) -> Any:
@@ -243,7 +243,7 @@ class LinearOperator(Module, CompositeTensor):
 
     def trace(self, name: str = "trace") -> Any:
         """The sum of each diagonal."""
-        return basic.reduce_sum(self._diag_part(), -1, name=name)
+        return reductions.reduce_sum(self._diag_part(), -1, name=name)
 
     def add_to_tensor(self, x: Any, name: str = "add_to_tensor") -> Any:
         """The sum of the dense matrices and `x`."""
@@ -390,10 +390,10 @@ class Triangular(LinearOperator):
     """An operator whose determinant is the product of its diagonal."""
 
     def _determinant(self) -> Any:
-        return basic.reduce_prod(self._diag_part(), -1)
+        return reductions.reduce_prod(self._diag_part(), -1)
 
     def _log_abs_determinant(self) -> Any:
-        return basic.reduce_sum(basic.log(basic.abs(self._diag_part())), -1)
+        return reductions.reduce_sum(elementary.log(basic.abs(self._diag_part())), -1)
 
     def _eigvals(self) -> Any:
         return self._diag_part()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from thinflow.api._numerics import elementary, reductions
 from thinflow.api._numerics.diagonals import (
     compact_diagonals,
     diag,
@@ -80,10 +81,10 @@ class _Diagonal(Triangular):
         return self._mapped(basic.conj)
 
     def _inverse(self) -> LinearOperator:
-        return self._mapped(basic.reciprocal)
+        return self._mapped(elementary.reciprocal)
 
     def _cholesky(self) -> LinearOperator:
-        return self._mapped(basic.sqrt)
+        return self._mapped(elementary.sqrt)
 
     def assert_non_singular(self, name: str = "assert_non_singular") -> Any:
         """Fails if the diagonal holds a zero."""
@@ -366,7 +367,7 @@ class _Circulant(LinearOperator):
         return self._spectrum.shape[: -self.block_depth] + [self.block_shape.num_elements()] * 2
 
     def _shape_tensor(self) -> Any:
-        size = basic.reduce_prod(self.block_shape_tensor())
+        size = reductions.reduce_prod(self.block_shape_tensor())
         return array.concat([array.shape(self._spectrum)[: -self.block_depth], [size, size]], 0)
 
     def _filtered(self, x: Any, adjoint: bool, combine: Any) -> Any:
@@ -389,10 +390,10 @@ class _Circulant(LinearOperator):
         return array.reshape(self._spectrum, self.shape_tensor()[:-1])
 
     def _determinant(self) -> Any:
-        return basic.cast(basic.reduce_prod(self._eigvals(), -1), self.dtype)
+        return basic.cast(reductions.reduce_prod(self._eigvals(), -1), self.dtype)
 
     def _log_abs_determinant(self) -> Any:
-        return basic.reduce_sum(basic.log(basic.abs(self._eigvals())), -1)
+        return reductions.reduce_sum(elementary.log(basic.abs(self._eigvals())), -1)
 
     def assert_hermitian_spectrum(self, name: str = "assert_hermitian_spectrum") -> Any:
         """Fails unless the kernel is real, up to rounding."""
@@ -401,7 +402,7 @@ class _Circulant(LinearOperator):
             basic.cast(self._size(-1), kernel.dtype.real_dtype) * np.finfo(kernel.dtype.numpy).eps
         )
         return require(
-            basic.abs(basic.imag(kernel)) <= limit, "The spectrum is not Hermitian.", name
+            basic.abs(elementary.imag(kernel)) <= limit, "The spectrum is not Hermitian.", name
         )
 
 

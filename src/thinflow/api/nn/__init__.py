@@ -1,6 +1,8 @@
 """`tf.nn`: the building blocks of neural networks."""
 
+from thinflow.api._numerics.elementary import sigmoid, tanh
 from thinflow.api._patterns import space_to_batch
+from thinflow.api._publishing import publish as _publish
 from thinflow.api.nn import experimental
 from thinflow.api.nn._activations import (
     bias_add,
@@ -100,7 +102,6 @@ from thinflow.api.random._stateful import (
     fixed_unigram_candidate_sampler,
     learned_unigram_candidate_sampler,
 )
-from thinflow.ops.functions.arithmetic import sigmoid, tanh
 
 lrn = local_response_normalization
 swish = silu
@@ -194,3 +195,5 @@ __all__ = [
     "with_space_to_batch",
     "zero_fraction",
 ]
+
+_publish(globals())

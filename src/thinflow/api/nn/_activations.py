@@ -10,21 +10,22 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
+from thinflow.core.roles import Role
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def relu(features: Any, name: str | None = None) -> Any:
     """max(features, 0)."""
     return raw.Relu(features, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def relu6(features: Any, name: str | None = None) -> Any:
     """`features` held between 0 and 6."""
     return raw.Relu6(features, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def leaky_relu(features: Any, alpha: Any = 0.2, name: str | None = None) -> Any:
     """`features` where positive, else `alpha * features`."""
     features = convert_to_tensor(features)
@@ -33,31 +34,31 @@ def leaky_relu(features: Any, alpha: Any = 0.2, name: str | None = None) -> Any:
     return raw.LeakyRelu(features, alpha=float(alpha), name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def elu(features: Any, name: str | None = None) -> Any:
     """`features` where positive, else exp(features) - 1."""
     return raw.Elu(features, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def selu(features: Any, name: str | None = None) -> Any:
     """`elu` with the scales that keep a network's activations normalized."""
     return raw.Selu(features, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def softplus(features: Any, name: str | None = None) -> Any:
     """log(1 + exp(features)), without overflow."""
     return raw.Softplus(features, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def softsign(features: Any, name: str | None = None) -> Any:
     """features / (1 + |features|)."""
     return raw.Softsign(features, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def silu(features: Any, beta: Any = 1.0) -> Any:
     """features * sigmoid(beta * features), also called swish."""
     features = convert_to_tensor(features)
@@ -66,7 +67,7 @@ def silu(features: Any, beta: Any = 1.0) -> Any:
     return features * raw.Sigmoid(tf.cast(beta, features.dtype) * features)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def gelu(features: Any, approximate: bool = False, name: str | None = None) -> Any:
     """`features` times the normal distribution function of it, or that function's tanh form."""
     x = convert_to_tensor(features)
@@ -107,19 +108,17 @@ def _along(op: Any, logits: Any, axis: Any, name: str | None) -> Any:
     return result
 
 
-@overloadable
+@overloadable(Role.SOFTMAX)
 def softmax(logits: Any, axis: Any = None, name: str | None = None) -> Any:
     """exp(logits), scaled to sum to 1 along `axis`, by default the last."""
     return _along(raw.Softmax, logits, axis, name)
 
 
-@overloadable
 def log_softmax(logits: Any, axis: Any = None, name: str | None = None) -> Any:
     """The logarithm of `softmax`, computed without underflow."""
     return _along(raw.LogSoftmax, logits, axis, name)
 
 
-@overloadable
 def bias_add(value: Any, bias: Any, data_format: str | None = None, name: str | None = None) -> Any:
     """Adds a vector along the channels of `value`."""
     if data_format is None or (data_format.startswith("N") and data_format.endswith("C")):

@@ -10,6 +10,7 @@ from thinflow import api as tf
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
+from thinflow.core.roles import Role
 from thinflow.ops.random import seeds
 
 
@@ -24,7 +25,6 @@ def _noise_shape(x: Any, noise_shape: Any) -> Any:
     ]
 
 
-@overloadable
 def general_dropout(
     x: Any,
     rate: Any,
@@ -55,7 +55,7 @@ def general_dropout(
     return result
 
 
-@overloadable
+@overloadable(Role.DROPOUT)
 def dropout(
     x: Any, rate: Any, noise_shape: Any = None, seed: Any = None, name: str | None = None
 ) -> Any:
@@ -70,7 +70,7 @@ def dropout(
     return result
 
 
-@overloadable
+@overloadable(Role.DROPOUT)
 def stateless_dropout(
     x: Any,
     rate: Any,

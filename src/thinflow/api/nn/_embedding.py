@@ -13,10 +13,11 @@ from thinflow.api.nn._losses import (
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
+from thinflow.core.roles import Role
 from thinflow.ops.random import seeds
 
 
-@overloadable
+@overloadable(Role.EMBEDDING_LOOKUP)
 def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: str | None = None) -> Any:
     """The rows `ids` of `params`, or of its consecutive shards, at most `max_norm` long."""
     if params is None or (isinstance(params, list | tuple) and not params):

@@ -11,6 +11,7 @@ from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
+from thinflow.core.roles import Role
 
 
 def widened(x: Any) -> Any:
@@ -76,7 +77,7 @@ def sparse_softmax_cross_entropy_with_logits(
     return tf.cast(loss if flat else tf.reshape(loss, tf.shape(labels)), logits.dtype)
 
 
-@overloadable
+@overloadable(Role.BINARY)
 def sigmoid_cross_entropy_with_logits(
     labels: Any = None, logits: Any = None, name: str | None = None
 ) -> Any:

@@ -7,7 +7,6 @@ from typing import Any
 from thinflow import api as tf
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
-from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 
 
@@ -137,7 +136,6 @@ def fused_batch_norm(
     )[:3]
 
 
-@overloadable
 def l2_normalize(
     x: Any, axis: Any = None, epsilon: Any = 1e-12, name: str | None = None, dim: Any = None
 ) -> Any:

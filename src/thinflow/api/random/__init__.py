@@ -1,5 +1,6 @@
 """`tf.random`: random tensors, equal to TensorFlow's for equal seeds."""
 
+from thinflow.api._publishing import publish as _publish
 from thinflow.api.random import experimental
 from thinflow.api.random._generator import (
     Generator,
@@ -67,3 +68,5 @@ __all__ = [
     "uniform",
     "uniform_candidate_sampler",
 ]
+
+_publish(globals())

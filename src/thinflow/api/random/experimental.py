@@ -1,5 +1,6 @@
 """`tf.random.experimental`."""
 
+from thinflow.api._publishing import publish as _publish
 from thinflow.api.random._generator import (
     Generator,
     create_rng_state,
@@ -20,3 +21,5 @@ __all__ = [
     "stateless_shuffle",
     "stateless_split",
 ]
+
+_publish(globals())

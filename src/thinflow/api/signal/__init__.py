@@ -1,5 +1,6 @@
 """`tf.signal`: Fourier transforms, windows and spectrograms."""
 
+from thinflow.api._publishing import publish as _publish
 from thinflow.api.signal._fourier import (
     dct,
     fft,
@@ -77,3 +78,5 @@ __all__ = [
     "stft",
     "vorbis_window",
 ]
+
+_publish(globals())

@@ -1,5 +1,6 @@
 """`tf.sparse`: functions of sparse tensors."""
 
+from thinflow.api._publishing import publish as _publish
 from thinflow.api.sparse._arithmetic import (
     add,
     bincount,
@@ -69,3 +70,5 @@ __all__ = [
     "to_indicator",
     "transpose",
 ]
+
+_publish(globals())

@@ -1,5 +1,6 @@
 """`tf.strings`: text and bytes in tensors."""
 
+from thinflow.api._publishing import publish as _publish
 from thinflow.api.strings._pieces import (
     bytes_split,
     ngrams,
@@ -59,3 +60,5 @@ __all__ = [
     "unsorted_segment_join",
     "upper",
 ]
+
+_publish(globals())

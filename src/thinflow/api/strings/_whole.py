@@ -10,10 +10,11 @@ from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
+from thinflow.core.roles import Role
 from thinflow.core.tensor import TensorMarker
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def as_string(
     input: Any,
     precision: int = -1,
@@ -28,43 +29,43 @@ def as_string(
     return raw.AsString(input, **notation, width=width, fill=fill, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def to_number(input: Any, out_type: Any = dtypes.float32, name: str | None = None) -> Any:
     """The number that each string spells."""
     return raw.StringToNumber(input, out_type=out_type, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def length(input: Any, unit: str = "BYTE", name: str | None = None) -> Any:
     """The length of each string, in "BYTE" or "UTF8_CHAR" units."""
     return raw.StringLength(input, unit=unit, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def lower(input: Any, encoding: str = "", name: str | None = None) -> Any:
     """Lower case, for ASCII letters or with `encoding="utf-8"` for all."""
     return raw.StringLower(input, encoding=encoding, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def upper(input: Any, encoding: str = "", name: str | None = None) -> Any:
     """Upper case, for ASCII letters or with `encoding="utf-8"` for all."""
     return raw.StringUpper(input, encoding=encoding, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def strip(input: Any, name: str | None = None) -> Any:
     """Each string without white space at its ends."""
     return raw.StringStrip(input, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def substr(input: Any, pos: Any, len: Any, unit: str = "BYTE", name: str | None = None) -> Any:
     """`len` units of each string from `pos` on, which counts from the end if it is negative."""
     return raw.Substr(input, pos, len, unit=unit, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def regex_full_match(input: Any, pattern: Any, name: str | None = None) -> Any:
     """Whether each string as a whole matches an RE2 pattern."""
     if isinstance(pattern, str | bytes):
@@ -72,7 +73,7 @@ def regex_full_match(input: Any, pattern: Any, name: str | None = None) -> Any:
     return raw.RegexFullMatch(input, pattern, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def regex_replace(
     input: Any, pattern: Any, rewrite: Any, replace_global: bool = True, name: str | None = None
 ) -> Any:
@@ -82,19 +83,19 @@ def regex_replace(
     return op(input, pattern=pattern, rewrite=rewrite, replace_global=replace_global, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def to_hash_bucket(input: Any, num_buckets: int, name: str | None = None) -> Any:
     """The bucket of each string, by TensorFlow's first hash function."""
     return raw.StringToHashBucket(input, num_buckets=num_buckets, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def to_hash_bucket_fast(input: Any, num_buckets: int, name: str | None = None) -> Any:
     """The bucket of each string, by its FarmHash fingerprint."""
     return raw.StringToHashBucketFast(input, num_buckets=num_buckets, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def to_hash_bucket_strong(input: Any, num_buckets: int, key: Any, name: str | None = None) -> Any:
     """The bucket of each string, by SipHash under a key of two integers."""
     return raw.StringToHashBucketStrong(input, num_buckets=num_buckets, key=key, name=name)
@@ -105,13 +106,13 @@ def fingerprint(data: Any, method: Any = "farmhash64", name: str | None = None) 
     return raw.Fingerprint(data, method, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def unicode_script(input: Any, name: str | None = None) -> Any:
     """ICU's number for the script of each code point, or -1 for what is none."""
     return raw.UnicodeScript(input, name=name)
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def unicode_transcode(
     input: Any,
     input_encoding: str,
@@ -133,13 +134,13 @@ def unicode_transcode(
     )
 
 
-@overloadable
+@overloadable(Role.N_ARY)
 def join(inputs: Any, separator: str = "", name: str | None = None) -> Any:
     """Joins several tensors of strings, element by element. Scalars are broadcast."""
     return raw.StringJoin(inputs, separator=separator, name=name)
 
 
-@overloadable
+@overloadable(Role.REDUCE_JOIN)
 def reduce_join(
     inputs: Any,
     axis: Any = None,

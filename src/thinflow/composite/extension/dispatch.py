@@ -9,12 +9,16 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from thinflow.composite.ragged.overloads import BINARY_ELEMENTWISE, UNARY_ELEMENTWISE
+from thinflow.core.overloads import Arguments, Function, Keywords, overloads_of, role_handlers
+from thinflow.core.roles import Role
 
-_BINARY = frozenset(BINARY_ELEMENTWISE.split())
-_ASSERTS = frozenset(name for name in _BINARY if name.startswith("assert_"))
-_elementwise: list[tuple[Any, frozenset[str], tuple[Any, ...]]] = []
-_overloads: list[tuple[Any, Any, Any]] = []
+_undo: dict[Callable[..., Any], list[Callable[[], None]]] = {}
+"""For each decorated function, what takes its handlers out again."""
+
+
+def _add(target: Callable[..., Any], table: list[Any], entry: object) -> None:
+    table.append(entry)
+    _undo.setdefault(target, []).append(functools.partial(table.remove, entry))
 
 
 def _is_instance(value: Any, kind: Any) -> bool:
@@ -31,8 +35,7 @@ def dispatch_for_api(api: Any, *signatures: dict[Any, Any]) -> Callable[[Any], A
 
     The types are in `signatures`, by parameter name or position, or else in its annotations.
     """
-    if not hasattr(api, "overloads"):
-        raise ValueError(f"{api} does not support dispatch.")
+    record = overloads_of(api)
     signature = inspect.signature(api)
     names = list(signature.parameters)
 
@@ -46,7 +49,7 @@ def dispatch_for_api(api: Any, *signatures: dict[Any, Any]) -> Callable[[Any], A
             raise ValueError(f"Give types for some of {api.__name__}'s parameters: {names}.")
         takes_name = "name" in inspect.signature(target).parameters
 
-        def handler(*args: Any, **kwargs: Any) -> Any:
+        def handler(function: object, args: Arguments, kwargs: Keywords) -> Any:
             bound = signature.bind(*args, **kwargs)
             given = bound.arguments
             if not any(all(_is_instance(given.get(n), k) for n, k in w.items()) for w in wanted):
@@ -55,16 +58,22 @@ def dispatch_for_api(api: Any, *signatures: dict[Any, Any]) -> Callable[[Any], A
                 given.pop("name", None)
             return target(*bound.args, **bound.kwargs)
 
-        api.overloads.append(handler)
-        _overloads.append((target, api, handler))
+        _add(target, record.handlers, handler)
         return target
 
     return register
 
 
-def _for_names(names: frozenset[str], *kinds: Any) -> Callable[[Any], Any]:
-    def register(target: Any) -> Any:
-        _elementwise.append((target, names, kinds))
+def _for_role(role: Role, *kinds: object) -> Callable[[Function], Function]:
+    def register(target: Function) -> Function:
+        def handler(function: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
+            given = dict(overloads_of(function).signature.bind(*args, **kwargs).arguments)
+            operands = [given.pop(name) for name in list(given)[: len(kinds)]]
+            if not all(map(_is_instance, operands, kinds)):
+                return NotImplemented
+            return target(functools.partial(function, **given), *operands)
+
+        _add(target, role_handlers, (role, handler))
         return target
 
     return register
@@ -72,36 +81,22 @@ def _for_names(names: frozenset[str], *kinds: Any) -> Callable[[Any], Any]:
 
 def dispatch_for_unary_elementwise_apis(x_type: Any) -> Callable[[Any], Any]:
     """Decorates `handler(api_func, x)`, which serves all element-wise functions of one value."""
-    return _for_names(frozenset(UNARY_ELEMENTWISE.split()), x_type)
+    return _for_role(Role.UNARY, x_type)
 
 
 def dispatch_for_binary_elementwise_apis(x_type: Any, y_type: Any) -> Callable[[Any], Any]:
     """Decorates `handler(api_func, x, y)`, which serves all element-wise functions of two."""
-    return _for_names(_BINARY - _ASSERTS, x_type, y_type)
+    return _for_role(Role.BINARY, x_type, y_type)
 
 
 def dispatch_for_binary_elementwise_assert_apis(x_type: Any, y_type: Any) -> Callable[[Any], Any]:
     """Decorates `handler(assert_func, x, y)`, which serves all assertions that compare."""
-    return _for_names(_ASSERTS, x_type, y_type)
+    return _for_role(Role.ASSERTION, x_type, y_type)
 
 
 def unregister_dispatch_for(dispatch_target: Any) -> None:
     """Undoes the decoration of a function by any of the dispatch decorators."""
-    if not any(entry[0] is dispatch_target for entry in (*_elementwise, *_overloads)):
+    if dispatch_target not in _undo:
         raise ValueError(f"{dispatch_target} was not registered with a dispatch decorator.")
-    for target, api, handler in _overloads:
-        if target is dispatch_target:
-            api.overloads.remove(handler)
-    for table in (_elementwise, _overloads):
-        table[:] = [entry for entry in table if entry[0] is not dispatch_target]
-
-
-def elementwise_handler(function: Any, arguments: Any, keywords: Any) -> Any:
-    """The last overload of any function that has met an extension type."""
-    for target, names, kinds in reversed(_elementwise):
-        if function.__name__ in names:
-            given = dict(inspect.signature(function).bind(*arguments, **keywords).arguments)
-            operands = [given.pop(name) for name in list(given)[: len(kinds)]]
-            if all(map(_is_instance, operands, kinds)):
-                return target(functools.partial(function, **given), *operands)
-    return NotImplemented
+    for undo in _undo.pop(dispatch_target):
+        undo()

@@ -9,7 +9,7 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from thinflow.composite.extension import dispatch, fields
+from thinflow.composite.extension import fields
 from thinflow.core import nest, type_spec
 from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.convert import convert_to_tensor
@@ -171,7 +171,7 @@ class ExtensionType(_Record, CompositeTensor, metaclass=abc.ABCMeta):
         message = (
             f"A {type(self).__name__} is not a tensor, and this function has no dispatch for it."
         )
-        raise NotDenseError(message, dispatch.elementwise_handler)
+        raise NotDenseError(message)
 
     def __eq__(self, other: object) -> Any:
         if type(self) is not type(other) or self._type_spec != other._type_spec:

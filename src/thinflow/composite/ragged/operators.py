@@ -9,18 +9,31 @@ from thinflow.composite.ragged.broadcasting import elementwise
 from thinflow.composite.ragged.selection import getitem
 from thinflow.composite.ragged.tensor import RaggedTensor
 from thinflow.core.errors import InvalidArgumentError
+from thinflow.core.overloads import overloadable
+from thinflow.core.tensor import Tensor
+
+
+@overloadable()
+def ragged_getitem(rt_input: RaggedTensor, key: object) -> Any:
+    """`rt_input[key]`."""
+    if not isinstance(rt_input, RaggedTensor):
+        raise TypeError(f"Only a RaggedTensor can be indexed here, not {rt_input!r}.")
+    return getitem(rt_input, key)
 
 
 def _unary(function: Any) -> Any:
     return lambda self: self.with_flat_values(function(self.flat_values))
 
 
-def _binary(function: Any) -> Any:
-    return lambda self, other: elementwise(function, self, other)
+def _binary(name: str, swapped: bool = False) -> Any:
+    function, borrowed = getattr(operator, f"__{name}__"), f"__{'r' * swapped}{name}__"
 
+    def method(self: RaggedTensor, other: Any) -> Any:
+        if not isinstance(self, RaggedTensor):  # A library has borrowed the method.
+            return getattr(Tensor, borrowed)(self, other)
+        return elementwise(function, other, self) if swapped else elementwise(function, self, other)
 
-def _reflected(function: Any) -> Any:
-    return lambda self, other: elementwise(function, other, self)
+    return method
 
 
 def _equality(function: Any, if_incomparable: bool) -> Any:
@@ -38,15 +51,15 @@ def _unhashable(self: RaggedTensor) -> int:
 
 
 _METHODS = {
-    "getitem": getitem,
+    "getitem": ragged_getitem,
     "hash": _unhashable,
     "eq": _equality(operator.eq, False),
     "ne": _equality(operator.ne, True),
 }
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"):
-    _METHODS[_name] = _binary(getattr(operator, f"__{_name}__"))
-    _METHODS[f"r{_name}"] = _reflected(getattr(operator, f"__{_name}__"))
-_METHODS |= {name: _binary(getattr(operator, name)) for name in ("lt", "le", "gt", "ge")}
+    _METHODS[_name] = _binary(_name)
+    _METHODS[f"r{_name}"] = _binary(_name, swapped=True)
+_METHODS |= {name: _binary(name) for name in ("lt", "le", "gt", "ge")}
 _METHODS |= {name: _unary(getattr(operator, name)) for name in ("abs", "neg", "invert")}
 for _name, _method in _METHODS.items():
     setattr(RaggedTensor, f"__{_name}__", _method)

@@ -28,27 +28,13 @@ from thinflow.composite.ragged.tensor import (
 from thinflow.composite.sparse_overloads import bin_count
 from thinflow.core import dtypes
 from thinflow.core.registry import raw
+from thinflow.core.roles import Role
 from thinflow.ops.functions import array as arrays
 
 overloads = RAGGED_OVERLOADS.of
 
 
-UNARY_ELEMENTWISE = """
-    abs acos acosh angle asin asinh atan atanh ceil conj cos cosh digamma erf erfc erfcinv erfinv
-    exp expm1 floor imag invert is_finite is_inf is_nan lgamma log log1p log_sigmoid logical_not
-    ndtri negative real reciprocal reciprocal_no_nan rint round rsqrt sigmoid sign sin sinh softplus
-    sqrt square tan tanh bessel_i0 bessel_i0e bessel_i1 bessel_i1e bessel_j0 bessel_j1 bessel_k0
-    bessel_k0e bessel_k1 bessel_k1e bessel_y0 bessel_y1 dawsn expint fresnel_cos fresnel_sin spence
-    cast saturate_cast bitcast check_numerics clip_by_value ones_like zeros_like stop_gradient elu
-    gelu leaky_relu relu relu6 selu silu swish softsign adjust_brightness adjust_gamma
-    convert_image_dtype random_brightness stateless_random_brightness as_string decode_base64
-    decode_compressed encode_base64 length lower regex_full_match regex_replace strip substr
-    to_hash_bucket to_hash_bucket_fast to_hash_bucket_strong to_number unicode_script
-    unicode_transcode upper
-"""
-
-
-@overloads(UNARY_ELEMENTWISE)
+@overloads(Role.UNARY)
 def _of_first(function: Any, /, **arguments: Any) -> Any:
     name, value = next(iter(arguments.items()))
     if not is_ragged(value):
@@ -56,17 +42,7 @@ def _of_first(function: Any, /, **arguments: Any) -> Any:
     return value.with_flat_values(function(**arguments | {name: value.flat_values}))
 
 
-BINARY_ELEMENTWISE = """
-    add atan2 bitwise_and bitwise_or bitwise_xor complex divide divide_no_nan equal floordiv
-    floormod greater greater_equal left_shift less less_equal logical_and logical_or logical_xor
-    maximum minimum mod multiply multiply_no_nan nextafter not_equal pow realdiv right_shift
-    scalar_mul squared_difference subtract truediv truncatediv truncatemod xdivy xlog1py xlogy zeta
-    sigmoid_cross_entropy_with_logits assert_equal assert_greater assert_greater_equal assert_less
-    assert_less_equal assert_near assert_none_equal
-"""
-
-
-@overloads(BINARY_ELEMENTWISE)
+@overloads(Role.BINARY, Role.ASSERTION)
 def _of_first_two(function: Any, /, **arguments: Any) -> Any:
     operands = [arguments.pop(name) for name in list(arguments)[:2]]
     if not any(map(is_ragged, operands)):
@@ -74,19 +50,19 @@ def _of_first_two(function: Any, /, **arguments: Any) -> Any:
     return elementwise(functools.partial(function, **arguments), *operands)
 
 
-@overloads("dropout stateless_dropout")
+@overloads(Role.DROPOUT)
 def _dropout(function: Any, /, **arguments: Any) -> Any:
     if arguments["noise_shape"] is not None:
         raise ValueError("noise_shape is not supported for a RaggedTensor.")
     return _of_first(function, **arguments)
 
 
-@overloads("add_n join")
+@overloads(Role.N_ARY)
 def _of_list(function: Any, inputs: Any, **others: Any) -> Any:
     return elementwise(lambda *flats: function(list(flats), **others), *inputs)
 
 
-@overloads("where")
+@overloads(Role.WHERE)
 def _where(function: Any, condition: Any, x: Any, y: Any) -> Any:
     if x is None and y is None:
         indices = condition.to_sparse().indices
@@ -95,7 +71,7 @@ def _where(function: Any, condition: Any, x: Any, y: Any) -> Any:
     return elementwise(function, convert(condition), convert(x, hint), convert(y, hint))
 
 
-@overloads("one_hot")
+@overloads(Role.ONE_HOT)
 def _one_hot(function: Any, indices: Any, axis: Any, **others: Any) -> Any:
     axis = positive_axis(-1 if axis is None else axis, indices, 1) - indices.ragged_rank
     if axis < 1:
@@ -103,17 +79,17 @@ def _one_hot(function: Any, indices: Any, axis: Any, **others: Any) -> Any:
     return indices.with_flat_values(function(indices.flat_values, axis=axis, **others))
 
 
-@overloads("size")
+@overloads(Role.SIZE)
 def _size(function: Any, input: Any, out_type: Any) -> Any:
     return function(input.flat_values, out_type)
 
 
-@overloads("rank")
+@overloads(Role.RANK)
 def _rank(function: Any, input: Any) -> Any:
     return function(input.flat_values) + input.ragged_rank
 
 
-@overloads("shape")
+@overloads(Role.SHAPE)
 def _shape(function: Any, input: Any, out_type: Any) -> Any:
     input = input.with_row_splits_dtype(out_type or dtypes.int32)
     return DynamicRaggedShape(partitions_of(input), function(input.flat_values, out_type))
@@ -125,7 +101,7 @@ def _parts(shape: Any) -> tuple[Any, Any]:
     return shape, ()
 
 
-@overloads("fill ones zeros")
+@overloads(Role.FILL)
 def _filled(function: Any, /, **arguments: Any) -> Any:
     name, shape = next(iter(arguments.items()))
     if not isinstance(shape, DynamicRaggedShape):
@@ -133,20 +109,20 @@ def _filled(function: Any, /, **arguments: Any) -> Any:
     return nested(function(**arguments | {name: shape.inner_shape}), shape.row_partitions)
 
 
-@overloads("embedding_lookup")
+@overloads(Role.EMBEDDING_LOOKUP)
 def _embedding_lookup(function: Any, params: Any, ids: Any, max_norm: Any) -> Any:
     if not is_ragged(ids):
         return NotImplemented
     return ids.with_flat_values(function(params, ids.flat_values, max_norm))
 
 
-@overloads("reshape")
+@overloads(Role.RESHAPE)
 def _reshape(function: Any, tensor: Any, shape: Any) -> Any:
     inner_shape, levels = _parts(shape)
     return nested(function(flat_of(tensor), inner_shape), levels)
 
 
-@overloads("broadcast_to")
+@overloads(Role.BROADCAST_TO)
 def _broadcast_to(function: Any, input: Any, shape: Any) -> Any:
     inner_shape, levels = _parts(shape)
     if not levels:
@@ -155,82 +131,90 @@ def _broadcast_to(function: Any, input: Any, shape: Any) -> Any:
     return elementwise(lambda _, flat: function(flat, inner_shape), target, convert(input))
 
 
-@overloads("expand_dims")
+@overloads(Role.EXPAND_DIMS)
 def _expand_dims(function: Any, input: Any, axis: Any) -> Any:
     return selection.expand_dims(input, axis)
 
 
-@overloads("squeeze")
+@overloads(Role.SQUEEZE)
 def _squeeze(function: Any, input: Any, axis: Any) -> Any:
     return joining.squeeze(input, axis)
 
 
-@overloads("concat stack")
-def _join(function: Any, values: Any, axis: Any) -> Any:
-    return getattr(joining, function.__name__)(values, axis)
+@overloads(Role.CONCAT)
+def _concat(function: Any, values: Any, axis: Any) -> Any:
+    return joining.concat(values, axis)
 
 
-@overloads("tile")
+@overloads(Role.STACK)
+def _stack(function: Any, values: Any, axis: Any) -> Any:
+    return joining.stack(values, axis)
+
+
+@overloads(Role.TILE)
 def _tile(function: Any, input: Any, multiples: Any) -> Any:
     return joining.tile(input, multiples)
 
 
-@overloads("reverse")
+@overloads(Role.REVERSE)
 def _reverse(function: Any, tensor: Any, axis: Any) -> Any:
     return joining.reverse(tensor, axis)
 
 
-@overloads("split")
+@overloads(Role.SPLIT)
 def _split(function: Any, value: Any, num_or_size_splits: Any, axis: Any, num: Any) -> Any:
     return joining.split(value, num_or_size_splits, axis, num)
 
 
-@overloads("gather")
+@overloads(Role.GATHER)
 def _gather(function: Any, validate_indices: Any, **others: Any) -> Any:
     return selection.gather(**others)
 
 
-@overloads("gather_nd")
+@overloads(Role.GATHER_ND)
 def _gather_nd(function: Any, params: Any, indices: Any, batch_dims: int, **others: Any) -> Any:
     if batch_dims or others.get("bad_indices_policy") == "IGNORE":
         raise ValueError("batch_dims and bad_indices_policy are not supported for a RaggedTensor.")
     return selection.gather_nd(params, indices)
 
 
-@overloads("boolean_mask")
+@overloads(Role.BOOLEAN_MASK)
 def _boolean_mask(function: Any, tensor: Any, mask: Any, axis: Any) -> Any:
     if axis or convert(mask).shape.rank != 1:
         raise ValueError("Here only rows can be masked. Use tf.ragged.boolean_mask.")
     return selection.boolean_mask(tensor, mask)
 
 
-@overloads("dynamic_partition")
+@overloads(Role.DYNAMIC_PARTITION)
 def _dynamic_partition(function: Any, data: Any, partitions: Any, num_partitions: int) -> Any:
     stacked = selection.stack_dynamic_partitions(data, partitions, num_partitions)
     return [stacked[index] for index in range(num_partitions)]
 
 
-@overloads(" ".join(reductions.SEGMENTERS))
-def _reduce(function: Any, input_tensor: Any, axis: Any, keepdims: Any) -> Any:
-    segmenter = reductions.SEGMENTERS[function.__name__]
+def _reduce(
+    segmenter: reductions.Segmenter, function: Any, input_tensor: Any, axis: Any, keepdims: Any
+) -> Any:
     return reductions.reduce(function, segmenter, input_tensor, axis, keepdims)
+
+
+for _role, _segmenter in reductions.SEGMENTERS.items():
+    overloads(_role)(functools.partial(_reduce, _segmenter))
 
 
 def _sum(value: Any, axis: Any, keepdims: Any) -> Any:
     def dense(tensor: Any, axis: Any) -> Any:
         return raw.Sum(tensor, partitions.up_to(raw.Rank(tensor)) if axis is None else axis)
 
-    return reductions.reduce(dense, reductions.SEGMENTERS["reduce_sum"], value, axis, keepdims)
+    return reductions.reduce(dense, reductions.SEGMENTERS[Role.REDUCE_SUM], value, axis, keepdims)
 
 
-@overloads("reduce_mean")
+@overloads(Role.REDUCE_MEAN)
 def _mean(function: Any, input_tensor: Any, axis: Any, keepdims: Any) -> Any:
     ones = input_tensor.with_flat_values(raw.OnesLike(input_tensor.flat_values))
     return _sum(input_tensor, axis, keepdims) / _sum(ones, axis, keepdims)
 
 
-@overloads("reduce_variance reduce_std")
-def _spread(function: Any, input_tensor: Any, axis: Any, keepdims: Any) -> Any:
+def _spread(root: bool, function: Any, input_tensor: Any, axis: Any, keepdims: Any) -> Any:
     if input_tensor.dtype.is_complex:
         raise ValueError(f"{function.__name__} is not supported for a complex RaggedTensor.")
     # In float64, the difference of the two means keeps the digits that float32 has.
@@ -238,26 +222,28 @@ def _spread(function: Any, input_tensor: Any, axis: Any, keepdims: Any) -> Any:
     mean = _mean(function, wide, axis, keepdims)
     variance = _mean(function, wide * wide, axis, keepdims) - mean * mean
     flat = raw.Maximum(flat_of(variance), 0)
-    flat = raw.Sqrt(flat) if function.__name__ == "reduce_std" else flat
+    flat = raw.Sqrt(flat) if root else flat
     dtype = input_tensor.dtype if input_tensor.dtype.is_floating else dtypes.float64
     return nested(cast(flat, dtype), partitions_of(variance))
 
 
-@overloads("reduce_join")
+overloads(Role.REDUCE_VARIANCE)(functools.partial(_spread, False))
+overloads(Role.REDUCE_STD)(functools.partial(_spread, True))
+
+
+@overloads(Role.REDUCE_JOIN)
 def _reduce_join(function: Any, inputs: Any, axis: Any, keepdims: Any, separator: str) -> Any:
     dense = functools.partial(function, separator=separator)
     segmenter = functools.partial(raw.UnsortedSegmentJoin, separator=separator)
     return reductions.reduce(dense, segmenter, inputs, axis, keepdims)
 
 
-@overloads(
-    " ".join(f"unsorted_segment_{kind}" for kind in ["max", "mean", "min", "prod", "sqrt_n", "sum"])
-)
+@overloads(Role.SEGMENT_REDUCTION)
 def _segments(function: Any, data: Any, segment_ids: Any, num_segments: Any) -> Any:
     return reductions.segments(function, data, segment_ids, num_segments)
 
 
-@overloads("softmax")
+@overloads(Role.SOFTMAX)
 def _softmax(function: Any, logits: Any, axis: Any) -> Any:
     axis = positive_axis(-1 if axis is None else axis, logits)
     if axis > logits.ragged_rank:
@@ -265,12 +251,12 @@ def _softmax(function: Any, logits: Any, axis: Any) -> Any:
     if axis < logits.ragged_rank:
         lowest = logits.dtype.min
         return reductions.through_dense(lambda dense: function(dense, axis), logits, lowest)
-    largest = reductions.reduce(raw.Max, reductions.SEGMENTERS["reduce_max"], logits, axis, True)
+    largest = reductions.reduce(raw.Max, reductions.SEGMENTERS[Role.REDUCE_MAX], logits, axis, True)
     powers = elementwise(lambda x, y: raw.Exp(x - raw.StopGradient(y)), logits, largest)
     return elementwise(operator.truediv, powers, _sum(powers, axis, True))
 
 
-@overloads("cumsum")
+@overloads(Role.CUMSUM)
 def _cumsum(function: Any, x: Any, axis: Any, **others: Any) -> Any:
     axis = positive_axis(axis, x)
     if axis > x.ragged_rank:
@@ -278,13 +264,13 @@ def _cumsum(function: Any, x: Any, axis: Any, **others: Any) -> Any:
     return reductions.through_dense(lambda dense: function(dense, axis, **others), x)
 
 
-@overloads("matmul")
+@overloads(Role.MATMUL)
 def _matmul(function: Any, a: Any, b: Any, **others: Any) -> Any:
     flips = [others[f"transpose_{name}"] or others[f"adjoint_{name}"] for name in "ab"]
     return reductions.matmul(functools.partial(function, **others), a, b, *flips)
 
 
-@overloads("bincount")
+@overloads(Role.BINCOUNT)
 def _bincount(function: Any, arr: Any, weights: Any, axis: Any, **others: Any) -> Any:
     if not is_ragged(arr):
         return NotImplemented
@@ -304,7 +290,7 @@ def values_like(ragged: Any, weights: Any) -> Any:
     return arrays.reshape(weights.flat_values, [-1])
 
 
-@overloads("resize")
+@overloads(Role.RESIZE)
 def _resize(function: Any, images: Any, **others: Any) -> Any:
     if images.shape.rank != 4 or images.shape[0] is None:
         raise ValueError("Ragged images must have rank 4, and a batch size that is known.")

@@ -21,6 +21,7 @@ from thinflow.composite.ragged.tensor import (
 from thinflow.core import dtypes, static
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
+from thinflow.core.roles import Role
 from thinflow.ops.functions import array as arrays
 
 Segmenter = Callable[[Any, Any, Any], Any]
@@ -80,13 +81,13 @@ def _is_set(segmenter: str) -> Segmenter:
     return combine
 
 
-SEGMENTERS: dict[str, Segmenter] = {
-    "reduce_sum": lambda *inputs: raw.UnsortedSegmentSum(*inputs),
-    "reduce_prod": lambda *inputs: raw.UnsortedSegmentProd(*inputs),
-    "reduce_min": lambda *inputs: raw.UnsortedSegmentMin(*inputs),
-    "reduce_max": lambda *inputs: raw.UnsortedSegmentMax(*inputs),
-    "reduce_all": _is_set("UnsortedSegmentMin"),
-    "reduce_any": _is_set("UnsortedSegmentMax"),
+SEGMENTERS: dict[Role, Segmenter] = {
+    Role.REDUCE_SUM: lambda *inputs: raw.UnsortedSegmentSum(*inputs),
+    Role.REDUCE_PROD: lambda *inputs: raw.UnsortedSegmentProd(*inputs),
+    Role.REDUCE_MIN: lambda *inputs: raw.UnsortedSegmentMin(*inputs),
+    Role.REDUCE_MAX: lambda *inputs: raw.UnsortedSegmentMax(*inputs),
+    Role.REDUCE_ALL: _is_set("UnsortedSegmentMin"),
+    Role.REDUCE_ANY: _is_set("UnsortedSegmentMax"),
 }
 
 

@@ -8,11 +8,13 @@ from typing import Any
 from thinflow.composite.ragged.partitions import RowPartition
 from thinflow.composite.ragged.tensor import RAGGED_OVERLOADS
 from thinflow.core.dtypes import DType
-from thinflow.core.overloads import NotDenseError
+from thinflow.core.overloads import NotDenseError, Overloading
 
 
-class DynamicRaggedShape:
+class DynamicRaggedShape(Overloading):
     """The rows of each ragged axis, and the shape of the flat values."""
+
+    _role_overloads = RAGGED_OVERLOADS
 
     def __init__(self, row_partitions: Sequence[RowPartition], inner_shape: Any) -> None:
         self.row_partitions = tuple(row_partitions)
@@ -47,8 +49,7 @@ class DynamicRaggedShape:
 
     def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Any:
         raise NotDenseError(
-            "The shape of a RaggedTensor is not a tensor. Use its bounding_shape().",
-            RAGGED_OVERLOADS,
+            "The shape of a RaggedTensor is not a tensor. Use its bounding_shape()."
         )
 
     def __repr__(self) -> str:

@@ -15,7 +15,7 @@ from thinflow.core import dtypes
 from thinflow.core.composite_tensor import NativeComposite
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import DType, as_dtype
-from thinflow.core.overloads import NamedOverloads, NotDenseError
+from thinflow.core.overloads import NotDenseError, RoleOverloads, overloadable
 from thinflow.core.registry import raw
 from thinflow.core.shapes import UNKNOWN, TensorShape, merge_dims, normalize_axis
 from thinflow.core.tensor import EagerTensor, Tensor
@@ -23,7 +23,7 @@ from thinflow.core.type_spec import lookup
 from thinflow.ops.common import rows
 from thinflow.ops.functions import array as arrays
 
-RAGGED_OVERLOADS = NamedOverloads("thinflow.composite.ragged.overloads")
+RAGGED_OVERLOADS = RoleOverloads("thinflow.composite.ragged.overloads")
 
 
 class RaggedTensor(NativeComposite):
@@ -31,6 +31,8 @@ class RaggedTensor(NativeComposite):
 
     Make one with `tf.ragged.constant` or a `from_` method.
     """
+
+    _role_overloads = RAGGED_OVERLOADS
 
     # Keras recognises it by the name and module of its class.
     __module__ = "tensorflow.python.ops.ragged.ragged_tensor"
@@ -70,6 +72,7 @@ class RaggedTensor(NativeComposite):
         return cls._from_row_partition(values, make(*encoding, validate, None, hint), validate)
 
     @classmethod
+    @overloadable()
     def from_row_splits(
         cls, values: Any, row_splits: Any, name: str | None = None, validate: bool = True
     ) -> RaggedTensor:
@@ -77,6 +80,7 @@ class RaggedTensor(NativeComposite):
         return cls._build(RowPartition.from_row_splits, values, row_splits, validate=validate)
 
     @classmethod
+    @overloadable()
     def from_row_lengths(
         cls, values: Any, row_lengths: Any, name: str | None = None, validate: bool = True
     ) -> RaggedTensor:
@@ -84,6 +88,7 @@ class RaggedTensor(NativeComposite):
         return cls._build(RowPartition.from_row_lengths, values, row_lengths, validate=validate)
 
     @classmethod
+    @overloadable()
     def from_row_starts(
         cls, values: Any, row_starts: Any, name: str | None = None, validate: bool = True
     ) -> RaggedTensor:
@@ -92,6 +97,7 @@ class RaggedTensor(NativeComposite):
         return cls._build(make, values, row_starts, nrows_of(values), validate=validate)
 
     @classmethod
+    @overloadable()
     def from_row_limits(
         cls, values: Any, row_limits: Any, name: str | None = None, validate: bool = True
     ) -> RaggedTensor:
@@ -99,6 +105,7 @@ class RaggedTensor(NativeComposite):
         return cls._build(RowPartition.from_row_limits, values, row_limits, validate=validate)
 
     @classmethod
+    @overloadable()
     def from_value_rowids(
         cls,
         values: Any,
@@ -112,6 +119,7 @@ class RaggedTensor(NativeComposite):
         return cls._build(make, values, value_rowids, nrows, validate=validate)
 
     @classmethod
+    @overloadable()
     def from_uniform_row_length(
         cls,
         values: Any,
@@ -126,6 +134,7 @@ class RaggedTensor(NativeComposite):
         return cls._build(make, values, *encoding, validate=validate)
 
     @classmethod
+    @overloadable()
     def from_nested_row_splits(
         cls,
         flat_values: Any,
@@ -138,6 +147,7 @@ class RaggedTensor(NativeComposite):
         return functools.reduce(make, _levels(nested_row_splits)[::-1], convert(flat_values))
 
     @classmethod
+    @overloadable()
     def from_nested_row_lengths(
         cls,
         flat_values: Any,
@@ -150,6 +160,7 @@ class RaggedTensor(NativeComposite):
         return functools.reduce(make, _levels(nested_row_lengths)[::-1], convert(flat_values))
 
     @classmethod
+    @overloadable()
     def from_nested_value_rowids(
         cls,
         flat_values: Any,
@@ -168,6 +179,7 @@ class RaggedTensor(NativeComposite):
         return result
 
     @classmethod
+    @overloadable()
     def from_tensor(
         cls,
         tensor: Any,
@@ -206,6 +218,7 @@ class RaggedTensor(NativeComposite):
         return nested(pick(values, kept), [*outer, RowPartition(splits)])
 
     @classmethod
+    @overloadable()
     def from_sparse(
         cls, st_input: Any, name: str | None = None, row_splits_dtype: Any = dtypes.int64
     ) -> RaggedTensor:
@@ -409,8 +422,7 @@ class RaggedTensor(NativeComposite):
     def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Any:
         raise NotDenseError(
             "A RaggedTensor cannot be used as a dense tensor here. Pad it with to_tensor(), or "
-            "work on its values with tf.ragged.map_flat_values.",
-            RAGGED_OVERLOADS,
+            "work on its values with tf.ragged.map_flat_values."
         )
 
     def __bool__(self) -> bool:

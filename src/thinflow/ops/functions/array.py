@@ -21,9 +21,10 @@ from thinflow.core.device_tensor import in_scope
 from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
+from thinflow.core.roles import Role
 from thinflow.core.shapes import TensorShape, as_shape
 from thinflow.core.static import constant_value
-from thinflow.core.tensor import EagerTensor, SymbolicTensor, Tensor, TensorMarker
+from thinflow.core.tensor import EagerTensor, SymbolicTensor, Tensor
 
 _JUST_INT = frozenset({int})
 _RANGE_DTYPES = (
@@ -127,7 +128,7 @@ def _sizes(shape: Any) -> Any:
     return raw.Reshape(sizes, as_indices((-1,))) if sizes.shape.rank == 0 else sizes
 
 
-@overloadable
+@overloadable(Role.FILL)
 def fill(dims: Any, value: Any, name: str | None = None, layout: Any = None) -> Any:
     """A tensor of shape `dims` with the scalar `value` everywhere."""
     refuse_layout(layout)
@@ -152,7 +153,7 @@ def _filled(number: int, shape: Any, dtype: Any, name: str) -> Any:
     return raw.Fill(_sizes(shape), value, name=name)
 
 
-@overloadable
+@overloadable(Role.FILL)
 def zeros(
     shape: Any, dtype: Any = dtypes.float32, name: str | None = None, layout: Any = None
 ) -> Any:
@@ -161,7 +162,7 @@ def zeros(
     return _filled(0, shape, dtype, name or "zeros")
 
 
-@overloadable
+@overloadable(Role.FILL)
 def ones(
     shape: Any, dtype: Any = dtypes.float32, name: str | None = None, layout: Any = None
 ) -> Any:
@@ -170,7 +171,7 @@ def ones(
     return _filled(1, shape, dtype, name or "ones")
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def zeros_like(input: Any, dtype: Any = None, name: str | None = None, layout: Any = None) -> Any:
     """Zeros with the shape of `input`, and by default its dtype."""
     refuse_layout(layout)
@@ -180,7 +181,7 @@ def zeros_like(input: Any, dtype: Any = None, name: str | None = None, layout: A
     return _filled(0, shape_of(input), dtype or input.dtype, name or "zeros_like")
 
 
-@overloadable
+@overloadable(Role.UNARY)
 def ones_like(input: Any, dtype: Any = None, name: str | None = None, layout: Any = None) -> Any:
     """Ones with the shape of `input`, and by default its dtype."""
     refuse_layout(layout)
@@ -231,19 +232,19 @@ def _measure(op: Any, input: Any, out_type: Any, name: str | None, measure: Any)
     return op(input, out_type=dtype, name=name)
 
 
-@overloadable
+@overloadable(Role.SHAPE)
 def shape(input: Any, out_type: Any = None, name: str | None = None) -> Any:
     """The sizes of `input`, as a vector of int32 unless `out_type` is given."""
     return _measure(raw.Shape, input, out_type, name, tuple)
 
 
-@overloadable
+@overloadable(Role.SIZE)
 def size(input: Any, out_type: Any = None, name: str | None = None) -> Any:
     """The number of elements of `input`."""
     return _measure(raw.Size, input, out_type, name, TensorShape.num_elements)
 
 
-@overloadable
+@overloadable(Role.RANK)
 def rank(input: Any, name: str | None = None) -> Any:
     """The number of dimensions of `input`."""
     input = convert_to_tensor(input)
@@ -251,12 +252,7 @@ def rank(input: Any, name: str | None = None) -> Any:
     return raw.Rank(input, name=name) if known is None else constant(known, name=name or "Rank")
 
 
-def shape_n(input: Any, out_type: Any = dtypes.int32, name: str | None = None) -> Any:
-    """The shapes of several tensors."""
-    return raw.ShapeN(input, out_type=out_type, name=name)
-
-
-@overloadable
+@overloadable(Role.RESHAPE)
 def reshape(tensor: Any, shape: Any, name: str | None = None) -> Any:
     """The same elements in another shape, in which one size may be -1 for "the rest"."""
     return raw.Reshape(convert_to_tensor(tensor), as_indices(shape), name=name)
@@ -272,7 +268,7 @@ def transpose(a: Any, perm: Any = None, conjugate: bool = False, name: str = "tr
     return op(a, as_indices(perm), name=name)
 
 
-@overloadable
+@overloadable(Role.EXPAND_DIMS)
 def expand_dims(input: Any, axis: Any, name: str | None = None) -> Any:
     """Inserts an axis of size 1."""
     if axis is None:
@@ -280,26 +276,26 @@ def expand_dims(input: Any, axis: Any, name: str | None = None) -> Any:
     return raw.ExpandDims(convert_to_tensor(input), as_indices(axis), name=name)
 
 
-@overloadable
+@overloadable(Role.SQUEEZE)
 def squeeze(input: Any, axis: Any = None, name: str | None = None) -> Any:
     """Removes the given axes, which must have size 1, or else all axes of size 1."""
     axes = () if axis is None else axis if isinstance(axis, list | tuple) else np.ravel(axis)
     return raw.Squeeze(convert_to_tensor(input), squeeze_dims=tuple(axes), name=name)
 
 
-@overloadable
+@overloadable(Role.BROADCAST_TO)
 def broadcast_to(input: Any, shape: Any, name: str | None = None) -> Any:
     """Repeats `input` to `shape`, by NumPy's rules for broadcasting."""
     return raw.BroadcastTo(convert_to_tensor(input), as_indices(shape), name=name)
 
 
-@overloadable
+@overloadable(Role.TILE)
 def tile(input: Any, multiples: Any, name: str | None = None) -> Any:
     """Repeats the whole of `input`, `multiples[i]` times along axis `i`."""
     return raw.Tile(convert_to_tensor(input), as_indices(multiples), name=name)
 
 
-@overloadable
+@overloadable(Role.CONCAT)
 def concat(values: Any, axis: Any, name: str = "concat") -> Any:
     """Joins tensors along an axis that they have."""
     if not isinstance(values, list | tuple):
@@ -309,7 +305,7 @@ def concat(values: Any, axis: Any, name: str = "concat") -> Any:
     return raw.ConcatV2(values, as_indices(axis), name=name)
 
 
-@overloadable
+@overloadable(Role.STACK)
 def stack(values: Any, axis: int = 0, name: str = "stack") -> Any:
     """Joins tensors of one shape along a new axis."""
     if not isinstance(values, list | tuple):
@@ -342,7 +338,7 @@ def unstack(value: Any, num: int | None = None, axis: int = 0, name: str = "unst
     return raw.Unpack(value, num=num, axis=axis, name=name)
 
 
-@overloadable
+@overloadable(Role.SPLIT)
 def split(
     value: Any, num_or_size_splits: Any, axis: Any = 0, num: int | None = None, name: str = "split"
 ) -> Any:
@@ -395,16 +391,10 @@ def pad(
     return raw.PadV2(tensor, paddings, constant_values, name=name)
 
 
-@overloadable
+@overloadable(Role.REVERSE)
 def reverse(tensor: Any, axis: Any, name: str | None = None) -> Any:
     """Reverses the order along each of the axes in the vector `axis`."""
     return raw.ReverseV2(convert_to_tensor(tensor), as_indices(axis), name=name)
-
-
-@overloadable
-def bitcast(input: Any, type: Any, name: str | None = None) -> Any:
-    """The same bytes as another dtype. A change of width adds or uses up the last axis."""
-    return raw.Bitcast(convert_to_tensor(input), type=type, name=name)
 
 
 def static_ints(value: Any) -> Any:
@@ -424,6 +414,7 @@ def identity(input: Any, name: str | None = None) -> Any:
     return _each_component(functools.partial(raw.Identity, name=name), input)
 
 
+@overloadable(Role.UNARY)
 def stop_gradient(input: Any, name: str | None = None) -> Any:
     """The same value, through which no gradient flows."""
     return _each_component(functools.partial(raw.StopGradient, name=name), input)
@@ -432,41 +423,3 @@ def stop_gradient(input: Any, name: str | None = None) -> Any:
 def named(tensor: Any, name: str | None) -> Any:
     """The result of a function of several ops, under the name that its caller chose."""
     return tensor if name is None or context.graph is None else raw.Identity(tensor, name=name)
-
-
-def identity_n(input: Any, name: str | None = None) -> Any:
-    """The same list of tensors, from one node."""
-    return raw.IdentityN(input, name=name)
-
-
-def guarantee_const(input: Any, name: str | None = None) -> Any:
-    """The same value, with the promise that it is the same in every call."""
-    return raw.GuaranteeConst(input, name=name)
-
-
-def ensure_shape(x: Any, shape: Any, name: str | None = None) -> Any:
-    """The same value, whose shape is checked when it runs and known from then on."""
-    return raw.EnsureShape(convert_to_tensor(x), shape=as_shape(shape), name=name)
-
-
-def is_tensor(x: Any) -> bool:
-    """Whether it is a tensor, a variable, or a ragged or sparse tensor."""
-    return isinstance(x, TensorMarker)
-
-
-def is_symbolic_tensor(tensor: Any) -> bool:
-    """Whether it is the output of a node in a graph."""
-    return isinstance(tensor, SymbolicTensor)
-
-
-def get_static_value(tensor: Any, partial: bool = False) -> Any:
-    """A tensor's NumPy value if it is known, else `None`. What is no tensor is given back.
-
-    With `partial`, a vector of which only some elements are known has `None` for the others.
-    """
-    if not isinstance(tensor, Tensor):
-        return None if is_tensor(tensor) else tensor
-    known = tensor.known if partial else constant_value(tensor)
-    if known is None:
-        return None
-    return known.copy() if known.ndim or type(tensor) is not EagerTensor else known[()]

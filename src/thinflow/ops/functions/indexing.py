@@ -10,9 +10,11 @@ from thinflow.core import dtypes
 from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import DType
+from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.shapes import Dimension
 from thinflow.core.tensor import EagerTensor, Operand, Tensor
+from thinflow.core.types import TensorLike
 from thinflow.core.variable import Variable
 from thinflow.ops.functions.array import as_indices, matching_indices, ones_like
 from thinflow.ops.functions.picking import boolean_mask
@@ -134,12 +136,18 @@ def _subscript(tensor: Tensor, key: Any, var: Variable | None = None) -> Any:
     return strided_slice(tensor, begin, end, strides, **masks, var=var, name="strided_slice")
 
 
+@overloadable()
+def getitem(tensor: TensorLike, slice_spec: object, var: Variable | None = None) -> Tensor:
+    """`tensor[slice_spec]`."""
+    return _subscript(convert_to_tensor(tensor), slice_spec, var)
+
+
 def _tensor_item(self: Any, key: Any) -> Any:
     if context.plain and type(self) is EagerTensor:
         view = _plain_view(self._value, key if type(key) is tuple else (key,))
         if view is not None:
             return EagerTensor(view, self.dtype)
-    return _subscript(convert_to_tensor(self), key)
+    return getitem(self, key)
 
 
 def _variable_item(self: Variable, key: Any) -> Any:

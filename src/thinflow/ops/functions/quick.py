@@ -6,7 +6,7 @@ It is `apply` with everything looked up in advance.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,7 +14,12 @@ from thinflow.core.context import context
 from thinflow.core.dtypes import INEXACT, INTEGERS, DType, bfloat16, float16
 from thinflow.core.opdef import COMPILE_FROM, QUIET, as_array
 from thinflow.core.registry import raw
-from thinflow.core.tensor import EagerTensor
+from thinflow.core.tensor import EagerTensor, Tensor
+
+Unary: TypeAlias = Callable[..., Tensor]
+"""`(x, name=None)`."""
+Binary: TypeAlias = Callable[..., Tensor]
+"""`(x, y, name=None)`."""
 
 # The Python numbers that become a dtype by plain conversion. Beyond the limit they might overflow.
 _ACCEPTS = {**dict.fromkeys(INEXACT, (float, int)), **dict.fromkeys(INTEGERS, (int,))}
@@ -64,8 +69,8 @@ def _recorded(found: Any, inputs: Any, result: EagerTensor) -> EagerTensor:
     return result
 
 
-def quick_unary(op: str) -> Callable[..., Any]:
-    """The function `(x, name=None)` that applies an op."""
+def quick_unary(op: str, general: Unary) -> Unary:
+    """The function `(x, name=None)` that applies an op, and leaves other cases to `general`."""
     kernels = _Kernels(op)
 
     def function(x: Any, name: str | None = None) -> Any:
@@ -77,17 +82,15 @@ def quick_unary(op: str) -> Callable[..., Any]:
                     result = as_array(result, found[1])
                 result = EagerTensor(result, found[1])
                 return result if plain else _recorded(found, (x,), result)
-        return getattr(raw, op)(x, name=name)
+        return general(x) if name is None else general(x, name=name)
 
     return function
 
 
-def quick_binary(
-    op: str, general: Callable[..., Any] | None = None, swapped: bool = False, **attrs: Any
-) -> Callable[..., Any]:
+def quick_binary(op: str, general: Binary, swapped: bool = False, **attrs: Any) -> Binary:
     """The function `(x, y, name=None)` that applies an op, to `(y, x)` if `swapped`.
 
-    Other cases, and mistakes, go to `general(x, y, name=name)`, which is the op by default.
+    Other cases, and mistakes, go to `general`.
     """
     kernels = _Kernels(op, **attrs)
 
@@ -112,6 +115,6 @@ def quick_binary(
                     if plain:
                         return result
                     return _recorded(found, (y, x) if swapped else (x, y), result)
-        return general(x, y, name=name) if general else getattr(raw, op)(x, y, name=name, **attrs)
+        return general(x, y) if name is None else general(x, y, name=name)
 
     return function

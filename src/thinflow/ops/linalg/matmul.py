@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,12 @@ class MatMul:
 
 
 _QUICK = {
-    (a, b): quick_binary("MatMul", transpose_a=a, transpose_b=b)
+    (a, b): quick_binary(
+        "MatMul",
+        functools.partial(raw.MatMul, transpose_a=a, transpose_b=b),
+        transpose_a=a,
+        transpose_b=b,
+    )
     for a in (False, True)
     for b in (False, True)
 }
