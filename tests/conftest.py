@@ -14,6 +14,7 @@ from samples import fresh_draws
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 os.environ["KERAS_BACKEND"] = "tensorflow"
+os.environ["THINFLOW_VERIFY"] = "1"
 
 _NEEDS_TENSORFLOW = re.compile(
     r"(from|import) (answers|exchange|op_table|oracle|tensorboard|stores)\b"

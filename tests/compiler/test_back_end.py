@@ -63,12 +63,31 @@ def test_wide_convolutions_keep_the_accuracy_of_float32(shape, filters, padding)
     padded = np.pad(x, [(0, 0), *[(int(padding == "SAME"),) * 2] * 2, (0, 0)]).astype("d")
     windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
     expected = np.tensordot(windows, kernel, ([4, 5, 3], [0, 1, 2]))
-    spec = tf.TensorSpec([None, *shape[1:]])
+    spec = tf.TensorSpec([None, None, None, shape[-1]])
     f = tf.function(lambda x: tf.nn.conv2d(x, kernel, 1, padding), [spec])
     static = f(x).numpy()
     assert np.abs(static - expected).max() < 1e-6 * np.abs(expected).max()
+    f(np.tile(x, (2, 2, 3, 1)))
     for copies in (2, 1):
         assert f(np.tile(x, (copies, 1, 1, 1)))[: len(x)].numpy().tobytes() == static.tobytes()
+
+
+@pytest.mark.parametrize("where", ["input", "filter"])
+def test_wide_convolutions_keep_nan_and_infinity_in_their_windows(where):
+    numbers = np.random.default_rng(0)
+    x, kernel = numbers.random((2, 13, 12, 128), "f"), numbers.random((3, 3, 128, 131), "f")
+    kernel[..., 5] *= -1
+    if where == "input":
+        x[0, 0, 0, 3] = x[1, 12, 5, 0] = x[1, 4, 4, 127] = np.inf
+        x[0, 7, 8, 9], x[1, 5, 6, 1] = np.nan, -np.inf
+    else:
+        kernel[1, 1, 4, 7], kernel[0, 2, 0, 130] = np.inf, np.nan
+    padded = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
+    with np.errstate(invalid="ignore"):
+        expected = np.tensordot(windows, kernel, ([4, 5, 3], [0, 1, 2]))
+    found = tf.function(lambda x, kernel: tf.nn.conv2d(x, kernel, 1, "SAME"))(x, kernel)
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
 @pytest.fixture(scope="module")

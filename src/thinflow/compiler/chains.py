@@ -37,6 +37,8 @@ def _row_variables(kernel: Kernel, rows: Dim) -> list[Var] | None:
     """The outermost variables, if they count just those rows as one loop."""
     if kernel.product or kernel.serial or any(e.op in ("philox", "reload") for e in kernel.exprs):
         return None
+    if not is_static([kernel.length]):
+        return None
     for count in range(1, len(kernel.variables) + 1):
         outer = kernel.variables[:count]
         if same(math.prod(var.extent for var in outer), rows):

@@ -11,7 +11,7 @@ import operator
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -26,13 +26,22 @@ class _Recording(threading.local):
 recording = _Recording()
 
 
-class Extent:
-    __slots__ = ("_hash", "hint", "hints", "terms")
+class Factor(NamedTuple):
+    """What is known of a factor. One with no `inner` is a symbol."""
 
-    def __init__(self, terms: dict[Monomial, int], hints: Mapping[str, int]) -> None:
+    hint: int
+    inner: Extent | None = None
+    divisor: int = 0
+    """The factor is `inner // divisor`, or with a divisor of 0 it is `max(inner, 0)`."""
+
+
+class Extent:
+    __slots__ = ("_hash", "factors", "hint", "terms")
+
+    def __init__(self, terms: dict[Monomial, int], factors: Mapping[str, Factor]) -> None:
         self.terms = terms
-        self.hints = hints
-        self.hint = sum(c * math.prod(hints[f] for f in m) for m, c in terms.items())
+        self.factors = factors
+        self.hint: int = sum(c * math.prod(factors[f].hint for f in m) for m, c in terms.items())
         self._hash = hash(frozenset(terms.items()))
 
     def __add__(self, other: Dim) -> Dim:
@@ -138,7 +147,7 @@ _NUMBERS = (int, Extent, np.integer)
 
 
 def symbol(name: str, value: int) -> Extent:
-    return Extent({(name,): 1}, {name: value})
+    return Extent({(name,): 1}, {name: Factor(value)})
 
 
 def _terms(size: Dim) -> dict[Monomial, int]:
@@ -149,11 +158,11 @@ def _simplest(terms: dict[Monomial, int], *operands: Dim) -> Dim:
     terms = {monomial: c for monomial, c in terms.items() if c}
     if not any(terms):
         return terms.get((), 0)
-    hints: dict[str, int] = {}
+    factors: dict[str, Factor] = {}
     for operand in operands:
         if isinstance(operand, Extent):
-            hints.update(operand.hints)
-    return Extent(terms, hints)
+            factors.update(operand.factors)
+    return Extent(terms, factors)
 
 
 def _floor_divide(a: Dim, b: Dim) -> Dim:
@@ -164,9 +173,77 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
         return exact
     if b < 0:
         return _floor_divide(-a, -b)
+    if isinstance(a, Extent) and not isinstance(b, Extent):
+        return _divide_by_number(a, int(b))
     if a < 0:
         return -((b - 1 - a) // b)
     return symbol(f"(({source(a)}) // ({source(b)}))", hint(a) // hint(b))
+
+
+def _divide_by_number(a: Extent, divisor: int) -> Dim:
+    """Equal quotients get one spelling as far as is easy, so that they cancel."""
+    lowest, highest = _lowest(a), -_lowest(-a)
+    if highest - lowest < divisor and lowest // divisor == highest // divisor:
+        return int(lowest // divisor)
+    whole = _simplest({m: c // divisor for m, c in a.terms.items()}, a)
+    rest = a - whole * divisor
+    if not isinstance(rest, Extent):
+        return whole
+    common = math.gcd(divisor, *(c for m, c in rest.terms.items() if m))
+    rest, divisor = (
+        Extent({m: c // common for m, c in rest.terms.items() if c >= common}, rest.factors),
+        divisor // common,
+    )
+    for monomial, coefficient in rest.terms.items():
+        known = rest.factors[monomial[0]] if len(monomial) == 1 and coefficient == 1 else None
+        if known is not None and known.inner is not None and known.divisor:
+            others = rest - Extent({monomial: 1}, rest.factors)
+            return whole + (known.inner + others * known.divisor) // (known.divisor * divisor)
+    name = f"(({source(rest)}) // {divisor})"
+    return whole + Extent({(name,): 1}, {name: Factor(rest.hint // divisor, rest, divisor)})
+
+
+def greatest(a: Dim, b: Dim) -> Dim:
+    """`max`, as a size that is worked out for each call. Records no guard."""
+    excess = a - b
+    if never_negative(excess):
+        return a
+    if not isinstance(excess, Extent) or never_negative(-excess):
+        return b
+    if max(excess.terms.items(), key=_graded)[1] < 0:  # Either order has the same spelling.
+        return greatest(b, a)
+    name = f"max({source(excess)}, 0)"
+    return b + Extent({(name,): 1}, {name: Factor(max(excess.hint, 0), excess)})
+
+
+def least(a: Dim, b: Dim) -> Dim:
+    """`min`, as a size that is worked out for each call. Records no guard."""
+    return a + b - greatest(a, b)
+
+
+def _lowest(size: Dim, depth: int = 6) -> float:
+    """A number that the size is never below. It replaces one factor after another by its bounds."""
+    if not isinstance(size, Extent):
+        return size
+    if all(c >= 0 for m, c in size.terms.items() if m):
+        plain: float = size.terms.get((), 0)
+        if plain >= 0:
+            return plain
+    else:
+        plain = -math.inf
+    names = [m[0] for m in size.terms if len(m) == 1 and size.factors[m[0]].inner is not None]
+    if not names or not depth:
+        return plain
+    name = max(names, key=len)  # So that it is not inside one of the others.
+    (_, inner, divisor), coefficient = size.factors[name], size.terms[name,]
+    assert inner is not None
+    rest = size - Extent({(name,): coefficient}, size.factors)
+    if divisor:
+        shortfall = divisor - 1 if coefficient > 0 else 0
+        scaled = _lowest(rest * divisor + (inner - shortfall) * coefficient, depth - 1)
+        return max(plain, scaled if scaled == -math.inf else -(-scaled // divisor))
+    cases = _lowest(rest, depth - 1), _lowest(rest + inner * coefficient, depth - 1)
+    return max(plain, max(cases) if coefficient > 0 else min(cases))
 
 
 def exact_quotient(a: Dim, b: Dim) -> Dim | None:
@@ -214,7 +291,7 @@ def same_shape(a: Sequence[Dim], b: Sequence[Dim]) -> bool:
 
 def never_negative(size: Dim) -> bool:
     """True only if that holds whatever the symbols are. Records no guard."""
-    return all(coefficient >= 0 for coefficient in _terms(size).values())
+    return _lowest(size) >= 0
 
 
 def is_static(sizes: Iterable[Dim]) -> bool:
@@ -248,4 +325,4 @@ def evaluator(sizes: Sequence[Dim | Shape]) -> Callable[[Mapping[str, int]], lis
 
 def fill_in(text: str, symbols: Mapping[str, int]) -> str:
     """Replaces the extents that were formatted into a message with their values."""
-    return re.sub(r"«([s\d +*/()-]+)»", lambda found: str(eval(found[1], dict(symbols))), text)
+    return re.sub(r"«([maxs\d +*/(),-]+)»", lambda found: str(eval(found[1], dict(symbols))), text)

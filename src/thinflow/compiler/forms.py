@@ -22,6 +22,13 @@ class Var:
     splittable: bool = False
     value: Expr | None = None
     """For an index from data, the expression that gives it."""
+    halves: tuple[Var, Var] | None = None
+    """Once its loop has been split in two, the outer and the inner one's variables."""
+
+
+def unsplit(variables: Sequence[Var]) -> list[Var]:
+    """The loops that these variables have become."""
+    return [each for var in variables for each in (unsplit(var.halves) if var.halves else [var])]
 
 
 class Form:
@@ -39,6 +46,17 @@ class Form:
             terms[var] = terms.get(var, 0) + coefficient * scale
         return Form(self.offset + other.offset * scale, terms)
 
+    def current(self) -> Form:
+        """The same position, in terms of the halves of each variable that has been split."""
+        if not any(var.halves for var in self.terms):
+            return self
+        terms: dict[Var, Dim] = {}
+        for var, coefficient in self.terms.items():
+            for part in reversed(unsplit([var])):
+                terms[part] = terms.get(part, 0) + coefficient
+                coefficient *= part.extent
+        return Form(self.offset, terms)
+
     def coefficient(self, var: Var) -> Dim:
         return self.terms.get(var, 0)
 
@@ -51,13 +69,6 @@ class Form:
 
 
 ZERO = Form()
-
-
-class NotLinear(Exception):
-    """A reshaped position has no linear coordinates. It would if `split` were two loops."""
-
-    def __init__(self, split: tuple[Var, Dim] | None = None) -> None:
-        self.split = split
 
 
 class Index:
@@ -73,8 +84,8 @@ class Index:
         self.coordinates = coordinates
         self.flat = flatten(shape, coordinates)
 
-    def within(self, shape: Sequence[Dim]) -> Sequence[Form]:
-        """The coordinates in another shape."""
+    def within(self, shape: Sequence[Dim]) -> Sequence[Form] | None:
+        """The coordinates in another shape, if they are linear. It splits loops to make them so."""
         if same_shape(shape, self.shape):
             return self.coordinates
         own = [axis for axis, size in enumerate(self.shape) if not same(size, 1)]
@@ -95,14 +106,14 @@ class Index:
                     form = self.coordinates[axis].plus(form, self.shape[axis])
                     have *= self.shape[axis]
                 else:
-                    raise NotLinear
+                    return None
             for place, axis in enumerate(axes[:-1]):
                 inner = math.prod(shape[later] for later in axes[place + 1 :])
-                result[axis], form = _divide(form, inner)
+                if (divided := _divide(form.current(), inner)) is None:
+                    return None
+                result[axis], form = divided
             result[axes[-1]] = form
-        if own:
-            raise NotLinear
-        return result
+        return None if own else result
 
 
 def flatten(shape: Sequence[Dim], coordinates: Sequence[Form]) -> Form:
@@ -118,7 +129,7 @@ def flatten(shape: Sequence[Dim], coordinates: Sequence[Form]) -> Form:
     return Form(offset, terms)
 
 
-def _divide(form: Form, divisor: Dim) -> tuple[Form, Form]:
+def _divide(form: Form, divisor: Dim) -> tuple[Form, Form] | None:
     """Quotient and remainder, if the remainder provably stays in range."""
     high: dict[Var, Dim] = {}
     low: dict[Var, Dim] = {}
@@ -134,7 +145,7 @@ def _divide(form: Form, divisor: Dim) -> tuple[Form, Form]:
         elif never_negative(-coefficient):
             least += coefficient * (var.extent - 1)
         else:
-            raise NotLinear
+            return None
     lowest = form.offset + least
     if type(lowest) is int and type(divisor) is int:
         carried: Dim = lowest // divisor
@@ -148,9 +159,10 @@ def _divide(form: Form, divisor: Dim) -> tuple[Form, Form]:
         factor = exact_quotient(divisor, coefficient) if var.splittable else None
         if factor is None or not 1 < hint(factor) < hint(var.extent):
             continue
-        if exact_quotient(var.extent, factor) is not None:
-            raise NotLinear((var, factor))
-    raise NotLinear
+        if (outer := exact_quotient(var.extent, factor)) is not None:
+            var.halves = Var(f"{var.name}h", outer, True), Var(f"{var.name}l", factor, True)
+            return _divide(form.current(), divisor)
+    return None
 
 
 @dataclass(eq=False, slots=True)

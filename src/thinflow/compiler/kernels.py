@@ -90,6 +90,8 @@ class Kernel:
     """Variables whose iterations may touch the same element, so must run in order."""
     origins: dict[Origin, None] = field(default_factory=dict)
     """Every graph node that has a part in it."""
+    length: Dim = 1
+    """The one extent that may be 0 in some calls, which then skip the kernel."""
 
     def loads(self) -> Iterator[Load]:
         return (expr for expr in self.exprs if isinstance(expr, Load) and expr.op == "load")

@@ -6,7 +6,7 @@ import numpy as np
 
 from thinflow.compiler.cpu.emitter import Emitter, Reg, Variable
 from thinflow.compiler.native.operations import Operation
-from thinflow.compiler.native.views import Term, View, as_float, as_number
+from thinflow.compiler.native.views import Term, View, as_float, as_number, check
 
 # LLVM splits such a vector where registers are narrower.
 _SCANNED_AT_ONCE = 32
@@ -22,6 +22,24 @@ def local_array(e: Emitter, count: int, dtype: type[np.number]) -> View:
 @Operation
 def square_root(e: Emitter, x: Term) -> Reg:
     return e.intrinsic("sqrt", as_float(e, x))
+
+
+@Operation
+def add_scaled(e: Emitter, totals: View, terms: View, factor: Term) -> None:
+    """`totals += terms * factor` for floats of one dtype, in vectors and in their own precision."""
+    check(e, totals.length.equals(terms.length))
+    element = "float" if totals.dtype.itemsize == 4 else "double"
+    scale, lanes = as_float(e, factor).cast("fptrunc", element), 32 // totals.dtype.itemsize
+    whole = totals.length & -lanes
+    for start, stop, width in ((0, whole, lanes), (whole, totals.length, 0)):
+        with e.loop(start, stop, width or 1) as at:
+            place, term = (
+                e.offset(totals.pointer, element, at),
+                e.offset(terms.pointer, element, at),
+            )
+            e.store(
+                place, e.fma(e.load(term, element, width), scale, e.load(place, element, width))
+            )
 
 
 def _keys(e: Emitter, view: View, index: Reg, descending: bool, lanes: int = 0) -> Reg:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import NamedTuple, Protocol
 
 from thinflow.compiler.cpu.emitter import Module
@@ -10,7 +11,7 @@ from thinflow.compiler.cpu.loops import LoopNest
 from thinflow.compiler.cpu.products import ProductNest
 from thinflow.compiler.cpu.rows import RowNest
 from thinflow.compiler.cpu.target import Target
-from thinflow.compiler.extents import Dim
+from thinflow.compiler.extents import Dim, is_static
 from thinflow.compiler.kernels import Chain, Kernel, Written
 
 
@@ -38,7 +39,9 @@ def emit(kernel: Kernel, target: Target) -> Emitted:
     with module.function("entry", "void", "ptr", "ptr", "i64", "i64") as e:
         frame = Frame(e, kernel, target)
         nest = _nest_for(frame)
-        nest.emit()
+        always = is_static([kernel.length])
+        with contextlib.nullcontext() if always else e.when(frame.parameter(kernel.length) > 0):
+            nest.emit()
     return Emitted(module.text(), frame.parameters, nest.units, nest.cycles)
 
 

@@ -109,6 +109,11 @@ class Frame:
         return self.parameter(int(word), element)
 
 
+def _operands(expr: Expr) -> list[Expr]:
+    indices = expr.form.terms if isinstance(expr, Placed) else ()
+    return [*expr.args, *(var.value for var in indices if var.value is not None)]
+
+
 class Cursor:
     """A place inside some loops. Each expression is computed in the outermost place it can be."""
 
@@ -142,8 +147,16 @@ class Cursor:
 
     def value(self, expr: Expr) -> Reg:
         place = self.home(self.frame.depends[expr])
-        if expr not in place._values:
-            place._values[expr] = self.frame.e.filling(place._gap, place._compute, expr)
+        pending = [] if expr in place._values else [(place, expr)]
+        while pending:  # Operands come first. Their chain may be too long to follow by recursion.
+            home, top = pending[-1]
+            homes = ((home.home(self.frame.depends[x]), x) for x in _operands(top))
+            missing = next((pair for pair in homes if pair[1] not in pair[0]._values), None)
+            if missing is None:
+                home._values[top] = self.frame.e.filling(home._gap, home._compute, top)
+                pending.pop()
+            else:
+                pending.append(missing)
         return place._values[expr]
 
     def _compute(self, expr: Expr) -> Reg:

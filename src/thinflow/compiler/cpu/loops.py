@@ -163,7 +163,9 @@ class LoopNest:
             if self.across is not None:
                 self._transpose(cursor)
             elif self.strip:
-                self._reduce_strips(cursor)
+                assert self.kernel.reduction is not None
+                for kept in self._by_total_dtype(self.kernel.reduction, 1):
+                    self._reduce_strips(cursor, kept)
             elif self.vector is not None:
                 self._vectors(cursor, self.vector, self.width, self.lanes, self._element)
             else:
@@ -214,17 +216,30 @@ class LoopNest:
                 body(cursor.along(loop.var, first, tail, e.first_lanes(stop - first, tail)))
 
     def _element(self, cursor: Cursor) -> None:
-        reduction = self.kernel.reduction
-        if reduction is not None:
-            cursor = cursor.at({TOTAL: self._reduce(cursor, reduction)})
-        cursor.store(store for store in self.kernel.stores if not store.reduced)
+        reduction, stores = self.kernel.reduction, [x for x in self.kernel.stores if not x.reduced]
+        if reduction is None:
+            return cursor.store(stores)
+        lanes = 2 * self.frame.target.lanes(reduction.term.dtype.size) if self.in_rows else 1
+        for kept in self._by_total_dtype(reduction, lanes):
+            total = self._reduce(cursor, reduction, kept, lanes if self.in_rows else cursor.lanes)
+            cursor.at({TOTAL: total}).store(stores)
 
-    def _total_dtype(self, reduction: Reduction, sums: int) -> DType:
-        """That of each of several running totals, among which the terms are shared."""
-        dtype = reduction.term.dtype
+    def _by_total_dtype(self, reduction: Reduction, sums: int) -> Iterator[DType]:
+        """That of each of several running totals, among which the terms are shared.
+
+        If it depends on the call's sizes it gives both, each inside a branch of the code.
+        """
+        dtype, most = reduction.term.dtype, _MOST_NARROW_TERMS * sums
         scanning = any(x.reduced and x.expr.op == "total" for x in self.kernel.stores)
-        narrow = reduction.kind == "add" and dtype is dtypes.float32 and not scanning
-        return dtypes.float64 if narrow and self.terms > _MOST_NARROW_TERMS * sums else dtype
+        if reduction.kind != "add" or dtype is not dtypes.float32 or scanning:
+            yield dtype
+        elif is_static([self.terms]):
+            yield dtypes.float64 if self.terms > most else dtype
+        else:
+            long = self.frame.parameter(self.terms) > most
+            for kept, test in ((dtypes.float64, long), (dtype, ~long)):
+                with self.e.when(test):
+                    yield kept
 
     def _with_term(self, place: Cursor, reduction: Reduction, total: Reg, kept: DType) -> Reg:
         kind, term = reduction.kind, reduction.term
@@ -234,11 +249,10 @@ class LoopNest:
         operands = total, place.value(term).cast("fpext", element_of(kept))
         return elements.compute(self.e, kind, operands, kept, kept)
 
-    def _reduce_strips(self, cursor: Cursor) -> None:
+    def _reduce_strips(self, cursor: Cursor, kept: DType) -> None:
         """Keeps the totals of a strip of columns in memory. Each is summed as `_reduce` would."""
         e, reduction, columns = self.e, self.kernel.reduction, self.vector
         assert reduction is not None and columns is not None
-        kept = self._total_dtype(reduction, 1)
         element, (start, stop) = stored_as(kept), self._bounds(columns)
         totals = e.stack(self.strip, element)
 
@@ -263,11 +277,9 @@ class LoopNest:
                 self._vectors(row, columns, 2 * self.lanes, self.lanes, add, bounds=bounds)
             self._vectors(cursor, columns, self.lanes, self.lanes, finish, bounds=bounds)
 
-    def _reduce(self, cursor: Cursor, reduction: Reduction) -> Reg:
+    def _reduce(self, cursor: Cursor, reduction: Reduction, kept: DType, lanes: int) -> Reg:
         e, dtype, kind = self.e, reduction.term.dtype, reduction.kind
-        lanes = 2 * self.frame.target.lanes(dtype.size) if self.in_rows else cursor.lanes
         inside = [store for store in self.kernel.stores if store.reduced]
-        kept = self._total_dtype(reduction, lanes if self.in_rows else 1)
         total = Variable(e.constant(identity_of(kind, kept), element_of(kept), lanes))
 
         def step(place: Cursor) -> None:

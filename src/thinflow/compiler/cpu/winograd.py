@@ -1,7 +1,8 @@
 """A 3 x 3 convolution by Winograd's F(2 x 2, 3 x 3): 16 multiplications in place of 36.
 
 Its transforms only add, subtract and halve, so it is as accurate as the direct sum. Larger tiles
-would save more, and lose a digit.
+would save more, and lose a digit. They would spread a NaN beyond its windows and subtract one
+infinity from another, so the few tiles that meet such a number are summed again directly.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from thinflow.compiler import prim
-from thinflow.compiler.extents import Dim, is_static, same
+from thinflow.compiler.extents import Dim, same
 from thinflow.compiler.ir import Value
 from thinflow.compiler.prim.windows import Ints, Padding
 
@@ -29,10 +30,9 @@ _FROM_CHANNELS = 128
 
 
 def _pays(batch: Dim, space: Sequence[Dim], channels: Sequence[Dim]) -> bool:
-    if not is_static([*space, *channels]) or min(channels) < _FROM_CHANNELS or min(space) < 6:
+    if any(size < _FROM_CHANNELS for size in channels) or any(size < 6 for size in space):
         return False
-    tiles = math.prod((size + 1) // 2 for size in space)
-    return tiles >= _FROM_TILES or batch * tiles >= _FROM_TILES
+    return batch * math.prod((size + 1) // 2 for size in space) >= _FROM_TILES
 
 
 def _transformed_inputs(x: Value) -> Value:
@@ -44,12 +44,14 @@ def _transformed_inputs(x: Value) -> Value:
     rows = prim.reduce("sum", prim.expand_dims(tall, 2) * prim.reshape(signs, (4, 4, 1)), [3])
     wide = prim.unfold(prim.reshape(rows, (batch * down * 4, width, channels)), (4,), (2,))
     both = prim.reduce("sum", prim.expand_dims(wide, 1) * prim.reshape(signs, (4, 1, 4, 1)), [3])
-    return prim.reshape(both, (batch, down, 4, 4, width // 2 - 1, channels))
+    return prim.reshape(both, (batch, down, 4, 4, wide.shape[1], channels))
 
 
 def _transformed_outputs(products: Value) -> Value:
     _, batch, down, across, channels = products.shape
-    planes = prim.unfold(prim.reshape(products, (1, 4, 4, products.size // 16)), (3, 3), (1, 1))
+    planes = prim.unfold(
+        prim.reshape(products, (1, 4, 4, batch * down * across * channels)), (3, 3), (1, 1)
+    )
     planes = prim.reshape(planes, (2, 2, 3, 3, batch, down, across, channels))
     signs = np.einsum("ia,jb->ijab", _OUTPUTS, _OUTPUTS).reshape(2, 1, 2, 3, 3, 1)
     terms = prim.transpose(planes, (4, 5, 0, 6, 1, 2, 3, 7)) * prim.constant(signs, products.dtype)
@@ -66,10 +68,16 @@ def convolve(
     space = [size + sum(pair) - 2 for size, pair in zip(x.shape[1:3], padding, strict=True)]
     if not _pays(x.shape[0], space, filters.shape[2:]) or x.size == 0:
         return None
-    even = [(a, b + size % 2) for (a, b), size in zip(padding, space, strict=True)]
-    inputs = _transformed_inputs(prim.pad(x, [(0, 0), *even, (0, 0)]))
+    from thinflow.compiler.algorithms.convolution import mend_tiles
+
+    even = [
+        (a, b + (size + 1) // 2 * 2 - size) for (a, b), size in zip(padding, space, strict=True)
+    ]
+    padded = prim.pad(x, [(0, 0), *even, (0, 0)])
+    inputs = _transformed_inputs(padded)
     inputs = prim.reshape(inputs, (*inputs.shape[:2], 16, *inputs.shape[4:]))
     mixture = prim.constant(np.kron(_FILTERS, _FILTERS), x.dtype)
     weights = prim.dot(mixture, prim.reshape(filters, (9, *filters.shape[2:])), ([1], [0]))
-    whole = _transformed_outputs(prim.dot(inputs, weights, ([-1], [1]), ([2], [0])))
+    products = prim.dot(inputs, weights, ([-1], [1]), ([2], [0]))
+    whole = _transformed_outputs(mend_tiles(products, padded, filters))
     return prim.slice(whole, (0, 0, 0, 0), (x.shape[0], *space, filters.shape[-1]))

@@ -19,7 +19,10 @@ from thinflow.core.dtypes import DType
 
 @dataclass(frozen=True, eq=False)
 class Algorithm:
-    """A loop for `kernel` to run, with other ways to the same results. It needs one of those."""
+    """A loop for `kernel` to run, with other ways to the same results.
+
+    It needs one of those, unless only the CPU's own rules use it.
+    """
 
     body: Callable[..., None]
     """Does one unit of work, in the language of `compiler.native`.
@@ -74,14 +77,15 @@ def kernel(
     """
     operands = [widen(x) for x in (*inputs, *results) if isinstance(x, Value)]
     builder = state.builder
-    if builder is not None and builder.runs_kernels and not _foldable(operands, results, sizes):
+    folds = builder is not None and _foldable(operands, results, sizes)
+    if builder is not None and builder.runs_kernels and not folds:
         launch = Launch(len(inputs), units, cycles, tuple(sizes), tuple(options))
         buffers = [*map(widen, results), *scratch]
         found = _launch(builder, algorithm, launch, operands[: len(inputs)], buffers)
-    elif algorithm.reference and (builder is None or _foldable(operands, results, sizes)):
+    elif algorithm.reference and (builder is None or folds):
         arrays = algorithm.reference(*(x.content for x in operands), *sizes, *options)
         found = [
-            wrap(np.asarray(array, _wide(like).numpy).reshape(like.shape), _wide(like))  # type: ignore[arg-type]
+            wrap(np.asarray(array, _wide(like).numpy).reshape(like.shape), _wide(like))
             for array, like in zip(arrays, results, strict=True)
         ]
     elif algorithm.composition is not None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from thinflow.compiler.extents import Dim, Extent, Shape, same, same_shape
+from thinflow.compiler.extents import Dim, Extent, Shape, greatest, same, same_shape
 from thinflow.compiler.ir import Operand, Value, make, wrap
 
 
@@ -143,8 +143,8 @@ def pad(x: Value, padding: Sequence[Sequence[Dim]], fill: Operand = 0) -> Value:
     shape = _checked([a + size + b for a, size, b in zip(before, x.shape, after, strict=True)])
     if not isinstance(fill, Value):
         fill = wrap(np.asarray(fill, x.dtype.numpy), x.dtype)
-    starts = [-a if a < 0 else 0 for a in before]
-    kept = [s - a + (b if b < 0 else 0) for s, a, b in zip(x.shape, starts, after, strict=True)]
+    starts = [greatest(-a, 0) for a in before]
+    kept = [size - a - greatest(-b, 0) for size, a, b in zip(x.shape, starts, after, strict=True)]
     if any(size <= 0 for size in kept):
         return broadcast(fill, shape)
     x = slice(x, starts, kept)

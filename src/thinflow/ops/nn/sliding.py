@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from thinflow.compiler import prim
-from thinflow.compiler.extents import same
+from thinflow.compiler.extents import greatest
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Sliding:
         pairs = []
         for axis, count in enumerate(self.places(space, sizes)):
             needed = (count - 1) * self.strides[axis] + self._reach(axis, sizes[axis]) - space[axis]
-            needed = 0 if same(needed, 0) or needed < 0 else needed
+            needed = greatest(needed, 0)
             pairs.append((needed // 2, needed - needed // 2))
         return pairs
 
