@@ -369,12 +369,23 @@ _NAME_TO_TYPE_SPEC: dict[str, type[TypeSpec]] = {}
 _TYPE_SPEC_TO_NAME: dict[type, str] = {}
 
 
+_CONVERTERS: list[tuple[type, Callable[[Any], TypeSpec]]] = []
+
+
+def register_value_converter(value_type: type, converter: Callable[[Any], TypeSpec]) -> None:
+    """Gives a spec to a library's values that are not `CompositeTensor`s."""
+    _CONVERTERS.append((value_type, converter))
+
+
 def type_spec_from_value(value: Any) -> Any:
     """The spec that describes a tensor, a composite value, or what converts to a tensor."""
     if isinstance(value, Tensor):
         return TensorSpec(value.shape, value.dtype)
     if isinstance(value, CompositeTensor):
         return value._type_spec
+    for value_type, converter in reversed(_CONVERTERS):
+        if isinstance(value, value_type):
+            return converter(value)
     if hasattr(type(value), "__tf_tensor__"):
         return TensorSpec(value.shape, value.dtype)
     if isinstance(value, list) and value and isinstance(value[0], Tensor | CompositeTensor):
