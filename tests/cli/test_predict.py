@@ -6,6 +6,9 @@ import shutil
 import numpy as np
 import pytest
 
+import thinflow as tf
+from thinflow.cli.models import Endpoint
+
 DOUBLED = {"y": [[3.0, 4.0], [-6.0, 0.5]]}
 
 
@@ -84,6 +87,44 @@ def test_long_arrays_run_in_batches(command, model, tmp_path):
     for name in ("x.npy", "x.npz"):
         command("predict", model, tmp_path / name, "-o", tmp_path / "y.npz")
         np.testing.assert_array_equal(np.load(tmp_path / "y.npz")["y"], 2 * x)
+
+
+def running_sum(x):
+    return tf.scan(lambda total, each: total + each, x)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "options", "calls", "last"),
+    [
+        (lambda x: x + 1, [None], (), [256, 256, 88], 2),
+        (running_sum, [None], (), [600], 600),
+        (running_sum, [None], ("--batch-size=250",), [250, 250, 100], 100),
+        (lambda x: x + 1, [None], ("--batch-size=0",), [600], 2),
+        (lambda x: x + 1, [300], (), [300, 300], 2),
+        (tf.cumsum, [300], ("--batch-size=300",), [300, 300], 300),
+        (tf.cumsum, [300], (), [], None),
+    ],
+)
+def test_a_file_is_cut_only_with_a_proof_or_the_users_word(
+    command, tmp_path, monkeypatch, function, shape, options, calls, last
+):
+    extra = {} if options else {"unit": tf.constant(["m", "s"])}
+    signature = tf.function(lambda x: {"y": function(x), **extra})
+    folder = tmp_path / "model"
+    tf.saved_model.save(tf.Module(), folder, signature.get_concrete_function(tf.TensorSpec(shape)))
+    np.save(tmp_path / "x.npy", np.ones(600, "float32"))
+    made, run = [], Endpoint.run
+    monkeypatch.setattr(
+        Endpoint, "run", lambda own, given: made.append(len(given["x"])) or run(own, given)
+    )
+    result = command("predict", folder, tmp_path / "x.npy", *options, status=int(not calls))
+    assert made == calls
+    if calls:
+        answer = json.loads(result.stdout)
+        assert (len(answer["y"]), answer["y"][-1]) == (600, last)
+        assert options or answer["unit"] == ["m", "s"]
+    else:
+        assert "--batch-size 300" in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -2,14 +2,24 @@
 
 import concurrent.futures
 import contextlib
+import gzip
 import re
+import signal
 import socket
 import subprocess
 import sys
 import time
 
 import httpx
+import numpy as np
 import pytest
+
+import thinflow as tf
+from thinflow.cli.models import open_endpoint
+from thinflow.cli.serving.batching import Batcher
+
+PREDICT = "/v1/models/m:predict"
+PATIENCE = 60
 
 
 @contextlib.contextmanager
@@ -20,9 +30,10 @@ def serving(folder, *options):
             line = next(line for line in server.stderr if line.startswith("Listening"))
             address = re.search(r"http://127\.0\.0\.1:\d+", line)[0]
             with httpx.Client(base_url=address, timeout=60, trust_env=False) as client:
+                client.server = server
                 yield client
         finally:
-            server.terminate()
+            server.kill()
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +80,12 @@ def test_methods(client, method, request_, answer):
     ("path", "body", "status"),
     [
         ("m:predict", "{", 400),
-        ("m:predict", '{"instances": [[1]]}', 400),
+        ("m:predict", '{"instances": [[1], [1, 2]]}', 400),
+        ("m:predict", '{"instances": [["1", "2"]]}', 400),
+        ("m:predict", '{"instances": [{"x": [1, 2], "z": 1}]}', 400),
+        ("m:predict", '{"inputs": [[1, 2]], "signature_name": "other"}', 400),
+        ("m/labels/stable:predict", "{}", 400),
+        ("m", "{}", 405),
         ("m:predict", '{"instances": [], "inputs": []}', 400),
         ("m:regress", '{"examples": [{}]}', 400),
         ("m:predict", "[" * 999, 400),
@@ -116,15 +132,198 @@ def test_a_new_version_takes_over_and_a_broken_one_does_not(save_model, tmp_path
         assert answer == 5 and "thinflow_model_version 2.0" in client.get("/metrics").text
 
 
-def test_a_full_queue_refuses_more(model):
-    with serving(model, "--max-queue=1") as client:
-        with socket.create_connection((client.base_url.host, client.base_url.port)) as slow:
-            slow.sendall(
-                b"POST /v1/models/m:predict HTTP/1.1\r\nHost: m\r\nContent-Length: 9\r\n\r\n"
-            )
-            while "thinflow_pending_requests 1.0" not in client.get("/metrics").text:
-                time.sleep(0.01)
-            assert client.post("/v1/models/m:predict", json={}).status_code == 503
-        while "thinflow_pending_requests 0.0" not in client.get("/metrics").text:
-            time.sleep(0.01)
-        assert client.post("/v1/models/m:predict", json={"inputs": [[1, 1]]}).status_code == 200
+@pytest.mark.parametrize(
+    ("body", "answer"),
+    [
+        (b'{"instances": [1.0, 2.0, 5.0]}', {"predictions": [2, 4, 10]}),
+        (b'{"inputs": 3}', {"outputs": 6}),
+        (b'{"inputs": {"x": [[1, 2]], "id": {"b64": "!"}}, "other": null}', {"outputs": [[2, 4]]}),
+        (b'{"inputs": [[1, 2]], "inputs": [[3, 4]], "signature_name": ""}', {"outputs": [[2, 4]]}),
+        (b'\xef\xbb\xbf {"inputs": [[Inf, -Infinity]]}\0', {"outputs": [[np.inf, -np.inf]]}),
+    ],
+)
+def test_what_tensorflow_serving_accepts(client, body, answer):
+    assert client.post("/V1/Models/%6D/versions/01:Predict", content=body).json() == answer
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        b'{"b64": "+/8="}',
+        b'{"b64": "+/8"}',
+        b'{"b64": " +/\\r\\n8."}',
+        b'{"b64": "-_8"}',
+        b'"\xfb\xff"',
+    ],
+)
+def test_bytes_in_each_form(client, name):
+    body = b'{"signature_name": "label", "inputs": {"name": [%s], "count": [0]}}' % name
+    assert client.post(PREDICT, content=body).json()["outputs"]["name_bytes"] == [{"b64": "+/8h"}]
+
+
+def test_gzip_is_limited_after_it_is_inflated(client):
+    def post(body, encoding="gzip"):
+        return client.post(PREDICT, content=body, headers={"Content-Encoding": encoding})
+
+    body = b'{"inputs": [[1, 2]]}'
+    assert post(gzip.compress(body)).json() == post(body, "utf-8").json() == {"outputs": [[2, 4]]}
+    assert post(gzip.compress(body + b" " * 100_000)).status_code == 413
+    assert post(gzip.compress(body)[:-9]).status_code == 400
+    assert post(body, "br").status_code == 415
+    assert client.post(PREDICT, content=iter([body, b" " * 1000])).status_code == 413
+
+
+def test_it_listens_on_loopback_and_lets_no_other_origin_in(client):
+    assert client.base_url.host == "127.0.0.1"
+    response = client.options(PREDICT, headers={"Origin": "http://127.0.0.1:1"})
+    assert response.status_code == 200 and "access-control-allow-origin" not in response.headers
+    for path in ("/metrics", "/monitoring/prometheus/metrics"):
+        client.post(PREDICT, json={"inputs": [[1, 2]]})
+        for name in ("requests_total", "request_seconds", "requests_per_call", "model_version"):
+            assert f"\nthinflow_{name}" in client.get(path).text
+
+
+@pytest.fixture(scope="module")
+def odd_model(tmp_path_factory):
+    def flag(inputs):
+        parsed = tf.io.parse_example(inputs, {"on": tf.io.FixedLenFeature([], tf.int64)})
+        return {"outputs": tf.cast(parsed["on"], tf.float32)}
+
+    def spin(x):
+        """It never ends if its input is positive."""
+        return tf.while_loop(lambda y: tf.reduce_min(y) > 0, lambda y: [tf.sqrt(y)], [x])[0]
+
+    model, rows = tf.Module(), tf.TensorSpec([None])
+    model.calls = tf.Variable(0.0)
+    functions = {
+        "serving_default": (lambda x: x + 1, rows),
+        "scaled": (lambda x, by: x * by, rows, tf.TensorSpec([])),
+        "labelled": (lambda x: {"y": x, "names": tf.constant(["a", "b", "c"])}, rows),
+        "picked": (lambda x: tf.gather([5.0, 6.0], tf.cast(x, tf.int32)), rows),
+        "centred": (lambda x: x - tf.reduce_mean(x), rows),
+        "counted": (lambda x: x * 0 + model.calls.assign_add(1.0), rows),
+        "product": (lambda x: x @ tf.ones([2, 1]), tf.TensorSpec([None, 2])),
+        "flag": (flag, tf.TensorSpec([None], tf.string)),
+        "spin": (spin, rows),
+    }
+    signatures = {k: tf.function(f).get_concrete_function(*s) for k, (f, *s) in functions.items()}
+    folder = tmp_path_factory.mktemp("models") / "odd"
+    tf.saved_model.save(model, folder, signatures)
+    return folder
+
+
+def wait_for_pending(client, count):
+    deadline = time.monotonic() + PATIENCE
+    while f"thinflow_pending_requests {count}.0" not in client.get("/metrics").text:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def send(client, body, length=None):
+    """Starts a request on a connection of its own, and does not wait for the answer."""
+    connection = socket.create_connection((client.base_url.host, client.base_url.port), PATIENCE)
+    head = f"POST {PREDICT} HTTP/1.1\r\nHost: m\r\nContent-Length: {length or len(body)}\r\n\r\n"
+    connection.sendall(head.encode() + body)
+    return connection
+
+
+ENDLESS = b'{"signature_name": "spin", "inputs": [2]}'
+
+
+def test_no_request_holds_up_another_and_sigterm_ends_all(odd_model):
+    with (
+        serving(odd_model, "--max-queue=2", "--stop-seconds=1") as client,
+        contextlib.ExitStack() as connections,
+    ):
+        examples = [{"on": True}, {"on": False}]
+        request = {"signature_name": "flag", "examples": examples}
+        assert client.post("/v1/models/m:regress", json=request).json() == {"results": [1, 0]}
+        wrong = client.post(PREDICT, json={"signature_name": "product", "inputs": [[1, 2, 3]]})
+        assert wrong.status_code == 400 and "[?, 2], but got [1, 3]" in wrong.json()["error"]
+        large = list(range(20_000))
+        assert client.post(PREDICT, json={"inputs": large}).json()["outputs"] == [
+            *large[1:],
+            20_000,
+        ]
+        assert client.post(PREDICT, json={"inputs": [*large, "a"]}).status_code == 400
+        too_long = connections.enter_context(send(client, b"", (16 << 20) + 1))
+        assert too_long.recv(12) == b"HTTP/1.1 413"
+
+        for _ in range(5):
+            connections.enter_context(send(client, b'{"inputs": [', 1000))
+        endless = connections.enter_context(send(client, ENDLESS))
+        wait_for_pending(client, 1)
+        assert client.post(PREDICT, json={"inputs": [1]}).json() == {"outputs": [2]}
+
+        connections.enter_context(send(client, ENDLESS))
+        wait_for_pending(client, 2)
+        assert client.post(PREDICT, json={"inputs": [1]}).status_code == 503
+
+        client.server.terminate()
+        assert client.server.wait(PATIENCE) == -signal.SIGTERM
+        assert endless.recv(12) == b"HTTP/1.1 503"
+
+
+def answered_together(model, signature, requests, most_rows=None):
+    """The outcomes of requests that all wait at once, and how many shared each call."""
+    endpoint, calls = open_endpoint(str(model), signature, None, ()), []
+    batcher = Batcher(most_rows, calls.append)
+    with batcher._changed:
+        arrays = [{k: np.array(v, np.float32) for k, v in each.items()} for each in requests]
+        futures = [batcher.submit(endpoint, each) for each in arrays]
+    outcomes = [future.exception(PATIENCE) or future.result() for future in futures]
+    return [
+        type(each) if isinstance(each, Exception) else [array.tolist() for array in each.values()]
+        for each in outcomes
+    ], sorted(calls)
+
+
+ROWS = [{"x": [1, 3]}, {"x": [0]}, {"x": [2, 2]}]
+NAMES = [b"a", b"b", b"c"]
+BAD = tf.errors.InvalidArgumentError
+
+
+@pytest.mark.parametrize(
+    ("signature", "most_rows", "answers", "calls"),
+    [
+        ("serving_default", None, [[[2, 4]], [[1]], [[3, 3]]], [3]),
+        ("serving_default", 3, [[[2, 4]], [[1]], [[3, 3]]], [1, 2]),
+        ("serving_default", 1, [[[2, 4]], [[1]], [[3, 3]]], [1, 1, 1]),
+        ("labelled", None, [[NAMES, [1, 3]], [NAMES, [0]], [NAMES, [2, 2]]], [3]),
+        ("picked", None, [BAD, [[5]], BAD], [1, 1, 1]),
+        ("centred", None, [[[-1, 1]], [[0]], [[0, 0]]], [1, 1, 1]),
+        ("counted", 64, [[[1, 1]], [[2]], [[3, 3]]], [1, 1, 1]),
+    ],
+)
+def test_requests_are_joined_only_with_a_proof(odd_model, signature, most_rows, answers, calls):
+    assert answered_together(odd_model, signature, ROWS, most_rows) == (answers, calls)
+
+
+def test_a_batch_limit_is_the_users_word(odd_model):
+    answers, calls = answered_together(odd_model, "centred", [{"x": [1]}, {"x": [3]}], 8)
+    assert (answers, calls) == ([[[-1]], [[1]]], [2])
+
+
+def test_only_requests_with_the_same_shared_inputs_are_joined(odd_model):
+    requests = [{"x": [1], "by": 2}, {"x": [1], "by": 3}, {"x": [5], "by": 2}]
+    assert answered_together(odd_model, "scaled", requests) == ([[[2]], [[3]], [[10]]], [1, 2])
+
+
+def test_a_request_is_answered_by_the_version_that_it_arrived_under(save_model, tmp_path):
+    save_model(tmp_path / "1")
+    body = b'{"inputs": [[1, 1]]}'
+    with (
+        serving(tmp_path, "--poll-seconds=0.05") as client,
+        send(client, body[:5], len(body)) as slow,
+    ):
+        client.get("/metrics")
+        save_model(tmp_path / "2", 5.0)
+        deadline = time.monotonic() + PATIENCE
+        while client.get("/v1/models/m/versions/2").status_code != 200:
+            assert time.monotonic() < deadline
+        assert client.get("/v1/models/m/versions/1").status_code == 404
+        slow.sendall(body[5:])
+        answer = b""
+        while not answer.endswith(b"}"):
+            answer += slow.recv(1000)
+        assert answer.endswith(b'{"outputs": [[2.0, 2.0]]}')

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 import thinflow.api  # noqa: F401
 from thinflow.cli import sources, values
-from thinflow.cli.reporting import InputError, listed
+from thinflow.cli.reporting import InputError
 from thinflow.cli.sources import Kind
 from thinflow.cli.values import Arrays, Specs
 from thinflow.core import nest
@@ -20,7 +18,14 @@ from thinflow.formats import filesystem
 from thinflow.persistence import model_files
 from thinflow.persistence.loading import load
 
-DEFAULT_SIGNATURE = "serving_default"
+
+class Proof(NamedTuple):
+    """What `thinflow.independence` makes of an endpoint."""
+
+    obstacle: str | None
+    """Why its rows are not proved independent, or `None` if they are."""
+    shared: frozenset[str] = frozenset()
+    """The outputs that have no rows, and are the same for every batch."""
 
 
 class Endpoint:
@@ -37,9 +42,14 @@ class Endpoint:
             if name in declared and isinstance(declared[name].default, EagerTensor)
         }
         self.outputs = _flat(function._output_specs)
+        self._proofs: dict[frozenset[tuple[str, int]], Proof] = {}
 
     def __call__(self, arrays: Arrays) -> Arrays:
         self.check(arrays)
+        return self.run(arrays)
+
+    def run(self, arrays: Arrays) -> Arrays:
+        """Calls it on arrays of any shape, as a session does. Its ops may refuse them."""
         given = self.defaults | arrays
         tensors = [EagerTensor(given[name], spec.dtype) for name, spec in self.inputs.items()]
         results = _flat(self.function.pack(self.function.call_flat(tensors)))
@@ -57,12 +67,35 @@ class Endpoint:
         """Whether a call leaves a trace, so that it matters how often it is made."""
         return _changes_state(self.function.graph)
 
-    @functools.cached_property
-    def takes_any_batch(self) -> bool:
-        """Whether, going by their shapes, its inputs and outputs may have any number of rows."""
-        required = [spec for name, spec in self.inputs.items() if name not in self.defaults]
-        specs = [*required, *self.outputs.values()]
-        return bool(required) and all(s.shape.rank != 0 and s.shape[0] is None for s in specs)
+    def with_any_rows(self, arrays: Arrays) -> Arrays:
+        """Those of the arrays whose first size the model leaves open."""
+        return {n: a for n, a in arrays.items() if a.ndim and self.inputs[n].shape[0] is None}
+
+    def proof(self, batched: Arrays) -> Proof:
+        """Whether rows are independent, where these inputs hold them and the others are shared."""
+        key = frozenset((name, array.ndim) for name, array in batched.items())
+        if key not in self._proofs:
+            self._proofs[key] = self._prove(dict(key))
+        return self._proofs[key]
+
+    def _prove(self, ranks: dict[str, int]) -> Proof:
+        from thinflow.independence.proof import prove
+
+        graph = self.function.graph
+        shapes = [
+            spec.shape.with_rank(ranks[name]) if name in ranks else None
+            for name, spec in self.inputs.items()
+        ]
+        obstacle, has_rows = prove(graph, shapes)
+        if obstacle is not None:
+            return Proof(obstacle)
+        if not all(isinstance(spec, TensorSpec) for spec in self.function._output_specs.values()):
+            return Proof("an output is not a dense tensor")
+        outputs = self.function.pack(list(graph.outputs))
+        shared = {
+            id(tensor) for tensor, own in zip(graph.outputs, has_rows, strict=True) if not own
+        }
+        return Proof(None, frozenset(name for name, each in outputs.items() if id(each) in shared))
 
 
 def _changes_state(graph: Any) -> bool:
@@ -72,17 +105,6 @@ def _changes_state(graph: Any) -> bool:
     )
 
 
-def rows_of(arrays: Arrays) -> int | None:
-    """The first size of the arrays, if they all have the same."""
-    sizes = {array.shape[0] if array.ndim else None for array in arrays.values()}
-    return sizes.pop() if len(sizes) == 1 else None
-
-
-def joined(batches: Sequence[Arrays]) -> Arrays:
-    """The rows of several batches as one."""
-    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
-
-
 def _flat(outputs: Mapping[str, Any]) -> dict[str, Any]:
     """By name, with the components of a ragged or sparse output numbered after it."""
     flat: dict[str, Any] = {}
@@ -90,17 +112,6 @@ def _flat(outputs: Mapping[str, Any]) -> dict[str, Any]:
         parts = [] if output is None else nest.flatten(output, expand_composites=True)
         flat |= {name if p is output else f"{name}/{n}": p for n, p in enumerate(parts)}
     return flat
-
-
-def choose_signature(signatures: Mapping[str, Any], key: str | None) -> Any:
-    """The signature of this name; without one, the default or the only one."""
-    if key is None:
-        key = next(iter(signatures)) if len(signatures) == 1 else DEFAULT_SIGNATURE
-    if key not in signatures:
-        raise InputError(
-            f"The model has no signature {key!r}. It has {listed(sorted(signatures))}."
-        )
-    return signatures[key]
 
 
 def load_model(folder: str, tags: str | None) -> Any:
@@ -121,7 +132,7 @@ def open_endpoint(
     if kind is Kind.SAVED_MODEL:
         if fetches:
             raise InputError("--fetch is for graphs. Choose a SavedModel's --signature instead.")
-        return Endpoint(choose_signature(load_model(path, tags).signatures, signature))
+        return Endpoint(values.choose_signature(load_model(path, tags).signatures, signature))
     if kind is Kind.RECORDS:
         raise InputError(f"{path} holds records, not a model. Give the model first, then the file.")
     if signature or tags:

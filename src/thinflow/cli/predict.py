@@ -23,7 +23,8 @@ def predict(
     tags: Annotated[str | None, Option(help="Which graph of a SavedModel, as TAG,TAG.")] = None,
     fetch: Annotated[list[str] | None, Option(help="An output of a graph. Repeatable.")] = None,
     batch_size: Annotated[
-        int | None, Option(min=0, help="Rows in one call; 0 for all. Default: up to 256.")
+        int | None,
+        Option(min=0, help="Rows in one call, on your word that rows are independent; 0 for all."),
     ] = None,
     header: Annotated[
         bool | None, Option(help="Whether the first row names the columns.", rich_help_panel=_CSV)

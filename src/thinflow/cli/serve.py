@@ -1,8 +1,10 @@
 """`thinflow serve`: a model behind the REST API of TensorFlow Serving."""
 
+import contextlib
 import importlib.util
 import logging
 import os
+import signal
 import socket
 from typing import Annotated
 
@@ -18,13 +20,21 @@ def serve(
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8501,
     tags: Annotated[str | None, Option(help="Which graph of the model, as TAG,TAG.")] = None,
     max_batch: Annotated[
-        int, Option(min=1, help="Rows that requests may add up to in one call; 1 joins none.")
-    ] = 64,
+        int | None,
+        Option(
+            min=1,
+            help="Rows that requests may add up to in one call, on your word that rows are "
+            "independent; 1 joins none. Default: 64 if the graph proves that, and else 1.",
+        ),
+    ] = None,
     max_queue: Annotated[int, Option(min=1, help="Unanswered requests; more get 503.")] = 256,
     max_request_bytes: Annotated[int, Option(min=1, help="Larger ones get 413.")] = 16 << 20,
     poll_seconds: Annotated[
         float, Option(min=0, help="How often to look for a new version; 0 for never.")
     ] = 1.0,
+    stop_seconds: Annotated[
+        int, Option(min=0, help="How long requests may go on after SIGTERM or Ctrl-C.")
+    ] = 5,
 ) -> None:
     """Serve a model over HTTP, with the REST API of TensorFlow Serving."""
     with errors_as_exit():
@@ -44,9 +54,20 @@ def serve(
         limits = Limits(max_batch, max_queue, max_request_bytes, poll_seconds)
         server = Server(name, Versions(model, tags), limits)
         listener = _listen(host, port)
+        _allow_many_connections()
     address = f"[{host}]" if ":" in host else host
     note(f"Listening at http://{address}:{listener.getsockname()[1]}/v1/models/{name}")
-    config = uvicorn.Config(server.app, log_level="warning", access_log=False, lifespan="on")
+    config = uvicorn.Config(
+        server.app,
+        log_level="warning",
+        access_log=False,
+        lifespan="on",
+        timeout_graceful_shutdown=stop_seconds,
+    )
+    # Uvicorn raises the signal again when it has stopped. That has to end the process at once,
+    # since a call that never returns would hold up an orderly exit.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, signal.SIG_DFL)
     uvicorn.Server(config).run([listener])
 
 
@@ -65,3 +86,12 @@ def _listen(host: str, port: int) -> socket.socket:
     # Connections inherit this. Without it an answer's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def _allow_many_connections() -> None:
+    """The usual limit on open files would let a thousand idle clients shut out the rest."""
+    with contextlib.suppress(ImportError, OSError, ValueError):
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -6,9 +6,10 @@ A value is converted only if it keeps its meaning: 2.0 is an integer, but 2.5 an
 from __future__ import annotations
 
 import base64
-import binascii
 import json
-from typing import Any
+import string
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +20,10 @@ from thinflow.core.type_spec import TensorSpec
 
 Arrays = dict[str, np.ndarray]
 Specs = dict[str, TensorSpec]
+_Signature = TypeVar("_Signature")
+
+DEFAULT_SIGNATURE = "serving_default"
+_BASE64_VARIANTS = str.maketrans("-_.", "+/=", string.whitespace)
 
 
 def parse_json(content: bytes, source: str) -> Any:
@@ -35,12 +40,23 @@ def _json_object(pairs: list[tuple[str, Any]]) -> Any:
     found = dict(pairs)
     if len(found) < len(pairs):
         raise InputError(f"A JSON object has a key twice, among {listed(found)}.")
-    if list(found) != ["b64"] or not isinstance(found["b64"], str):
+    return bytes_if_base64(found)
+
+
+def bytes_if_base64(found: dict[str, Any]) -> dict[str, Any] | bytes:
+    """Base64 may be in lines, web-safe or without its padding. What is not valid stays as it is."""
+    if len(found) != 1 or not isinstance(found.get("b64"), str):
         return found
+    text = found["b64"].translate(_BASE64_VARIANTS).rstrip("=")
     try:
-        return base64.b64decode(found["b64"].replace("\n", ""), validate=True)
-    except (binascii.Error, ValueError):
-        raise InputError(f"{found['b64']!r:.60} is not valid base64.") from None
+        return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+    except ValueError:
+        return found
+
+
+def _refuse_bad_base64(value: Any) -> None:
+    if isinstance(value, dict) and list(value) == ["b64"] and isinstance(value["b64"], str):
+        raise InputError(f"{value['b64']!r:.60} is not valid base64.")
 
 
 def from_json(value: Any, name: str, dtype: DType) -> np.ndarray:
@@ -59,11 +75,15 @@ def from_json(value: Any, name: str, dtype: DType) -> np.ndarray:
         raise InputError(f"The lists for {name!r} do not all have the same length.")
     if not kinds <= allowed:
         odd = next(leaf for leaf in leaves if type(leaf) not in allowed)
+        _refuse_bad_base64(odd)
         shown = json.dumps(odd, default=repr)
         raise InputError(f"The input {name!r} takes {dtype.name}, but got {shown:.60}.")
     try:
         if dtype is dtypes.string:
-            encoded = [leaf if type(leaf) is bytes else leaf.encode() for leaf in leaves]
+            encoded = [
+                leaf if type(leaf) is bytes else leaf.encode("utf-8", "surrogateescape")
+                for leaf in leaves
+            ]
             return np.array(encoded, object).reshape(items.shape)
         # Through float64, a large integer would lose its last digits.
         if dtype.is_integer and all(type(leaf) is int or leaf.is_integer() for leaf in leaves):
@@ -121,6 +141,8 @@ def from_rows(rows: list[Any], specs: Specs) -> Arrays:
     if not any(isinstance(row, dict) for row in rows):
         return from_columns(rows, specs)
     for number, row in enumerate(rows):
+        if "b64" not in specs:
+            _refuse_bad_base64(row)
         if not isinstance(row, dict) or row.keys() != rows[0].keys():
             raise InputError(f"Example {number} does not name the same inputs as the others.")
     return from_columns({name: [row[name] for row in rows] for name in rows[0]}, specs)
@@ -131,6 +153,32 @@ def from_columns(columns: Any, specs: Specs) -> Arrays:
     named = columns if isinstance(columns, dict) else {only_input(specs): columns}
     check_names(named, specs, optional=specs)
     return {name: from_json(value, name, specs[name].dtype) for name, value in named.items()}
+
+
+def rows_of(arrays: Arrays) -> int | None:
+    """The first size of the arrays, if they all have the same."""
+    sizes = {array.shape[0] if array.ndim else None for array in arrays.values()}
+    return sizes.pop() if len(sizes) == 1 else None
+
+
+def bytes_in(array: np.ndarray) -> int:
+    return array.nbytes + (sum(map(len, array.flat)) if array.dtype.hasobject else 0)
+
+
+def joined(batches: Sequence[Arrays]) -> Arrays:
+    """The rows of several batches as one."""
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def choose_signature(signatures: Mapping[str, _Signature], key: str | None) -> _Signature:
+    """The signature of this name; without one, the default or the only one."""
+    if key is None:
+        key = next(iter(signatures)) if len(signatures) == 1 else DEFAULT_SIGNATURE
+    if key not in signatures:
+        raise InputError(
+            f"The model has no signature {key!r}. It has {listed(sorted(signatures))}."
+        )
+    return signatures[key]
 
 
 def to_json(array: np.ndarray, as_base64: bool = False) -> Any:

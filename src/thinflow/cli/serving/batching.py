@@ -1,140 +1,188 @@
-"""The queue of requests, and the thread that runs those that wait together as one batch.
+"""The queue of requests, and the threads that run those that wait together as one batch.
 
 No request is held back to fill a batch: a batch is whatever arrived during the call before it.
 """
 
 from __future__ import annotations
 
-import collections
 import itertools
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from thinflow.cli.models import Endpoint, joined, rows_of
+from thinflow.cli import values
+from thinflow.cli.models import Endpoint
+from thinflow.cli.reporting import InputError, printable
 from thinflow.cli.serving.versions import LOG
-from thinflow.cli.values import Arrays
+from thinflow.cli.values import Arrays, joined, rows_of
+from thinflow.core.errors import OpError
 from thinflow.core.locks import new_condition
+
+_PROVED_ROWS = 64
+# A call already uses every core, so another starts beside it only once it has run this long.
+_PATIENCE_SECONDS = 0.1
+_MOST_ALIKE = 4
+"""Calls that may run at once. The other threads are kept for much smaller ones."""
+_THREADS = 8
+_MUCH_SMALLER = 4
 
 
 class _Job:
     def __init__(self, endpoint: Endpoint, arrays: Arrays) -> None:
+        values.check_names(arrays, endpoint.inputs, endpoint.defaults)
         self.endpoint, self.arrays = endpoint, arrays
-        self.rows = rows_of(arrays) or 0
         self.future: Future[Arrays] = Future()
-        joins = self.rows and endpoint.takes_any_batch and not endpoint.changes_state
-        shapes = {name: array.shape[1:] for name, array in arrays.items()}
-        self.kind: Any = (endpoint, shapes) if joins else object()
-        """Jobs of an equal kind can share a call."""
+        self.size = sum(map(values.bytes_in, arrays.values()))
+        self.misfit: InputError | None = None
+        """Set if a shape is not the declared one, which TensorFlow Serving does not mind."""
+        try:
+            endpoint.check(arrays)
+        except InputError as error:
+            self.misfit = error
+        self.batched = endpoint.with_any_rows(arrays)
+        self.rows = 0 if self.misfit or endpoint.changes_state else rows_of(self.batched) or 0
+
+    def suits(self, other: _Job) -> bool:
+        """Whether the two differ only in their rows."""
+        if not other.rows or (self.endpoint, self.arrays.keys()) != (
+            other.endpoint,
+            other.arrays.keys(),
+        ):
+            return False
+        return all(
+            (name in other.batched and array.shape[1:] == other.arrays[name].shape[1:])
+            if name in self.batched
+            else _identical(array, other.arrays[name])
+            for name, array in self.arrays.items()
+        )
 
     def run(self) -> None:
         try:
-            self.future.set_result(self.endpoint(self.arrays))
+            self.future.set_result(self.endpoint.run(self.arrays))
+        except (OpError, ValueError, TypeError, IndexError) as error:
+            self.future.set_exception(self.misfit or error)
         except Exception as error:
             self.future.set_exception(error)
 
 
-class Batcher:
-    """Calls models on one thread, since each call already uses every core."""
+def _identical(first: np.ndarray, second: np.ndarray) -> bool:
+    if first.shape != second.shape or first.dtype.hasobject:
+        return np.array_equal(first, second)
+    return first.tobytes() == second.tobytes()
 
-    def __init__(self, most_rows: int, on_call: Callable[[int], None]) -> None:
-        """`on_call` is told how many requests each call answers."""
+
+class _Running(NamedTuple):
+    since: float
+    size: int
+    changes_state: bool
+
+
+class Batcher:
+    """Runs one call at a time, unless one is slow."""
+
+    def __init__(self, most_rows: int | None, on_call: Callable[[int], None]) -> None:
+        """`most_rows` is the user's word that rows are independent; without it a proof is needed.
+
+        `on_call` is told how many requests each call answers.
+        """
         self._most_rows, self._on_call = most_rows, on_call
-        self._jobs: collections.deque[_Job] = collections.deque()
+        self._jobs: list[_Job] = []
+        self._running: dict[int, _Running] = {}
         self._changed = new_condition()
-        self._closed = False
-        self._independent: weakref.WeakKeyDictionary[Endpoint, bool] = weakref.WeakKeyDictionary()
-        self._thread = threading.Thread(target=self._work, name="thinflow-serve", daemon=True)
-        self._thread.start()
+        self._explained: weakref.WeakSet[Endpoint] = weakref.WeakSet()
+        for number in range(_THREADS):
+            threading.Thread(
+                target=self._work, args=[number], name="thinflow-serve", daemon=True
+            ).start()
 
     def submit(self, endpoint: Endpoint, arrays: Arrays) -> Future[Arrays]:
-        endpoint.check(arrays)
         job = _Job(endpoint, arrays)
         with self._changed:
             self._jobs.append(job)
-            self._changed.notify()
+            if len(self._jobs) == 1:  # Otherwise a thread is already watching the queue.
+                self._changed.notify()
         return job.future
 
-    def close(self) -> None:
-        """Finishes the jobs that wait, and ends the thread."""
+    def _work(self, number: int) -> None:
+        while True:
+            self._run(self._take(number))
+
+    def _take(self, number: int) -> list[_Job]:
+        """Waits for the turn of a job, and gives it with those that could share its call."""
         with self._changed:
-            self._closed = True
-            self._changed.notify()
-        self._thread.join()
-
-    def _work(self) -> None:
-        while self._step():
-            pass
-
-    def _step(self) -> bool:
-        with self._changed:
-            self._changed.wait_for(lambda: self._jobs or self._closed)
-            if not self._jobs:
-                return False
-            taken = self._take()
-        jobs = [job for job in taken if job.future.set_running_or_notify_cancel()]
-        if len(jobs) < 2 or not self._run_together(jobs):
-            for job in jobs:
-                self._on_call(1)
-                job.run()
-        return True
-
-    def _take(self) -> list[_Job]:
-        first = self._jobs.popleft()
-        taken, rows = [first], first.rows
-        if self._independent.get(first.endpoint, True):
-            for job in list(self._jobs):
-                if job.kind == first.kind and rows + job.rows <= self._most_rows:
+            self._running.pop(number, None)
+            while (first := self._next()) is None:
+                self._changed.wait(_PATIENCE_SECONDS / 2 if self._jobs else None)
+            self._jobs.remove(first)
+            taken, room = [first], (self._most_rows or _PROVED_ROWS) - first.rows
+            for job in list(self._jobs) if first.rows and self._may_join(first) else ():
+                if job.rows <= room and first.suits(job):
                     self._jobs.remove(job)
                     taken.append(job)
-                    rows += job.rows
+                    room -= job.rows
+            size = sum(job.size for job in taken)
+            self._running[number] = _Running(time.monotonic(), size, first.endpoint.changes_state)
+            if self._jobs:
+                self._changed.notify()
         return taken
 
-    def _run_together(self, jobs: list[_Job]) -> bool:
-        """False if they have to run apart, as when one of them is at fault."""
-        endpoint = jobs[0].endpoint
-        bounds = list(itertools.accumulate((job.rows for job in jobs), initial=0))
-        try:
-            results = endpoint(joined([job.arrays for job in jobs]))
-            if rows_of(results) != bounds[-1]:
-                return self._keep_apart(endpoint)
-            parts = [
-                {name: array[start:end] for name, array in results.items()}
-                for start, end in itertools.pairwise(bounds)
-            ]
-            if endpoint not in self._independent:
-                # A model may mix its rows, say by their mean, or pad them to the longest.
-                if not all(map(_agree, parts, (endpoint(job.arrays) for job in jobs))):
-                    return self._keep_apart(endpoint)
-                if not all(_agree(parts[0], part) for part in parts):
-                    self._independent[endpoint] = True
-        except Exception:  # Run apart, each request gets its own answer or error.
-            return False
-        self._on_call(len(jobs))
-        for job, part in zip(jobs, parts, strict=True):
-            job.future.set_result(part)
-        return True
+    def _next(self) -> _Job | None:
+        running = self._running.values()
+        if not running or not self._jobs:
+            return next(iter(self._jobs), None)
+        if time.monotonic() - max(call.since for call in running) < _PATIENCE_SECONDS:
+            return None
+        # Calls that change state run one after another, so that none loses another's update.
+        busy = any(call.changes_state for call in running)
+        ready = [job for job in self._jobs if not (busy and job.endpoint.changes_state)]
+        least = min(call.size for call in running)
+        small = [job for job in ready if job.size * _MUCH_SMALLER <= least]
+        return next(iter(small or (ready if len(running) < _MOST_ALIKE else ())), None)
 
-    def _keep_apart(self, endpoint: Endpoint) -> bool:
-        self._independent[endpoint] = False
-        LOG.warning(
-            "A signature's answers depend on what shares their batch, so it is not batched."
-        )
-        return False
+    def _may_join(self, job: _Job) -> bool:
+        if self._most_rows is not None or not self._jobs:
+            return True
+        obstacle = job.endpoint.proof(job.batched).obstacle
+        if obstacle is not None and job.endpoint not in self._explained:
+            self._explained.add(job.endpoint)
+            LOG.info(
+                "A signature's requests run apart, since its rows may depend on each other: %s. "
+                "If they do not, give --max-batch.",
+                printable(obstacle),
+            )
+        return obstacle is None
+
+    def _run(self, taken: list[_Job]) -> None:
+        jobs = [job for job in taken if job.future.set_running_or_notify_cancel()]
+        answers = _run_together(jobs) if len(jobs) > 1 else None
+        if answers is not None:
+            self._on_call(len(jobs))
+        for index, job in enumerate(jobs):
+            if answers is None:
+                self._on_call(1)
+                job.run()
+            else:
+                job.future.set_result(answers[index])
 
 
-def _agree(first: Arrays, second: Arrays) -> bool:
-    """Whether they differ by no more than another order of summation makes them."""
-
-    def close(one: np.ndarray, other: np.ndarray) -> bool:
-        if one.shape != other.shape or one.dtype.kind in "biuO":
-            return np.array_equal(one, other)
-        one, other = one.astype(complex), other.astype(complex)
-        scale = np.abs(one[np.isfinite(one)]).max(initial=0)
-        return np.allclose(one, other, 1e-3, 1e-4 * scale, equal_nan=True)
-
-    return all(close(array, second[name]) for name, array in first.items())
+def _run_together(jobs: list[_Job]) -> list[Arrays] | None:
+    """`None` if they have to run apart, as when one of them is at fault."""
+    first = jobs[0]
+    bounds = list(itertools.accumulate((job.rows for job in jobs), initial=0))
+    try:
+        results = first.endpoint.run(first.arrays | joined([job.batched for job in jobs]))
+        shared = first.endpoint.proof(first.batched).shared
+    except Exception:  # Run apart, each request gets its own answer or error.
+        return None
+    batched = {name: array for name, array in results.items() if name not in shared}
+    if batched and rows_of(batched) != bounds[-1]:
+        return None
+    return [
+        results | {name: array[start:end] for name, array in batched.items()}
+        for start, end in itertools.pairwise(bounds)
+    ]

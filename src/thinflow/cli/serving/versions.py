@@ -14,6 +14,7 @@ from google.protobuf import json_format
 
 from thinflow.cli.models import Endpoint, load_model
 from thinflow.cli.reporting import InputError, printable
+from thinflow.cli.serving.methods import Signature
 from thinflow.core.errors import OpError
 from thinflow.formats import filesystem
 from thinflow.persistence import model_files
@@ -31,6 +32,10 @@ class Version:
         self.endpoints = {key: Endpoint(each) for key, each in self.model.signatures.items()}
         if not self.endpoints:
             raise InputError(f"The model in {folder} has no signatures, so nothing to serve.")
+        self.signatures = {
+            key: Signature({n: s.dtype.name for n, s in each.inputs.items()}, tuple(each.outputs))
+            for key, each in self.endpoints.items()
+        }
         saved = model_files.read_saved_model(folder)
         chosen = (tags or "serve").split(",") if len(saved.meta_graphs) > 1 else None
         signatures = model_files.select_meta_graph(saved, chosen, folder).signature_def
@@ -44,17 +49,17 @@ class Version:
         }
 
     def warm_up(self) -> None:
-        """Compiles the signatures that can be called on zeros without leaving a trace."""
+        """Proves rows independent, and compiles what can be called on zeros without a trace."""
         for endpoint in self.endpoints.values():
             specs = endpoint.inputs
-            plain = all(
-                s.shape.rank is not None and not s.dtype.numpy.hasobject for s in specs.values()
-            )
-            if plain and not endpoint.changes_state:
-                zeros = {
-                    name: np.zeros([size or 1 for size in spec.shape.as_list()], spec.dtype.numpy)
-                    for name, spec in specs.items()
-                }
+            if endpoint.changes_state or any(spec.shape.rank is None for spec in specs.values()):
+                continue
+            zeros = {
+                name: np.zeros([size or 1 for size in spec.shape.as_list()], spec.dtype.numpy)
+                for name, spec in specs.items()
+            }
+            endpoint.proof(endpoint.with_any_rows(zeros))
+            if not any(array.dtype.hasobject for array in zeros.values()):
                 with contextlib.suppress(OpError):  # A model may well refuse zeros.
                     endpoint(zeros)
 

@@ -122,12 +122,17 @@ def _resolve(key: tuple[Any, ...], sizes: Any) -> tuple[list[_Span], list[Any]]:
     return spans, shape
 
 
-def _free_axes(node: Application) -> free.FreeAxes:
-    """An axis is free if all of it is taken, in order."""
+def subscript_of(node: Application) -> tuple[Any, ...]:
+    """The Python subscript of a strided slice, with an ellipsis at its end if it has no other."""
     bounds = [partial_value(tensor) for tensor in node.inputs[1:]]
     if any(each is None for each in bounds):
         raise ValueError("The bounds are unknown")
-    key = _key(*([_UNSURE if n is None else n for n in each] for each in bounds), node.attrs)
+    return _key(*([_UNSURE if n is None else n for n in each] for each in bounds), node.attrs)
+
+
+def _free_axes(node: Application) -> free.FreeAxes:
+    """An axis is free if all of it is taken, in order."""
+    key = subscript_of(node)
     skipped = free.rank_of(node.input) - sum(item is not None and item is not ... for item in key)
     taken: list[int | None] = []
     given: list[int | None] = []

@@ -146,7 +146,7 @@ def _bound(name: str, side: Any) -> None:
 
     inputs, attrs = "sorted_inputs: T, values: T", "out_type: type = int32"
     rules = {"shape": shape, "kernel": kernel, "lower": lower, "differentiable": False}
-    rules["free_axes"] = free.first(0, 1)
+    rules["free_axes"] = lambda node: free.FreeAxes({0: [0], 1: [0, 1]}, [[0, 1]])
     define_op(name, inputs, "output: out_type", attrs, {"out_type": INDICES}, **rules)
 
 
