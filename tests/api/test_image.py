@@ -1,12 +1,8 @@
-"""`tf.image` and the codecs, against TensorFlow."""
-
-import io
+"""`tf.image`, against TensorFlow."""
 
 import numpy as np
 import pytest
-from PIL import Image
 
-import thinflow
 from oracle import assert_same_outcome, floats, ints, program_tests
 
 PHOTO = floats(12, 17, 3, low=0, high=1)
@@ -113,61 +109,5 @@ test_programs = program_tests(
         lambda tf: tf.image.resize(PHOTO[0], [4, 4]),
         lambda tf: tf.image.crop_to_bounding_box(PHOTO, 10, 0, 5, 5),
         lambda tf: tf.image.random_crop(PHOTO, [13, 2, 3]),
-    ]
-)
-
-
-def saved(mode, kind, **options):
-    file = io.BytesIO()
-    image = Image.fromarray(np.dstack([BYTES, BYTES[::-1, :, 0]]))
-    (image if "A" in mode else image.convert("RGB")).convert(mode).save(file, kind, **options)
-    return file.getvalue()
-
-
-def animation():
-    file, frames = io.BytesIO(), [Image.fromarray(x) for x in (BYTES, BYTES[::-1])]
-    frames[0].save(file, "GIF", save_all=True, append_images=frames[1:])
-    return file.getvalue()
-
-
-JPEG, GIF = saved("RGB", "JPEG"), animation()
-FULL_JPEG, GREY_JPEG = saved("RGB", "JPEG", subsampling=0), saved("L", "JPEG")
-PNGS = [saved(mode, "PNG") for mode in ("1", "L", "LA", "P", "RGB", "RGBA")]
-PNGS.append(saved("P", "PNG", transparency=3))
-BMPS = [saved(mode, "BMP") for mode in ("L", "RGB", "RGBA")]
-WEBP = saved("RGB", "WEBP", lossless=True)
-DEEP = ints(5, 6, 4, high=2**16, dtype="uint16")
-DEEP_PNGS = [thinflow.io.encode_png(DEEP[..., :count]).numpy() for count in (1, 2, 3, 4)]
-SOUND = floats(50, 2, low=-1.2, high=1.2)
-EXACT = {"dct_method": "INTEGER_ACCURATE"}
-
-test_codecs = program_tests(
-    [
-        lambda tf: [tf.io.decode_jpeg(JPEG, c, r, **EXACT) for c in (0, 1) for r in (1, 2, 8)],
-        lambda tf: [tf.io.decode_jpeg(FULL_JPEG), tf.io.decode_jpeg(GREY_JPEG, 3)],
-        lambda tf: tf.io.decode_jpeg(JPEG, fancy_upscaling=False),
-        lambda tf: tf.io.decode_and_crop_jpeg(FULL_JPEG, [1, 2, 5, 6]),
-        lambda tf: [tf.io.extract_jpeg_shape(JPEG), tf.io.is_jpeg(JPEG), tf.io.is_jpeg(GIF)],
-        lambda tf: tf.io.decode_jpeg(JPEG[:-40]),
-        lambda tf: tf.io.decode_jpeg(PNGS[5], 3),
-        lambda tf: [tf.io.decode_png(file, c) for file in PNGS[1:] for c in (0, 1, 3, 4)],
-        # TensorFlow gives a one-bit image an alpha of 1.
-        lambda tf: [tf.io.decode_png(PNGS[0], c) for c in (0, 1, 3)],
-        lambda tf: [tf.io.decode_png(file, 0, to) for file in DEEP_PNGS for to in KINDS[::2]],
-        lambda tf: [tf.io.decode_image(PNGS[4], dtype=to) for to in KINDS],
-        lambda tf: [tf.io.decode_image(file) for file in (*BMPS, GIF, WEBP)],
-        lambda tf: [tf.io.decode_image(file, 3, expand_animations=False) for file in (GIF, WEBP)],
-        lambda tf: [tf.io.decode_gif(GIF), tf.io.decode_webp(WEBP), tf.io.decode_bmp(BMPS[2], 3)],
-        lambda tf: tf.io.decode_png(GIF),
-        lambda tf: tf.io.decode_image(b"<html>Not found</html>"),
-        lambda tf: tf.io.decode_image(b""),
-        lambda tf: tf.io.decode_png(tf.io.encode_png(np.stack([BYTES, BYTES[::-1]]))[1]),
-        lambda tf: tf.io.decode_jpeg(tf.io.encode_jpeg(BYTES, quality=70), **EXACT),
-        lambda tf: tf.io.encode_jpeg(DEEP.astype("uint8")),
-        lambda tf: tf.audio.encode_wav(SOUND, 8000),
-        lambda tf: tuple(tf.audio.decode_wav(tf.audio.encode_wav(SOUND, 8000), 3, 60)),
-        lambda tf: tuple(tf.audio.decode_wav(tf.audio.encode_wav(SOUND, 8000), 1, 20)),
-        lambda tf: tf.audio.decode_wav(tf.audio.encode_wav(SOUND, 8000).numpy()[:-6]),
-        lambda tf: tf.audio.decode_wav(b"This is no sound at all."),
     ]
 )

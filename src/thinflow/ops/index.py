@@ -149,6 +149,7 @@ FAMILIES = {
     "DecodeImage": "io.media_codecs",
     "DecodeJSONExample": "text.string_codecs",
     "DecodeJpeg": "io.media_codecs",
+    "DecodeJxl": "io.media_codecs",
     "DecodePaddedRaw": "text.string_codecs",
     "DecodePng": "io.media_codecs",
     "DecodeProtoV2": "data.proto_fields",

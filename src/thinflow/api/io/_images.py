@@ -16,7 +16,7 @@ def decode_image(
     name: str | None = None,
     expand_animations: bool = True,
 ) -> Any:
-    """A JPEG, PNG, BMP, GIF or WebP file. The last two have frames, if `expand_animations`."""
+    """A file of any image format. A GIF or WebP has an axis of frames, if `expand_animations`."""
     dtype = dtypes.as_dtype(dtype)
     direct = dtype if dtype in (dtypes.uint8, dtypes.float32) else dtypes.uint16
     image = raw.DecodeImage(
@@ -76,6 +76,13 @@ def decode_webp(
 ) -> Any:
     """A WebP file as `[frames, height, width, channels]`."""
     return raw.DecodeWebP(contents, channels=channels, dtype=dtype, name=name)
+
+
+def decode_jxl(
+    contents: Any, channels: int = 0, dtype: Any = dtypes.uint8, name: str | None = None
+) -> Any:
+    """A JPEG XL file as `[height, width, channels]`."""
+    return raw.DecodeJxl(contents, channels=channels, dtype=dtype, name=name)
 
 
 def encode_jpeg(

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import io
-import math
-import wave
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,47 +11,45 @@ from thinflow.core import dtypes
 from thinflow.core.registry import define_op, op
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, ArrayLike, InferredShape, InferredShapes
-from thinflow.formats import images
+from thinflow.formats import images, wav
+from thinflow.formats.images import jpeg, png
 from thinflow.ops.common.sizes import scalar, vector
 
-_JPEG = ("JPEG", "MPO")
 _DEPTHS = frozenset({dtypes.uint8, dtypes.uint16})
-_END_OF_JPEG = b"\xff\xd9"
 _FULL_SCALE = 1 << 15
 
 
-def _as_depth(pixels: np.ndarray, dtype: Any) -> np.ndarray:
+def _as_depth(pixels: Array, dtype: dtypes.DType, is_png: bool) -> Array:
+    """TensorFlow widens a PNG's bytes by repeating them, and those of others by shifting them."""
     if pixels.dtype == dtype.numpy:
         return pixels
-    if dtype is dtypes.float32:
-        return pixels.astype(np.float32) * np.float32(1 / np.iinfo(pixels.dtype).max)
-    return (
-        (pixels >> 8).astype(np.uint8) if dtype is dtypes.uint8 else pixels.astype(np.uint16) * 257
-    )
+    if dtype is dtypes.uint8:
+        return (pixels >> 8).astype(np.uint8)
+    if pixels.dtype == np.uint8 and (is_png or dtype is dtypes.uint16):
+        pixels = np.multiply(pixels, 256 + is_png, dtype=np.uint16)
+    if dtype is dtypes.uint16:
+        return pixels
+    return np.multiply(pixels, 1 / np.iinfo(pixels.dtype).max, dtype=np.float32)
 
 
-def _decode(contents: bytes, animated: bool, attrs: Any) -> np.ndarray:
+def _decode(contents: bytes, animated: bool, attrs: Any, rows: int | None = None) -> Array:
     """Any format, whichever op asks. With `animated`, a GIF or WebP has an axis of frames."""
-    channels, ratio = attrs.get("channels", 0), attrs.get("ratio", 1)
-    if attrs.get("try_recover_truncated") and contents.startswith(b"\xff\xd8"):
-        if attrs["acceptable_fraction"] >= 1 and _END_OF_JPEG not in contents:
-            raise ValueError("The JPEG is truncated. Lower acceptable_fraction to accept it")
-        contents += _END_OF_JPEG
-    with images.opened(contents) as image:
-        if image.format in _JPEG:
-            fast = attrs.get("dct_method") != "INTEGER_ACCURATE"
-            pixels = images.jpeg_pixels(
-                image, channels, ratio, attrs.get("fancy_upscaling", True), fast
-            )
-        elif image.format == "PNG":
-            pixels = images.png_pixels(image, contents, channels)
-        elif image.format == "BMP":
-            pixels = images.bmp_pixels(image, contents, channels)
-        else:
-            mode = "RGB" if image.format == "GIF" else image.mode
-            pixels = images.with_channels(images.frames(image, mode, int(not animated)), channels)
-            pixels = pixels if animated else pixels[0]
-    return _as_depth(pixels, attrs.get("dtype", dtypes.uint8))
+    kind, dtype = images.format_of(contents), attrs.get("dtype", dtypes.uint8)
+    options: dict[str, object] = {}
+    if kind == "jpeg" and "ratio" in attrs:
+        options = {
+            "ratio": attrs["ratio"],
+            "smooth": attrs["fancy_upscaling"],
+            "exact": attrs["dct_method"] == "INTEGER_ACCURATE",
+            "may_be_cut": attrs["try_recover_truncated"],
+            "rows": rows,
+        }
+    elif kind == "png":
+        options = {"bits": 8 if dtype is dtypes.uint8 else 16}
+    elif kind in ("gif", "webp"):
+        options = {"animated": animated}
+    pixels = images.decode(kind, contents, attrs.get("channels", 0), **options)
+    return _as_depth(pixels if animated or pixels.ndim == 3 else pixels[0], dtype, kind == "png")
 
 
 def _image_shape(contents: Any, attrs: Any) -> list[Any]:
@@ -101,6 +96,7 @@ _decoder("Jpeg", "uint8", _JPEG_OPTIONS)
 _decoder("Png", "dtype", _DEPTH_OPTIONS)
 _decoder("Bmp", "uint8", "channels: int = 0")
 _decoder("Gif", "uint8", "", animated=True)
+_decoder("Jxl", "dtype", _DEPTH_OPTIONS)
 _decoder("WebP", "dtype", _DEPTH_OPTIONS, animated=True)
 
 
@@ -131,10 +127,11 @@ class DecodeAndCropJpeg:
         return [*window[2:], _image_shape(contents, attrs)[2]]
 
     def kernel(contents: Any, crop_window: Any, **attrs: Any) -> Array:
-        pixels, (top, left, height, width) = _decode(contents[()], False, attrs), crop_window
+        top, left, height, width = crop_window.tolist()
+        pixels = _decode(contents[()], False, attrs, max(top + height, 1))
         part = pixels[top : top + height, left : left + width]
         if min(top, left) < 0 or not part.size or part.shape[:2] != (height, width):
-            raise ValueError(f"The crop window {crop_window} is not within {pixels.shape[:2]}")
+            raise ValueError(f"The crop window {crop_window} is empty, or not within the image")
         return part
 
 
@@ -153,10 +150,10 @@ class ExtractJpegShape:
         return [3]
 
     def kernel(contents: Any, *, output_type: Any) -> Array:
-        with images.opened(contents[()]) as image:
-            if image.format not in _JPEG:
-                raise ValueError(f"Invalid JPEG data: the file is a {image.format}")
-            return np.array([image.height, image.width, image.layers], output_type.numpy)
+        if (kind := images.format_of(contents[()])) != "jpeg":
+            raise ValueError(f"Invalid JPEG data: the file is a {kind.upper()}")
+        header = jpeg.read_header(contents[()])
+        return np.array([header.height, header.width, header.components], output_type.numpy)
 
 
 def _encodable(shape: Any, channels: tuple[int, ...]) -> None:
@@ -164,12 +161,6 @@ def _encodable(shape: Any, channels: tuple[int, ...]) -> None:
         raise ValueError(
             f"An image needs pixels, and channels in {channels}, but has shape {shape}"
         )
-
-
-def _encode_jpeg(image: Any, quality: int, **options: Any) -> bytes:
-    if not 0 <= quality <= 100:
-        raise ValueError(f"quality must be from 0 to 100, but is {quality}")
-    return images.encode(image, "JPEG", quality=max(quality, 1), **options)
 
 
 @op(
@@ -189,15 +180,15 @@ class EncodeJpeg:
         return []
 
     def kernel(image: Any, **attrs: Any) -> ArrayLike:
-        per_inch = 1 if attrs["density_unit"] == "in" else 2.54
-        return _encode_jpeg(
+        return jpeg.encode(
             image,
             attrs["quality"],
-            progressive=attrs["progressive"],
-            optimize=attrs["optimize_size"],
-            subsampling="4:2:0" if attrs["chroma_downsampling"] and image.shape[2] > 1 else "4:4:4",
-            dpi=(attrs["x_density"] * per_inch, attrs["y_density"] * per_inch),
-            xmp=attrs["xmp_metadata"].encode("utf-8", "surrogateescape"),
+            attrs["progressive"],
+            attrs["optimize_size"],
+            attrs["chroma_downsampling"],
+            (attrs["x_density"], attrs["y_density"]),
+            attrs["density_unit"] == "in",
+            attrs["xmp_metadata"].encode("utf-8", "surrogateescape"),
         )
 
 
@@ -210,7 +201,7 @@ class EncodeJpegVariableQuality:
         return EncodeJpeg.shape(images, format="")
 
     def kernel(images: Array, quality: Array) -> ArrayLike:
-        return _encode_jpeg(images, int(quality), dpi=(300, 300))
+        return jpeg.encode(images, int(quality))
 
 
 @op(
@@ -228,7 +219,7 @@ class EncodePng:
     def kernel(image: Array, *, compression: int) -> Array:
         files = np.empty(image.shape[:-3], object)
         for index in np.ndindex(files.shape):
-            files[index] = images.encode_png(image[index], compression)
+            files[index] = png.encode(image[index], compression)
         return files
 
 
@@ -246,23 +237,14 @@ class DecodeWav:
         return [None if size == -1 else size for size in (desired_samples, desired_channels)], []
 
     def kernel(contents: Any, *, desired_channels: int, desired_samples: int) -> Sequence[Array]:
-        try:
-            with wave.open(io.BytesIO(contents[()])) as file:
-                layout, data = file.getparams(), file.readframes(file.getnframes())
-        except (wave.Error, EOFError, RuntimeError) as error:
-            raise ValueError(f"The data is no WAV file of PCM samples: {error!r}") from None
-        if layout.sampwidth != 2:
-            raise ValueError(f"Can only read 16-bit WAV files, but got {8 * layout.sampwidth} bits")
-        if len(data) < 2 * math.prod((layout.nframes, layout.nchannels)):
-            raise ValueError(f"The WAV file ends before its {layout.nframes} samples do")
-        audio = np.frombuffer(data, np.int16).reshape(-1, layout.nchannels)
+        audio, rate = wav.decode(contents[()])
         if desired_samples != -1:
             audio = np.pad(
                 audio[:desired_samples], [(0, max(desired_samples - len(audio), 0)), (0, 0)]
             )
         if desired_channels != -1:
             audio = audio.take(np.arange(desired_channels), axis=1, mode="clip")
-        return audio / np.float32(_FULL_SCALE), layout.framerate
+        return audio / np.float32(_FULL_SCALE), rate
 
 
 @op("EncodeWav", "audio: float32, sample_rate: int32", "contents: string")
@@ -280,8 +262,4 @@ class EncodeWav:
     def kernel(audio: Array, sample_rate: Array) -> ArrayLike:
         scaled = audio.astype(np.float64) * _FULL_SCALE
         samples = np.trunc(scaled + np.copysign(0.5, scaled)).clip(-_FULL_SCALE, _FULL_SCALE - 1)
-        buffer = io.BytesIO()
-        with wave.open(buffer, "wb") as file:
-            file.setparams((audio.shape[1], 2, int(sample_rate), len(audio), "NONE", ""))
-            file.writeframes(samples.astype(np.int16).tobytes())
-        return buffer.getvalue()
+        return wav.encode(samples.astype(np.int16), int(sample_rate))
