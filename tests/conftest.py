@@ -13,6 +13,8 @@ from samples import fresh_draws
 # Real TensorFlow is the oracle: keep it quiet, and on its plain kernels, whose rounding is steady.
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+# A read of memory that nothing wrote then gives NaN or -1, in every process.
+os.environ["THINFLOW_POISON"] = "1"
 os.environ["KERAS_BACKEND"] = "tensorflow"
 os.environ["THINFLOW_VERIFY"] = "1"
 

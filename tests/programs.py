@@ -24,7 +24,9 @@ def compiled(function, *arrays):
     """What `function` gives for the arrays, as native code."""
     builder, results = built(function, *arrays)
     with builder.active():
-        program = Program(builder, control.own_results(results, builder.main), {})
+        program = Program(
+            builder, builder.main.parameters, control.own_results(results, builder.main)
+        )
     outputs = [np.empty(result.shape, result.dtype.numpy) for result in results]
-    program.instantiate({}).run([*program.prepare([]), *arrays, *outputs])
+    program.instantiate({}).run([*program.prologue.run([], []), *arrays, *outputs])
     return outputs

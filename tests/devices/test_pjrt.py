@@ -8,7 +8,7 @@ import pytest
 
 import thinflow as tf
 from oracle import floats
-from thinflow.runtime.pjrt.client import Client
+from thinflow.runtime.backends.pjrt.client import Client
 
 XLA = "XLA_CPU:0"
 
@@ -77,7 +77,7 @@ def test_a_variable_follows_its_users_between_devices():
     assert set(v.numpy()) == {64}
 
 
-def test_a_failed_check_names_the_op_and_keeps_the_variable():
+def test_a_failed_check_names_the_op_and_stops_the_update():
     with tf.device(XLA):
         v = tf.Variable([1.0, 2.0])
         step = tf.function(lambda i: v.assign(v + tf.gather(v, i)))
@@ -146,15 +146,15 @@ def test_a_function_gives_what_it_gives_on_the_cpu(program, on_host):
 
 
 def test_a_shape_compiles_once_and_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr("thinflow.runtime.pjrt.stages.MOST_SEGMENTS", 3)
+    monkeypatch.setattr("thinflow.runtime.staging.variants.MOST_VARIANTS", 3)
     f = tf.function(lambda x: tf.reduce_sum(x * 17), input_signature=[tf.TensorSpec([None])])
     before = counts()
     with tf.device(XLA):
         totals = [f(np.ones(n, np.float32)).numpy() for n in (1, 2, 1, 2, 3, 4, 5)]
     assert totals == [17, 34, 17, 34, 51, 68, 85]
     assert (counts() - before)["pjrt_compilations"] == 5
-    (executable,) = f.get_concrete_function().graph.device_executables.values()
-    assert len(executable.first._segments) == 3
+    (executable,) = f.get_concrete_function().graph.executables.values()
+    assert len(executable.stages[0].variants.all) == 3
 
 
 def test_a_model_saved_on_the_device_loads_on_either(tmp_path):

@@ -11,6 +11,7 @@ import bisect
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
+from thinflow.compiler.effects import Deadlines
 from thinflow.compiler.evaluate import TRANSCENDENTAL
 from thinflow.compiler.extents import hint
 from thinflow.compiler.forms import Index, unsplit
@@ -46,6 +47,7 @@ class Liveness:
     users: dict[Value, int]
     carried: dict[Value, set[int]]
     """For each branch and loop, the numbers of the results that matter."""
+    deadlines: Deadlines
 
 
 def find_live(roots: Iterable[Value]) -> Liveness:
@@ -78,7 +80,8 @@ def find_live(roots: Iterable[Value]) -> Liveness:
             keep(value.args[0], value.number)
         elif value.op == "parameter" and value.scope in loop_of:
             keep(loop_of[value.scope], value.scope.parameters.index(value))
-    return Liveness(sorted(users, key=lambda value: value.index), users, carried)
+    values = sorted(users, key=lambda value: value.index)
+    return Liveness(values, users, carried, Deadlines(values))
 
 
 class Fusion:
@@ -98,6 +101,8 @@ class Fusion:
             return
         if value.op in ("check", "branch", "loop"):
             self._control(value)
+        elif value.op == "assign":
+            self.kept.add(value.args[1])
         elif value.op == "kernel":
             self.groups[value] = [Group(value)]
             self._keep(map(unrenamed, value.args), value)
@@ -146,6 +151,8 @@ class Fusion:
         group = site.group
         if group.root.scope is not value.scope or group.weight > _MOST_WEIGHT:
             return False
+        if not self.live.deadlines.allows(value, group.root):
+            return False
         if value.op not in ANCHORS:
             return site.reach <= Reach.SOME and not (value.op == "philox" and _awaits_anchor(site))
         if site.reduced or not group.takes_anchor or group.anchor is not None:
@@ -164,6 +171,8 @@ class Fusion:
 
     def _view_fits(self, value: Value, site: Site) -> bool:
         if site.group.weight > 1.5 * _MOST_WEIGHT:
+            return False
+        if not self.live.deadlines.allows(value, site.group.root):
             return False
         if site.reach is Reach.MEMORY:
             return value.op != "take"

@@ -60,7 +60,7 @@ class Scope:
     parameters: list[Value] = field(default_factory=list)
     results: list[Value] = field(default_factory=list)
     effects: list[Value] = field(default_factory=list)
-    """Checks, and the control flow that holds them: these run even if nothing uses them."""
+    """Checks, assignments and the control flow that holds them, which always run, in order."""
 
 
 _NOWHERE = Scope(0)

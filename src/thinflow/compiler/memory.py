@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from thinflow.compiler.extents import Dim, hint, same
 from thinflow.compiler.forms import Form, Var
+from thinflow.compiler.homes import Stretches
 from thinflow.compiler.ir import Value
 from thinflow.compiler.kernels import Kernel, Load, Store
-from thinflow.compiler.schedule import Block, Check, Control, Step
+from thinflow.compiler.schedule import Block, Check, Control, Step, Transfer
 
 _FOREVER = 1 << 60
 
@@ -29,6 +30,8 @@ class Storage:
     outside: Value | None = None
     """The input, constant or output whose memory it is, if it is not in the arena."""
     merged: Storage | None = None
+    transferred: bool = False
+    """Whether it has a value of a variable, so that no later buffer may take it over."""
 
 
 def byte_size(value: Value) -> Dim:
@@ -54,12 +57,15 @@ class Plan:
         self._times: dict[Step | Block, int] = {}
         self._reads: dict[Value, list[tuple[int, Step | Block]]] = {}
         self._clock = 0
-        self._last_check = -1
+        self._transfers: dict[Value, list[tuple[Transfer, Block]]] = {}
+        self.unbroken: dict[Kernel, bool] = {}
+        """The kernels that may not be cut short, and whether each has to follow the one before."""
         self._walk(self.main, [])
         for output in outputs:
             storage = self._touch(output, None)
             storage.outside, storage.last = output, _FOREVER
         self._share(self.main, None)
+        self._keep_at_home()
 
     def storage(self, buffer: Value) -> Storage:
         storage = self._storages[buffer]
@@ -93,9 +99,14 @@ class Plan:
                 for store in step.stores:
                     self._touch(store.buffer, block, step)
             elif isinstance(step, Check):
-                self._last_check = self._clock
                 for buffer in step.buffers:
                     self._read(buffer, step, used)
+            elif isinstance(step, Transfer):
+                self._transfers.setdefault(step.home, []).append((step, block))
+                self._touch(step.home, None)
+                if step.assigns:
+                    self._read(step.buffer, step, used)
+                self._touch(step.buffer, block).transferred = True
             else:
                 self._walk_control(step, block, used)
         self._clock += 1
@@ -125,6 +136,7 @@ class Plan:
         if storage.first < into.first:
             into.first, into.writer = storage.first, storage.writer
         into.last = max(into.last, storage.last)
+        into.transferred |= storage.transferred
         into.outside = storage.outside if into.outside is None else into.outside
         storage.merged = into
 
@@ -151,7 +163,9 @@ class Plan:
                 self._storages[spare] = Storage(own.size, end, block, None, end)
                 early.append(copy_kernel(result, spare))
                 late.append(copy_kernel(spare, place))
-            elif own.block is block and (not loop or self._can_replace(own, place, inner_last)):
+            elif (own.block is block and not own.transferred) and (
+                not loop or self._can_replace(own, place, inner_last)
+            ):
                 own.first = max(own.first, wanted.first)
                 self._merge(own, wanted)
             else:
@@ -178,7 +192,7 @@ class Plan:
         if old is new:
             return True
         carried = old in inner_last
-        local = old.block is block and old.outside is None
+        local = old.block is block and old.outside is None and not old.transferred
         if new.writer is not kernel or not (carried or local):
             return False
         last, now = inner_last[old] if carried else old.last, self._times[kernel]
@@ -212,13 +226,54 @@ class Plan:
     def _can_replace(self, own: Storage, place: Value, inner_last: dict[Storage, int]) -> bool:
         return self._replaces(own, place, inner_last[self.storage(place)])
 
-    def may_overwrite(self, output: Value, old: Value) -> bool:
-        """Whether the caller may pass one array as both the input `old` and `output`."""
-        if self.storage(output).first < self._last_check:
-            return False  # A call that fails leaves its variables as they were.
-        if old not in self._storages:
-            return True
-        return self._replaces(self.storage(output), old, self.storage(old).last)
+    def _keep_at_home(self) -> None:
+        """Puts the values of variables in their homes where it can, and copies the others."""
+        blocks = {block: None for events in self._transfers.values() for _, block in events}
+        stretches = {block: Stretches(block, self._times) for block in blocks}
+        for home, events in self._transfers.items():
+            for storage in self._at_home(events, stretches):
+                self._merge(storage, self.storage(home))
+        for block, found in stretches.items():
+            kept, steps = dict(found.kept()), []
+            # A stretch goes on past a step that turns out to do nothing, but cannot start there.
+            started = False
+            for step in block.steps:
+                started = started and kept.get(step, False)
+                actual = self._copy_for(step) if isinstance(step, Transfer) else step
+                if actual is None or self._copies_onto_itself(actual):
+                    continue
+                steps.append(actual)
+                if step in kept and isinstance(actual, Kernel):
+                    self.unbroken[actual], started = started, True
+            block.steps[:] = steps
+
+    def _at_home(
+        self, events: list[tuple[Transfer, Block]], stretches: dict[Block, Stretches]
+    ) -> list[Storage]:
+        """Goes from the last transfer to the first, keeping track of the next write to the home."""
+        found: list[Storage] = []
+        following = Storage(0, _FOREVER + 1, None, None)
+        for number, (step, block) in reversed(list(enumerate(events))):
+            own, now = self.storage(step.buffer), self._times[step]
+            lasts = own.outside is None and self._replaces(following, step.buffer, own.last)
+            if not step.assigns:
+                found += [own] * lasts
+                continue
+            before = self._times[events[number - 1][0]] if number else 0
+            fresh = own.block is block and own.first > before and own not in found
+            if lasts and fresh and stretches[block].join(own.first, now):
+                found.append(following := own)
+            else:
+                following = Storage(0, now, None, None)
+        return found
+
+    def _copy_for(self, step: Transfer) -> Kernel | None:
+        source, target = (step.buffer, step.home) if step.assigns else (step.home, step.buffer)
+        return None if same(source.size, 0) else copy_kernel(source, target)
+
+    def _copies_onto_itself(self, step: Step) -> bool:
+        source = step.copied() if isinstance(step, Kernel) else None
+        return source is not None and self.storage(source) is self.storage(step.stores[0].buffer)  # type: ignore[union-attr]
 
     def layout(self) -> tuple[dict[Storage, int], list[list[Dim]]]:
         """Each arena storage's region, and for each region the sizes that it has to hold.
@@ -266,6 +321,8 @@ def buffers_read(steps: Sequence[Step]) -> dict[Value, None]:
             found.update((load.buffer, None) for load in step.loads())
         elif isinstance(step, Check):
             found.update(dict.fromkeys(step.buffers))
+        elif isinstance(step, Transfer):
+            found[step.buffer if step.assigns else step.home] = None
         else:
             found[step.condition] = None
             for block in step.blocks:

@@ -126,6 +126,10 @@ def _scatter(result: Sizes, x: Sizes, rows: Sizes, updates: Sizes, combiner: str
     return result == x and len(rows) == 1 and updates == (*rows, *x[1:])
 
 
+def _assign(result: Sizes, home: Sizes, value: Sizes) -> bool:
+    return math.prod(home) == math.prod(value)
+
+
 def _reduce(result: Sizes, x: Sizes, combiner: str, axes: Sizes) -> bool:
     kept = tuple(size for axis, size in enumerate(x) if axis not in axes)
     return result == kept and list(axes) == sorted(set(axes)) and len(kept) + len(axes) == len(x)
@@ -151,6 +155,7 @@ def _window(
 define("parameter const undefined", Kind.LEAF, _alike(0), keeps_dtype=False)
 define("result", Kind.LEAF, _anything, "number", keeps_dtype=False)
 define("output", Kind.LEAF, _anything, "number", keeps_dtype=False)
+define("read", Kind.LEAF, _alike(1))
 define("iota", Kind.GENERATOR, lambda result: len(result) == 1, keeps_dtype=False)
 define("philox", Kind.GENERATOR, lambda result, *words: (result[1:], *words) == ((4,), (2,), (4,)))
 
@@ -184,6 +189,7 @@ define("dot", Kind.WHOLE, _dot, "batch summed")
 
 define("kernel", Kind.WRITTEN, _anything, "algorithm launch", keeps_dtype=False)
 define("check", Kind.EFFECT, _anything, "message error")
+define("assign", Kind.EFFECT, _assign, keeps_dtype=False)
 define("branch loop", Kind.CONTROL, _anything, "scopes", keeps_dtype=False)
 
 # These belong to one back end each, whose rules make them.

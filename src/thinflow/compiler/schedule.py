@@ -1,8 +1,9 @@
-"""Puts a program's kernels, checks and control flow in the order in which they run."""
+"""Puts a program's kernels, effects and control flow in the order in which they run."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import collections
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -11,6 +12,7 @@ from thinflow.compiler.fusion import find_live
 from thinflow.compiler.grouping import fuse
 from thinflow.compiler.ir import Builder, Scope, Value
 from thinflow.compiler.kernels import Kernel
+from thinflow.compiler.prim.variables import assigned_by
 
 
 @dataclass(eq=False)
@@ -19,6 +21,15 @@ class Check:
 
     node: Value
     buffers: list[Value]
+
+
+@dataclass(eq=False)
+class Transfer:
+    """A buffer gets the value of a variable, or is assigned to it. Planning replaces this step."""
+
+    home: Value
+    buffer: Value
+    assigns: bool
 
 
 @dataclass(eq=False)
@@ -37,7 +48,7 @@ class Control:
     blocks: list[Block]
 
 
-Step: TypeAlias = Kernel | Check | Control
+Step: TypeAlias = Kernel | Check | Transfer | Control
 
 
 def schedule(builder: Builder, results: Sequence[Value]) -> tuple[list[Step], list[Step]]:
@@ -52,10 +63,15 @@ def schedule(builder: Builder, results: Sequence[Value]) -> tuple[list[Step], li
 
     def steps_of(scope: Scope) -> list[Step]:
         steps: list[Step] = []
-        for value in by_scope.get(scope, ()):
-            steps += kernels.get(value, ())
+        for value, ready in _in_order(by_scope.get(scope, ()), kernels):
+            steps += ready
             if value.op == "check":
                 steps.append(Check(value, [nests.buffer_of(arg) for arg in value.args]))
+            elif value.op == "read":
+                steps.append(Transfer(value.args[0], value, assigns=False))
+            elif value.op == "assign":
+                home, assigned = value.args
+                steps.append(Transfer(home, nests.buffer_of(assigned), assigns=True))
             elif value.op in ("loop", "branch"):
                 steps.append(control(value))
         return list(chains.chained(steps, readers))
@@ -72,3 +88,36 @@ def schedule(builder: Builder, results: Sequence[Value]) -> tuple[list[Step], li
         return Control(is_loop, condition, blocks)
 
     return steps_of(builder.prologue), steps_of(builder.main)
+
+
+def _in_order(
+    values: Sequence[Value], kernels: Mapping[Value, list[Kernel]]
+) -> Iterator[tuple[Value, Sequence[Kernel]]]:
+    """The values of one scope, each with its kernels.
+
+    An assignment waits until its value is stored, which a later kernel may do. Reads come first
+    where they can, so that they part no chain of kernels.
+    """
+    written: set[Value] = set()
+    later: list[Value] = []
+    for value in values:
+        written.update(assigned_by(value))
+        if value.op == "read" and value.args[0] not in written:
+            yield value, ()
+        else:
+            later.append(value)
+    stored_by = {
+        store.buffer: value.index
+        for value in later
+        for kernel in kernels.get(value, ())
+        for store in kernel.stores
+    }
+    waiting: collections.deque[Value] = collections.deque()
+    for value in later:
+        if value.op == "assign":
+            waiting.append(value)
+        else:
+            assert not waiting or value.op not in ("check", "loop", "branch"), "it is out of order"
+            yield value, kernels.get(value, ())
+        while waiting and stored_by.get(waiting[0].args[1], 0) <= value.index:
+            yield waiting.popleft(), ()

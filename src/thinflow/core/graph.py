@@ -429,8 +429,8 @@ class FuncGraph(Graph):
         """While it is traced for a call, what that call gives for `parameters`."""
         self.derivatives: dict[tuple[Hashable, ...], Any] = {}
         """The forward and backward functions that were made of it, by what they were made for."""
-        self.executable: Any = None
-        """Set by the runtime at the first call. Reset it to `None` after changing the graph."""
+        self.executables: dict[Hashable, Callable[..., Sequence[object]]] = {}
+        """What the runtime runs, by back end. Clear it after changing the graph."""
 
     @property
     def outer_graph(self) -> Graph:

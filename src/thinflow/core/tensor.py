@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from thinflow.core import dtypes
+from thinflow.core import dtypes, ownership
 from thinflow.core.context import context
 from thinflow.core.default_session import run_in_session
 from thinflow.core.dtypes import DType
@@ -169,23 +168,7 @@ class Tensor(Operand):
         return self
 
 
-class _Probe:
-    def references(self) -> int:
-        return sys.getrefcount(self)
-
-
-def _references_to_temporary() -> int:
-    """Or -1 on a Python that counts no reference for a local variable, as 3.14 may not."""
-    named = _Probe()
-    return _Probe().references() if named.references() > _Probe().references() else -1
-
-
-_AS_TEMPORARY = _references_to_temporary()
 _WORTH_HANDING_OVER = 1 << 14
-
-
-def _is_sole_view(array: np.ndarray) -> bool:
-    return array.flags.owndata or getattr(array.base, "has_one_view", False)
 
 
 class EagerTensor(Tensor):
@@ -194,8 +177,6 @@ class EagerTensor(Tensor):
     _value: np.ndarray
     _copied_from: np.ndarray | None = None
     """The user's own array, if the tensor was made from it as the argument of a function."""
-    _copy_on_device: Any = None
-    """The value on an accelerator, if a function there captures the tensor."""
 
     def __init__(self, value: np.ndarray, dtype: DType) -> None:
         self._value = value
@@ -219,7 +200,8 @@ class EagerTensor(Tensor):
 
     @property
     def known(self) -> np.ndarray | None:
-        return np.asarray(self._value) if self.dtype.is_numpy_compatible else None
+        fixed = self.dtype.is_numpy_compatible and not ownership.is_shared(self._value)
+        return np.asarray(self._value) if fixed else None
 
     @property
     def device(self) -> str:
@@ -249,19 +231,11 @@ class EagerTensor(Tensor):
         """A copy of the value: an array, or a NumPy scalar or bytes if the rank is 0."""
         value = self._value if self.dtype.is_numpy_compatible else self._readable()
         # In `f(x).numpy()` nothing can see the tensor again, so its array is as good as a copy.
-        is_last_use = (
-            value.nbytes >= _WORTH_HANDING_OVER
-            and sys.getrefcount(self) == _AS_TEMPORARY
-            and type(self) is EagerTensor
-            and sys.getrefcount(value) == _AS_TEMPORARY + 1
-        )
-        if (
-            is_last_use
-            and type(value) is np.ndarray
-            and value.flags.carray
-            and _is_sole_view(value)
-        ):
-            return value
+        if value.nbytes >= _WORTH_HANDING_OVER and type(self) is EagerTensor:
+            del value
+            if ownership.is_last_use(self):
+                return self._value
+            value = self._value
         return value.copy() if value.ndim else value[()]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

@@ -375,7 +375,7 @@ class ImportedGraph(FuncGraph):
         self.definition = definition
         self.library = library
         self.variables = []
-        self.executable = None
+        self.executables = {}
         self._bound: Sequence[Tensor] = ()
         self._state = "waiting"
         self._importer: Importer | None = None

@@ -15,8 +15,7 @@ from thinflow.core.tensor import SymbolicTensor
 from thinflow.core.upward import upward
 from thinflow.persistence.copying import State
 from thinflow.persistence.pruning import prune
-from thinflow.runtime.flatten import flatten
-from thinflow.runtime.interpreter import Interpreter
+from thinflow.runtime.staging.executable import run_op_by_op
 
 Plan = Callable[[list[np.ndarray]], list[np.ndarray]]
 
@@ -64,7 +63,7 @@ def _is_housekeeping(function: FuncGraph) -> bool:
 def _plan(function: FuncGraph) -> Plan:
     captured: list[Any] = [tensor._value for tensor in function.external_captures]  # type: ignore[attr-defined]
     if _is_housekeeping(function):
-        function.executable = Interpreter(flatten(function))
+        run_op_by_op(function)
     call = upward.runtime.bind_captures(function, captured)
 
     def run(arrays: list[np.ndarray]) -> list[np.ndarray]:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from thinflow.core.dtypes import DType
+from thinflow.core.dtypes import DType, resource
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.graph import FuncGraph, Operation
 from thinflow.ops.control.basics import PASSES_THROUGH
-from thinflow.ops.control.functional import CALLS
+from thinflow.ops.control.functional import CALLS, WHILES
 
 
 @dataclass(eq=False, slots=True)
@@ -21,6 +20,40 @@ class Step:
     inputs: list[int]
     outputs: range
     required: bool
+    """Whether it runs even if nothing uses its results."""
+    has_effects: bool = False
+    """Whether it changes any state. No other step moves across it, since that one may fail."""
+    is_lap: bool = False
+    """Whether it is a loop with one more input and output, as `loops.lower_lap` describes."""
+
+    @property
+    def is_loop(self) -> bool:
+        return self.node.op_def in WHILES
+
+    @property
+    def is_read(self) -> bool:
+        return self.node.type == "ReadVariableOp"
+
+    @property
+    def waits_for_all(self) -> bool:
+        """A loop does so too, since it may end only because an earlier step fails."""
+        return self.has_effects or self.is_loop
+
+    @property
+    def may_write_variables(self) -> bool:
+        node = self.node
+        return self.has_effects and (node.op_def.lower is None or _takes_resource(node))
+
+
+def _takes_resource(node: Operation) -> bool:
+    return any(tensor.dtype is resource for tensor in node.inputs)
+
+
+def _changes_state(node: Operation) -> bool:
+    op = node.op_def
+    if op.has_functions and not op.effects:
+        return any(_changes_state(inner) for graph in node.functions for inner in graph.nodes)
+    return op.effects or op.state is not None or (op.stateful and not _takes_resource(node))
 
 
 @dataclass
@@ -63,7 +96,7 @@ def _inline(flat: FlatGraph, graph: FuncGraph, arguments: Sequence[int]) -> list
     registers = {id(tensor): number for tensor, number in zip(graph.inputs, arguments, strict=True)}
     for node, required in _reached(graph, set(registers)):
         inputs = [registers[id(tensor)] for tensor in node.inputs]
-        outputs: Any
+        outputs: Sequence[int]
         if node.op_def in PASSES_THROUGH:
             outputs = inputs
         elif node.op_def in CALLS:
@@ -71,7 +104,9 @@ def _inline(flat: FlatGraph, graph: FuncGraph, arguments: Sequence[int]) -> list
         else:
             outputs = range(flat.registers, flat.registers + len(node.outputs))
             flat.registers = outputs.stop
-            flat.steps.append(Step(node, inputs, outputs, required or node.has_effects))
+            required = required or node.has_effects
+            has_effects = required or _changes_state(node)
+            flat.steps.append(Step(node, inputs, outputs, required, has_effects))
         if len(outputs) != len(node.outputs):
             raise InvalidArgumentError.of(f"{node.describe()} has the wrong number of outputs.")
         for tensor, number in zip(node.outputs, outputs, strict=True):

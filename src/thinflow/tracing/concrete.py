@@ -143,11 +143,7 @@ class ConcreteFunction(TracedCallable):
         dtypes = [tensor.dtype for tensor in graph.outputs]
         if context.plain and all(type(tensor) is EagerTensor for tensor in inputs):
             arrays = [tensor._value for tensor in inputs]  # type: ignore[union-attr]
-            executable = graph.executable
-            results = (
-                executable(arrays) if executable else upward.runtime.run_function(graph, arrays)
-            )
-            return list(map(EagerTensor, results, dtypes))
+            return list(map(EagerTensor, upward.runtime.run_function(graph, arrays), dtypes))
         if context.graph is not None:
             for variable in self.variables:
                 variable_accessed(variable)

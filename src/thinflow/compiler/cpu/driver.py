@@ -22,13 +22,17 @@ ARENA, TABLE = 0, 1
 """The first two of a call's arrays."""
 ARENA_HEADER_BYTES = 64
 """The arena's first word says where to resume, and is otherwise 0."""
+FUEL = 200_000_000
+"""The cycles, about a twentieth of a second, after which Python gets to handle signals."""
+_UNIT_WORD = 2
+"""The word of the arena that says with which unit a long kernel goes on, and is otherwise 0."""
 FAULT_WORD = 1
 """The word of the arena that a kernel sets if it would have left one of its buffers."""
 
 
 class Header(enum.IntEnum):
     FUEL = 0
-    """The cycles after which the driver returns, so that Python can handle signals."""
+    """The cycles after which the driver returns at the next place where it may stop."""
     SHARES = 1
     POOL = 2
     START = 3
@@ -38,11 +42,12 @@ class Code(enum.IntEnum):
     """Instructions. An address is two words, and a jump's target is a position in the table."""
 
     RUN = 0  # next, kernel, units, cycles, the kernel's parameters
-    JUMP_IF_TRUE = 1  # target, address
-    JUMP_IF_FALSE = 2  # target, address
-    JUMP_IF_SAME = 3  # target, address, address
-    CHECK = 4  # unused, address
-    END = 5
+    RUN_WHOLE = 1  # Likewise, but it is never stopped between its units.
+    RUN_AT_ONCE = 2  # Nor is there a stop before it.
+    JUMP_IF_TRUE = 3  # target, address
+    JUMP_IF_FALSE = 4  # target, address
+    CHECK = 5  # unused, address
+    END = 6
 
 
 def driver_text(target: Target) -> str:
@@ -79,42 +84,51 @@ def _drive(e: Emitter, target: Target, arrays: Reg) -> Reg:
         with pool.flushing_subnormals(e, target), e.repeat(at, fuel, status) as again:
             here = e.offset(table, "i64", at.value)
             code, position = e.word(here, 0), at.value
-
-            def address(word: int) -> Reg:
-                return e.offset(
-                    e.word(bases, e.word(here, word), "ptr"), "i8", e.word(here, word + 1)
-                )
-
-            with e.when(code.equals(int(Code.RUN)), at, fuel, status):
-                kernel, units, cycles = e.word(here, 2, "ptr"), e.word(here, 3), e.word(here, 4)
-                arguments = bases, e.offset(here, "i64", 5)
-                shared = sharing.value & (cycles >= pool.SHARE_FROM_CYCLES) & (units > 1)
-                shared &= units < 1 << 31
-                with e.when(shared):
-                    e.call("share", "void", 0, state, kernel, *arguments, units, cycles)
-                with e.when(~shared):
-                    e.call(kernel, "void", 0, *arguments, 0, units)
-                at.value = e.word(here, 1)
+            runs = code <= int(Code.RUN_AT_ONCE)
+            with e.when(runs, at, fuel, status):
+                finished, cycles = _run_kernel(e, here, bases, state, sharing.value)
+                at.value = e.select(finished, e.word(here, 1), position)
                 status.value = e.select(e.word(arena, FAULT_WORD).equals(0), at.value, -position)
-                fuel.value -= cycles
-            with e.when(code.differs(int(Code.RUN)), at, status):
+                fuel.value = e.select(finished, fuel.value - cycles, 0)
+            with e.when(~runs, at, status):
                 status.value = e.constant(0)
-                with e.when(code.equals(int(Code.JUMP_IF_SAME)), at, status):
-                    same = e.compare("eq", address(2), address(4))
-                    status.value = at.value = e.select(same, e.word(here, 1), position + 6)
-                tests = code.differs(int(Code.JUMP_IF_SAME)) & code.differs(int(Code.END))
-                with e.when(tests, at, status):
-                    true = e.load(address(2), "i8").differs(0)
-                    jumps = e.select(true, code.equals(1), code.equals(int(Code.JUMP_IF_FALSE)))
-                    at.value = e.select(jumps, e.word(here, 1), position + 4)
+                with e.when(code.differs(int(Code.END)), at, status):
+                    address = e.offset(e.word(bases, e.word(here, 2), "ptr"), "i8", e.word(here, 3))
+                    true = e.load(address, "i8").differs(0)
+                    wanted = e.select(true, int(Code.JUMP_IF_TRUE), int(Code.JUMP_IF_FALSE))
+                    at.value = e.select(code.equals(wanted), e.word(here, 1), position + 4)
                     status.value = e.select(
                         code.equals(int(Code.CHECK)) & ~true, -position, at.value
                     )
             fuel.value -= 16
-            again.value = (status.value > 0) & (fuel.value > 0)
+            goes_on = (fuel.value > 0) | e.word(table, at.value).equals(int(Code.RUN_AT_ONCE))
+            again.value = (status.value > 0) & goes_on
         with e.when(sharing.value):
             pool.give_back_pool(e, state)
     return status.value
+
+
+def _run_kernel(e: Emitter, here: Reg, bases: Reg, state: Reg, sharing: Reg) -> tuple[Reg, Reg]:
+    """Runs the units, of a long kernel only the next few. Gives if it is done, and the cycles."""
+    kernel, units = e.word(here, 2, "ptr"), e.word(here, 3)
+    progress = e.offset(e.word(bases, ARENA, "ptr"), "i64", _UNIT_WORD)
+    first, count, cycles = e.load(progress, "i64"), Variable(units), Variable(e.word(here, 4))
+    with e.when(e.word(here, 0).equals(int(Code.RUN)) & (cycles.value > FUEL), count, cycles):
+        # Each thread gets a few units of every part, or some would wait for the others.
+        least = 4 * e.intrinsic("smax", e.word(state, int(Pool.THREADS)), 1)
+        part = e.intrinsic("smax", units // (cycles.value // FUEL + 1) + 1, least)
+        count.value = e.least(part, units - first)
+        cycles.value = (cycles.value // e.intrinsic("smax", units, 1) + 1) * count.value
+    arguments, last = (bases, e.offset(here, "i64", 5)), first + count.value
+    shared = sharing & (cycles.value >= pool.SHARE_FROM_CYCLES) & (count.value > 1)
+    shared &= units < 1 << 31
+    with e.when(shared):
+        e.call("share", "void", 0, state, kernel, *arguments, first, count.value, cycles.value)
+    with e.when(~shared):
+        e.call(kernel, "void", 0, *arguments, first, last)
+    finished = last >= units
+    e.store(progress, e.select(finished, 0, last))
+    return finished, cycles.value
 
 
 class Driver:

@@ -130,7 +130,7 @@ def define_pool(module: Module, target: Target) -> None:
         _take_part(e, *e.arguments)
     with module.function("worker", "void", "ptr", linkage="internal") as e:
         _worker(e, target, *e.arguments)
-    with module.function("share", "void", *["ptr"] * 4, "i64", "i64", linkage="internal") as e:
+    with module.function("share", "void", *["ptr"] * 4, *["i64"] * 3, linkage="internal") as e:
         _share(e, target, *e.arguments)
 
 
@@ -185,6 +185,7 @@ def _share(
     kernel: Reg,
     bases: Reg,
     parameters: Reg,
+    start: Reg,
     units: Reg,
     cycles: Reg,
 ) -> None:
@@ -199,7 +200,7 @@ def _share(
             list(Seat)[1:], (kernel, bases, parameters, grain, parties), strict=False
         ):
             e.store(_at(e, seat, word), value)
-        first, end = units * number // parties, units * (number + 1) // parties
+        first, end = (start + units * each // parties for each in (number, number + 1))
         e.emit(f"store atomic {first | end << 32}, {seat} release, align 8")
         with e.when(_read(e, seat, Seat.ASLEEP).differs(0)):
             _change(e, "xchg", seat, Seat.ASLEEP, 0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
@@ -12,7 +12,15 @@ import numpy as np
 from thinflow.compiler import extents, statistics
 from thinflow.compiler.cpu import buffers, jit
 from thinflow.compiler.cpu.codegen import emit
-from thinflow.compiler.cpu.driver import ARENA, ARENA_HEADER_BYTES, TABLE, Code, Header, driver
+from thinflow.compiler.cpu.driver import (
+    ARENA,
+    ARENA_HEADER_BYTES,
+    FUEL,
+    TABLE,
+    Code,
+    Header,
+    driver,
+)
 from thinflow.compiler.cpu.frame import Address, Helper
 from thinflow.compiler.cpu.pool import SHARE_FROM_CYCLES
 from thinflow.compiler.cpu.target import host
@@ -20,21 +28,18 @@ from thinflow.compiler.extents import Dim, Extent
 from thinflow.compiler.ir import Origin, Value
 from thinflow.compiler.kernels import Kernel
 from thinflow.compiler.memory import Plan
-from thinflow.compiler.prim.checks import describe_failure
+from thinflow.compiler.prim.checks import CheckFailed, describe_failure
 from thinflow.compiler.schedule import Check, Control, Step
 from thinflow.compiler.summary import Summary, summarize
 from thinflow.core.cancellation import check_cancelled
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import InternalError, OpError
 
-# About a twentieth of a second.
-_FUEL = 200_000_000
 # Buffers whose distance is a multiple of a page would compete for the same sets of the cache.
 _STAGGER = 5 * buffers.ALIGNMENT
 TABLE_CONSTANT_BYTES = 2048
-
-Place = tuple[int, int]
-"""Which of the call's arrays, and how many bytes into it."""
+FIRST_SLOT = 2
+"""Among a call's arrays, the position of the first after the arena and the table."""
 
 
 def fits_table(constant: Value) -> bool:
@@ -56,21 +61,15 @@ class Failure:
     """Of the value to report, whose address follows the check in the table."""
 
 
-class CheckFailed(Exception):
-    def __init__(self, error: Exception, origin: Origin) -> None:
-        self.error = error
-        self.origin = origin
-
-
 class Routine:
-    """`place` says where each buffer is that is neither in the arena nor a small constant."""
+    """`slots` has the array of each buffer that is neither in the arena nor a small constant."""
 
-    def __init__(self, plan: Plan, place: Callable[[Value], Place]) -> None:
+    def __init__(self, plan: Plan, slots: Mapping[Value, int]) -> None:
         self.driver = driver()
         self.failures: dict[int, Failure] = {}
         self.summaries: dict[int, Summary] = {}
         """Of each kernel, by its position in the table."""
-        writer = _Writer(self, plan, place)
+        writer = _Writer(self, plan, slots)
         with statistics.timed("emit"):
             writer.steps(plan.main.steps)
         words = writer.finish()
@@ -130,7 +129,7 @@ class Observer(Protocol):
 class Instance:
     """A routine with every extent known."""
 
-    __slots__ = ("arena_bytes", "arena_words", "drive", "routine", "symbols", "table")
+    __slots__ = ("arena_words", "drive", "routine", "symbols", "table")
 
     observer: ClassVar[Observer | None] = None
     """While profiling, it is told of each kernel, with when it started and ended."""
@@ -141,19 +140,12 @@ class Instance:
         self.routine = routine
         self.drive = routine.driver.run
         self.table = table
-        self.arena_bytes = arena_bytes
         self.arena_words = arena_bytes // 8
         self.symbols = symbols
 
     def run(self, arrays: Sequence[np.ndarray]) -> None:
         """`arrays` are the call's, after the arena and the table."""
-        try:
-            arena = buffers.arenas.pop()
-        except IndexError:
-            arena = None
-        if arena is None or len(arena) < self.arena_words:
-            del arena
-            arena = buffers.new_arena(self.arena_bytes)
+        arena = buffers.take_arena(self.arena_words)
         if (observer := self.observer) is not None:
             self._run_observed(observer, arena, arrays)
         elif status := self.drive(everything := (arena, self.table, *arrays)):
@@ -176,18 +168,25 @@ class Instance:
     def _run_observed(
         self, observer: Observer, arena: np.ndarray, arrays: Sequence[np.ndarray]
     ) -> None:
-        """With no fuel, the driver returns after each instruction."""
-        table = self.table.copy()
-        table[Header.FUEL] = 0
+        """With no fuel and nothing that runs at once, the driver returns after each instruction."""
+        faithful = self.table.copy()
+        faithful[Header.FUEL] = 0
+        table = faithful.copy()
+        table[list(self.routine.summaries)] = Code.RUN_WHOLE
         everything, status = (arena, table, *arrays), int(Header.START)
-        while status:
-            summary = self.routine.summaries.get(status)
-            self._prepare_to_resume(status, everything)
-            start = observer.now()
-            status = self.drive(everything)
-            end = observer.now()
-            if summary is not None:
-                observer.kernel(summary, self.symbols, start, end)
+        try:
+            while status:
+                summary = self.routine.summaries.get(status)
+                self._prepare_to_resume(status, everything)
+                start = observer.now()
+                status = self.drive(everything)
+                end = observer.now()
+                if summary is not None:
+                    observer.kernel(summary, self.symbols, start, end)
+        finally:
+            if status > 0 and faithful[status] == Code.RUN_AT_ONCE:  # An update is half done.
+                arena[0] = status
+                self.drive((arena, faithful, *arrays))
 
     def _failure(self, position: int, everything: tuple[np.ndarray, ...]) -> CheckFailed:
         if position in self.routine.summaries:
@@ -203,10 +202,10 @@ class Instance:
 
 
 class _Writer:
-    def __init__(self, routine: Routine, plan: Plan, place: Callable[[Value], Place]) -> None:
-        self.routine, self.plan, self.place, self.target = routine, plan, place, host()
+    def __init__(self, routine: Routine, plan: Plan, slots: Mapping[Value, int]) -> None:
+        self.routine, self.plan, self.slots, self.target = routine, plan, slots, host()
         self.regions, self.sizes = plan.layout()
-        self.words: list[Dim] = [_FUEL, 0, routine.driver.pool_address]
+        self.words: list[Dim] = [FUEL, 0, routine.driver.pool_address]
         self.texts: dict[int, str] = {}
         self.in_arena: list[tuple[int, int]] = []
         self.constants: dict[Value, int] = {}
@@ -222,8 +221,7 @@ class _Writer:
             self._in_table.append((position, outside))
             self.words += TABLE, offset
         else:
-            slot, start = self.place(outside)
-            self.words += slot, start + offset
+            self.words += self.slots[outside], offset
 
     def jump(self, code: Code, *addresses: Value, target: int = 0) -> int:
         """Gives the position of the jump's target, for `land`."""
@@ -243,17 +241,15 @@ class _Writer:
             elif isinstance(step, Check):
                 self.check(step)
             else:
+                assert isinstance(step, Control)
                 self.control(step)
 
     def kernel(self, kernel: Kernel) -> None:
-        source, target, jumps = kernel.copied(), kernel.stores[0].buffer, []
-        if source is not None and all(
-            self.plan.storage(x).outside is not None for x in (source, target)
-        ):
-            jumps.append(self.jump(Code.JUMP_IF_SAME, source, target))  # Updated in place.
         text, parameters, units, cycles = emit(kernel, self.target)
         self.routine.summaries[len(self.words)] = summarize(kernel)
-        jumps.append(self.jump(Code.RUN))
+        follows = self.plan.unbroken.get(kernel)
+        code = Code.RUN if follows is None else Code.RUN_AT_ONCE if follows else Code.RUN_WHOLE
+        end = self.jump(code)
         self.texts[len(self.words)] = text
         self.words += 0, units, cycles
         for parameter in parameters:
@@ -263,8 +259,7 @@ class _Writer:
             if isinstance(parameter, Helper):
                 self.texts[len(self.words)], parameter = parameter.text, 0
             self.words.append(parameter)
-        for jump in jumps:
-            self.land(jump)
+        self.land(end)
 
     def check(self, check: Check) -> None:
         node, (ok, *value) = check.node, check.buffers
@@ -284,7 +279,8 @@ class _Writer:
             self.jump(Code.JUMP_IF_TRUE, control.condition, target=start)
             self.land(skip)
             return
-        over = self.jump(Code.JUMP_IF_SAME, control.condition, control.condition)
+        over = self.jump(Code.JUMP_IF_FALSE)
+        self.words += ARENA, 0  # This word is always 0 during a call.
         self.land(skip)
         self.steps(control.blocks[1].steps)
         self.land(over)

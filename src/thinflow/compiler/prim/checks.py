@@ -5,11 +5,19 @@ from __future__ import annotations
 import numpy as np
 
 from thinflow.compiler.evaluate import identity_of
-from thinflow.compiler.ir import Value, state
+from thinflow.compiler.ir import Origin, Value, state
 from thinflow.compiler.prim.elementwise import select, widen
 from thinflow.compiler.prim.reductions import reduce
 from thinflow.core import dtypes
 from thinflow.core.errors import InvalidArgumentError, OpError
+
+
+class CheckFailed(Exception):
+    """A compiled check failed, in the code of this node."""
+
+    def __init__(self, error: OpError, origin: Origin) -> None:
+        self.error = error
+        self.origin = origin
 
 
 def check(

@@ -41,7 +41,7 @@ def own_results(values: Sequence[Value], scope: Scope) -> list[Value]:
     for value in values:
         while value.op == "reshape":
             value = value.args[0]
-        computed = value.scope is scope and value.op not in ("parameter", "const")
+        computed = value.scope is scope and value.op not in ("parameter", "const", "read")
         results.append(value if computed and value not in results else copy(value, scope))
     return results
 

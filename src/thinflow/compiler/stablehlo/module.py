@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Sequence
 
 import numpy as np
 
+from thinflow.compiler import verification
 from thinflow.compiler.ir import FOLD_LIMIT, Builder, Scope, Value
 from thinflow.compiler.prim.checks import describe_failure
+from thinflow.compiler.prim.variables import assigned_by
+from thinflow.compiler.sites import unrenamed
 from thinflow.compiler.stablehlo.primitives import PRINTERS
 from thinflow.compiler.stablehlo.text import Ref, Writer
 from thinflow.core import dtypes
@@ -19,45 +23,46 @@ Status = list[Ref]
 
 
 class Module:
-    """`updates` pairs results with parameters whose buffers they take over.
+    """Gives `results`, then the last value of each of `assigned`, and then any checks' status.
 
-    If a check fails, those results keep the parameters' values, and the others mean nothing.
+    The new value of a variable takes over its buffer. If a check fails, the variables have the
+    values that were assigned before it, and the other results mean nothing.
     """
 
-    def __init__(
-        self, builder: Builder, results: Sequence[Value], updates: Mapping[int, Value]
-    ) -> None:
+    def __init__(self, builder: Builder, results: Sequence[Value]) -> None:
         self.checks: list[Value] = []
+        self.assigned = _homes(builder.main.effects)
         self._w = w = Writer()
         self._refs: dict[Value, Ref] = {}
+        """For the home of a variable, this is its value at the point that printing has reached."""
         self._results: dict[Value, list[Ref]] = {}
         """Those of each branch and loop."""
         self._by_scope: dict[Scope, list[Value]] = collections.defaultdict(list)
         self.parameters: list[Value] = []
         """What a call has to give: the parameters that are used, and the large constants."""
-        for value in _reached([*results, *updates.values(), *builder.main.effects]):
+        verification.check_values(values := _reached([*results, *builder.main.effects]))
+        for value in values:
             top = value.scope.depth <= 1
             if (top and value.op == "parameter") or (
-                value.op == "const" and value.size > FOLD_LIMIT
+                value.op == "const" and value.content.size > FOLD_LIMIT
             ):
                 self.parameters.append(value)
                 self._refs[value] = w.fresh(value.shape, value.dtype)
             elif value.op != "parameter":
                 self._by_scope[builder.main if top else value.scope].append(value)
-        passed = [w.full((), 0, dtypes.int32), w.full((), 0, dtypes.int64)]
-        status = self._print(builder.main, passed)
-        outputs = [self._refs[result] for result in results]
-        if self.checks:
-            fine = w.compare("EQ", status[0], passed[0])
-            for number, old in updates.items():
-                outputs[number] = w.op("select", [fine, outputs[number], self._refs[old]])
-            outputs += status
-        w.many("func.return", outputs, [])
-        aliases = {old: f" {{tf.aliasing_output = {n} : i32}}" for n, old in updates.items()}
+        aliases = {
+            home: f" {{tf.aliasing_output = {number} : i32}}"
+            for number, home in enumerate(self.assigned, len(results))
+        }
         heads = [
             f"{self._refs[p].name}: {self._refs[p].type}{aliases.get(p, '')}"
             for p in self.parameters
         ]
+        self._passed = [w.full((), 0, dtypes.int32), w.full((), 0, dtypes.int64)]
+        status = self._print(builder.main, self._passed)
+        outputs = [self._refs[value] for value in (*results, *self.assigned)]
+        outputs += status if self.checks else []
+        w.many("func.return", outputs, [])
         head = (
             f"func.func @main({', '.join(heads)}) -> ({', '.join(ref.type for ref in outputs)}) {{"
         )
@@ -71,15 +76,35 @@ class Module:
                 refs[value] = w.constant(value.content, value.dtype)
             elif value.op == "result":
                 refs[value] = w.reshape(self._results[value.args[0]][value.number], value.shape)
+            elif value.op == "read":
+                refs[value] = arguments[0]
+            elif value.op == "assign":
+                self._assign(status, *value.args)
             elif value.op == "check":
                 status = self._check(value, status, *arguments)
             elif value.op in ("branch", "loop"):
+                homes = _homes([value])
                 control = self._branch if value.op == "branch" else self._loop
-                self._results[value] = results = control(value.scopes, [*arguments, *status])
+                self._results[value] = results = control(value.scopes, arguments, homes, status)
+                refs.update(zip(homes, results[-2 - len(homes) : -2], strict=True))
                 status = results[-2:]
             else:
                 refs[value] = PRINTERS[value.op](w, value, *arguments, *value.params)
         return status
+
+    def _assign(self, status: Status, home: Value, value: Value) -> None:
+        """After a failure it changes nothing, and a scatter then costs only its rows."""
+        w, refs, old = self._w, self._refs, self._refs[home]
+        new, source = refs[value], unrenamed(value.args[0]) if value.args else value
+        if self.checks:
+            fine = w.compare("EQ", status[0], self._passed[0])
+            if value.op == "scatter" and refs[source] is old:
+                target, rows, updates = (refs[arg] for arg in value.args)
+                rows = w.op("select", [fine, rows, w.full(rows.shape, -1, rows.dtype)])
+                new = PRINTERS["scatter"](w, value, target, rows, updates, value.combiner)
+            else:
+                new = w.op("select", [fine, w.reshape(new, old.shape), old])
+        refs[home] = w.reshape(new, old.shape)
 
     def _check(self, node: Value, status: Status, ok: Ref, reported: Ref | None = None) -> Status:
         w = self._w
@@ -94,21 +119,31 @@ class Module:
             )
         return [number, w.op("select", [keep, status[1], w.convert(reported, dtypes.int64)])]
 
-    def _body(self, scope: Scope, like: Sequence[Value], status: Status) -> list[Ref]:
+    def _body(
+        self, scope: Scope, like: Sequence[Value], variables: dict[Value, Ref], status: Status
+    ) -> list[Ref]:
+        """The results of a scope, then the values that it leaves in variables, then the status."""
+        self._refs.update(variables)
         status = self._print(scope, status)
         pairs = zip(scope.results, like, strict=True)
-        return [*(self._w.reshape(self._refs[result], to.shape) for result, to in pairs), *status]
+        results = [self._w.reshape(self._refs[result], to.shape) for result, to in pairs]
+        return [*results, *(self._refs[home] for home in variables), *status]
 
-    def _branch(self, scopes: Sequence[Scope], operands: list[Ref]) -> list[Ref]:
-        condition, *status = operands
-        like = scopes[0].results
+    def _branch(
+        self, scopes: Sequence[Scope], arguments: list[Ref], homes: list[Value], status: Status
+    ) -> list[Ref]:
+        like, variables = scopes[0].results, {home: self._refs[home] for home in homes}
         regions = [
-            self._w.region([], lambda s=scope: self._body(s, like, status)) for scope in scopes
+            self._w.region([], functools.partial(self._body, scope, like, variables, status))
+            for scope in scopes
         ]
-        return self._w.many("if", [condition], [*like, *status], regions)
+        return self._w.many("if", arguments, [*like, *variables.values(), *status], regions)
 
-    def _loop(self, scopes: Sequence[Scope], operands: list[Ref]) -> list[Ref]:
+    def _loop(
+        self, scopes: Sequence[Scope], arguments: list[Ref], homes: list[Value], status: Status
+    ) -> list[Ref]:
         w, (scope,) = self._w, scopes
+        operands = [*arguments, *(self._refs[home] for home in homes), *status]
 
         def goes_on(*carried: Ref) -> list[Ref]:
             fine = w.compare("EQ", carried[-2], w.full((), 0, dtypes.int32))
@@ -116,11 +151,16 @@ class Module:
 
         def step(*carried: Ref) -> list[Ref]:
             self._refs.update(zip(scope.parameters, carried, strict=False))
-            return self._body(scope, scope.parameters, list(carried[-2:]))
+            variables = dict(zip(homes, carried[len(arguments) : -2], strict=True))
+            return self._body(scope, scope.parameters, variables, list(carried[-2:]))
 
         return w.many(
             "while", operands, operands, [w.region(operands, goes_on), w.region(operands, step)]
         )
+
+
+def _homes(effects: Sequence[Value]) -> list[Value]:
+    return list(dict.fromkeys(home for effect in effects for home in assigned_by(effect)))
 
 
 def failure_of(check: Value, bits: np.ndarray) -> OpError:

@@ -17,7 +17,9 @@ from thinflow.core import dtypes
 RULES: dict[str, list[Rule]] = {
     op: list(rules) for op, rules in simplify.RULES.items() if op not in ("reduce", "dot")
 }
-_STRUCTURE = frozenset({"const", "parameter", "check", "branch", "loop", "result"})
+_STRUCTURE = frozenset(
+    {"const", "parameter", "read", "assign", "check", "branch", "loop", "result"}
+)
 
 
 class StableHloBuilder(Builder):

@@ -5,8 +5,9 @@ These kernels drive control flow from Python. The runtime compiles it whole wher
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from thinflow.core.shapes import UNKNOWN, TensorShape
 from thinflow.core.tensor import Handle, Tensor
 from thinflow.core.types import Array, Gradients, InferredShapes
 from thinflow.core.upward import upward
+
+_State = TypeVar("_State")
 
 
 def _gradient(node: Application, *upstream: list[Tensor]) -> Gradients:
@@ -63,10 +66,8 @@ def _if_shape(
     return _either_shape([then_branch, else_branch], output_shapes)
 
 
-def _if_kernel(
-    cond: Array, input: list[Array], *, then_branch: FuncGraph, else_branch: FuncGraph
-) -> Sequence[Array]:
-    return upward.runtime.run_function(then_branch if truth(cond) else else_branch, input)
+def _if_kernel(cond: Array, input: list[Array], **attrs: FuncGraph) -> Sequence[Array]:
+    return upward.runtime.run_function(chosen_branch(cond, attrs), input)
 
 
 def _case_shape(
@@ -79,13 +80,18 @@ def _case_shape(
     return _either_shape(branches, output_shapes)
 
 
-def _case_kernel(
-    branch_index: Array, input: list[Array], *, branches: tuple[FuncGraph, ...]
-) -> Sequence[Array]:
-    if branch_index.ndim:
-        raise InvalidArgumentError.of(f"branch_index must be a scalar, not {branch_index.shape}.")
-    index = int(branch_index)
-    return upward.runtime.run_function(branches[index if 0 <= index < len(branches) else -1], input)
+def _case_kernel(branch_index: Array, input: list[Array], **attrs: FuncGraph) -> Sequence[Array]:
+    return upward.runtime.run_function(chosen_branch(branch_index, attrs), input)
+
+
+def chosen_branch(choice: Array, attrs: Mapping[str, Any]) -> FuncGraph:
+    """The function that an `If` or a `Case` runs, given its first input."""
+    if "branches" not in attrs:
+        return attrs["then_branch" if truth(choice) else "else_branch"]
+    if choice.ndim:
+        raise InvalidArgumentError.of(f"branch_index must be a scalar, not {choice.shape}.")
+    index, branches = int(choice), attrs["branches"]
+    return branches[index if 0 <= index < len(branches) else -1]
 
 
 def _while_shape(input: Any, *, body: Any, output_shapes: Any) -> InferredShapes:
@@ -101,11 +107,18 @@ def _while_shape(input: Any, *, body: Any, output_shapes: Any) -> InferredShapes
 
 
 def _while_kernel(input: list[Array], *, cond: FuncGraph, body: FuncGraph) -> Sequence[Array]:
-    values = list(input)
-    while truth(upward.runtime.run_function(cond, values)[0]):
+    run = upward.runtime.run_function
+    return run_loop(lambda values: run(cond, values)[0], functools.partial(run, body), list(input))
+
+
+def run_loop(
+    test: Callable[[_State], Array], turn: Callable[[_State], _State], state: _State
+) -> _State:
+    """Drives a loop from Python, wherever its functions run."""
+    while truth(test(state)):
         check_cancelled()
-        values = upward.runtime.run_function(body, values)
-    return values
+        state = turn(state)
+    return state
 
 
 def _define(names: Sequence[str], inputs: str, outputs: str, attrs: str, *rules: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -36,6 +37,20 @@ class TensorList:
     @property
     def handle_data(self) -> Handle:
         return Handle(self.element_shape, self.dtype)
+
+    @property
+    def rows(self) -> Array | None:
+        """All items as one array, if that is how the list holds them."""
+        return None
+
+    @property
+    def is_unset(self) -> bool:
+        """Whether it is known that no item is set."""
+        return self._root is None
+
+    def with_rows(self, rows: Array) -> TensorList:
+        """A list of the same kind, whose items are the rows of an array."""
+        return _StackedList(self, rows) if len(rows) else self._changed(0, None, 0)
 
     def _changed(self, length: int, root: Any, shift: int) -> TensorList:
         return TensorList(self.dtype, self.element_shape, self.max_length, length, root, shift)
@@ -119,6 +134,33 @@ class TensorList:
         for _ in range(shift, self._shift, _BITS):
             root = root and root[0]
         return root
+
+
+class _StackedList(TensorList):
+    """What compiled code gives, and takes back without a copy. Its tree is made on demand."""
+
+    is_unset = False
+
+    def __init__(self, like: TensorList, rows: Array) -> None:
+        kind = {"dtype": like.dtype, "element_shape": like.element_shape}
+        vars(self).update(kind, max_length=like.max_length, length=len(rows), _rows=rows)
+
+    @property
+    def rows(self) -> Array:
+        return vars(self)["_rows"]
+
+    @functools.cached_property
+    def _tree(self) -> TensorList:
+        return self.with_items(self.items())
+
+    _root = property(lambda self: self._tree._root)
+    _shift = property(lambda self: self._tree._shift)  # type: ignore[assignment]
+
+    def items(self) -> list[Array]:
+        return [self.get(index) for index in range(self.length)]
+
+    def get(self, index: int) -> Array:
+        return self.rows[index, ...]
 
 
 def _each(name: str, *arrays: np.ndarray) -> np.ndarray:

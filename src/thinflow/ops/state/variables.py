@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import operator
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -54,12 +53,10 @@ def held_shape(resource: Any, dtype: DType | None = None) -> TensorShape:
 def changing(cell: Cell) -> Iterator[np.ndarray]:
     """A variable's array to change in place. It is a copy if anything else refers to the value."""
     with cell.lock, np.errstate(all="ignore"):
-        alone = sys.getrefcount(cell.array) == 2  # The cell's reference, and the argument.
-        value = cell.read()
-        if not (alone and value.flags.owndata and value.flags.carray):
-            value = value.copy()
+        value = cell.take_if_sole()
+        if value is None:
+            cell.array = value = cell.read().copy()
         yield value
-        cell.write(value)
 
 
 @op(
@@ -117,7 +114,7 @@ class AssignVariableOp(_Write):
     def kernel(resource: Array, value: Array, *, dtype: DType, validate_shape: bool) -> None:
         cell = cell_of(resource, dtype)
         cell.shape.assert_is_compatible_with(value.shape)
-        if validate_shape and cell.array is not None:
+        if validate_shape and cell.value_shape is not None:
             require_same_shape(cell.read(), value)
         cell.write(value)
 
@@ -170,7 +167,7 @@ class VarIsInitializedOp:
         return SCALAR
 
     def kernel(resource: Array) -> ArrayLike:
-        return cell_of(resource).array is not None
+        return cell_of(resource).value_shape is not None
 
 
 @op("DestroyResourceOp", "resource: resource", "", "ignore_lookup_error: bool = True")
@@ -180,9 +177,9 @@ class DestroyResourceOp(_Write):
         cell = resource[()]
         if isinstance(cell, Cell):
             with cell.lock:
-                if cell.array is None and not ignore_lookup_error:
+                if cell.value_shape is None and not ignore_lookup_error:
                     raise NotFoundError.of(f"Variable {cell.name} does not exist.")
-                cell.array, cell.version, Cell.epoch = None, cell.version + 1, object()
+                cell.clear()
 
 
 @op("DisableCopyOnRead", "resource: resource")

@@ -20,6 +20,13 @@ from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.tensor import EagerTensor
 
 
+class Policy:
+    soft = True
+    """Whether an op goes to the default device when the one that it names does not exist."""
+    inputs = "silent"
+    """What to do about an input that is on another device than its op."""
+
+
 @dataclass(frozen=True)
 class Call:
     """One eager op. For a call of a function, `attrs["f"]` is its graph and captures are inputs."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from thinflow.core import dtypes
+from thinflow.core import dtypes, ownership
 from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.errors import InvalidArgumentError
@@ -73,6 +73,7 @@ class _Exported:
 
     def __init__(self, array: np.ndarray, owner: Any) -> None:
         self.owner = array, owner
+        ownership.share(array, self)
         interface = array.__array_interface__
         self.__array_interface__ = {**interface, "data": (interface["data"][0], False)}
 
@@ -140,6 +141,7 @@ def from_dlpack(dlcapsule: Any) -> Any:
     except (BufferError, RuntimeError) as error:
         raise InvalidArgumentError.of(f"The DLPack tensor cannot be used: {error}") from None
     dtype = dtypes.bfloat16 if is_bfloat16 else dtypes.as_dtype(array.dtype)
+    ownership.share(array, array)
     tensor = EagerTensor(array.view(dtype.numpy), dtype)
     return tensor if context.graph is None else context.graph.capture(tensor)
 

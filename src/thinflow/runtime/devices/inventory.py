@@ -38,7 +38,7 @@ def _cpus() -> list[Hardware]:
 
 def pjrt_hardware(kind: str, platform: str) -> list[Hardware]:
     """The devices of one of PJRT's platforms. Only this loads JAX."""
-    from thinflow.runtime.pjrt.device import hardware_of
+    from thinflow.runtime.devices.pjrt import hardware_of
 
     return [Hardware(kind, index, *found) for index, found in enumerate(hardware_of(platform))]
 

@@ -17,19 +17,12 @@ from thinflow.core.graph import out_of_scope
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.resources import Cell
 from thinflow.core.tensor import EagerTensor
-from thinflow.runtime.devices.base import HOST, Call, Device, LabelledTensor
+from thinflow.runtime.devices.base import HOST, Call, Device, LabelledTensor, Policy
 from thinflow.runtime.devices.custom import CustomDevice, CustomTensor
 from thinflow.runtime.devices.executors import finished
 from thinflow.runtime.devices.inventory import available, find_device
 
 INPUT_POLICIES = ("silent", "silent_for_int32", "warn", "explicit")
-
-
-class Policy:
-    soft = True
-    """Whether an op goes to the default device when the one that it names does not exist."""
-    inputs = "silent"
-    """What to do about an input that is on another device than its op."""
 
 
 _thread = threading.local()

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from thinflow.core.errors import OpError
+from thinflow.runtime.backends.pjrt.client import platform_devices
 from thinflow.runtime.devices import default
-from thinflow.runtime.pjrt.client import platform_devices
 
 KERNEL_DRIVER = Path("/proc/driver/nvidia/version")
 DRIVER_LIBRARY = "libcuda.so.1"

@@ -6,18 +6,27 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from thinflow.compiler import statistics
 from thinflow.core import errors
 
+if TYPE_CHECKING:
+    import jax
+    from jaxlib import xla_client
+
+DeviceArray: TypeAlias = "jax.Array"
+Hardware: TypeAlias = "xla_client.Device"
+Loaded: TypeAlias = "xla_client.LoadedExecutable"
+
 _MOST_EXECUTABLES = 1024
 
 
 @functools.cache
-def _jax() -> Any:
+def _jax() -> ModuleType:
     # A program asks for memory growth only after it has listed the devices, which is too late.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     try:
@@ -29,7 +38,7 @@ def _jax() -> Any:
     return jax
 
 
-def platform_devices(platform: str) -> list[Any]:
+def platform_devices(platform: str) -> list[Hardware]:
     try:
         return _jax().local_devices(backend=platform)
     except RuntimeError as error:
@@ -51,7 +60,7 @@ def translated_errors() -> Iterator[None]:
 class Client:
     """One logical device. It counts the bytes of its own buffers."""
 
-    def __init__(self, name: str, device: Any, memory_limit: int | None) -> None:
+    def __init__(self, name: str, device: Hardware, memory_limit: int | None) -> None:
         self.name = name
         self.device = device
         self.memory_limit = memory_limit
@@ -67,20 +76,20 @@ class Client:
         self.bytes_in_use += size
         self.peak_bytes = max(self.peak_bytes, self.bytes_in_use)
 
-    def put(self, array: Any) -> Any:
+    def put(self, array: np.ndarray | DeviceArray | None) -> DeviceArray:
         """A new buffer with a copy of a NumPy array, or of another buffer."""
         with translated_errors(), _jax().enable_x64(True):
             return _jax().device_put(array, self.device, may_alias=False)
 
-    def get(self, buffer: Any) -> np.ndarray:
+    def get(self, buffer: DeviceArray | None) -> np.ndarray:
         with translated_errors():
             return np.array(buffer)
 
-    def from_dlpack(self, exporter: Any) -> Any:
+    def from_dlpack(self, exporter: object) -> DeviceArray:
         with translated_errors(), _jax().enable_x64(True):
             return _jax().dlpack.from_dlpack(exporter, self.device)
 
-    def _compile(self, text: str) -> Any:
+    def _compile(self, text: str) -> Loaded:
         from jaxlib import xla_client
 
         statistics.count("PJRT compilations")
@@ -92,7 +101,7 @@ class Client:
         with translated_errors(), statistics.timed("PJRT"):
             return self.device.client.compile_and_load(text, devices, options)
 
-    def run(self, executable: Any, buffers: Sequence[Any]) -> list[Any]:
+    def run(self, executable: Loaded, buffers: Sequence[DeviceArray]) -> list[DeviceArray]:
         statistics.count("PJRT calls")
         with translated_errors():
             results = executable.execute_sharded(buffers).disassemble_into_single_device_arrays()

@@ -4,19 +4,29 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from thinflow.compiler import prim
 from thinflow.compiler.ir import NotLowerable, Value, require_native
 from thinflow.compiler.prim import control
 from thinflow.core import dtypes
-from thinflow.runtime.dense_lists import DenseList
-from thinflow.runtime.stand_ins import VariableState
+from thinflow.core.opdef import Attrs
+from thinflow.runtime.lowering import costs
+from thinflow.runtime.lowering.dense_lists import DenseList
+from thinflow.runtime.lowering.stand_ins import Lowering, VariableState
 
-Branch = Callable[[list[Any]], list[Any]]
+if TYPE_CHECKING:
+    from thinflow.runtime.lowering.translation import Translator
+
+Branch = Callable[[list[Lowering]], list[Lowering]]
+
+# Pages of the arena that are never touched cost nothing, so this only has to keep it obtainable.
+_MOST_BYTES = 256 << 20
+# About what a return to the host costs. Inside a loop it would cost that on every turn.
+_MOST_HOISTED, _MOST_HOISTED_IN_A_LOOP = 1 << 19, 1 << 24
 
 
-def truth(value: Any) -> Value:
+def truth(value: Lowering) -> Value:
     """A scalar is true if it is not zero, and any other tensor if it has elements."""
     if not isinstance(value, Value):
         raise NotLowerable("the condition is no number")
@@ -25,20 +35,20 @@ def truth(value: Any) -> Value:
     return prim.convert(value, dtypes.bool)
 
 
-def lower_if(translator: Any, attrs: Any, inputs: list[Any]) -> list[Any]:
+def lower_if(translator: Translator, attrs: Attrs, inputs: list[Lowering]) -> list[Lowering]:
     graphs = attrs["then_branch"], attrs["else_branch"]
     branches = [functools.partial(translator.call, graph) for graph in graphs]
     variables = translator.written_by(graphs, inputs[1:])
     return _choose(translator, truth(inputs[0]), branches, inputs[1:], variables)
 
 
-def lower_case(translator: Any, attrs: Any, inputs: list[Any]) -> list[Any]:
+def lower_case(translator: Translator, attrs: Attrs, inputs: list[Lowering]) -> list[Lowering]:
     index, graphs = inputs[0], attrs["branches"]
     if not isinstance(index, Value) or index.ndim:
         raise NotLowerable("the index of the branch is no scalar")
     variables = translator.written_by(graphs, inputs[1:])
 
-    def from_number(number: int, arguments: list[Any]) -> list[Any]:
+    def from_number(number: int, arguments: list[Lowering]) -> list[Lowering]:
         branch = functools.partial(translator.call, graphs[number])
         if number == len(graphs) - 1:
             return branch(arguments)
@@ -49,38 +59,41 @@ def lower_case(translator: Any, attrs: Any, inputs: list[Any]) -> list[Any]:
 
 
 def _choose(
-    translator: Any,
+    translator: Translator,
     condition: Value,
     branches: Sequence[Branch],
-    arguments: list[Any],
+    arguments: list[Lowering],
     variables: Sequence[VariableState],
-) -> list[Any]:
+) -> list[Lowering]:
     if condition.array is not None:
         return branches[0 if condition.array else 1](arguments)
+    start = translator.builder.count + 1
     scopes, sides = [control.new_scope(), control.new_scope()], []
     for scope, branch in zip(scopes, branches, strict=True):
-        with translator.builder.inside(scope), translator.apart(variables):
-            for state in variables:
-                state.replace(control.pin(state.read(), scope))
+        with translator.inside(scope, variables, is_branch=True):
             pinned = [control.pin(x, scope) if isinstance(x, Value) else x for x in arguments]
-            results = [*branch(pinned), *(state.read() for state in variables)]
+            results = branch(pinned)
         unpinned = dict(zip(pinned, arguments, strict=True))
         sides.append([unpinned.get(result, result) for result in results])
     pairs = [_differences(*pair) for pair in zip(*sides, strict=True)]
     choices = [[pair[side] for parts in pairs for pair in parts.values()] for side in (0, 1)]
-    chosen, results = iter(control.branch(condition, scopes, choices)), []
+    chosen = iter(control.branch(condition, scopes, choices))
+    values = costs.computed_since(start, scopes)
+    in_a_loop = scopes[0].depth - 2 > len(translator.ledger.branches)
+    most = _MOST_HOISTED_IN_A_LOOP if in_a_loop else _MOST_HOISTED
+    if costs.memory(values) > _MOST_BYTES or costs.work_outside(values, scopes[0]) > most:
+        raise NotLowerable("a large branch is compiled apart, so that it is free when not taken")
+    joined: list[Lowering] = []
     for first, second, parts in zip(*sides, pairs, strict=True):
         fields = {name: next(chosen) for name in parts}
-        if fields and isinstance(first, DenseList):
-            first = first.changed(has_room=first.has_room and second.has_room, **fields)
-        results.append(fields.get("value", first))
-    count = len(results) - len(variables)
-    for state, value in zip(variables, results[count:], strict=True):
-        state.replace(value)
-    return results[:count]
+        if isinstance(first, DenseList) and isinstance(second, DenseList) and first is not second:
+            room = first.room if first.room is second.room else None
+            first = first.changed(padded=first.padded and second.padded, room=room, **fields)
+        joined.append(fields.get("value", first))
+    return joined
 
 
-def _differences(a: Any, b: Any) -> dict[str, tuple[Value, Value]]:
+def _differences(a: Lowering, b: Lowering) -> dict[str, tuple[Value, Value]]:
     """The tensors in which two branches' results differ."""
     if a is b:
         return {}
@@ -89,6 +102,8 @@ def _differences(a: Any, b: Any) -> dict[str, tuple[Value, Value]]:
         return {"value": (a, b)}
     if not (isinstance(a, DenseList) and isinstance(b, DenseList)):
         raise NotLowerable("the branches give different resources or strings")
+    if a.dtype is not b.dtype:
+        raise NotLowerable("the branches give lists of different dtypes")
     shape = next((x.buffer.shape[1:] for x in (a, b) if x.buffer is not None), None)
     parts = {"buffer": (a.items(shape), b.items(shape)), "length": (a.length, b.length)}
     return {name: pair for name, pair in parts.items() if pair[0] is not pair[1]}

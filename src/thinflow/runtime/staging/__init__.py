@@ -1,0 +1,1 @@
+"""Runs a graph as host steps and compiled segments, on any back end."""

@@ -1,0 +1,222 @@
+"""A stage runs some host steps, then one compiled segment, then what that had to leave."""
+
+from __future__ import annotations
+
+import collections
+import operator
+from collections.abc import Container, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from thinflow.compiler import ir, statistics
+from thinflow.compiler.cpu import jit
+from thinflow.compiler.cpu.routine import Instance
+from thinflow.compiler.extents import Extent, hint, source
+from thinflow.core.context import building, context
+from thinflow.runtime.backends.base import Direct
+from thinflow.runtime.flatten import Step
+from thinflow.runtime.lowering.specializer import Lowered, PinsNeeded, Refusal, Specializer
+from thinflow.runtime.staging.facts import GraphFacts, Runner, Values
+from thinflow.runtime.staging.inputs import MOST_CALLS, Binding, Inputs
+from thinflow.runtime.staging.partition import Phase, partition
+from thinflow.runtime.staging.segment import Call, Segment
+from thinflow.runtime.staging.variants import CallKind, Variant, Variants
+
+# How many variants a step may cause before it is taken out, and how many once another has been.
+_PATIENCE, _PATIENCE_LEFT = 8, 2
+_VARIES = Refusal("its code would differ for ever other sizes", as_eager_op=True)
+# What a segment leaves is looked through again. From this depth on it is halved first, so that many
+# refusals in a row do not take quadratic time.
+_HALVE_FROM_DEPTH, _HALVE_FROM_STEPS = 4, 32
+
+
+class HostStep(NamedTuple):
+    step: Step
+    run: Runner
+    reason: str
+    dead: Sequence[int]
+    """The registers that nothing needs afterwards."""
+
+
+def stages_of(
+    facts: GraphFacts,
+    steps: Sequence[Step],
+    refused: Mapping[Step, Refusal],
+    kept: Container[int],
+    depth: int = 0,
+) -> list[Stage]:
+    """Stages that run the steps. The `kept` registers are still needed after the last."""
+    halve = depth >= _HALVE_FROM_DEPTH and len(steps) >= _HALVE_FROM_STEPS
+    phases = partition(steps, refused, halve)
+    ordered = [step for phase in phases for step in (*phase.host, *phase.native)]
+    last_use = {n: step for step in ordered for n in (*step.inputs, *step.outputs)}
+    dead: dict[Step, list[int]] = collections.defaultdict(list)
+    for register, step in last_use.items():
+        if register not in kept and register not in facts.constants:
+            dead[step].append(register)
+    return [Stage(facts, phase, refused, dead, depth) for phase in phases]
+
+
+def _reason(step: Step, refusal: Refusal | None) -> str:
+    if refusal is not None:
+        return refusal.reason
+    kinds = [each.name for each in step.node.attrs.output_dtypes if each.name not in ir.NATIVE]
+    if step.node.op_def.lower is not None and kinds:
+        return f"compiled code has no dtype {kinds[0]}"
+    return "the op has no compiled form"
+
+
+class _AllBut:
+    def __init__(self, excluded: Container[int]) -> None:
+        self._excluded = excluded
+
+    def __contains__(self, register: object) -> bool:
+        return register not in self._excluded
+
+
+class Stage:
+    def __init__(
+        self,
+        facts: GraphFacts,
+        phase: Phase,
+        refused: Mapping[Step, Refusal],
+        dead: Mapping[Step, Sequence[int]],
+        depth: int,
+    ) -> None:
+        self._facts, self._native, self._depth = facts, phase.native, depth
+        self.host = [
+            HostStep(x, facts.on_host(x, refused.get(x)), _reason(x, refused.get(x)), dead[x])
+            for x in phase.host
+        ]
+        self._dying = {n for step in phase.native for n in dead[step]}
+        self._withheld: dict[Step, Refusal] = {}
+        self._misses: collections.Counter[Step] = collections.Counter()
+        self._rests: dict[Hashable, list[Stage]] = {}
+        self._start_over({})
+
+    def _start_over(self, pinned: Mapping[int, set[Step]]) -> None:
+        self.variants: Variants[Segment] = Variants()
+        self._inputs = Inputs(self._facts, self._native, pinned)
+
+    def run(self, values: Values) -> None:
+        if self.host:
+            self._run_on_host(values)
+            if not self._native:
+                return
+        while True:
+            inputs = self._inputs
+            binding = inputs.binding
+            if not binding.steady or (
+                binding.held and not all(map(operator.is_, inputs.held_in(values), binding.held))
+            ):
+                binding = inputs.bind(values)
+            call = binding.calls.get(key := inputs.key(values))
+            if call is None and (call := self._choose(inputs, binding, key, values)) is None:
+                continue
+            if binding.steady:
+                call(binding, values)
+                break
+            if call.run_if_unchanged(binding, values):
+                break
+        for register in call.segment.dead:
+            values[register] = None  # type: ignore[call-overload]
+        for stage in call.segment.rest:
+            stage.run(values)
+
+    def direct(self, values: Values, count: int, outputs: Sequence[int]) -> Direct | None:
+        """The direct form of a call that has just run, if only its first `count` values vary."""
+        inputs = self._inputs
+        binding = inputs.binding
+        if self.host or inputs.pinned or inputs.lists or not binding.steady:
+            return None
+        if min(inputs.held, default=count) < count:
+            return None
+        if not all(map(operator.is_, inputs.held_in(values), binding.held)):
+            return None
+        call = binding.calls.get(inputs.key(values))
+        return call and call.direct(binding, count, outputs)
+
+    def _run_on_host(self, values: Values) -> None:
+        if not context.plain:  # A kernel may run the user's Python, which must do so eagerly.
+            with building(None):
+                return self._run_on_host(values)
+        statistics.counts["host steps"] += len(self.host)
+        observer = Instance.observer
+        for step, run, reason, dead in self.host:
+            start = observer.now() if observer else 0
+            outputs = step.outputs
+            values[outputs.start : outputs.stop] = run([values[n] for n in step.inputs])
+            for register in dead:
+                values[register] = None  # type: ignore[call-overload]
+            if observer:
+                observer.host_step(step.node, reason, start, observer.now())
+
+    def _choose(
+        self, inputs: Inputs, binding: Binding, key: Hashable, values: Values
+    ) -> Call | None:
+        """Gives `None` if the inputs have to be looked at anew."""
+        kind, variants = inputs.kind(values, binding), self.variants
+        found = variants.find(kind) if inputs is self._inputs else None
+        if found is None or inputs is not self._inputs:
+            with jit.lock:
+                if inputs is not self._inputs:
+                    return None
+                found = self.variants.find(kind) or self._specialize(binding, kind, values)
+            if found is None:
+                return None
+        if len(binding.calls) >= MOST_CALLS:
+            binding.calls.clear()
+        call = binding.calls[key] = Call(*found)
+        return call
+
+    def _withholds_culprits(self, kind: CallKind) -> bool:
+        """Takes out the steps that keep needing new code, so that the others can keep theirs."""
+        self._misses.update(self.variants.culprits(kind, self._inputs.pinned))
+        most = _PATIENCE_LEFT if self._withheld else _PATIENCE
+        culprits = {step for step, count in self._misses.items() if count >= most}
+        if culprits:
+            self._withheld |= dict.fromkeys(culprits, _VARIES)
+            self._misses.clear()
+            pinned = {n: steps - culprits for n, steps in self._inputs.pinned.items()}
+            self._start_over({n: steps for n, steps in pinned.items() if steps})
+        return bool(culprits)
+
+    def _specialize(
+        self, binding: Binding, kind: CallKind, values: Values
+    ) -> tuple[Segment, dict[str, int]] | None:
+        if self._withholds_culprits(kind):
+            return None
+        facts, inputs, backend = self._facts, self._inputs, self._facts.backend
+        sizes = self.variants.generalize(kind) if backend.symbolic_sizes else kind.numbers
+        builder, given = backend.builder(), inputs.describe(values, binding, sizes)
+        specializer = Specializer(builder, given, facts.constants, self._withheld)
+        try:
+            with builder.active(), np.errstate(all="ignore"):
+                with statistics.timed("lower"):
+                    lowered = specializer.lower(self._native)
+                segment = self._assemble(lowered)
+        except PinsNeeded as need:
+            self._start_over(inputs.pinned | need.registers)
+            return None
+        # Shape rules judge by the sizes of this very call, so their verdict holds for no other.
+        if not lowered.has_bad_operands:
+            variant = Variant(kind, sizes, list(builder.guards), lowered.guard_owners, segment)
+            if self.variants.add(variant):
+                inputs.forget_calls()
+        return segment, {source(size): hint(size) for size in sizes if isinstance(size, Extent)}
+
+    def _assemble(self, lowered: Lowered) -> Segment:
+        deferred, refused = set(lowered.deferred), lowered.refused
+        used_later = {n for step in deferred for n in step.inputs}
+        made = [n for step in self._native if step not in deferred for n in step.outputs]
+        wanted = [n for n in made if n in used_later or n not in self._dying]
+        internal = {n for step in self._native for n in step.outputs}
+        dead = [n for n in self._dying if n not in used_later and n not in internal]
+        ways = ((step, x.in_laps, x.as_eager_op, x.mistake is None) for step, x in refused.items())
+        key = tuple(lowered.deferred), frozenset(ways)
+        if key not in self._rests:
+            kept, depth = _AllBut(self._dying), self._depth + 1
+            self._rests[key] = stages_of(self._facts, lowered.deferred, refused, kept, depth)
+        backend, lists = self._facts.backend, self._inputs.lists
+        return Segment(backend, lowered, wanted, lists, dead, self._rests[key])
