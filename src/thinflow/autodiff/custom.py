@@ -228,22 +228,27 @@ class RegisterGradient:
 
     def __call__(self, f: Callable[..., Any]) -> Callable[..., Any]:
         """Registers `f` and returns it."""
-
-        def rule(node: Any, upstreams: list[Any]) -> Sequence[Any]:
-            found = f(node, *map(dense, map(_or_zeros, upstreams, node.outputs)))
-            gradients = list(found) if isinstance(found, list | tuple) else [found]
-            if len(gradients) != len(node.inputs):
-                raise ValueError(
-                    f"The gradient {self._op_type} gave {len(gradients)} results for the "
-                    f"{len(node.inputs)} inputs of {node.type}."
-                )
-            return [
-                each if each is None or type(each) is IndexedSlices else convert_to_tensor(each)
-                for each in gradients
-            ]
-
-        _register(self._op_type, rule)
+        _register(self._op_type, as_rule(f, self._op_type))
         return f
+
+
+def as_rule(f: Callable[..., Any], name: str) -> Rule:
+    """The rule that calls `f(op, *upstreams)`."""
+
+    def rule(node: Any, upstreams: list[Any]) -> Sequence[Any]:
+        found = f(node, *map(dense, map(_or_zeros, upstreams, node.outputs)))
+        gradients = list(found) if isinstance(found, list | tuple) else [found]
+        if len(gradients) != len(node.inputs):
+            raise ValueError(
+                f"The gradient {name} gave {len(gradients)} results for the "
+                f"{len(node.inputs)} inputs of {node.type}."
+            )
+        return [
+            each if each is None or type(each) is IndexedSlices else convert_to_tensor(each)
+            for each in gradients
+        ]
+
+    return rule
 
 
 def no_gradient(op_type: str) -> None:

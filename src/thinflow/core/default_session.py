@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ class Session(Protocol):
     @property
     def graph(self) -> Graph: ...
 
-    def run(self, fetches: SymbolicTensor | Operation, feed_dict: Feeds = None, /) -> Any: ...
+    def run(self, fetches: Any, feed_dict: Feeds = None, /) -> Any: ...
 
 
 class _Defaults(threading.local):
@@ -31,6 +31,19 @@ defaults = _Defaults()
 def get_default_session() -> Session | None:
     """The innermost session that is the default on this thread."""
     return defaults.sessions[-1] if defaults.sessions else None
+
+
+session_providers: list[Callable[[], Session]] = []
+"""The last gives the session for checkpoints where there is no default one. Keras 2 adds one."""
+
+
+def session_for_checkpoints(given: Session | None = None) -> Session:
+    session = given or get_default_session()
+    if session is None and not session_providers:
+        raise ValueError(
+            "A checkpoint of a graph's variables needs a session. None is the default."
+        )
+    return session or session_providers[-1]()
 
 
 def run_in_session(

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 from thinflow.core.context import context
+from thinflow.core.upward import upward
 
 
 class NodeMembers:
@@ -48,6 +50,12 @@ class GraphMembers:
     def _create_op_from_tf_operation(self, c_op: Any) -> Any:
         """The node that `create_c_op` made."""
         return c_op
+
+    @property
+    def _functions(self) -> dict[str, SimpleNamespace]:
+        """The `FunctionDef` of each function that it calls, as `definition`."""
+        library = upward.serializer.graph_to_proto(self, True).library  # type: ignore[arg-type]
+        return {each.signature.name: SimpleNamespace(definition=each) for each in library.function}
 
     def mark_as_unsaveable(self, error_message: str) -> None:
         """Makes it an error to put this graph into a SavedModel."""

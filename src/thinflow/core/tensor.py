@@ -238,6 +238,10 @@ class EagerTensor(Tensor):
             value = self._value
         return value.copy() if value.ndim else value[()]
 
+    def _numpy(self) -> Any:
+        """The value without a copy, which libraries promise not to change."""
+        return self.__array__(copy=False)[()]
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is not False:
             return np.array(self._readable(), dtype)

@@ -286,6 +286,16 @@ class TensorSpec(DenseSpec, BatchableTypeSpec):
     def _without_tensor_names(self) -> Self:
         return type(self)(self._shape, self._dtype)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # To find the class by its name, pickle would import TensorFlow's module.
+        return (
+            (_tensor_spec, self._serialize()) if type(self) is TensorSpec else super().__reduce__()
+        )
+
+
+def _tensor_spec(shape: TensorShape, dtype: DType, name: str | None) -> TensorSpec:
+    return TensorSpec(shape, dtype, name)
+
 
 class BoundedTensorSpec(TensorSpec):
     """Describes a tensor whose elements lie between two bounds, which nothing checks."""

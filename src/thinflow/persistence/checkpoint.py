@@ -13,7 +13,9 @@ from typing import Any
 from thinflow.core import dtypes
 from thinflow.core.context import context, init_scope, recording_with
 from thinflow.core.convert import convert_to_tensor
+from thinflow.core.default_session import session_for_checkpoints
 from thinflow.core.registry import raw
+from thinflow.core.scopes import inside_function
 from thinflow.core.tensor import EagerTensor, Tensor
 from thinflow.core.trackable import AutoTrackable, Trackable
 from thinflow.core.variable import Variable
@@ -30,6 +32,12 @@ from thinflow.persistence.restoring import NameStatus, ObjectStatus, Restoration
 def write_tensors(prefix: Any, tensors: Mapping[str, Tensor]) -> Any:
     """Applies the op that writes tensors under their keys."""
     return raw.SaveV2(prefix, list(tensors), [""] * len(tensors), list(tensors.values()))
+
+
+def _run(fetch: Any) -> Any:
+    """Outside any function, a graph's nodes take effect only when a session runs them."""
+    is_of_graph = context.graph is not None and not inside_function() and hasattr(fetch, "graph")
+    return session_for_checkpoints().run(fetch) if is_of_graph else fetch
 
 
 def _children(root: Any, attached: Mapping[str, Any], node: Any) -> dict[str, Any]:
@@ -91,14 +99,15 @@ class Checkpoint(AutoTrackable):
     def write(self, file_prefix: Any, options: CheckpointOptions | None = None) -> Any:
         """Writes a checkpoint under exactly this prefix, which it gives back."""
         options = options or CheckpointOptions()
-        eager = context.graph is None
+        eager = not inside_function()
         prefix = (
             file_prefix if isinstance(file_prefix, Tensor) and not eager else _as_path(file_prefix)
         )
         slots = not options.experimental_skip_slot_variables
         with recording_with(()):
             tensors = ObjectGraph(self._top, self._graph_children(), slots).tensors()
-            write_tensors(prefix if isinstance(prefix, Tensor) else os.fsencode(prefix), tensors)
+            path = prefix if isinstance(prefix, Tensor) else os.fsencode(prefix)
+            _run(write_tensors(path, tensors))
         for callback in options.experimental_write_callbacks or ():
             callback(*[prefix][: len(inspect.signature(callback).parameters)])
         return prefix if eager else convert_to_tensor(prefix)
@@ -110,18 +119,20 @@ class Checkpoint(AutoTrackable):
         return path
 
     def _write_numbered(self, prefix: str, number: Any, options: CheckpointOptions | None) -> str:
-        if context.graph is not None:
+        if inside_function():
             raise NotImplementedError(
-                "A numbered checkpoint cannot be saved inside a function or a graph, since that "
-                "updates a list of files in Python. Call it eagerly, or use Checkpoint.write."
+                "A numbered checkpoint cannot be saved inside a function, since that updates a "
+                "list of files in Python. Call it eagerly, or use Checkpoint.write."
             )
-        self.save_counter.assign_add(1)
+        counter = self.save_counter
+        if context.graph is not None and not _run(counter.is_initialized()):
+            _run(counter.initializer)
+        count = _run(counter.assign_add(1))
         try:
-            return self.write(
-                f"{prefix}-{int(self.save_counter if number is None else number)}", options
-            )
+            number = count if number is None else _run(number)
+            return self.write(f"{prefix}-{int(number)}", options)
         except BaseException:
-            self.save_counter.assign_sub(1)
+            _run(counter.assign_sub(1))
             raise
 
     def read(self, save_path: Any, options: CheckpointOptions | None = None) -> Status:

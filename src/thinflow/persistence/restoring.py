@@ -10,7 +10,9 @@ import weakref
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
-from thinflow.core.context import init_scope
+from thinflow.core import nest
+from thinflow.core.context import context, init_scope
+from thinflow.core.default_session import Session, session_for_checkpoints
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import EagerTensor
@@ -99,6 +101,10 @@ class Restoration:
         self.uid = next(_UIDS)
         self.nodes = read_object_graph(reader)
         self.matched: dict[int, weakref.ref[Any]] = {}
+        self.assignments: list[Any] = []
+        """The nodes that restore the objects of a graph, when a session runs them."""
+        self.session: Session | None = None
+        """Where such nodes are run as soon as they are made."""
         self.used: set[int] = set()
         """The numbers of the nodes whose tensors have found an object."""
         self.slots = [
@@ -118,8 +124,11 @@ class Restoration:
             for node, keys in found:
                 if isinstance(node, Variable):
                     check_fits(self.reader, keys[0], node)
-            for node, keys in found:
-                self._assign(node, keys)
+            made = [each for node, keys in found for each in nest.flatten(self._assign(node, keys))]
+            if context.graph is not None and (made := [each for each in made if each is not None]):
+                self.assignments += made
+                if self.session is not None:
+                    self.session.run(made)
         self._match_slots()
 
     def _walk(self, first: int, root: Any, attached: Mapping[str, Any]) -> list[Any]:
@@ -172,14 +181,14 @@ class Restoration:
                 grouped.setdefault(key.rpartition(ATTRIBUTES)[0], []).append(key)
         return grouped
 
-    def _assign(self, node: Any, keys: list[str]) -> None:
+    def _assign(self, node: Any, keys: list[str]) -> Any:
         tensors = {
             own_name(unescape(key.rpartition(ATTRIBUTES)[2])): read_tensor(self.reader, key)
             for key in keys
         }
         if isinstance(node, Variable):
             tensors = dict.fromkeys(["VARIABLE_VALUE"], *tensors.values())
-        node._restore_from_tensors(tensors)
+        return node._restore_from_tensors(tensors)
 
     def _match_slots(self) -> None:
         slots, self.slots = self.slots, []
@@ -292,10 +301,24 @@ class Status:
         """Silences the warning about values that are never restored."""
         return self
 
-    def run_restore_ops(self, session: Any = None) -> None:
-        """There is nothing left to run, as values are restored at once."""
+    def _assignments(self) -> list[Any]:
+        return []
 
-    initialize_or_restore = run_restore_ops
+    def run_restore_ops(self, session: Session | None = None) -> None:
+        """Restores the variables of a graph in a session. Eager ones have been restored already."""
+        if assignments := self._assignments():
+            session_for_checkpoints(session).run(assignments)
+
+    def initialize_or_restore(self, session: Session | None = None) -> None:
+        """`run_restore_ops`, after the initializers of the graph's variables."""
+        found = [getattr(node, "initializer", None) for node in self._with_state().values()]
+        if initializers := [each for each in found if each is not None]:
+            session_for_checkpoints(session).run(initializers)
+        self.run_restore_ops(session)
+
+    def keep_restoring(self, session: Session | None = None) -> None:
+        """`run_restore_ops`, and the same for each variable that is made later."""
+        self.run_restore_ops(session)
 
 
 class ObjectStatus(Status):
@@ -312,6 +335,13 @@ class ObjectStatus(Status):
     def _unused_keys(self) -> list[str]:
         return self._restoration.unused_keys()
 
+    def _assignments(self) -> list[Any]:
+        return self._restoration.assignments
+
+    def keep_restoring(self, session: Session | None = None) -> None:
+        self._restoration.session = session_for_checkpoints(session)
+        self.run_restore_ops(self._restoration.session)
+
     def expect_partial(self) -> Self:
         self._restoration.expect_partial = True
         return self
@@ -327,8 +357,13 @@ class NameStatus(Status):
         with init_scope(), reader:
             for variable in self._restored.values():
                 check_fits(reader, variable._shared_name, variable)
-            for variable in self._restored.values():
-                variable.assign(read_tensor(reader, variable._shared_name))
+            self._made = [
+                variable.assign(read_tensor(reader, variable._shared_name), read_value=False)
+                for variable in self._restored.values()
+            ]
+
+    def _assignments(self) -> list[Any]:
+        return [each for each in self._made if each is not None]
 
     def _was_restored(self, node: Any) -> bool:
         return id(node) in self._restored or getattr(node, "name", None) == "save_counter:0"

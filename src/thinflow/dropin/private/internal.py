@@ -14,6 +14,7 @@ _ROWS: dict[str, dict[str, str] | str] = {
     },
     ".autograph": {"control_status_ctx tf_convert": "shims.conversion:"},
     ".decorator": {"make_decorator unwrap": "shims.decorators:"},
+    ".dispatch": {"GlobalOpDispatcher OpDispatcher add_dispatch_support": "api._dispatchers:"},
     ".distribute": {
         "ShardedVariable": "!parameter servers",
         "strategy_supports_no_merge_call variable_sync_on_read_context": "shims.strategies:",

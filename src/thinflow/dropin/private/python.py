@@ -60,6 +60,7 @@ _ROWS: dict[str, dict[str, str] | str] = {
         "monitored_timer": "runtime.monitoring:"
     },
     "eager.test": {"TestCase main": "tf.test."},
+    "framework.c_api_util": {"ApiDefMap": "shims.freezing:"},
     "framework.composite_tensor": {"CompositeTensor": "core.composite_tensor:"},
     "framework.config": {
         "disable_op_determinism enable_op_determinism is_op_determinism_enabled": (
@@ -69,6 +70,11 @@ _ROWS: dict[str, dict[str, str] | str] = {
     "framework.constant_op": {"constant": "tf."},
     "framework.convert_to_constants": {
         "convert_variables_to_constants": "tf.compat.v1.graph_util.",
+        "_FunctionConverterData _FunctionConverterDataInEager": (
+            "shims.freezing:_FunctionConverterData"
+        ),
+        "_FunctionConverterDataInGraph": "!freezing a function with a session's variables",
+        "_replace_variables_by_constants": "shims.freezing:",
         "convert_variables_to_constants_v2 convert_variables_to_constants_v2_as_graph": (
             "shims.freezing:"
         ),
@@ -87,6 +93,7 @@ _ROWS: dict[str, dict[str, str] | str] = {
     },
     "framework.extension_type": {"BatchableExtensionType ExtensionType": "tf.experimental."},
     "framework.func_graph": {"FuncGraph": "shims.graphs:"},
+    "framework.function_def_to_graph": {"function_def_to_graph": "shims.freezing:"},
     "framework.indexed_slices": {"IndexedSlices": "tf."},
     "framework.ops": {
         "Graph Operation RegisterGradient control_dependencies init_scope inside_function": "tf.",
@@ -94,6 +101,7 @@ _ROWS: dict[str, dict[str, str] | str] = {
         "disable_eager_execution enable_eager_execution executing_eagerly_outside_functions "
         "get_collection get_default_graph reset_default_graph": "tf.compat.v1.",
         "EagerTensor SymbolicTensor": "core.tensor:",
+        "_gradient_registry": "shims.gradients:",
         "name_scope_v1": "tf.compat.v1.name_scope",
         "name_scope_v2": "tf.name_scope",
         "NullContextmanager convert_to_tensor_or_composite name_from_scope_name name_scope uid": (
@@ -135,6 +143,8 @@ _ROWS: dict[str, dict[str, str] | str] = {
     "framework.type_spec_registry": {
         "_NAME_TO_TYPE_SPEC _TYPE_SPEC_TO_NAME get_name lookup register": "core.type_spec:"
     },
+    "grappler.tf_optimizer": {"OptimizeGraph": "shims.freezing:"},
+    "keras.backend": {"get_graph": "shims.graphs:keras_graph"},
     "layers.utils": {"smart_cond": "tracing.branches:"},
     "lib.io.file_io": {"read_file_to_string write_string_to_file": "shims.files:"},
     "lib.io.tf_record": {
@@ -150,6 +160,8 @@ _ROWS: dict[str, dict[str, str] | str] = {
     "ops.distributions.util": {"gen_new_seed": "shims.operations:"},
     "ops.gen_audio_ops": {"encode_wav": "tf.audio."},
     "ops.gen_resource_variable_ops": {"assign_variable_op": "shims.variables:"},
+    "ops.gradients_impl": {"gradients": "tf.compat.v1."},
+    "ops.gradients_util": {"AggregationMethod": "tf."},
     "ops.init_ops": {
         "Constant": "tf.compat.v1.initializers.constant",
         "GlorotNormal": "tf.compat.v1.initializers.glorot_normal",
@@ -238,6 +250,11 @@ _ROWS: dict[str, dict[str, str] | str] = {
         "deprecated deprecated_alias deprecated_arg_values deprecated_args deprecated_endpoints "
         "silence": "shims.deprecation:"
     },
+    "util.dispatch": {
+        "GlobalOpDispatcher OpDispatcher add_dispatch_support dispatch_for_types": (
+            "api._dispatchers:"
+        )
+    },
     "util.nest": {
         "assert_same_structure assert_shallow_structure flatten flatten_up_to "
         "flatten_with_tuple_paths is_nested is_nested_or_composite list_to_tuple map_structure "
@@ -252,6 +269,11 @@ _ROWS: dict[str, dict[str, str] | str] = {
     "util.object_identity": {"Reference": "core.tensor:"},
     "util.tf_contextlib": {"contextmanager": "shims.decorators:"},
     "util.tf_decorator": {"TFDecorator make_decorator unwrap": "shims.decorators:"},
+    "util.tf_export": {
+        "api_export get_canonical_name_for_symbol get_symbol_from_name keras_export tf_export": (
+            "shims.exports:"
+        )
+    },
     "util.tf_inspect": {
         "ArgSpec FullArgSpec Parameter Signature _inspect getargspec getcallargs getdoc "
         "getfullargspec getmembers getmodule getmro isclass isfunction ismethod ismodule "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from thinflow.core.dispatch import apply
 from thinflow.core.graph import OPS, Graph, Operation
 from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import Tensor
+from thinflow.formats import protos
 from thinflow.tracing.building import TracedGraph
 
 ENABLE_CONTROL_FLOW_V2 = True
@@ -47,6 +49,16 @@ class FuncGraph(TracedGraph, metaclass=_AnyFunctionGraph):
         self.collections.update(collections or {})
         self.structured_input_signature = structured_input_signature
         self.structured_outputs = structured_outputs
+
+
+@functools.cache
+def _eager_keras_graph() -> FuncGraph:
+    return FuncGraph("keras_graph")
+
+
+def keras_graph() -> Graph:
+    """The graph being built, or when eager the one that Keras keeps its symbols in."""
+    return context.graph or _eager_keras_graph()
 
 
 def uid() -> int:
@@ -133,11 +145,12 @@ def create_c_op(
     graph: Graph, node_def: Any, inputs: Sequence[object], control_inputs: Sequence[Operation]
 ) -> Operation:
     """Adds the node that a `NodeDef` describes, under its very name."""
-    from thinflow.persistence.attributes import attrs_from_proto
+    from thinflow.persistence.graph_import import Importer, Library
 
     op, tensors = OPS[node_def.op], tf.nest.flatten(inputs)
     with graph.as_default(), tf.control_dependencies(control_inputs):
-        return apply(op, tensors, attrs_from_proto(op, node_def.attr), f"{node_def.name}/")[0].op
+        attrs = Importer(graph, Library(protos.FunctionDefLibrary())).attributes(op, node_def)
+        return apply(op, tensors, attrs, f"{node_def.name}/")[0].op
 
 
 def record_gradient(op_name: str, inputs: object, attrs: object, outputs: object) -> None:

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 from thinflow import api as tf
 from thinflow.core import nest, trackable
+from thinflow.core.default_session import Session, session_providers
 from thinflow.core.tensor import Tensor
 from thinflow.core.trackable import Trackable, TrackableDataStructure, TrackableReference
 from thinflow.core.types import DTypeLike, ShapeLike
 from thinflow.core.variable import Variable
 from thinflow.persistence.object_graph import ObjectGraph, children_of, has_state, node_of
+from thinflow.persistence.restoring import Status
 
 
 class _TrackedTuple(TrackableDataStructure, tuple):  # type: ignore[type-arg]
@@ -179,15 +181,12 @@ def saveable_objects_from_trackable(
     return {"": functools.partial(_Saveable, obj)} if has_state(obj) else {}
 
 
-def streaming_restore(status: Any, session: object = None) -> None:
+def streaming_restore(status: Status, session: Session | None = None) -> None:
     """In a graph, restores the variables that exist now, and later ones as they are made."""
     if not tf.executing_eagerly():
-        status.keep_restoring(session or _sessions[-1]())
+        status.keep_restoring(session)
 
 
-_sessions: list[Callable[[], object]] = [tf.compat.v1.get_default_session]
-
-
-def register_session_provider(session_provider: Callable[[], object]) -> None:
-    """Names the session to restore in, where none is given or the default."""
-    _sessions.append(session_provider)
+def register_session_provider(session_provider: Callable[[], Session]) -> None:
+    """Names the session for checkpoints, where there is no default one."""
+    session_providers.append(session_provider)

@@ -1,5 +1,7 @@
 """The XLA operations that libraries use, as compositions of ordinary ops."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
