@@ -3,13 +3,19 @@
 eager            dtypes, shapes and values, or the error class
 traced           static shapes and known values agree with the real ones, however little is known
 compiled         the op in a function graph whose parameters have unknown dimensions
+resized          the same after a call with other sizes, which makes them run-time extents
 gradient         gradients from a tape, up to `gradient_order`
 traced_gradient  the same, built in a graph with unknown dimensions and compiled
+
+The compiled modes also count their host steps. Only these may be one: an op that
+`host_ops.py` lists, an op on a dtype that compiled code lacks, and what a row declares.
 """
 
+import contextlib
 import dataclasses
 import functools
 import keyword
+import os
 
 import numpy as np
 import pytest
@@ -17,10 +23,14 @@ import pytest
 import thinflow
 import thinflow.ops
 from answers import answer
+from host_ops import HOST_OPS
 from outcomes import Raised, Values, assert_matches, assert_same, plain
 from samples import bools, floats, ints
 from thinflow.api.raw_ops import parameter_name
+from thinflow.compiler import statistics
+from thinflow.compiler.ir import NATIVE
 from thinflow.core.dtypes import as_dtype
+from thinflow.core.errors import OpError
 from thinflow.core.graph import OPS, FuncGraph
 from thinflow.core.registry import forget_eager_state
 from thinflow.core.shapes import TensorShape
@@ -36,6 +46,8 @@ class Case:
     given: dict
     gradient_order: int
     tolerance: float | None
+    host_steps: int
+    gradient_host_steps: int
 
     def __str__(self):
         def brief(value):
@@ -71,16 +83,18 @@ class Case:
         return [EagerTensor(array.copy(), as_dtype(dtype)) for array, dtype in self.call[2]]
 
 
-def case(op, /, *, gradient_order=1, reason=None, **given):
+def case(op, /, *, gradient_order=1, reason=None, host_steps=0, gradient_host_steps=0, **given):
     """One row: an op with its inputs and attributes by name.
 
     Gradients are checked if an input is inexact; `gradient_order=0` leaves them out.
     `tolerance=1e-3, reason="..."` replaces the tolerance of the results' dtype.
+    `host_steps=1` says that the op's lowering declines this row, and `gradient_host_steps` how many
+    lowerings decline in the graph of its gradients.
     """
     tolerance = given.pop("tolerance") if reason and "tolerance" in given else None
     if "tolerance" in given and op != "ApproximateEqual":
         raise TypeError(f"The tolerance of a {op} row needs a reason.")
-    return Case(op, given, gradient_order, tolerance)
+    return Case(op, given, gradient_order, tolerance, host_steps, gradient_host_steps)
 
 
 def _plain_attribute(kind, value):
@@ -176,10 +190,30 @@ def _placeholders(graph, tensors, knowledge):
     return arguments
 
 
-def _run(graph, outputs, tensors):
+def _has_no_lowering(node):
+    tensors = (*node.inputs, *node.outputs)
+    lacks_dtype = any(tensor.dtype.base_dtype.name not in NATIVE for tensor in tensors)
+    return lacks_dtype or (node.op_def.lower is None and node.type in HOST_OPS)
+
+
+def _call(graph, outputs, arrays):
     graph.outputs = [graph.capture(output) for output in outputs]
-    arrays = [tensor._value for tensor in (*tensors, *graph.external_captures)]
-    results = upward.runtime.run_function(graph, arrays)
+    return upward.runtime.run_function(graph, arrays + [tensor._value for tensor in graph.external_captures])
+
+
+def _run(graph, outputs, tensors, declined):
+    """Calls the graph, in which exactly `declined` ops that have a lowering run on the host."""
+    before = statistics.counts["host steps"]
+    results = _call(graph, outputs, [tensor._value for tensor in tensors])
+    count = statistics.counts["host steps"] - before
+    nodes = [node for node in graph.nodes if node.type not in ("Const", "Placeholder")]
+    allowed = sum(map(_has_no_lowering, nodes))
+    if not declined <= count <= declined + allowed and not os.environ.get("THINFLOW_INTERPRET"):
+        unlisted = {node.type for node in nodes if node.op_def.lower is None} - HOST_OPS
+        pytest.fail(
+            f"{count} host steps ran, where the row declares {declined} and {allowed} nodes have "
+            f"no lowering. Ops without one that host_ops.py does not list: {sorted(unlisted)}."
+        )
     return [
         plain(EagerTensor(np.asarray(result), output.dtype))
         for result, output in zip(results, outputs, strict=True)
@@ -228,7 +262,15 @@ def _check_static(output, real, tolerance, where):
         assert_same(Values("tensor", real.dtype, known), real, tolerance, f"the value of {where}")
 
 
-def _check_compiled(row):
+def _resized(tensor):
+    """Its array with each size above 1 doubled. A short list of integers is rather a setting."""
+    array = tensor._value
+    if tensor.dtype.is_integer and array.ndim == 1 and array.size <= 4:
+        return array
+    return np.asarray(np.tile(array, [1 + (size > 1) for size in array.shape]), array.dtype)
+
+
+def _check_compiled(row, resize=False):
     expected, tensors = _reference(row.call), row.tensors
     with FuncGraph().as_default() as graph:
         try:
@@ -237,7 +279,10 @@ def _check_compiled(row):
             if isinstance(expected, Raised):
                 return  # Tracing found the mistake early.
             raise
-    assert_matches(lambda: _run(graph, outputs, tensors), expected, row.tolerance)
+    if resize:
+        with contextlib.suppress(OpError):  # The other sizes need not suit the op.
+            _call(graph, outputs, list(map(_resized, tensors)))
+    assert_matches(lambda: _run(graph, outputs, tensors, row.host_steps), expected, row.tolerance)
 
 
 def _eager_gradients(row):
@@ -250,7 +295,8 @@ def _traced_gradients(row):
         arguments = _placeholders(graph, tensors, "integers")
         orders = _gradients(thinflow, OPS[row.op], row.call, arguments, row.gradient_order)
     outputs = [gradient for order in orders for gradient in order if gradient is not None]
-    results = iter(_run(graph, outputs, [tensor for tensor in tensors if _is_inexact(tensor)]))
+    inexact = [tensor for tensor in tensors if _is_inexact(tensor)]
+    results = iter(_run(graph, outputs, inexact, row.gradient_host_steps))
     return [[None if gradient is None else next(results) for gradient in order] for order in orders]
 
 
@@ -277,6 +323,7 @@ _MODES = {
     "eager": _check_eager,
     "traced": _check_traced,
     "compiled": _check_compiled,
+    "resized": functools.partial(_check_compiled, resize=True),
     "gradient": _check_gradient,
     "traced_gradient": functools.partial(_check_gradient, compute=_traced_gradients),
 }
@@ -293,7 +340,11 @@ def _modes_of(row):
     attributes = OPS[row.op].attributes if row.op in OPS else {}
     inputs = [value for name, value in row.given.items() if name not in attributes]
     differentiable = row.gradient_order and _has_inexact(inputs)
-    return [mode for mode in _MODES if differentiable or "gradient" not in mode]
+    modes = [mode for mode in _MODES if differentiable or "gradient" not in mode]
+    op = OPS.get(row.op)
+    if op is None or op.lower is None or op.stateful:
+        modes.remove("resized")
+    return modes
 
 
 def table_tests(cases):
