@@ -1,1 +1,55 @@
-HOST_OPS = frozenset()
+"""The ops of the tables that take native dtypes but have no lowering, by family.
+
+Each of them is a host step. An op that has a lowering is held to it, whether or not it is here.
+"""
+
+_NAMES = """
+    LinSpace
+
+    DynamicPartition DynamicStitch ParallelDynamicStitch
+
+    InvertPermutation
+
+    CombinedNonMaxSuppression DrawBoundingBoxesV2 ExtractGlimpseV2 NonMaxSuppression
+    NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5
+    NonMaxSuppressionWithOverlaps StatelessSampleDistortedBoundingBox
+
+    Cholesky Lu Qr
+
+    LogMatrixDeterminant MatrixDeterminant MatrixInverse MatrixSolve MatrixSolveLs
+    MatrixSquareRoot MatrixTriangularSolve TridiagonalSolve
+
+    NextAfter
+
+    PopulationCount
+
+    IsotonicRegression
+
+    CumulativeLogsumexp
+
+    HistogramFixedWidth ListDiff Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2
+    UnravelIndex Where
+
+    Bucketize
+
+    BesselI0 BesselI0e BesselI1 BesselI1e BesselJ0 BesselJ1 BesselK0 BesselK0e BesselK1
+    BesselK1e BesselY0 BesselY1 Betainc Dawsn Expint FresnelCos FresnelSin Igamma IgammaGradA
+    Igammac Polygamma RandomGammaGrad SobolSample Spence Zeta
+
+    CTCBeamSearchDecoder CTCGreedyDecoder
+
+    FractionalAvgPool FractionalAvgPoolGrad FractionalMaxPool FractionalMaxPoolGrad
+
+    StatelessMultinomial StatelessRandomGammaV3 StatelessShuffle StatelessTruncatedNormal
+
+    RaggedFillEmptyRows SparseFillEmptyRows SparseFillEmptyRowsGrad SparseReorder SparseReshape
+    SparseSlice SparseSliceGrad SparseSplit SparseToDense
+
+    RaggedGather RaggedRange RaggedTensorToSparse RaggedTensorToTensor
+
+    RaggedBincount SparseDenseCwiseMul SparseReduceSum SparseSegmentMeanGrad
+    SparseSegmentMeanWithNumSegments SparseSegmentSqrtN SparseSegmentSqrtNGrad SparseSegmentSum
+    SparseSegmentSumGrad SparseSoftmax SparseTensorDenseAdd SparseTensorDenseMatMul
+"""
+
+HOST_OPS = frozenset(_NAMES.split())

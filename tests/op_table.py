@@ -16,6 +16,8 @@ import dataclasses
 import functools
 import keyword
 import os
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,7 +27,7 @@ import thinflow.ops
 from answers import answer
 from host_ops import HOST_OPS
 from outcomes import Raised, Values, assert_matches, assert_same, plain
-from samples import bools, floats, ints
+from samples import bools, floats, fresh_draws, ints
 from thinflow.api.raw_ops import parameter_name
 from thinflow.compiler import statistics
 from thinflow.compiler.ir import NATIVE
@@ -198,7 +200,9 @@ def _has_no_lowering(node):
 
 def _call(graph, outputs, arrays):
     graph.outputs = [graph.capture(output) for output in outputs]
-    return upward.runtime.run_function(graph, arrays + [tensor._value for tensor in graph.external_captures])
+    return upward.runtime.run_function(
+        graph, arrays + [tensor._value for tensor in graph.external_captures]
+    )
 
 
 def _run(graph, outputs, tensors, declined):
@@ -345,6 +349,16 @@ def _modes_of(row):
     if op is None or op.lower is None or op.stateful:
         modes.remove("resized")
     return modes
+
+
+def all_rows():
+    """(row, mode) from each test that `table_tests` has made under `ops`."""
+    for path in sorted(Path(__file__).with_name("ops").glob("test_*.py")):
+        with fresh_draws():
+            names = runpy.run_path(path)
+        for test in names.values():
+            if getattr(test, "__qualname__", "").startswith("table_tests."):
+                yield from (run.values for run in test.pytestmark[0].args[1])
 
 
 def table_tests(cases):

@@ -5,30 +5,17 @@ With `ALL_ROWS=1` every row runs.
 """
 
 import os
-import runpy
-from pathlib import Path
 
 import pytest
 
 import op_table
 import thinflow as tf
-from samples import fresh_draws
 from thinflow.core.registry import forget_eager_state
-
-
-def table_rows():
-    """(row, mode) from each test that `table_tests` has made."""
-    for path in sorted(Path(op_table.__file__).with_name("ops").glob("test_*.py")):
-        with fresh_draws():
-            names = runpy.run_path(path)
-        for test in names.values():
-            if getattr(test, "__qualname__", "").startswith("table_tests."):
-                yield from (run.values for run in test.pytestmark[0].args[1])
 
 
 def chosen_rows():
     chosen = {}
-    for number, (row, mode) in enumerate(table_rows()):
+    for number, (row, mode) in enumerate(op_table.all_rows()):
         if mode in ("eager", "gradient"):
             key = number if os.environ.get("ALL_ROWS") else (row.op, mode)
             chosen.setdefault(key, pytest.param(row, mode, id=f"{row}-{mode}"))

@@ -64,6 +64,8 @@ SHAPES = [
     case("Tile", input=floats(2), multiples=[1, 2]),
     case("Bitcast", input=ints(2, 3), type="uint32"),
     case("Bitcast", input=ints(3), type="uint8"),
+    case("Bitcast", input=np.float64([-1.5, 3e9]), type="int16", gradient_order=0),
+    case("Bitcast", input=np.int8([[-1, 2, -3, 65], [0, 0, -128, 63]]), type="float32"),
     case("Bitcast", input=ints(3, 2, dtype="int16"), type="int32"),
     case("EnsureShape", input=floats(2, 3), shape=[None, 3]),
     case("EnsureShape", input=floats(2, 3), shape=[3, None]),

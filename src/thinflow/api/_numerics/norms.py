@@ -11,6 +11,7 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import raw
 from thinflow.core.shapes import normalize_axis
+from thinflow.ops.common.elementwise import vanishing_power
 from thinflow.ops.functions import arithmetic as basic
 from thinflow.ops.functions import array
 
@@ -20,6 +21,7 @@ def _largest_singular_value(x: Any, axis: tuple[int, int]) -> Any:
     order = [each for each in range(len(x.shape)) if each not in pair] + pair
     values = raw.Svd(array.transpose(x, order), compute_uv=False)[0]
     largest = reductions.reduce_max(basic.abs(values), -1)[..., None, None]
+    largest = raw.SelectV2(raw.Equal(largest, 0), 0, largest)  # Its subgradient there is 0.
     return array.transpose(largest, [order.index(each) for each in range(len(order))])
 
 
@@ -27,10 +29,7 @@ def _kept_norm(x: Any, ord: Any, axis: Any, of_matrices: bool) -> Any:
     if of_matrices and ord == 2:
         return _largest_singular_value(x, axis)
     if ord in ("fro", "euclidean", 2):
-        squares = reductions.reduce_sum(x * basic.conj(x), axis, keepdims=True)
-        # The root has no slope at 0, where the norm's gradient counts as 0.
-        zero = raw.Equal(squares, 0)
-        return raw.SelectV2(zero, 0, elementary.sqrt(raw.SelectV2(zero, 1, squares)))
+        return vanishing_power(reductions.reduce_sum(x * basic.conj(x), axis, keepdims=True))
     sizes = basic.abs(x)
     if of_matrices:
         summed, compared = axis if ord == 1 else axis[::-1]
@@ -39,7 +38,8 @@ def _kept_norm(x: Any, ord: Any, axis: Any, of_matrices: bool) -> Any:
         return reductions.reduce_max(sizes, axis, keepdims=True)
     if ord == 1:
         return reductions.reduce_sum(sizes, axis, keepdims=True)
-    return reductions.reduce_sum(sizes**ord, axis, keepdims=True) ** (1 / ord)
+    powers = vanishing_power(sizes, ord) if ord < 1 else sizes**ord
+    return vanishing_power(reductions.reduce_sum(powers, axis, keepdims=True), 1 / ord)
 
 
 def norm(
@@ -92,7 +92,9 @@ def global_norm(t_list: Any, name: str | None = None) -> Any:
     """The 2-norm of all elements of several tensors. Any `None` among them is left out."""
     _require_sequence(t_list)
     sums = [reductions.reduce_sum(elementary.square(_values(t))) for t in t_list if t is not None]
-    return elementary.sqrt(elementary.add_n(sums) if sums else 0.0, name)
+    return raw.Identity(
+        vanishing_power(elementary.add_n(sums or [convert_to_tensor(0.0)])), name=name
+    )
 
 
 def clip_by_global_norm(
@@ -105,7 +107,7 @@ def clip_by_global_norm(
     _require_sequence(t_list)
     size = global_norm(t_list, name) if use_norm is None else convert_to_tensor(use_norm)
     limit = convert_to_tensor(clip_norm, size.dtype)
-    scale = limit * elementary.minimum(1 / size, 1 / limit) + (size - size)
+    scale = limit * (1 / elementary.maximum(size, limit)) + (size - size)
     clipped = [
         None if t is None else _with_values(t, _values(t) * basic.cast(scale, _values(t).dtype))
         for t in t_list
@@ -116,11 +118,7 @@ def clip_by_global_norm(
 def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = None) -> Any:
     """`t`, scaled down where its 2-norm along `axes` is above `clip_norm`."""
     x = _values(t)
-    squares = reductions.reduce_sum(x * x, axes, keepdims=True)
-    # The root must not see a zero, or its gradient would be NaN.
-    size = raw.SelectV2(
-        squares > 0, elementary.sqrt(raw.SelectV2(squares > 0, squares, 1)), squares
-    )
+    size = vanishing_power(reductions.reduce_sum(x * x, axes, keepdims=True))
     limit = elementary.maximum(convert_to_tensor(clip_norm, x.dtype), 0)
     scaled = x * limit
     x.shape.assert_is_compatible_with(scaled.shape)

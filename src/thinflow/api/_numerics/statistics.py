@@ -14,6 +14,7 @@ from thinflow.core.dtypes import as_dtype
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
+from thinflow.ops.common.elementwise import vanishing_power
 from thinflow.ops.functions import arithmetic as basic
 from thinflow.ops.functions import array
 from thinflow.ops.functions.arithmetic import cast, published
@@ -38,7 +39,8 @@ def reduce_std(
     input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
 ) -> Any:
     """The square root of `reduce_variance`."""
-    return elementary.sqrt(reduce_variance(convert_to_tensor(input_tensor), axis, keepdims), name)
+    variance = reduce_variance(convert_to_tensor(input_tensor), axis, keepdims)
+    return raw.Identity(vanishing_power(variance), name=name)
 
 
 def count_nonzero(

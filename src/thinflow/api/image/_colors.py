@@ -12,6 +12,7 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
+from thinflow.ops.common.elementwise import vanishing_power
 
 
 @overloadable(Role.UNARY)
@@ -88,7 +89,7 @@ def per_image_standardization(image: Any) -> Any:
     image, axes = tf.cast(image, "float32"), [-3, -2, -1]
     image.shape.with_rank_at_least(3)
     centred = image - tf.reduce_mean(image, axes, keepdims=True)
-    deviation = tf.sqrt(tf.reduce_mean(tf.square(centred), axes, keepdims=True))
+    deviation = vanishing_power(tf.reduce_mean(tf.square(centred), axes, keepdims=True))
     count = tf.cast(tf.reduce_prod(tf.shape(image)[-3:]), "float32")
     return centred / tf.maximum(deviation, raw.Rsqrt(count))
 

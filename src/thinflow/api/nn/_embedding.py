@@ -14,6 +14,7 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
+from thinflow.ops.common.elementwise import vanishing_power
 from thinflow.ops.random import seeds
 
 
@@ -141,7 +142,9 @@ def _combined(rows: Any, segments: Any, count: Any, weights: Any, combiner: str 
     )
     total = raw.UnsortedSegmentSum(wide * weights, segments, count)
     if combiner == "sqrtn":
-        total = raw.DivNoNan(total, tf.sqrt(raw.UnsortedSegmentSum(weights**2, segments, count)))
+        total = raw.DivNoNan(
+            total, vanishing_power(raw.UnsortedSegmentSum(weights**2, segments, count))
+        )
     elif combiner != "sum":
         total = raw.DivNoNan(total, raw.UnsortedSegmentSum(weights, segments, count))
     return tf.cast(total, rows.dtype)

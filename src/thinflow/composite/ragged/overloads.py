@@ -29,6 +29,7 @@ from thinflow.composite.sparse_overloads import bin_count
 from thinflow.core import dtypes
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
+from thinflow.ops.common.elementwise import vanishing_power
 from thinflow.ops.functions import array as arrays
 
 overloads = RAGGED_OVERLOADS.of
@@ -222,7 +223,7 @@ def _spread(root: bool, function: Any, input_tensor: Any, axis: Any, keepdims: A
     mean = _mean(function, wide, axis, keepdims)
     variance = _mean(function, wide * wide, axis, keepdims) - mean * mean
     flat = raw.Maximum(flat_of(variance), 0)
-    flat = raw.Sqrt(flat) if root else flat
+    flat = vanishing_power(flat) if root else flat
     dtype = input_tensor.dtype if input_tensor.dtype.is_floating else dtypes.float64
     return nested(cast(flat, dtype), partitions_of(variance))
 

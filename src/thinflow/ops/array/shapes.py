@@ -414,9 +414,17 @@ class Bitcast:
         return np.ascontiguousarray(input).view(type.numpy)[..., 0]
 
     def lower(input: Value, *, type: DType) -> Value:
-        if input.dtype.size != type.size:
-            raise prim.NotLowerable("a bitcast to another width")
-        return prim.bitcast(input, type)
+        if input.dtype.size == type.size:
+            return prim.bitcast(input, type)
+        # The parts of a wide number are in memory order, which is lowest first.
+        narrow, wide = sorted((input.dtype.size, type.size))
+        part, whole = (dtypes.as_dtype(f"uint{8 * size}") for size in (narrow, wide))
+        shifts = prim.constant(list(range(0, 8 * wide, 8 * narrow)), whole)
+        if type.size == narrow:
+            parts = prim.expand_dims(prim.bitcast(input, whole), -1) >> shifts
+            return prim.bitcast(prim.convert(parts, part), type)
+        parts = prim.convert(prim.bitcast(input, part), whole) << shifts
+        return prim.bitcast(prim.reduce("sum", parts, [-1]), type)
 
 
 @op("EnsureShape", "input: T", "output: T", "shape: shape")

@@ -28,6 +28,13 @@ def conj(x: Any) -> Any:
     return raw.Conj(x) if x.dtype.kind == "complex" else x
 
 
+def vanishing_power(x: Tensor, exponent: float = 0.5) -> Tensor:
+    """The power that ends a norm or a deviation. Its slope at 0 is infinite, and counts as 0."""
+    zero = raw.Equal(x, 0)
+    safe = raw.SelectV2(zero, 1, x)
+    return raw.SelectV2(zero, 0, raw.Sqrt(safe) if exponent == 0.5 else raw.Pow(safe, exponent))
+
+
 def is_half(array: Any) -> bool:
     return array.itemsize == 2 and array.dtype.kind in "fV"
 

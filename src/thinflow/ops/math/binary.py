@@ -135,8 +135,13 @@ def _zero_where(name: str, index: int, kernel: Any, lower: Any, *gradients: Any)
     )
 
 
-def _nonzero(x: Any) -> Any:
-    return raw.Cast(raw.NotEqual(x, 0), DstT=x.dtype)
+def _has_slope(x: Tensor, y: Tensor, signed: bool = False) -> Tensor:
+    """1, but 0 where `x` is 0 and hides a `y` whose logarithm or, if `signed`, inverse is not real
+    and finite."""
+    usable = raw.NotEqual(y, 0) if signed or y.dtype.is_complex else y > 0
+    if not y.dtype.is_complex:
+        usable &= raw.IsFinite(y)
+    return raw.Cast(raw.NotEqual(x, 0) | usable, DstT=x.dtype)
 
 
 _zero_where(
@@ -160,7 +165,7 @@ _zero_where(
     0,
     np.true_divide,
     prim.div,
-    lambda g, x, y, z: g * raw.Xdivy(_nonzero(x), y),
+    lambda g, x, y, z: g * raw.Xdivy(_has_slope(x, y, signed=True), y),
     lambda g, x, y, z: g * raw.Xdivy(-x, raw.Square(y)),
 )
 _zero_where(
@@ -168,7 +173,7 @@ _zero_where(
     0,
     lambda x, y: x * np.log(y),
     lambda x, y: x * prim.log(y),
-    lambda g, x, y, z: g * raw.Xlogy(_nonzero(x), y),
+    lambda g, x, y, z: g * raw.Xlogy(_has_slope(x, y), y),
     lambda g, x, y, z: g * raw.Xdivy(x, y),
 )
 _zero_where(
@@ -176,7 +181,7 @@ _zero_where(
     0,
     lambda x, y: x * np.log1p(y),
     lambda x, y: x * prim.log1p(y),
-    lambda g, x, y, z: g * raw.Xlog1py(_nonzero(x), y),
+    lambda g, x, y, z: g * raw.Xlog1py(_has_slope(x, y + 1), y),
     lambda g, x, y, z: g * raw.Xdivy(x, y + 1),
 )
 
@@ -197,6 +202,13 @@ def _power(x: Value, y: Value) -> Value:
     return result
 
 
+def _power_by_base(upstream: Tensor, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+    if y.known is None or not y.known.all():
+        # x ** 0 is flat at 0 too, where the usual formula multiplies 0 by infinity.
+        x = raw.SelectV2(raw.Equal(x, 0) & raw.Equal(y, 0), 1, x)
+    return upstream * conj(y * raw.Pow(x, y - 1))
+
+
 def _power_by_exponent(upstream: Any, x: Any, y: Any, z: Any) -> Any:
     # The logarithm must not see the points that are masked, or its own gradient would be NaN.
     defined = raw.NotEqual(x, 0) if x.dtype.is_complex else x > 0
@@ -208,7 +220,7 @@ binary(
     INEXACT | SIGNED,
     np.power,
     _power,
-    lambda g, x, y, z: g * conj(y * raw.Pow(x, y - 1)),
+    _power_by_base,
     _power_by_exponent,
 )
 binary(

@@ -66,8 +66,12 @@ class Cast:
     def lower(x: Value, *, DstT: DType, Truncate: bool) -> Value:
         if x.dtype is DstT:
             return x
-        if Truncate or DstT.name not in NATIVE or x.dtype.name not in NATIVE:
-            raise prim.NotLowerable("compiled code has only the rounding casts of real numbers")
+        if DstT.name not in NATIVE or x.dtype.name not in NATIVE:
+            raise prim.NotLowerable("compiled code has only the casts of real numbers")
+        if Truncate and x.dtype in INEXACT and DstT in INEXACT:
+            lost = max(x.dtype.info.nmant - DstT.info.nmant, 0)
+            bits = prim.bitcast(x, dtypes.as_dtype(f"uint{8 * x.dtype.size}")) >> lost << lost
+            x = prim.select(prim.is_nan(x), x, prim.bitcast(bits, x.dtype))
         return prim.convert(x, DstT)
 
     def gradient(node: Application, upstream: Tensor) -> Gradients:
@@ -135,7 +139,7 @@ def _part(name: str, names: str, function: Any, gradient: Any) -> None:
 
 _part("Real", "input output", np.real, lambda g, z, y: g)
 _part("Imag", "input output", np.imag, lambda g, z, y: g * 1j)
-_part("Angle", "input output", np.angle, lambda g, z, y: g * 1j / raw.Conj(z))
+_part("Angle", "input output", np.angle, lambda g, z, y: raw.DivNoNan(g * 1j, raw.Conj(z)))
 _part("ComplexAbs", "x y", np.abs, lambda g, z, y: raw.DivNoNan(g * z, make_complex(y, 0)))
 elementwise_op(
     "Conj",

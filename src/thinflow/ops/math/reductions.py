@@ -212,7 +212,7 @@ _reduction(
     NUMBERS,
     _norm,
     _lower_norm,
-    lambda node, upstream: node.input / _aligned(node, node.output / upstream),
+    lambda node, upstream: node.input * _aligned(node, raw.DivNoNan(upstream, node.output)),
 )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from thinflow import api as tf
 from thinflow.api.experimental.numpy._arrays import array, promoted
+from thinflow.ops.common.elementwise import vanishing_power
 
 Function = Callable[..., Any]
 
@@ -119,7 +120,7 @@ gcd = _binary("gcd", _gcd)
 greater = _binary("greater", tf.greater)
 greater_equal = _binary("greater_equal", tf.greater_equal)
 heaviside = _binary("heaviside", _heaviside, True)
-hypot = _binary("hypot", lambda x, y: tf.sqrt(x * x + y * y), True)
+hypot = _binary("hypot", lambda x, y: vanishing_power(x * x + y * y), True)
 lcm = _binary("lcm", lambda x, y: tf.abs(x // tf.maximum(_gcd(x, y), 1) * y))
 less = _binary("less", tf.less)
 less_equal = _binary("less_equal", tf.less_equal)

@@ -9,6 +9,7 @@ from thinflow import api as tf
 from thinflow.api.experimental.numpy._arrays import array, promoted
 from thinflow.api.experimental.numpy._elementwise import isclose, multiply, refuse
 from thinflow.api.experimental.numpy._layout import along, diagonal, moveaxis, ndim, ravel
+from thinflow.ops.common.elementwise import vanishing_power
 
 
 def _summable(a: Any, dtype: Any) -> Any:
@@ -59,7 +60,7 @@ def var(
 
 def std(a: Any, axis: Any = None, keepdims: bool | None = None) -> Any:
     """The standard deviation."""
-    return tf.sqrt(var(a, axis, keepdims=keepdims))
+    return vanishing_power(var(a, axis, keepdims=keepdims))
 
 
 def average(a: Any, axis: int | None = None, weights: Any = None, returned: bool = False) -> Any:
