@@ -14,7 +14,7 @@ _NAMES = """
     NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5
     NonMaxSuppressionWithOverlaps StatelessSampleDistortedBoundingBox
 
-    Cholesky Lu Qr
+    Cholesky Lu Qr Svd
 
     LogMatrixDeterminant MatrixDeterminant MatrixInverse MatrixSolve MatrixSolveLs
     MatrixSquareRoot MatrixTriangularSolve TridiagonalSolve

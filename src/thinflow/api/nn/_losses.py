@@ -106,8 +106,10 @@ def log_poisson_loss(
     loss = raw.Sub(raw.Exp(log_input), log_input * targets, name=name)
     if not compute_full_loss:
         return loss
-    stirling = targets * raw.Log(targets) - targets + 0.5 * raw.Log(2 * math.pi * targets)
-    return loss + tf.where((targets >= 0) & (targets <= 1), tf.zeros_like(loss), stirling)
+    small = (targets >= 0) & (targets <= 1)
+    counts = raw.SelectV2(small, 1, targets)  # The logarithm of 0 would spoil the gradient.
+    stirling = counts * raw.Log(counts) - counts + 0.5 * raw.Log(2 * math.pi * counts)
+    return loss + raw.SelectV2(small, 0, stirling)
 
 
 def l2_loss(t: Any, name: str | None = None) -> Any:

@@ -69,8 +69,15 @@ class MatrixInverse:
         return -adjoint_times(y, times_adjoint(upstream, y))
 
 
-def _by_log_determinant(matrix: Any, upstream: Any) -> Any:
-    return upstream[..., None, None] * raw.MatrixInverse(matrix, adjoint=True)
+def _inverse_or_factors(matrix: Tensor, singular: Tensor) -> tuple[Tensor, ...]:
+    """The adjoint of each inverse, and the singular values and vectors of each `singular` matrix.
+
+    Each is computed for a trivial matrix where it is not wanted, which is quick and cannot fail.
+    """
+    singular = singular[..., None, None]
+    regular = raw.SelectV2(singular, identity_like(matrix), matrix)
+    factors = raw.Svd(raw.StopGradient(raw.SelectV2(singular, matrix, 0)))
+    return raw.SelectV2(singular, 0, raw.MatrixInverse(regular, adjoint=True)), *factors
 
 
 @matrix_op("MatrixDeterminant", "input: T", "output: T")
@@ -84,7 +91,17 @@ class MatrixDeterminant:
         return np.linalg.det(input)
 
     def gradient(node: Application, upstream: Tensor) -> Gradients:
-        return _by_log_determinant(node.input, upstream * conj(node.output))
+        singular = raw.Equal(node.output, 0)
+        inverse, s, u, v = _inverse_or_factors(node.input, singular)
+        # A singular matrix has no inverse, but it has cofactors.
+        others = raw.Cumprod(s, -1, exclusive=True)
+        others *= raw.Cumprod(s, -1, exclusive=True, reverse=True)
+        sign = conj(raw.MatrixDeterminant(u)) * raw.MatrixDeterminant(v)
+        cofactors = times_adjoint(u * others[..., None, :], v)
+        cofactors *= raw.SelectV2(singular, sign, 0)[..., None, None]
+        return upstream[..., None, None] * (
+            conj(node.output)[..., None, None] * inverse + cofactors
+        )
 
 
 @matrix_op("LogMatrixDeterminant", "input: T", "sign: T, log_abs_determinant: T")
@@ -98,7 +115,15 @@ class LogMatrixDeterminant:
         return [np.asarray(part, input.dtype) for part in np.linalg.slogdet(input)]
 
     def gradient(node: Application, by_sign: Tensor, upstream: Tensor) -> Gradients:
-        return None if upstream is None else _by_log_determinant(node.input, upstream)
+        if upstream is None:
+            return None
+        inverse, s, u, v = _inverse_or_factors(node.input, raw.Equal(node.sign, 0))
+        # As in TensorFlow, a singular matrix gets its pseudo-inverse.
+        sizes = raw.Real(s, Tout=s.dtype.real_dtype) if s.dtype.is_complex else s
+        count = raw.Cast(array.shape(s)[-1], DstT=sizes.dtype)
+        kept = sizes > sizes[..., :1] * count * 10 * float(sizes.dtype.info.eps)
+        pseudo = times_adjoint(raw.DivNoNan(u, raw.SelectV2(kept, s, 0)[..., None, :]), v)
+        return upstream[..., None, None] * (inverse + pseudo)
 
 
 @matrix_op("MatrixSolve", *_SYSTEM, "adjoint: bool = False")

@@ -135,13 +135,8 @@ def _zero_where(name: str, index: int, kernel: Any, lower: Any, *gradients: Any)
     )
 
 
-def _has_slope(x: Tensor, y: Tensor, signed: bool = False) -> Tensor:
-    """1, but 0 where `x` is 0 and hides a `y` whose logarithm or, if `signed`, inverse is not real
-    and finite."""
-    usable = raw.NotEqual(y, 0) if signed or y.dtype.is_complex else y > 0
-    if not y.dtype.is_complex:
-        usable &= raw.IsFinite(y)
-    return raw.Cast(raw.NotEqual(x, 0) | usable, DstT=x.dtype)
+def _either_nonzero(x: Tensor, y: Tensor) -> Tensor:
+    return raw.Cast(raw.NotEqual(x, 0) | raw.NotEqual(y, 0), DstT=x.dtype)
 
 
 _zero_where(
@@ -165,7 +160,7 @@ _zero_where(
     0,
     np.true_divide,
     prim.div,
-    lambda g, x, y, z: g * raw.Xdivy(_has_slope(x, y, signed=True), y),
+    lambda g, x, y, z: g * raw.Xdivy(_either_nonzero(x, y), y),
     lambda g, x, y, z: g * raw.Xdivy(-x, raw.Square(y)),
 )
 _zero_where(
@@ -173,7 +168,7 @@ _zero_where(
     0,
     lambda x, y: x * np.log(y),
     lambda x, y: x * prim.log(y),
-    lambda g, x, y, z: g * raw.Xlogy(_has_slope(x, y), y),
+    lambda g, x, y, z: g * raw.Log(y),
     lambda g, x, y, z: g * raw.Xdivy(x, y),
 )
 _zero_where(
@@ -181,7 +176,7 @@ _zero_where(
     0,
     lambda x, y: x * np.log1p(y),
     lambda x, y: x * prim.log1p(y),
-    lambda g, x, y, z: g * raw.Xlog1py(_has_slope(x, y + 1), y),
+    lambda g, x, y, z: g * raw.Log1p(y),
     lambda g, x, y, z: g * raw.Xdivy(x, y + 1),
 )
 

@@ -142,7 +142,8 @@ def _igamma_by_a(special: Any, a: Any, x: Any) -> Any:
 
     step = 0.02 * np.minimum(a, np.sqrt(a)) / (1 + np.abs(np.log(np.where(x > 0, x, a) / a)))
     weights = enumerate((4 / 5, -1 / 5, 4 / 105, -1 / 280), 1)
-    return sum(w * (tail(a + k * step) - tail(a - k * step)) for k, w in weights) / step
+    slope = sum(w * (tail(a + k * step) - tail(a - k * step)) for k, w in weights) / step
+    return np.where(x == 0, 0, np.where(a == 0, -special.exp1(x), slope))
 
 
 def _sample_by_alpha(special: Any, alpha: Any, sample: Any) -> Any:

@@ -11,7 +11,8 @@ import numpy as np
 from thinflow.compiler import prim
 from thinflow.compiler.ir import Value
 from thinflow.core.dtypes import FLOATS, INEXACT, INTEGERS, NUMBERS, SIGNED
-from thinflow.core.registry import raw
+from thinflow.core.registry import Op, raw
+from thinflow.core.types import Array
 from thinflow.ops.common.elementwise import binary, conj, elementwise_op, in_float32, slope, unary
 from thinflow.ops.functions.array import zeros_like
 
@@ -91,11 +92,19 @@ for _name, _kernel, _lower in (
 def _backward(name: str, formula: Callable[..., Any], by_y: Callable[..., Any]) -> None:
     """The gradient of an op from its output `y`. One formula serves arrays and primitives."""
     conjugates = name not in ("TanhGrad", "SigmoidGrad")  # Those two leave it to their caller.
-    made: Any = binary(
+
+    # The others have an infinite slope at 0, through which an upstream of 0 stays 0.
+    def kernel(y: Array, dy: Array) -> Array:
+        return np.where(dy == 0, dy, formula(y.conj(), dy)) if conjugates else formula(y, dy)
+
+    def lower(y: Value, dy: Value) -> Value:
+        return prim.select(prim.eq(dy, 0), dy, formula(y, dy)) if conjugates else formula(y, dy)
+
+    made: Op = binary(
         name,
         INEXACT,
-        in_float32(lambda y, dy: formula(y.conj() if conjugates else y, dy)),
-        prim.in_float32(formula),
+        in_float32(kernel),
+        prim.in_float32(lower),
         by_y,
         lambda g, y, dy, z: made(conj(y), g),
         inputs="y: T, dy: T",
@@ -106,7 +115,7 @@ _backward("TanhGrad", lambda y, dy: dy * (1 - y * y), lambda g, y, dy, z: g * -2
 _backward(
     "SigmoidGrad", lambda y, dy: dy * y * (1 - y), lambda g, y, dy, z: g * conj(dy * (1 - 2 * y))
 )
-_backward("SqrtGrad", lambda y, dy: dy * 0.5 / y, lambda g, y, dy, z: -conj(g / y) * z)
+_backward("SqrtGrad", lambda y, dy: dy * 0.5 / y, lambda g, y, dy, z: raw.MulNoNan(-conj(g / y), z))
 _backward(
     "RsqrtGrad",
     lambda y, dy: dy * y * -0.5 * (y * y),

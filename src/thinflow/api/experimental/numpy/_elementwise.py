@@ -40,8 +40,10 @@ def _logical(name: str, compute: Function) -> Function:
 
 
 def _logaddexp(x1: Any, x2: Any) -> Any:
-    gap = tf.where(x1 == x2, tf.zeros_like(x1), -tf.abs(x1 - x2))  # Equal infinities have none.
-    return tf.maximum(x1, x2) + tf.math.log1p(tf.exp(gap))
+    # Choosing, unlike `maximum` and `abs`, leaves the gradient right where the two are equal.
+    larger, smaller = tf.where(x1 >= x2, x1, x2), tf.where(x1 >= x2, x2, x1)
+    gap = tf.where((x1 == x2) & tf.math.is_inf(x1), tf.zeros_like(larger), smaller - larger)
+    return larger + tf.math.log1p(tf.exp(gap))
 
 
 def _gcd(x1: Any, x2: Any) -> Any:
