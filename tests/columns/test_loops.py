@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import thinflow as tf
-from thinflow.columns import Strings, numbers, strings
+from thinflow.columns import Strings, matching, numbers, strings
 from thinflow.columns.numbering import Numbering
 from thinflow.ops.common.rows import objects
 from thinflow.ops.text import regex
@@ -38,7 +38,10 @@ def in_python_and_natively(monkeypatch, compute):
     return expected, compute()
 
 
-def test_regular_expressions_agree_with_re2(monkeypatch):
+@pytest.mark.parametrize("with_automata", [True, False])
+def test_regular_expressions_agree_with_re2(monkeypatch, with_automata):
+    if not with_automata:
+        monkeypatch.setattr(matching, "_automaton", lambda *_: None)
     draw = random.Random(0)
     texts = ["".join(draw.choices("aaab é,k1\n語", k=draw.randrange(9))) for _ in range(30)]
     texts, native = tf.constant(texts), 0

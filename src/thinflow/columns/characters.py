@@ -6,7 +6,7 @@ import numpy as np
 
 from thinflow.columns.strings import StringArray, Strings
 from thinflow.compiler.native import Bytes, Ints, Texts, native
-from thinflow.compiler.native.operations import append_item
+from thinflow.compiler.native.operations import append_item, read_word
 
 MALFORMED = 0xDFFF
 """Stands for bytes that are not UTF-8. It is a surrogate, which no valid text has."""
@@ -31,10 +31,12 @@ def beyond_ascii(texts: StringArray) -> np.ndarray:
 def _beyond_ascii(texts: Texts, places: Ints) -> int:
     count = 0
     for index, text in enumerate(texts):
-        bits = 0
-        for byte in text:
+        bits, whole = 0, len(text) & ~7
+        for at in range(0, whole, 8):
+            bits |= read_word(text, at)
+        for byte in text[whole:]:
             bits |= byte
-        if bits >= 0x80:
+        if bits & 0x8080808080808080:
             count = append_item(places, count, index)
     return count
 

@@ -5,14 +5,17 @@ A string that takes too many steps, or is not UTF-8, is left to RE2. So time sta
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from thinflow.columns import patterns
+from thinflow.columns.automata import Automaton, automaton_of
 from thinflow.columns.characters import MALFORMED, next_character
 from thinflow.columns.patterns import ASSERT, FORK, JUMP, RUN, SAVE, WIDTH, Program
 from thinflow.columns.strings import StringArray, Strings
 from thinflow.compiler.native import Bytes, Ints, Texts, native
-from thinflow.compiler.native.operations import append, append_item, read_word
+from thinflow.compiler.native.operations import append, append_item, find_byte, read_word
 
 _NO_MATCH, _GAVE_UP = -1, -2
 _STEPS_FOR_EACH_BYTE = 64
@@ -23,12 +26,22 @@ _STACK_WORDS = _FRAME << 12
 
 Machine = tuple[Ints, Bytes, Ints, Ints, Ints]
 """The code, ASCII tables and ranges of a program, then the stack and the slots of the groups."""
+Search = tuple[Bytes, tuple[Ints, Ints, Ints], Bytes]
+"""A program's first bytes, its automaton, and room for marks, which is empty if it has none."""
+
+
+_automaton = functools.lru_cache(maxsize=256)(automaton_of)
+_NO_AUTOMATON = Automaton(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0, np.int32))
 
 
 def full_matches(program: Program, texts: StringArray) -> tuple[np.ndarray, np.ndarray]:
     """Whether each string matches as a whole, and the flat positions of those that are left."""
     column, outcomes = Strings.of(texts), np.empty(texts.size, np.int8)
-    _full_matches(column.spans, *program[:3], np.empty(_STACK_WORDS, np.int64), outcomes)
+    if automaton := _automaton(program, True):
+        _scan_all(column.spans, *automaton, b"", outcomes)
+    else:
+        stack = np.empty(_STACK_WORDS, np.int64)
+        _full_matches(column.spans, program.code, program.ascii, program.ranges, stack, outcomes)
     return (outcomes > 0).reshape(texts.shape), np.flatnonzero(outcomes == _GAVE_UP)
 
 
@@ -44,7 +57,11 @@ def replaced(
     slots = np.empty(2 * max([0, *(~item for item in items)]) + 2, np.int64)
     state = np.empty(_STACK_WORDS, np.int64), slots, np.array(items, np.int64), everywhere, gave_up
     guess = 2 * column.total_size() + column.size * len(items)
-    result = Strings.written(_replace_all, texts.shape, guess, column.spans, *program, *state)
+    automaton = not program.is_simple and _automaton(program, False)
+    marks = np.empty(int(column.sizes().max(initial=0)) + 1 if automaton else 0, np.uint8)
+    tables = program.code, program.ascii, program.ranges, program.first
+    search = *tables, *(automaton or _NO_AUTOMATON), marks
+    result = Strings.written(_replace_all, texts.shape, guess, column.spans, *search, *state)
     return result, np.flatnonzero(gave_up)
 
 
@@ -73,7 +90,7 @@ def _holds(kind: int, text: Bytes, at: int) -> bool:
     return (_is_word_byte(text, at - 1) != _is_word_byte(text, at)) == (kind == patterns.WORD_EDGE)
 
 
-def _is_in_ranges(ranges: Ints, key: int) -> int:
+def _count_up_to(ranges: Ints, key: int) -> int:
     low, high = 0, len(ranges)
     while low < high:
         middle = (low + high) >> 1
@@ -81,7 +98,7 @@ def _is_in_ranges(ranges: Ints, key: int) -> int:
             low = middle + 1
         else:
             high = middle
-    return low & 1
+    return low
 
 
 def _run(
@@ -96,7 +113,7 @@ def _run(
             at += 1
         else:
             point, after = next_character(text, at)
-            if not _is_in_ranges(machine[2], number << 32 | point):
+            if not _count_up_to(machine[2], number << 32 | point) & 1:
                 break
             at = after
         count += 1
@@ -109,6 +126,33 @@ def _character_before(text: Bytes, at: int) -> int:
     while text[at] >> 6 == 2:
         at -= 1
     return at
+
+
+def _scan(automaton: tuple[Ints, Ints, Ints], text: Bytes, marks: Bytes) -> int:
+    """Marks where matches start, if there is room, and gives whether one starts at 0."""
+    moves, bounds, symbols = automaton
+    at, move = len(text), 0
+    while at > 0:
+        start, place = at - 1, text[at - 1]
+        if place >= 0x80:
+            start = _character_before(text, at)
+            place = _count_up_to(bounds, next_character(text, start)[0]) - 1
+            for inside in range(start + 1, at):
+                append_item(marks, inside, False)
+        move = moves[(move >> 1) + symbols[place]]
+        append_item(marks, at, move & 1)
+        at = start
+    append_item(marks, 0, moves[move >> 1] & 1)
+    return moves[move >> 1] & 1
+
+
+@native
+def _scan_all(
+    texts: Texts, moves: Ints, bounds: Ints, symbols: Ints, no_marks: Bytes, outcomes: Ints
+) -> None:
+    automaton = moves, bounds, symbols
+    for index, text in enumerate(texts):
+        outcomes[index] = _scan(automaton, text, no_marks) if _is_utf8(text) else _GAVE_UP
 
 
 def _match_at(machine: Machine, text: Bytes, at: int, whole: bool, steps: int) -> tuple[int, int]:
@@ -172,16 +216,30 @@ def _full_matches(
 
 
 def _replace(
-    machine: Machine, first: Bytes, text: Bytes, rewrite: Ints, everywhere: int, out: Bytes, at: int
+    machine: Machine,
+    search: Search,
+    text: Bytes,
+    rewrite: Ints,
+    everywhere: int,
+    out: Bytes,
+    at: int,
 ) -> int:
     """Appends the rewritten text to `out`, and gives the new end or `_GAVE_UP`."""
     slots, steps = machine[4], _allowance(machine[0], text)
     start, copied, last_end = 0, 0, -1
     if steps == 0:
         return _GAVE_UP
+    first, automaton, marks = search
+    if len(marks):
+        _scan(automaton, text, marks)
     while start <= len(text):
-        while start < len(text) and not first[text[start]]:
-            start += 1
+        if len(marks):
+            start = find_byte(marks[: len(text) + 1], True, start)
+            if start > len(text):
+                break
+        else:
+            while start < len(text) and not first[text[start]]:
+                start += 1
         for slot in range(2, len(slots)):
             slots[slot] = 0
         end, steps = _match_at(machine, text, start, False, steps)
@@ -215,6 +273,10 @@ def _replace_all(
     ascii: Bytes,
     ranges: Ints,
     first: Bytes,
+    moves: Ints,
+    bounds: Ints,
+    symbols: Ints,
+    marks: Bytes,
     stack: Ints,
     slots: Ints,
     rewrite: Ints,
@@ -225,7 +287,9 @@ def _replace_all(
 ) -> int:
     machine, at = (code, ascii, ranges, stack, slots), 0
     for index, text in enumerate(texts):
-        end = _replace(machine, first, text, rewrite, everywhere, out, at)
+        end = _replace(
+            machine, (first, (moves, bounds, symbols), marks), text, rewrite, everywhere, out, at
+        )
         gave_up[index] = end == _GAVE_UP
         offsets[index + 1] = at = max(at, end)
     return at

@@ -10,7 +10,7 @@ import functools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -38,7 +38,8 @@ class Unsupported(Exception):
     """The pattern is one that only RE2 itself runs."""
 
 
-class Program(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Program:
     code: np.ndarray
     ascii: np.ndarray
     """For each class, 128 truth values."""
@@ -46,6 +47,8 @@ class Program(NamedTuple):
     """The other characters of all classes: sorted bounds, each `class << 32 | code point`."""
     first: np.ndarray
     """For each byte, whether a match can start with it."""
+    is_simple: bool
+    """Whether an attempt to match fails within a few characters, if it does."""
 
 
 @dataclass
@@ -267,4 +270,5 @@ def program_of(pattern: bytes, beyond_ascii: bool, find: Finder) -> Program | No
             ascii[number, start:stop] = 1
         ranges += [number << 32 | bound for bound in bounds]
     code, first = np.array(assembler.code, np.int64), _first_bytes(assembler.code, ascii)
-    return Program(code, ascii, np.array(ranges, np.int64), first)
+    is_simple = all(kind == RUN and most == 1 for kind, _, _, most in assembler.code[:-2])
+    return Program(code, ascii, np.array(ranges, np.int64), first, is_simple)
