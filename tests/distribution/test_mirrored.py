@@ -32,6 +32,29 @@ def gradients(x):
         weighted = context.all_gather(x, axis=0) * tf.range(4.0)
     return tape.gradient(squares, x), tape.gradient(weighted, x)
 
+shared, plain = tf.constant(1.0), tf.Variable(1.0)
+for name, make in {
+    "shared": lambda: shared,
+    "constant": lambda: tf.constant(1.0),
+    "ones": lambda: tf.ones([]),
+    "identity": lambda: tf.identity(shared),
+    "read": plain.read_value,
+}.items():
+    def total():
+        return strategy.run(lambda: tf.distribute.get_replica_context().all_reduce("SUM", make()))
+    results[name] = local(total())[:1] + local(tf.function(total)())[:1]
+
+with strategy.scope():
+    weights = tf.keras.Variable([3.0, 4.0])
+    averaging = tf.keras.optimizers.SGD(1.0, use_ema=True, ema_momentum=0.9)
+    averaging.build([weights])
+for _ in range(3):
+    strategy.run(lambda x: averaging.apply([x], [weights]), args=(values,))
+results["averages"] = local(averaging._model_variables_moving_average[0].value)
+results["kinds"] = [
+    weights.value.synchronization is tf.VariableSynchronization.ON_WRITE,
+    isinstance(values, tf.types.experimental.distributed.PerReplica),
+]
 results["gradients"] = local(strategy.run(gradients, args=(values,)))
 results["traced_gradients"] = local(strategy.run(tf.function(gradients), args=(values,)))
 

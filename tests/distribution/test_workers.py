@@ -51,6 +51,31 @@ def test_collectives_of_every_kind_of_value(run_job):
     run_job(source, workers=3)
 
 
+def test_large_tensors_cross_in_pieces_and_are_not_copied(run_job):
+    run_job("""
+        import tracemalloc
+        from thinflow.distribution import frames
+
+        frames.PIECE_BYTES, size = 300_001 * 4, 1 << 21
+        ramp = np.arange(size, dtype="float32")
+        own = tf.constant(ramp + task)
+        strategy.extended.combiner.first([own[:1]])
+        tracemalloc.start()
+        first = strategy.extended.combiner.first([own])
+        assert tracemalloc.get_traced_memory()[1] < 1.2 * 4 * size
+        tracemalloc.stop()
+        assert np.array_equal(first, ramp)
+        assert np.array_equal(strategy.reduce("SUM", own, None), 2 * ramp + 1)
+        assert np.all(strategy.reduce("SUM", tf.ones([size], tf.bfloat16), None) == 2)
+        assert np.array_equal(strategy.gather(own, 0), np.concatenate([ramp, ramp + 1]))
+        texts = strategy.gather(tf.constant([[b"", bytes([task]) * size]]), 0).numpy()
+        assert texts.tolist() == [[b"", b"\\0" * size], [b"", b"\\1" * size]]
+        with tf.device(f"/job:worker/task:{1 - task}"):
+            doubled = own + own
+        assert np.array_equal(doubled.numpy(), 2 * (ramp + task))
+    """)
+
+
 def test_keras_fits_and_evaluates_as_one_process_does(run_job):
     run_job("""
         x = np.random.default_rng(0).normal(size=[32, 3]).astype("float32")
@@ -175,6 +200,18 @@ def test_a_cluster_without_mpi_is_an_error_that_gives_the_launch_line(run_script
     config = {"cluster": {"worker": ["a:1", "b:1"]}, "task": {"type": "worker", "index": 0}}
     done = run_script(HEAD, check=False, env={"TF_CONFIG": json.dumps(config)})
     assert "thinflow run -n 2 program.py" in done.stderr
+
+
+def test_tasks_that_mpi_does_not_join_run_alone_but_form_no_strategy(run_script):
+    done = run_script("print('alone')" + HEAD, check=False, env={"SLURM_STEP_NUM_TASKS": "4"})
+    assert done.returncode and done.stdout == "alone\n"
+    assert "mpiexec -n 4 thinflow run" in done.stderr
+
+
+def test_an_mpi_without_threads_is_refused(run_job, monkeypatch):
+    monkeypatch.setenv("MPI4PY_RC_THREAD_LEVEL", "serialized")
+    done = run_job("", check=False)
+    assert done.returncode and "MPI_THREAD_MULTIPLE" in done.stderr
 
 
 # It all happens inside namespaces of the test's own, so the machine's network is not touched.

@@ -58,9 +58,12 @@ def _as_main(argv: list[str], folder: str) -> Iterator[ModuleType]:
     install()
     job = None
     if is_worker():
+        from thinflow.core.errors import FailedPreconditionError
         from thinflow.distribution.worker import join
 
-        job = join()
+        # Tasks that cannot join may be independent ones. They get the error if they try to meet.
+        with contextlib.suppress(FailedPreconditionError):
+            job = join()
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main)["__builtins__"] = builtins
     try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import concurrent.futures
+import functools
 import hashlib
 import json
 import os
@@ -15,11 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from thinflow.compiler.cpu import threads
+from thinflow.compiler.cpu import cores, threads
 from thinflow.core import errors
 from thinflow.core.cancellation import check_cancelled
 from thinflow.core.locks import new_lock
-from thinflow.distribution import launch, messages
+from thinflow.distribution import frames, launch, messages
 from thinflow.distribution.groups import Group, mismatch
 
 _LABEL_BYTES = 300
@@ -36,6 +37,9 @@ class World(Group):
         mpi4py.rc.finalize = False
         from mpi4py import MPI
 
+        if problem := _unfit(MPI):
+            MPI.Finalize()
+            raise errors.FailedPreconditionError.of(problem)
         self._mpi: Any = MPI
         self._collectives = MPI.COMM_WORLD.Dup()
         self.rank, self.size = self._collectives.Get_rank(), self._collectives.Get_size()
@@ -51,9 +55,10 @@ class World(Group):
         messages.handlers.update(ended=self._note_end, error=self._note_error)
 
     def _start(self) -> None:
-        host = socket.gethostname().encode()
-        self.hosts = [each.decode() for each in self._gather_bytes("joining", host, 0)]
-        threads.share_cores(self.hosts.count(self.hosts[self.rank]))
+        own = {"host": socket.gethostname(), "claim": cores.own_claim()}
+        everyone = [header for header, _ in self._gather("joining", own, (), 0)]
+        self.hosts = [each["host"] for each in everyone]
+        threads.share_cores([cores.Claim(*each["claim"]) for each in everyone])
         workers = [f"{host}:{rank}" for rank, host in enumerate(self.hosts)]
         config = {"cluster": {"worker": workers}, "task": {"type": "worker", "index": self.rank}}
         os.environ["TF_CONFIG"] = json.dumps(config)
@@ -158,25 +163,32 @@ class World(Group):
             raise mismatch({task_name(rank): each for rank, each in enumerate(labels)})
         return all_[:, 1]
 
-    def _gather_bytes(self, label: str, data: bytes, timeout: float) -> list[bytes]:
+    def _gather(
+        self, label: str, header: frames.Header, arrays: Sequence[np.ndarray], timeout: float
+    ) -> list[messages.Message]:
+        """What each worker gives. The frames travel together, and large arrays one at a time."""
+        frame, own_pieces = frames.pack(header, arrays)
+        everyone, own = [], (header, list(arrays))
         with self._lock:
-            sizes = self._agree(label, len(data), timeout)
+            sizes = self._agree(label, len(frame), timeout)
             received = np.empty(sizes.sum(), np.uint8)
             self._complete(
-                lambda own, all_: self._collectives.Iallgatherv(own, [all_, sizes.tolist()]),
-                data,
+                lambda one, all_: self._collectives.Iallgatherv(one, [all_, sizes.tolist()]),
+                frame,
                 received,
                 label=label,
                 timeout=timeout,
             )
-        return [part.tobytes() for part in np.split(received, sizes.cumsum()[:-1])]
+            for rank, each in enumerate(np.split(received, sizes.cumsum()[:-1])):
+                arrival = None if rank == self.rank else frames.Arrival(each)
+                spread = functools.partial(self._collectives.Ibcast, root=rank)
+                for piece in arrival.pieces if arrival else own_pieces:
+                    self._complete(spread, piece, label=label, timeout=timeout)
+                everyone.append((arrival.header, arrival.parts()) if arrival else own)
+        return everyone
 
     def exchange(self, label: str, arrays: Sequence[np.ndarray], timeout: float = 0) -> list[Any]:
-        data = messages.encode({}, list(map(messages.array_to_bytes, arrays)))
-        return [
-            list(map(messages.array_from_bytes, messages.decode(memoryview(each))[1]))
-            for each in self._gather_bytes(label, data, timeout)
-        ]
+        return [parts for _, parts in self._gather(label, {}, arrays, timeout)]
 
     def sum(
         self, label: str, arrays: Sequence[np.ndarray], timeout: float = 0, bytes_per_pack: int = 0
@@ -185,19 +197,42 @@ class World(Group):
         with self._lock:
             self._agree(label, 0, timeout)
             for pack in _packs(arrays, bytes_per_pack):
-                dtype = arrays[pack[0]].dtype
-                # MPI has no floats of two bytes.
-                wide = np.float32 if dtype.itemsize == 2 and dtype.kind not in "iu" else dtype
-                flat = np.concatenate([arrays[i].ravel() for i in pack]).astype(wide, copy=False)
-                reduce = self._collectives.Iallreduce
-                self._complete(reduce, self._mpi.IN_PLACE, flat, label=label, timeout=timeout)
-                flat, start = flat.astype(dtype, copy=False), 0
+                flat, start = np.concatenate([arrays[index].ravel() for index in pack]), 0
+                self._add_in_place(flat, label, timeout)
                 for index in pack:
                     sums[index] = flat[start : start + arrays[index].size].reshape(
                         sums[index].shape
                     )
                     start += arrays[index].size
         return sums
+
+    def _add_in_place(self, flat: np.ndarray, label: str, timeout: float) -> None:
+        # MPI has no floats of two bytes.
+        wide = np.float32 if flat.itemsize == 2 and flat.dtype.kind not in "iu" else flat.dtype
+        reduce, step = self._collectives.Iallreduce, frames.PIECE_BYTES // flat.itemsize
+        for start in range(0, len(flat), step):
+            piece = flat[start : start + step].astype(wide, copy=False)
+            self._complete(reduce, self._mpi.IN_PLACE, piece, label=label, timeout=timeout)
+            if piece.dtype != flat.dtype:
+                flat[start : start + step] = piece
+
+
+def _unfit(mpi: Any) -> str | None:
+    """Why the MPI library that has just started cannot carry this job, if it cannot."""
+    stated, found = launch.stated_size(), mpi.COMM_WORLD.Get_size()
+    if stated != found:
+        return (
+            f"The launcher started {stated} tasks, but MPI counts {found}, so they would not "
+            "work together. Start them with the launcher of the MPI that mpi4py uses: "
+            f"`mpiexec -n {stated} thinflow run program.py`, or `srun --mpi=pmi2 -n {stated} "
+            "thinflow run program.py` (`--mpi=pmix` for Open MPI)."
+        )
+    if mpi.Query_thread() < mpi.THREAD_MULTIPLE:
+        return (
+            "Workers call MPI from several threads, which needs MPI_THREAD_MULTIPLE. Leave "
+            "mpi4py's thread_level at 'multiple', and use a build of MPI that supports it."
+        )
+    return None
 
 
 _give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
@@ -221,20 +256,26 @@ def task_name(rank: int) -> str:
     return f"/job:worker/replica:0/task:{rank}"
 
 
-_joined: list[World] = []
 when_one_ends: list[Callable[[], None]] = []
+
+
+@functools.cache
+def _joined() -> World | str:
+    """The job, or why it cannot be joined. MPI can be started only once."""
+    try:
+        job = World()
+    except ImportError as error:
+        return f"Several workers need mpi4py, which thinflow's extra `mpi` installs: {error}"
+    except errors.FailedPreconditionError as error:
+        return error.message
+    job._start()
+    return job
 
 
 def world() -> World | None:
     """The job that this process is a worker of, if any. The first call joins it."""
     if not launch.is_worker():
         return None
-    if not _joined:
-        try:
-            _joined.append(World())
-        except ImportError as error:
-            raise errors.FailedPreconditionError.of(
-                f"Several workers need mpi4py, which thinflow's extra `mpi` installs: {error}"
-            ) from None
-        _joined[0]._start()
-    return _joined[0]
+    if isinstance(job := _joined(), str):
+        raise errors.FailedPreconditionError.of(job)
+    return job

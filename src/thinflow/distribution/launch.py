@@ -7,18 +7,21 @@ import shutil
 import sys
 from typing import NoReturn
 
-# As MPICH and Intel MPI, Open MPI, and Slurm's srun give it.
+# As MPICH and Intel MPI, Open MPI, and Slurm's srun give it. The others may run inside srun.
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 JOINED = "THINFLOW_WORKER_PID"
 """Set by a worker, since the programs that it starts inherit the launcher's variables."""
 
 
+def stated_size() -> int:
+    """How many tasks the innermost launcher says that it started."""
+    return next((int(os.environ[name]) for name in _SIZES if os.environ.get(name)), 1)
+
+
 def is_worker() -> bool:
     """Whether a launcher started this very process as one of several."""
     own = str(os.getpid())
-    return os.environ.get(JOINED, own) == own and any(
-        int(os.environ.get(name) or 1) > 1 for name in _SIZES
-    )
+    return os.environ.get(JOINED, own) == own and stated_size() > 1
 
 
 def launch(workers: int, arguments: list[str]) -> NoReturn:

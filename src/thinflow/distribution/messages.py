@@ -1,11 +1,10 @@
-"""Requests and replies between workers. A message is a JSON header and some byte strings."""
+"""Requests and replies between workers. A message is a header, byte strings and arrays."""
 
 from __future__ import annotations
 
 import collections
 import concurrent.futures
 import itertools
-import json
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,36 +12,17 @@ from typing import Any
 import numpy as np
 
 from thinflow.core.errors import exception_type_from_error_code
-from thinflow.formats import protos
-from thinflow.formats.tensors import array_from_proto, array_to_proto
+from thinflow.distribution import frames
+from thinflow.distribution.frames import Header, Part
 from thinflow.ops.control.callbacks import as_op_error
 
-Message = tuple[dict[str, Any], list[bytes]]
+Message = tuple[Header, list[Any]]
 Reply = concurrent.futures.Future[Message]
-Handler = Callable[[int, dict[str, Any], list[bytes]], Reply | Message | None]
+Handler = Callable[[int, Header, list[Any]], Reply | Message | None]
 
 # An idle service looks 100 times a second, which a training step does not notice.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 2e-5, 1e-2
-
-
-def encode(header: dict[str, Any], parts: Sequence[bytes] = ()) -> bytes:
-    text = json.dumps([header, [len(part) for part in parts]]).encode()
-    return b"".join([len(text).to_bytes(8, "little"), text, *parts])
-
-
-def decode(data: memoryview) -> Message:
-    start = 8 + int.from_bytes(data[:8], "little")
-    header, sizes = json.loads(bytes(data[8:start]))
-    edges = itertools.accumulate(sizes, initial=start)
-    return header, [bytes(data[begin:end]) for begin, end in itertools.pairwise(edges)]
-
-
-def array_to_bytes(array: np.ndarray) -> bytes:
-    return array_to_proto(array).SerializeToString()
-
-
-def array_from_bytes(data: bytes) -> np.ndarray:
-    return array_from_proto(protos.TensorProto.FromString(data))
+_FRAME, _PIECE = 0, 1
 
 
 handlers: dict[str, Handler] = {}
@@ -54,7 +34,8 @@ class Service:
 
     def __init__(self, mpi: Any, communicator: Any) -> None:
         self._mpi, self._communicator = mpi, communicator
-        self._outbox: collections.deque[tuple[int, bytes]] = collections.deque()
+        self._outbox: collections.deque[tuple[int, bytes, list[np.ndarray]]]
+        self._outbox = collections.deque()
         self._replies: dict[int, Reply] = {}
         self._numbers = itertools.count()
         self._wake = threading.Event()
@@ -70,41 +51,48 @@ class Service:
         self._wake.set()
         self._thread.join()
 
-    def tell(self, rank: int, kind: str, parts: Sequence[bytes] = (), **header: Any) -> None:
+    def tell(self, rank: int, kind: str, parts: Sequence[Part] = (), **header: Any) -> None:
         """Sends a request that gets no reply. Requests to one worker arrive in order."""
         self.tell_later(rank, kind, parts, **header)
         self._wake.set()
 
-    def tell_later(self, rank: int, kind: str, parts: Sequence[bytes] = (), **header: Any) -> None:
+    def tell_later(self, rank: int, kind: str, parts: Sequence[Part] = (), **header: Any) -> None:
         """`tell` that takes no lock, so that a finalizer may call it."""
-        self._outbox.append((rank, encode({"kind": kind, **header}, parts)))
+        self._outbox.append((rank, *frames.pack({"kind": kind, **header}, parts)))
 
-    def ask(self, rank: int, kind: str, parts: Sequence[bytes] = (), **header: Any) -> Reply:
+    def ask(self, rank: int, kind: str, parts: Sequence[Part] = (), **header: Any) -> Reply:
         number = next(self._numbers)
         reply = self._replies[number] = Reply()
         self.tell(rank, kind, parts, request=number, **header)
         return reply
 
     def _serve(self) -> None:
-        sending: list[tuple[Any, bytes]] = []
+        sending: list[tuple[Any, Part]] = []
         status, pause = self._mpi.Status(), _SHORTEST_PAUSE
         while not self._stopping or self._outbox or sending:
             self._wake.clear()
             while self._outbox:
-                rank, data = self._outbox.popleft()
-                sending.append((self._communicator.Isend(data, rank), data))
+                sending += self._send(*self._outbox.popleft())
             sending = [each for each in sending if not each[0].Test()]
-            message = self._communicator.Improbe(status=status)
+            message = self._communicator.Improbe(tag=_FRAME, status=status)
             if message is not None:
-                buffer = bytearray(status.Get_count())
-                message.Recv(buffer)
-                self._receive(status.Get_source(), *decode(memoryview(buffer)))
+                message.Recv(frame := np.empty(status.Get_count(), np.uint8))
+                self._receive(status.Get_source(), frames.Arrival(frame))
             if message is not None or sending or self._wake.wait(pause):
                 pause = _SHORTEST_PAUSE
             else:
                 pause = min(pause * 1.2, _LONGEST_PAUSE)
 
-    def _receive(self, source: int, header: dict[str, Any], parts: list[bytes]) -> None:
+    def _send(self, rank: int, frame: bytes, pieces: list[np.ndarray]) -> list[tuple[Any, Part]]:
+        """Starts to send all of a message, and gives each request with the memory that it reads."""
+        start = self._communicator.Isend
+        first = start(frame, rank, _FRAME), frame
+        return [first, *((start(piece, rank, _PIECE), piece) for piece in pieces)]
+
+    def _receive(self, source: int, arrival: frames.Arrival) -> None:
+        for piece in arrival.pieces:
+            self._communicator.Recv(piece, source, _PIECE)
+        header, parts = arrival.header, arrival.parts()
         kind = header["kind"]
         if kind == "reply":
             self._replies.pop(header["to"]).set_result((header, parts))

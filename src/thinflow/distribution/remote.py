@@ -20,7 +20,7 @@ from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import EagerTensor
 from thinflow.core.upward import upward
 from thinflow.distribution import cluster, messages
-from thinflow.distribution.messages import Message, Reply, array_from_bytes, array_to_bytes
+from thinflow.distribution.messages import Message, Reply
 from thinflow.formats import protos
 from thinflow.persistence.graph_export import Exporter
 from thinflow.persistence.graph_import import Importer, Library
@@ -54,7 +54,7 @@ class RemoteDevice:
     def release(self, number: int) -> None:
         self._world.service.tell_later(self._rank, "release", number=number)
 
-    def _ask(self, kind: str, parts: list[bytes], **header: Any) -> Message:
+    def _ask(self, kind: str, parts: list[Any], **header: Any) -> Message:
         reply = self._world.service.ask(self._rank, kind, parts, **header)
         return self._world.result(reply, self._name)
 
@@ -62,12 +62,12 @@ class RemoteDevice:
         return CustomTensor(self._name, _Held(self, number), dtype, shape, handle)
 
     def copy_to_device(self, tensor: Any) -> CustomTensor:
-        header, _ = self._ask("keep", [array_to_bytes(tensor._value)])
+        header, _ = self._ask("keep", [tensor._value])
         return self._tensor(header["number"], tensor.dtype, tensor.shape)
 
     def copy_from_device(self, tensor: Any) -> EagerTensor:
         _, (data,) = self._ask("fetch", [], number=tensor.content.number)
-        return EagerTensor(array_from_bytes(data), tensor.dtype)
+        return EagerTensor(data, tensor.dtype)
 
     def _graph(self, call: Call) -> tuple[Any, ...]:
         """The op as a GraphDef, with its digest and its results' handle data."""
@@ -93,11 +93,11 @@ class RemoteDevice:
                 inputs.append(tensor.content.number)
             elif tensor.dtype.is_numpy_compatible:
                 inputs.append("value")
-                parts.append(array_to_bytes(tensor._value))
+                parts.append(tensor._value)
             elif isinstance(cell := tensor._value[()], Cell):
                 # A variable of this worker goes along by value, and comes back if it changes.
                 inputs.append("variable")
-                parts.append(array_to_bytes(cell.read()))
+                parts.append(cell.read())
                 cells.append(cell)
             else:
                 raise UnimplementedError.of(
@@ -109,8 +109,8 @@ class RemoteDevice:
         if header.get("unknown"):
             header, changed = self._ask("run", [*parts, data], graph=digest, inputs=inputs)
         for cell, value in zip(cells, changed, strict=True):
-            if value:
-                cell.write(array_from_bytes(value))
+            if not isinstance(value, bytes):
+                cell.write(value)
         described = zip(header["results"], call.attrs.output_dtypes, handles, strict=True)
         return [self._tensor(n, dtype, shape, handle) for (n, shape), dtype, handle in described]
 
@@ -137,10 +137,10 @@ def _imported(data: bytes, count: int) -> FuncGraph:
     return graph
 
 
-def _run(header: dict[str, Any], parts: list[bytes]) -> Message:
+def _run(header: dict[str, Any], parts: list[Any]) -> Message:
     data, arrays, cells = iter(parts), [], []
     for each in header["inputs"]:
-        array = _kept[each] if isinstance(each, int) else array_from_bytes(next(data))
+        array = _kept[each] if isinstance(each, int) else next(data)
         if each == "variable":
             cell = Cell(as_dtype(array.dtype), TensorShape(None))
             cell.array, array = array, cell.make_handle()._value
@@ -155,11 +155,11 @@ def _run(header: dict[str, Any], parts: list[bytes]) -> Message:
     if len(_functions) > _MOST_GRAPHS:
         _functions.popitem(last=False)
     results = upward.runtime.run_function(graph, arrays)
-    changed = [array_to_bytes(cell.read()) if cell.version else b"" for cell in cells]
+    changed = [cell.read() if cell.version else b"" for cell in cells]
     return {"results": [(_keep(each), each.shape) for each in results]}, changed
 
 
-def _start(source: int, header: dict[str, Any], parts: list[bytes]) -> Reply:
+def _start(source: int, header: dict[str, Any], parts: list[Any]) -> Reply:
     _requests.put((reply := Reply(), header, parts))
     return reply
 
@@ -179,13 +179,14 @@ def serve() -> None:
     threading.Thread(target=_work, name="thinflow-remote", daemon=True).start()
 
 
-def _release(source: int, header: dict[str, Any], parts: list[bytes]) -> None:
+def _release(source: int, header: dict[str, Any], parts: list[Any]) -> None:
     del _kept[header["number"]]
 
 
 def _find(name: str) -> Device | None:
-    world, spec = cluster.world(), DeviceSpec.from_string(name)
-    if world is None or spec.job != "worker":
+    spec = DeviceSpec.from_string(name)
+    world = cluster.world() if spec.job == "worker" else None
+    if world is None:
         return None
     if spec.task == world.rank:
         return inventory.find_device(spec.replace(job=None, replica=None, task=None).to_string())
@@ -198,8 +199,8 @@ def _find(name: str) -> Device | None:
 
 messages.handlers.update(
     run=_start,
-    keep=lambda source, header, parts: ({"number": _keep(array_from_bytes(parts[0]))}, []),
-    fetch=lambda source, header, parts: ({}, [array_to_bytes(_kept[header["number"]])]),
+    keep=lambda source, header, parts: ({"number": _keep(parts[0])}, []),
+    fetch=lambda source, header, parts: ({}, [_kept[header["number"]]]),
     release=_release,
 )
 inventory.remote_finders.append(_find)

@@ -16,9 +16,10 @@ from thinflow.core.context import context, per_thread
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
 from thinflow.core.variable import variable_creator_scope
 from thinflow.distribution.collectives import own_part
-from thinflow.distribution.scopes import entered
+from thinflow.distribution.scopes import as_reduce_op, entered
 from thinflow.distribution.values import regroup, select
 from thinflow.ops.functions import array as arrays
 from thinflow.tracing.autograph.conversion import converted_if_enabled
@@ -68,7 +69,18 @@ class ReplicaContext:
         return self._meet(lambda offers: [combiner.first(offers)] * len(offers), value)
 
     def all_reduce(self, reduce_op: Any, value: Any, options: Any = None) -> Any:
-        """Combines a nest of values across the replicas. It is differentiable."""
+        """Combines a nest of values across the replicas. It is differentiable.
+
+        As in TensorFlow, tensors that all replicas take from outside count once.
+        """
+        leaves = nest.flatten(value)
+        if self.strategy.extended.combiner.workers == 1 and self._meet(_are_shared, leaves):
+            as_reduce_op(reduce_op)
+            return value
+        return self.combined(reduce_op, value, options)
+
+    def combined(self, reduce_op: Any, value: Any, options: Any = None) -> Any:
+        """`all_reduce` in which every replica counts."""
         combiner = self.strategy.extended.combiner
 
         def merge(offers: Sequence[Any]) -> list[Any]:
@@ -96,13 +108,23 @@ class ReplicaContext:
         def joined(leaf: Any) -> Any:
             def gradient(upstream: Any) -> Any:
                 sizes = self.all_gather(arrays.shape(leaf)[axis : axis + 1], 0, options)
-                total = self.all_reduce("SUM", dense(upstream), options)
+                total = self.combined("SUM", dense(upstream), options)
                 return own_part(total, raw.Sum(sizes[: self._id], 0), leaf, axis)
 
             return join(leaf), gradient
 
         watched = self._thread is not None and context.recorders
         return nest.map_structure(custom_gradient(joined) if watched else join, value)
+
+
+def _are_shared(offers: Sequence[list[object]]) -> list[bool]:
+    """For each replica, whether there are several and all offer the very same tensors."""
+    is_same = len(offers) > 1 and all(
+        isinstance(leaf, Tensor) and leaf is parts[0]
+        for parts in zip(*offers, strict=True)
+        for leaf in parts
+    )
+    return [is_same] * len(offers)
 
 
 class _Abandoned(BaseException):

@@ -112,7 +112,7 @@ class MirroredVariable(DistributedVariable):
                 if self.aggregation is _FIRST:
                     value = scope.replica.first(value)
                 else:
-                    value = scope.replica.all_reduce(self.aggregation.name, value)
+                    value = scope.replica.combined(self.aggregation.name, value)
         return super()._writes(method, value)
 
 
@@ -127,7 +127,7 @@ class SyncOnReadVariable(DistributedVariable):
                 return own
             if self.aggregation is _FIRST:
                 return scope.replica.first(own)
-            return scope.replica.all_reduce(self.aggregation.name, own)
+            return scope.replica.combined(self.aggregation.name, own)
         if self.aggregation is VariableAggregation.NONE:
             raise ValueError(f"{self.name} has no aggregation, so only a replica can read it.")
         variable_accessed(self)
@@ -168,6 +168,10 @@ def create(strategy: Any, next_creator: Callable[..., Variable], **arguments: An
     """The variable creator of a strategy's scope."""
     if scope.strategy is not strategy or arguments["experimental_enable_variable_lifting"] is False:
         return next_creator(**arguments)
+    if arguments.get("synchronization") is VariableSynchronization.NONE:
+        raise ValueError("A variable in a strategy's scope cannot have the synchronization NONE.")
+    if arguments.get("synchronization") in (None, VariableSynchronization.AUTO):
+        arguments["synchronization"] = VariableSynchronization.ON_WRITE
     extended = strategy.extended
     copies: list[Any] = []
     for index in range(len(extended.worker_devices)):
