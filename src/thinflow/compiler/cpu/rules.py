@@ -17,6 +17,9 @@ RULES["conv"] = [winograd.convolve]
 
 # From this many rows, a copy into panels costs less than reading the operand with a stride.
 _PACK_FROM_ROWS = 32
+# Panels for a single row are wider. That matters only for weights that stay in the second-level
+# cache, so larger ones have one layout, and one copy, for any number of rows.
+_OWN_PANELS_BYTES = 1 << 20
 # A left operand whose rows, and not its depth, lie side by side is copied into bands of this many
 # rows. From this depth its strides would otherwise crowd a few sets of the cache.
 _BAND, _BAND_FROM_DEPTH, _BAND_FROM_COLUMNS = 16, 256, 128
@@ -119,8 +122,9 @@ def _in_bands(a: Value, summed: int, columns: Dim) -> Value:
 def multiply_tiles(node: Value, a: Value, b: Value, batch: int, summed: int) -> Value | None:
     front, columns = b.shape[: batch + summed], math.prod(b.shape[batch + summed :])
     rows = math.prod(a.shape[batch : a.ndim - summed])
-    width = panel_width(rows, columns, node.dtype.size)
     once = b.scope.depth < max(a.scope.depth, 1)
+    is_large_weight = b.scope.depth == 0 and hint(b.size) * b.dtype.size > _OWN_PANELS_BYTES
+    width = panel_width(2 if is_large_weight else rows, columns, node.dtype.size)
     b = prim.reshape(b, (*front, columns))
     panels = exact_quotient(columns, width)
     adjacent = _last_axis_is_adjacent(b)

@@ -9,6 +9,7 @@ import numpy as np
 
 from thinflow.compiler import prim
 from thinflow.compiler.ir import Value
+from thinflow.compiler.prim.repeats import scatter_rows
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES
 from thinflow.core.graph import Application
@@ -40,10 +41,11 @@ def combine_rows(kind: str, target: np.ndarray, rows: np.ndarray, updates: np.nd
         if not updates.all():
             raise ValueError("updates must not contain 0")
         # Division rounds toward zero, so the signs and the magnitudes go separately.
-        signs, sizes = np.sign(target), np.abs(target)
-        np.multiply.at(signs, rows, np.sign(updates))
-        np.floor_divide.at(sizes, rows, np.abs(updates))
-        target[...] = signs * sizes
+        touched, places = np.unique(rows, return_inverse=True)
+        signs, sizes = np.sign(target[touched]), np.abs(target[touched])
+        np.multiply.at(signs, places, np.sign(updates))
+        np.floor_divide.at(sizes, places, np.abs(updates))
+        target[touched] = signs * sizes
     elif target.ndim > 1 and len(np.unique(rows)) == rows.size:
         # `ufunc.at` goes element by element, which is slow for long rows.
         target[rows] = _UFUNCS[kind](target[rows], updates)
@@ -59,7 +61,7 @@ def lower_combine(kind: str, target: Any, rows: Any, updates: Any) -> Any:
         kind, updates = "Add", -updates
     if kind == "Add" and target.dtype is dtypes.bool:
         kind = "Max"
-    return prim.scatter("set" if kind == "Update" else kind.lower(), target, rows, updates)
+    return scatter_rows("set" if kind == "Update" else kind.lower(), target, rows, updates)
 
 
 def _as_vectors(indices: Any) -> Any:

@@ -7,21 +7,26 @@ and gives the new values. The op for whole variables and the op for some rows bo
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.compiler import ir, prim
+from thinflow.compiler.ir import Value
+from thinflow.compiler.prim.repeats import update_rows
 from thinflow.core.dtypes import FLOATS, INDICES, DType, as_dtype
 from thinflow.core.registry import define_op
 from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import Tensor
-from thinflow.ops.array.gathering import require_rows
+from thinflow.ops.array.gathering import check_rows, require_rows
 from thinflow.ops.state.variables import cell_of, changing, held_shape, require_same_shape
 
-Formula = Callable[..., tuple[Any, ...]]
+Values = tuple[Value, ...]
+Formula = Callable[..., Values]
 _GRADIENT = ("grad", "delta")
+# NumPy takes a dozen passes over a gradient, so an eager step soon pays for its compilation.
+_COMPILE_FROM = 1 << 14
 
 
 def _declaration(variables: list[str], others: list[str]) -> str:
@@ -41,7 +46,9 @@ def _check(shapes: list[TensorShape], given: dict[str, Any]) -> None:
             raise ValueError(f"{name} must have shape {wanted}, but has shape {tensor.shape}")
 
 
-def _stepped(formula: Formula, values: list[Any], given: dict[str, Any], flags: Any) -> list[Any]:
+def _stepped(
+    formula: Formula, values: Sequence[Value], given: Mapping[str, Value], flags: Mapping[str, bool]
+) -> list[Value]:
     """The new values. 16-bit floats are rounded only at the end."""
     dtype = values[0].dtype
     wide = [prim.widen(value) for value in values]
@@ -50,6 +57,22 @@ def _stepped(formula: Formula, values: list[Any], given: dict[str, Any], flags: 
         for name, value in given.items()
     }
     return [prim.convert(value, dtype) for value in formula(*wide, **named, **flags)]
+
+
+def _lower_sparse(
+    formula: Formula, tables: list[Value], given: dict[str, Value], flags: Mapping[str, bool]
+) -> list[Value]:
+    indices, grad = given.pop("indices"), given["grad"]
+    if grad.shape != indices.shape + tables[0].shape[1:]:
+        raise ValueError("grad must have one row for each index")
+    rows = check_rows(indices, tables[0].shape[0])
+    if grad.size == 0:
+        return []
+
+    def step(values: Sequence[Value], grad: Value) -> list[Value]:
+        return _stepped(formula, values, {**given, "grad": grad}, flags)
+
+    return update_rows(step, tables, rows, grad)
 
 
 def _rounds(indices: np.ndarray) -> list[np.ndarray]:
@@ -70,7 +93,7 @@ def _define(
     def by_name(inputs: Any) -> dict[str, Any]:
         return dict(zip(others, inputs[count:], strict=True))
 
-    def flags(attrs: Any) -> dict[str, bool]:
+    def flags(attrs: Mapping[str, Any]) -> dict[str, bool]:
         return {key: attrs[key] for key in flag.split(":")[:1] if key}
 
     def shape(*inputs: Tensor, T: DType) -> None:
@@ -78,9 +101,13 @@ def _define(
 
     def lower(*inputs: Any, **attrs: object) -> None:
         values, given = [resource.read() for resource in inputs[:count]], by_name(inputs)
-        for other in (*values[1:], *(given[key] for key in _GRADIENT if key in given)):
+        for other in values[1:]:
             require_same_shape(values[0], other)
-        results = _stepped(formula, values, given, flags(attrs))
+        if "indices" in given:
+            results = _lower_sparse(formula, values, given, flags(attrs))
+        else:
+            require_same_shape(values[0], next(given[key] for key in _GRADIENT if key in given))
+            results = _stepped(formula, values, given, flags(attrs))
         for resource, value in zip(inputs, results, strict=False):
             resource.write(value)
 
@@ -110,11 +137,15 @@ def _define(
         effects=True,
         differentiable=False,
         shape=shape,
-        **({"kernel": kernel} if "indices" in others else {"lower": lower}),
+        lower=lower,
+        compile_from=_COMPILE_FROM,
+        **({"kernel": kernel} if "indices" in others else {}),
     )
 
 
-def _step(name: str, variables: str, dense: str, sparse: str = "", flag: str = "") -> Any:
+def _step(
+    name: str, variables: str, dense: str, sparse: str = "", flag: str = ""
+) -> Callable[[Formula], Formula]:
     """Defines the ops of a formula. `dense` and `sparse` are the other inputs of each, in order."""
 
     def define(formula: Formula) -> Formula:
@@ -131,41 +162,41 @@ _UPDATE_SLOTS = "update_slots: bool = True"
 _BY_RATE = "multiply_linear_by_lr: bool = False"
 
 
-def _sign(x: Any) -> Any:
+def _sign(x: Value) -> Value:
     return prim.select(x > 0, 1, prim.select(x < 0, -1, x))
 
 
-def _shrunk(x: Any, amount: Any) -> Any:
+def _shrunk(x: Value, amount: Value) -> Value:
     """Moved toward zero by `amount`, but not past it."""
     return _sign(x) * prim.max(prim.abs(x) - prim.max(amount, 0), 0)
 
 
-def _averaged(mean: Any, value: Any, decay: Any) -> Any:
+def _averaged(mean: Value, value: Value, decay: Value) -> Value:
     return mean + (value - mean) * (1 - decay)
 
 
 @_step("GradientDescent", "var", "alpha delta")
-def _descent(var: Any, *, alpha: Any, grad: Any) -> Any:
+def _descent(var: Value, *, alpha: Value, grad: Value) -> Values:
     return (var - grad * alpha,)
 
 
 @_step("ProximalGradientDescent", "var", "alpha l1 l2 delta", "alpha l1 l2 grad indices")
-def _proximal(var: Any, *, alpha: Any, l1: Any, l2: Any, grad: Any) -> Any:
+def _proximal(var: Value, *, alpha: Value, l1: Value, l2: Value, grad: Value) -> Values:
     return (_shrunk(var - grad * alpha, alpha * l1) / (1 + alpha * l2),)
 
 
 @_step("Momentum", "var accum", "lr grad momentum", "lr grad indices momentum", _NESTEROV)
 def _momentum(
-    var: Any, accum: Any, *, lr: Any, grad: Any, momentum: Any, use_nesterov: bool
-) -> Any:
+    var: Value, accum: Value, *, lr: Value, grad: Value, momentum: Value, use_nesterov: bool
+) -> Values:
     accum = accum * momentum + grad
     return var - (grad * lr + accum * momentum * lr if use_nesterov else accum * lr), accum
 
 
 @_step("KerasMomentum", "var accum", "lr grad momentum", "lr grad indices momentum", _NESTEROV)
 def _velocity(
-    var: Any, accum: Any, *, lr: Any, grad: Any, momentum: Any, use_nesterov: bool
-) -> Any:
+    var: Value, accum: Value, *, lr: Value, grad: Value, momentum: Value, use_nesterov: bool
+) -> Values:
     accum = accum * momentum - grad * lr
     return var + (accum * momentum - grad * lr if use_nesterov else accum), accum
 
@@ -173,14 +204,22 @@ def _velocity(
 @_step("Adagrad", "var accum", "lr grad", "lr grad indices", _UPDATE_SLOTS)
 @_step("AdagradV2", "var accum", "lr epsilon grad", "lr epsilon grad indices", _UPDATE_SLOTS)
 def _adagrad(
-    var: Any, accum: Any, *, lr: Any, grad: Any, update_slots: bool, epsilon: Any = 0
-) -> Any:
+    var: Value,
+    accum: Value,
+    *,
+    lr: Value,
+    grad: Value,
+    update_slots: bool,
+    epsilon: Value | int = 0,
+) -> Values:
     accum = accum + grad * grad if update_slots else accum
     return var - grad * lr / (prim.sqrt(accum) + epsilon), accum
 
 
 @_step("ProximalAdagrad", "var accum", "lr l1 l2 grad", "lr l1 l2 grad indices")
-def _proximal_adagrad(var: Any, accum: Any, *, lr: Any, l1: Any, l2: Any, grad: Any) -> Any:
+def _proximal_adagrad(
+    var: Value, accum: Value, *, lr: Value, l1: Value, l2: Value, grad: Value
+) -> Values:
     accum = accum + grad * grad
     return *_proximal(var, alpha=lr / prim.sqrt(accum), l1=l1, l2=l2, grad=grad), accum
 
@@ -192,8 +231,16 @@ def _proximal_adagrad(var: Any, accum: Any, *, lr: Any, l1: Any, l2: Any, grad: 
     "grad indices lr l1 l2 global_step",
 )
 def _dual_averaging(
-    var: Any, sums: Any, squares: Any, *, grad: Any, lr: Any, l1: Any, l2: Any, global_step: Any
-) -> Any:
+    var: Value,
+    sums: Value,
+    squares: Value,
+    *,
+    grad: Value,
+    lr: Value,
+    l1: Value,
+    l2: Value,
+    global_step: Value,
+) -> Values:
     sums, squares = sums + grad, squares + grad * grad
     scale = l2 * global_step * lr + prim.sqrt(squares)
     return -lr * _shrunk(sums, global_step * l1) / scale, sums, squares
@@ -201,8 +248,8 @@ def _dual_averaging(
 
 @_step("Adadelta", "var accum accum_update", "lr rho epsilon grad", "lr rho epsilon grad indices")
 def _adadelta(
-    var: Any, accum: Any, moves: Any, *, lr: Any, rho: Any, epsilon: Any, grad: Any
-) -> Any:
+    var: Value, accum: Value, moves: Value, *, lr: Value, rho: Value, epsilon: Value, grad: Value
+) -> Values:
     accum = _averaged(accum, grad * grad, rho)
     move = prim.sqrt(moves + epsilon) / prim.sqrt(accum + epsilon) * grad
     return var - move * lr, accum, _averaged(moves, move * move, rho)
@@ -213,15 +260,25 @@ _RMS_INPUTS = "lr rho momentum epsilon grad"
 
 @_step("RMSProp", "var ms mom", _RMS_INPUTS, f"{_RMS_INPUTS} indices")
 def _rms(
-    var: Any, ms: Any, mom: Any, *, lr: Any, rho: Any, momentum: Any, epsilon: Any, grad: Any
-) -> Any:
+    var: Value,
+    ms: Value,
+    mom: Value,
+    *,
+    lr: Value,
+    rho: Value,
+    momentum: Value,
+    epsilon: Value,
+    grad: Value,
+) -> Values:
     ms = _averaged(ms, grad * grad, rho)
     mom = mom * momentum + grad * lr / prim.sqrt(ms + epsilon)
     return var - mom, ms, mom
 
 
 @_step("CenteredRMSProp", "var mg ms mom", _RMS_INPUTS, f"{_RMS_INPUTS} indices")
-def _centered_rms(var: Any, mg: Any, ms: Any, mom: Any, *, epsilon: Any, **given: Any) -> Any:
+def _centered_rms(
+    var: Value, mg: Value, ms: Value, mom: Value, *, epsilon: Value, **given: Value
+) -> Values:
     mg = _averaged(mg, given["grad"], given["rho"])
     var, ms, mom = _rms(var, ms, mom, epsilon=epsilon - mg * mg, **given)
     return var, mg, ms, mom
@@ -238,13 +295,22 @@ def _centered_rms(var: Any, mg: Any, ms: Any, mom: Any, *, epsilon: Any, **given
     _BY_RATE,
 )
 def _ftrl(
-    var: Any, accum: Any, linear: Any, *, grad: Any, lr: Any, l1: Any, l2: Any, **given: Any
-) -> Any:
+    var: Value,
+    accum: Value,
+    linear: Value,
+    *,
+    grad: Value,
+    lr: Value,
+    l1: Value,
+    l2: Value,
+    multiply_linear_by_lr: bool,
+    **given: Value,
+) -> Values:
     grown = accum + grad * grad
     before, after = (prim.pow(each, -given["lr_power"]) for each in (accum, grown))
     if "l2_shrinkage" in given:
         grad = grad + 2 * given["l2_shrinkage"] * var
-    if given["multiply_linear_by_lr"]:
+    if multiply_linear_by_lr:
         grad, l1, l2 = grad * lr, l1 * lr, l2 * lr
     else:
         before, after = before / lr, after / lr
@@ -256,7 +322,7 @@ def _ftrl(
 _ADAM_INPUTS = "beta1_power beta2_power lr beta1 beta2 epsilon grad"
 
 
-def _moments(m: Any, v: Any, given: Any) -> tuple[Any, Any, Any]:
+def _moments(m: Value, v: Value, given: Mapping[str, Value]) -> tuple[Value, Value, Value]:
     """Adam's two moments, and its rate with their bias corrected."""
     grad = given["grad"]
     rate = given["lr"] * prim.sqrt(1 - given["beta2_power"]) / (1 - given["beta1_power"])
@@ -264,36 +330,42 @@ def _moments(m: Any, v: Any, given: Any) -> tuple[Any, Any, Any]:
 
 
 @_step("Adam", "var m v", _ADAM_INPUTS, flag=_NESTEROV)
-def _adam(var: Any, m: Any, v: Any, *, epsilon: Any, use_nesterov: bool, **given: Any) -> Any:
+def _adam(
+    var: Value, m: Value, v: Value, *, epsilon: Value, use_nesterov: bool, **given: Value
+) -> Values:
     m, v, rate = _moments(m, v, given)
     direction = _averaged(m, given["grad"], given["beta1"]) if use_nesterov else m
     return var - direction * rate / (prim.sqrt(v) + epsilon), m, v
 
 
 @_step("AdamWithAmsgrad", "var m v vhat", _ADAM_INPUTS)
-def _amsgrad(var: Any, m: Any, v: Any, vhat: Any, *, epsilon: Any, **given: Any) -> Any:
+def _amsgrad(
+    var: Value, m: Value, v: Value, vhat: Value, *, epsilon: Value, **given: Value
+) -> Values:
     m, v, rate = _moments(m, v, given)
     vhat = prim.max(vhat, v)
     return var - m * rate / (prim.sqrt(vhat) + epsilon), m, v, vhat
 
 
 @_step("AdaMax", "var m v", "beta1_power lr beta1 beta2 epsilon grad")
-def _adamax(var: Any, m: Any, v: Any, *, lr: Any, epsilon: Any, grad: Any, **given: Any) -> Any:
+def _adamax(
+    var: Value, m: Value, v: Value, *, lr: Value, epsilon: Value, grad: Value, **given: Value
+) -> Values:
     m, v = _averaged(m, grad, given["beta1"]), prim.max(given["beta2"] * v, prim.abs(grad))
     return var - lr / (1 - given["beta1_power"]) * (m / (v + epsilon)), m, v
 
 
 @_step("AddSign", "var m", "lr alpha sign_decay beta grad")
 def _add_sign(
-    var: Any, m: Any, *, lr: Any, alpha: Any, sign_decay: Any, beta: Any, grad: Any
-) -> Any:
+    var: Value, m: Value, *, lr: Value, alpha: Value, sign_decay: Value, beta: Value, grad: Value
+) -> Values:
     m = _averaged(m, grad, beta)
     return var - lr * (alpha + sign_decay * _sign(grad) * _sign(m)) * grad, m
 
 
 @_step("PowerSign", "var m", "lr logbase sign_decay beta grad")
 def _power_sign(
-    var: Any, m: Any, *, lr: Any, logbase: Any, sign_decay: Any, beta: Any, grad: Any
-) -> Any:
+    var: Value, m: Value, *, lr: Value, logbase: Value, sign_decay: Value, beta: Value, grad: Value
+) -> Values:
     m = _averaged(m, grad, beta)
     return var - lr * prim.exp(logbase * sign_decay * _sign(grad) * _sign(m)) * grad, m

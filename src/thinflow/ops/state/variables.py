@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,6 +26,10 @@ from thinflow.ops.functions import array
 
 # The shared name by which TensorFlow asks for a variable that nothing else shares.
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+# From this many bytes, finding out that an array can be changed costs less than a new one.
+_WORTH_REUSING = 4096
+# NumPy combines repeated rows one element at a time, so an eager scatter compiles early.
+_COMPILE_FROM = 1 << 15
 
 
 def cell_of(resource: np.ndarray, dtype: DType | None = None) -> Cell:
@@ -132,18 +135,19 @@ def require_same_shape(present: Any, value: Any) -> None:
         )
 
 
-def _assignment(name: str, combine: Any) -> None:
+def _assignment(name: str, combine: np.ufunc) -> None:
     def kernel(resource: Array, value: Array, *, dtype: DType) -> None:
         cell = cell_of(resource, dtype)
         with cell.lock:
-            present = cell.read()
+            own = cell.take_if_sole() if value.nbytes >= _WORTH_REUSING else None
+            present = cell.read() if own is None else own
             require_same_shape(present, value)
-            cell.write(np.asarray(QUIET.copy().run(combine, present, value)))
+            cell.write(np.asarray(QUIET.copy().run(combine, present, value, out=own)))
 
     def lower(resource: LoweredVariable, value: Value) -> None:
         present = resource.read()
         require_same_shape(present, value)
-        resource.write(combine(present, value))
+        resource.write(present + value if combine is np.add else present - value)
 
     rules = {"shape": AssignVariableOp.shape, "kernel": kernel, "lower": lower}
     inputs = "resource: resource, value: dtype"
@@ -154,8 +158,8 @@ def _writer(name: str, inputs: str, attrs: str, allowed: Any, **members: Any) ->
     define_op(name, inputs, "", attrs, allowed, effects=True, differentiable=False, **members)
 
 
-_assignment("AssignAddVariableOp", operator.add)
-_assignment("AssignSubVariableOp", operator.sub)
+_assignment("AssignAddVariableOp", np.add)
+_assignment("AssignSubVariableOp", np.subtract)
 
 
 @op("VarIsInitializedOp", "resource: resource", "is_initialized: bool")
@@ -324,7 +328,16 @@ def _scatter(kind: str) -> None:
 
     allowed = {"Tindices": INDICES} | ({} if kind == "Update" else {"dtype": NUMBERS})
     inputs = "resource: resource, indices: Tindices, updates: dtype"
-    _writer(f"ResourceScatter{kind}", inputs, "", allowed, shape=shape, kernel=kernel, lower=lower)
+    _writer(
+        f"ResourceScatter{kind}",
+        inputs,
+        "",
+        allowed,
+        shape=shape,
+        kernel=kernel,
+        lower=lower,
+        compile_from=_COMPILE_FROM,
+    )
 
 
 def _scatter_nd(kind: str) -> None:
@@ -346,7 +359,7 @@ def _scatter_nd(kind: str) -> None:
 
     inputs = "ref: resource, indices: Tindices, updates: T"
     attrs = f"use_locking: bool = True, {gathering.POLICY}"
-    rules = {"shape": shape, "kernel": kernel, "lower": lower}
+    rules = {"shape": shape, "kernel": kernel, "lower": lower, "compile_from": _COMPILE_FROM}
     _writer(f"ResourceScatterNd{kind}", inputs, attrs, {"Tindices": INDICES}, **rules)
 
 

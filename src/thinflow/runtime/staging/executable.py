@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 
 from thinflow.compiler.prim.checks import CheckFailed
+from thinflow.core import dtypes
 from thinflow.core.context import context
 from thinflow.core.errors import ResourceExhaustedError
 from thinflow.core.graph import FuncGraph, Operation
@@ -35,6 +36,7 @@ class Executable:
 
     def __init__(self, flat: FlatGraph, backend: Backend, is_eager_op: bool = False) -> None:
         self._flat, self._backend, self._is_eager_op = flat, backend, is_eager_op
+        self._forgets = is_eager_op and dtypes.resource in flat.dtypes
         self._facts = facts = GraphFacts(flat, backend, self._on_host)
         self._unset: Values = [None] * (flat.registers - flat.arity)  # type: ignore[list-item]
         for register, constant in facts.constants.items():
@@ -61,6 +63,10 @@ class Executable:
             raise ResourceExhaustedError.of(
                 f"{self._flat.name} ran out of memory: {error}"
             ) from None
+        finally:
+            # All eager calls share this code, so it must keep no variable alive.
+            for stage in self.stages if self._forgets else ():
+                stage.forget_binding()
         return [values[n] for n in self._flat.outputs]
 
     def direct(self, arrays: Sequence[Buffer], count: int) -> Direct | None:

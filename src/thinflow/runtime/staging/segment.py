@@ -81,6 +81,10 @@ class Segment:
         self._cells: tuple[Binding | None, list[Cell], list[RLock]] = None, [], []
         statistics.count("segments")
 
+    def forget_binding(self) -> None:
+        self._cells = None, [], []
+        self.weights.release()
+
     def cells_and_locks(self, binding: Binding) -> tuple[list[Cell], list[RLock]]:
         """All threads take locks in one order: those of hidden variables last, and else by id."""
         owner, cells, locks = self._cells

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from thinflow.core import dtypes
 from thinflow.core.context import building
 from thinflow.core.errors import CancelledError, OpError, ResourceExhaustedError
 from thinflow.core.graph import FuncGraph
@@ -46,9 +45,7 @@ class _LargeOp:
         exact = op.kernel in _EXACT or (op.rearranges and op.kernel is not None)
         self._patience = _ELEMENTS_WORTH_COMPILING if exact else 0
         self._executable = executable = executable_of_op(op, attrs, CPU)
-        self._usable = dtypes.resource not in input_dtypes(op, attrs) and not any(
-            stage.host for stage in executable.stages
-        )
+        self._usable = op.state is None and not any(stage.host for stage in executable.stages)
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray] | None:
         if self._patience > 0:

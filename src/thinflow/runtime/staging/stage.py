@@ -124,6 +124,16 @@ class Stage:
         for stage in call.segment.rest:
             stage.run(values)
 
+    def forget_binding(self) -> None:
+        """Lets go of the variables of the last call."""
+        binding, self._inputs.binding = self._inputs.binding, Binding()
+        for segment in (
+            {call.segment for call in list(binding.calls.values())} if binding.held else ()
+        ):
+            segment.forget_binding()
+            for stage in segment.rest:
+                stage.forget_binding()
+
     def direct(self, values: Values, count: int, outputs: Sequence[int]) -> Direct | None:
         """The direct form of a call that has just run, if only its first `count` values vary."""
         inputs = self._inputs
