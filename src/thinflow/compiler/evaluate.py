@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from thinflow.compiler.extents import Dim, greatest, is_bounded, least
 from thinflow.compiler.primitives import Sizes
 
 if TYPE_CHECKING:
@@ -122,6 +123,45 @@ ELEMENTWISE: dict[str, Function] = {
 }
 
 
+def _truth(test: np.ufunc) -> Callable[[Dim, Dim], Dim]:
+    """A test of a remainder, such as a parity, is a 0 or 1 that each call works out."""
+
+    def truth(a: Dim, b: Dim) -> Dim:
+        gap = a - b
+        if not is_bounded(gap):
+            return int(test(np.array(a, object), b))
+        below, above = least(greatest(-gap, 0), 1), least(greatest(gap, 0), 1)
+        return (
+            below * int(test(-1, 0))
+            + above * int(test(1, 0))
+            + (1 - below - above) * int(test(0, 0))
+        )
+
+    return truth
+
+
+def _choice(condition: Dim, a: Dim, b: Dim) -> Dim:
+    return b + condition * (a - b)
+
+
+_ON_SIZES: dict[str, np.ufunc] = {
+    "max": np.frompyfunc(greatest, 2, 1),
+    "min": np.frompyfunc(least, 2, 1),
+    "select": np.frompyfunc(_choice, 3, 1),
+    **{op: np.frompyfunc(_truth(ELEMENTWISE[op]), 2, 1) for op in ("eq", "ne", "lt", "le")},
+}
+"""These record no guard where NumPy's functions would."""
+
+
+def _elementwise(node: Value, *arrays: Array) -> Array:
+    symbolic = node.op in _ON_SIZES and any(arg.holds_extents for arg in node.args)
+    return (
+        np.asarray(_ON_SIZES[node.op](*arrays), object)
+        if symbolic
+        else ELEMENTWISE[node.op](*arrays)
+    )
+
+
 def _convert(node: Value, x: Array) -> Array:
     if x.dtype.hasobject:
         return x if node.dtype.is_integer else x != 0
@@ -151,7 +191,9 @@ def _unfold(node: Value, x: Array, strides: Sizes, dilations: Sizes) -> Array:
 
 def _reduce(node: Value, x: Array, kind: str, axes: Sizes) -> Array:
     if x.dtype.hasobject:
-        return COMBINERS[kind].reduce(x, axes)
+        for axis in reversed(axes):
+            x = np.asarray(_ON_SIZES.get(kind, COMBINERS[kind]).reduce(x, axis), object)
+        return x
     # NumPy sums pairwise only along the last axis, so a long sum elsewhere needs more bits.
     wide = kind == "add" and x.dtype == np.float32 and x.size > 64 * node.size
     wide = wide and not (x.flags.c_contiguous and axes[0] == x.ndim - len(axes))
@@ -207,12 +249,8 @@ def _philox(node: Value, key: Array, counter: Array) -> Array:
     return np.stack(words, axis=1, dtype=np.uint32, casting="unsafe")
 
 
-def _without_node(function: Function) -> Function:
-    return lambda node, *arrays: function(*arrays)
-
-
 EVALUATORS: dict[str, Function] = {
-    **{name: _without_node(function) for name, function in ELEMENTWISE.items()},
+    **dict.fromkeys(ELEMENTWISE, _elementwise),
     "convert": _convert,
     "bitcast": lambda node, x: x.view(node.dtype.numpy),
     "iota": lambda node: np.arange(_sizes(node)[0]),

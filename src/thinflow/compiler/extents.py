@@ -294,6 +294,11 @@ def never_negative(size: Dim) -> bool:
     return _lowest(size) >= 0
 
 
+def is_bounded(size: Dim) -> bool:
+    """Whether it stays between two numbers whatever the symbols are, as a remainder does."""
+    return _lowest(size) + _lowest(-size) > -math.inf
+
+
 def is_static(sizes: Iterable[Dim]) -> bool:
     return not any(isinstance(size, Extent) for size in sizes)
 

@@ -147,7 +147,7 @@ class Value:
 
     @property
     def holds_extents(self) -> bool:
-        return self.array is not None and self.array.dtype.hasobject and self.dtype.is_numeric
+        return self.array is not None and self.array.dtype.hasobject and self.dtype.name in NATIVE
 
     def __bool__(self) -> bool:
         raise TypeError("A primitive's value has no truth. Use prim.select or prim.static.")
@@ -332,7 +332,9 @@ def make(
         result = np.array(result, object)
     elif type(result) is not np.ndarray:
         result = np.array(result, dtype.numpy)
-    if result.dtype != dtype.numpy and not (result.dtype.hasobject and dtype.is_integer):
+    if result.dtype != dtype.numpy and not (
+        result.dtype.hasobject and (dtype.is_integer or dtype.is_bool)
+    ):
         result = result.astype(dtype.numpy)
     return wrap(result, dtype)
 

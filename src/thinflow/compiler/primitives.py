@@ -20,6 +20,7 @@ class Kind(enum.Enum):
     RENAME = "is its argument's elements, in the same order"
     VIEW = "is some of its first argument's elements, at positions that are linear in its own"
     GATHER = "is some of its first argument's elements, at positions that are data"
+    PART = "is some rows of a result, from a start and for a count that data decides"
     COPY = "is its argument, in memory of its own"
     PIECEWISE = "is written in several parts"
     ANCHOR = "combines many elements into each result, and can take an epilogue"
@@ -175,6 +176,7 @@ define("broadcast", Kind.VIEW, _broadcast)
 define("slice", Kind.VIEW, _slice, "starts strides")
 define("unfold", Kind.VIEW, _unfold, "strides dilations")
 define("dynamic_slice", Kind.VIEW, _dynamic_slice)
+define("part", Kind.PART, lambda result, x, *span: result == x and _scalars(span, 2))
 define("take", Kind.GATHER, _take, "axis")
 
 define("concat", Kind.PIECEWISE, _concat, "axis")

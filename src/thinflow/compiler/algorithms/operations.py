@@ -24,11 +24,49 @@ def square_root(e: Emitter, x: Term) -> Reg:
     return e.intrinsic("sqrt", as_float(e, x))
 
 
+def _element(floats: View) -> str:
+    return "float" if floats.dtype.itemsize == 4 else "double"
+
+
+@Operation
+def load_lanes(e: Emitter, floats: View, index: Term, lanes: int) -> Reg:
+    """A vector of floats in their own precision. Arithmetic works between such vectors only."""
+    first = as_number(e, index)
+    floats.check_index(first + (lanes - 1))
+    check(e, first >= 0)
+    return e.load(e.offset(floats.pointer, _element(floats), first), _element(floats), lanes)
+
+
+@Operation
+def store_lanes(e: Emitter, floats: View, index: Term, vector: Reg) -> None:
+    first = as_number(e, index)
+    floats.check_index(first + (vector.lanes - 1))
+    check(e, first >= 0)
+    e.store(e.offset(floats.pointer, _element(floats), first), vector)
+
+
+@Operation
+def spread(e: Emitter, floats: View, index: Term, lanes: int) -> Reg:
+    """A vector with one element in every lane."""
+    floats.check_index(at := as_number(e, index))
+    return e.splat(e.load(e.offset(floats.pointer, _element(floats), at), _element(floats)), lanes)
+
+
+@Operation
+def turn_tile(
+    e: Emitter, target: View, height: Term, source: View, width: Term, lanes: int
+) -> None:
+    """Transposes a square of floats. Rows are `width` apart in the source, and `height` after."""
+    rows = [load_lanes.emit(e, source, width * line, lanes) for line in range(lanes)]
+    for line, column in enumerate(e.transposed(rows)):
+        store_lanes.emit(e, target, height * line, column)
+
+
 @Operation
 def add_scaled(e: Emitter, totals: View, terms: View, factor: Term) -> None:
     """`totals += terms * factor` for floats of one dtype, in vectors and in their own precision."""
     check(e, totals.length.equals(terms.length))
-    element = "float" if totals.dtype.itemsize == 4 else "double"
+    element = _element(totals)
     scale, lanes = as_float(e, factor).cast("fptrunc", element), 32 // totals.dtype.itemsize
     whole = totals.length & -lanes
     for start, stop, width in ((0, whole, lanes), (whole, totals.length, 0)):

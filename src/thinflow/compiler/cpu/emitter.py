@@ -264,6 +264,18 @@ class Emitter:
         choice = f"shufflevector {a}, {b}, <{len(lanes)} x i32> <{order}>"
         return self.make(choice, a.element, len(lanes))
 
+    def transposed(self, tile: Sequence[Reg]) -> list[Reg]:
+        """The columns of a square whose rows are these vectors. Its side is a power of two."""
+        side, half = len(tile), len(tile) // 2
+        zipped = [[n // 2 + start + n % 2 * side for n in range(side)] for start in (0, half)]
+        for _ in range(side.bit_length() - 1):
+            tile = [
+                self.shuffle(tile[n], tile[n + half], order)
+                for n in range(half)
+                for order in zipped
+            ]
+        return list(tile)
+
     def lane(self, x: Reg, lane: Term) -> Reg:
         return self.make(f"extractelement {x}, {self.reg(lane)}", x.element)
 

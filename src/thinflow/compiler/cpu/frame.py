@@ -19,7 +19,7 @@ from thinflow.compiler.cpu.target import Target
 from thinflow.compiler.extents import Dim, same
 from thinflow.compiler.forms import Form, Var
 from thinflow.compiler.ir import Value
-from thinflow.compiler.kernels import Expr, Kernel, Load, Number, Placed, Store
+from thinflow.compiler.kernels import Chain, Expr, Kernel, Load, Number, Placed, Store
 
 TOTAL = Var("total", 1)
 """Stands for the result of the kernel's reduction or product, among the variables of a cursor."""
@@ -54,7 +54,7 @@ class Frame:
         self._known: dict[Hashable, Reg] = {}
         self.depends: dict[Expr, frozenset[Var]] = {}
         """The loop variables that each expression changes with."""
-        for expr in kernel.exprs:
+        for expr in () if isinstance(kernel, Chain) else kernel.exprs:  # Parts have their own.
             found = set().union(*(self.depends[arg] for arg in expr.args))
             if isinstance(expr, Placed):
                 found |= self.variables_in(expr.form)

@@ -7,8 +7,9 @@ import functools
 import hashlib
 import os
 import re
+import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -41,7 +42,9 @@ class _Engine:
         empty = llvm.parse_assembly("", self.context)
         self.jit = llvm.create_mcjit_compiler(empty, _new_machine(target))
 
-    def __del__(self) -> None:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing():  # llvmlite may be gone already.
+            return
         with lock:
             self.jit.close()
             self.context.close()

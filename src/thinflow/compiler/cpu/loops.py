@@ -339,14 +339,7 @@ class LoopNest:
                 e.load(at, element, side, masks[0])
                 for at in places(source, stride, rows - row, masks[1])
             ]
-            half = side // 2
-            zipped = [[n // 2 + start + n % 2 * side for n in range(side)] for start in (0, half)]
-            for _ in range(side.bit_length() - 1):
-                tile = [
-                    e.shuffle(tile[n], tile[n + half], order)
-                    for n in range(half)
-                    for order in zipped
-                ]
+            tile = e.transposed(tile)
             stride = self.frame.stride(store.form, read.var)
             targets = places(target, stride, columns - column, masks[0])
             # Backward, so that the last real line overwrites those that only repeat its place.

@@ -96,7 +96,7 @@ class _Translator:
 
         def phi(values: list[Reg]) -> Reg:
             ways = ", ".join(f"[{v.text}, %{b}]" for v, b in zip(values, blocks, strict=True))
-            return self.e.make(f"phi {values[0].type} {ways}", values[0].element)
+            return self.e.make(f"phi {values[0].type} {ways}", values[0].element, values[0].lanes)
 
         self.e.begin(label.name)
         self.names, self.reachable = {}, True
@@ -158,7 +158,7 @@ class _Translator:
         gap, phis = e.gap(), list[Reg]()
 
         def reserve(values: list[Reg]) -> Reg:
-            phis.append(e.fresh(values[0].element))
+            phis.append(e.fresh(values[0].element, values[0].lanes))
             return phis[-1]
 
         def define(values: list[Reg]) -> Reg:

@@ -6,7 +6,7 @@ no index or divisor can crash them. An op that has to report such a value adds a
 
 from thinflow.compiler.extents import Extent
 from thinflow.compiler.ir import NeedsValue, NotLowerable, Value
-from thinflow.compiler.prim.algorithms import Algorithm, Buffer, counted, kernel
+from thinflow.compiler.prim.algorithms import Algorithm, Buffer, kernel, part
 from thinflow.compiler.prim.checks import check
 from thinflow.compiler.prim.constants import (
     constant,
@@ -19,7 +19,7 @@ from thinflow.compiler.prim.constants import (
     static,
 )
 from thinflow.compiler.prim.elementwise import *  # noqa: F403
-from thinflow.compiler.prim.indexing import dynamic_slice, dynamic_update, scatter, take
+from thinflow.compiler.prim.indexing import among, dynamic_slice, dynamic_update, scatter, take
 from thinflow.compiler.prim.layout import (
     broadcast,
     broadcast_shapes,

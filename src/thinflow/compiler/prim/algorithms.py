@@ -10,9 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from thinflow.compiler.extents import Dim, Shape, is_static
-from thinflow.compiler.ir import FOLD_LIMIT, Builder, NotLowerable, Value, state, wrap
-from thinflow.compiler.prim.constants import ints
+from thinflow.compiler.ir import (
+    FOLD_LIMIT,
+    Builder,
+    NotLowerable,
+    Value,
+    active_builder,
+    state,
+    wrap,
+)
+from thinflow.compiler.prim.constants import constant, ints
 from thinflow.compiler.prim.elementwise import HALVES, convert, widen
+from thinflow.compiler.prim.layout import slice_axis
 from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
 
@@ -21,7 +30,7 @@ from thinflow.core.dtypes import DType
 class Algorithm:
     """A loop for `kernel` to run, with other ways to the same results.
 
-    It needs one of those, unless only the CPU's own rules use it.
+    It needs one of those, unless each op that uses it has a NumPy kernel of its own.
     """
 
     body: Callable[..., None]
@@ -77,7 +86,8 @@ def kernel(
     """
     operands = [widen(x) for x in (*inputs, *results) if isinstance(x, Value)]
     builder = state.builder
-    folds = builder is not None and _foldable(operands, results, sizes)
+    has_oracle = algorithm.reference or algorithm.composition
+    folds = builder is not None and has_oracle and _foldable(operands, results, sizes)
     if builder is not None and builder.runs_kernels and not folds:
         launch = Launch(len(inputs), units, cycles, tuple(sizes), tuple(options))
         buffers = [*map(widen, results), *scratch]
@@ -136,9 +146,17 @@ def _launch(
     ]
 
 
-def counted(count: Value, bound: Dim) -> Dim:
-    """A size that data decides, such as how much of its result a kernel has filled.
+def part(x: Value, count: Value, start: Value | int = 0) -> Value:
+    """`x[start : start + count]` for integer scalars, such as how much of a buffer a kernel filled.
 
-    `count` is an integer scalar from 0 to `bound`, for which memory is planned.
+    So the shape of `x` is the bound of a size that data decides. This has to be a lowering's last
+    step: the call cuts the result once it is over, and its users run in the next one, where its
+    size is one more symbol.
     """
-    return ints(count)
+    start = start if isinstance(start, Value) else constant(start, count.dtype)
+    if count.array is not None and start.array is not None:
+        return slice_axis(x, 0, ints(start), ints(count))
+    builder = active_builder()
+    if builder.scope is not builder.main or not builder.runs_kernels:
+        raise NotLowerable("its size depends on data")
+    return builder.place(Value("part", [x, start, count], x.shape, x.dtype), builder.main)

@@ -43,7 +43,8 @@ def position_dtype(size: Dim) -> DType:
 
 def iota(shape: Sequence[Dim], axis: int, dtype: DType = dtypes.int32) -> Value:
     """Each element's position along `axis`."""
-    line = make("iota", (), (shape[axis],), dtypes.int64 if dtype.size > 4 else dtypes.int32)
+    counted = dtypes.int64 if dtype.size > 4 else position_dtype(shape[axis])
+    line = make("iota", (), (shape[axis],), counted)
     if line.dtype is not dtype:
         line = make("convert", [line], line.shape, dtype)
     sizes = [size if index == axis % len(shape) else 1 for index, size in enumerate(shape)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import NotLowerable, Scope, Value, active_builder
@@ -71,6 +71,17 @@ def branch(
     for scope, values in zip(scopes, results, strict=True):
         scope.results = own_results(values, scope)
     return _finish("branch", [reshape(condition, ())], scopes, results[0])
+
+
+def choose(condition: Value, x: Value, *ways: Callable[[Value], Value]) -> Value:
+    """What the first of two functions makes of `x` if the scalar is true, and else the second."""
+    if condition.array is not None:
+        return ways[0 if condition.array else 1](x)
+    scopes, results = [new_scope(), new_scope()], []
+    for scope, way in zip(scopes, ways, strict=True):
+        with active_builder().inside(scope):
+            results.append([way(pin(x, scope))])
+    return branch(condition, scopes, results)[0]
 
 
 def loop(body: Scope, initial: Sequence[Value], following: Sequence[Value]) -> list[Value]:

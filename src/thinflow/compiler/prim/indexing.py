@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from thinflow.compiler.extents import Dim, same_shape
 from thinflow.compiler.ir import Value, make
-from thinflow.compiler.prim.constants import constant, full
+from thinflow.compiler.prim.constants import constant, full, position_dtype
 from thinflow.compiler.prim.elementwise import HALVES, convert, widen
 from thinflow.compiler.prim.layout import axis_of, broadcast, reshape
 from thinflow.core import dtypes
@@ -16,6 +16,11 @@ def _as_index(index: Value | Dim) -> Value:
     if not isinstance(index, Value):
         return constant(index, dtypes.int64)
     return index if index.dtype in dtypes.INDICES else convert(index, dtypes.int64)
+
+
+def among(indices: Value, size: Dim) -> Value:
+    """Indices as int32 or int64, whichever also holds `size`, to be compared with it."""
+    return convert(indices, dtypes.int64 if indices.dtype.size > 4 else position_dtype(size))
 
 
 def take(x: Value, indices: Value, axis: int = 0) -> Value:

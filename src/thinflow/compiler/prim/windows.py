@@ -13,14 +13,25 @@ from collections.abc import Sequence
 
 from thinflow.compiler.evaluate import identity_of
 from thinflow.compiler.extents import Dim, same
-from thinflow.compiler.ir import Scalar, Value, state
+from thinflow.compiler.ir import Scalar, T, Value, state
 from thinflow.compiler.prim.constants import full, iota
 from thinflow.compiler.prim.elementwise import convert, eq, ne, select, widen
-from thinflow.compiler.prim.layout import broadcast, pad, reshape, reverse, transpose, unfold
+from thinflow.compiler.prim.layout import (
+    broadcast,
+    pad,
+    reshape,
+    reverse,
+    slice_axis,
+    transpose,
+    unfold,
+)
 from thinflow.compiler.prim.reductions import dot, reduce
 
 Ints = Sequence[int]
 Padding = Sequence[Sequence[Dim]]
+
+# With fewer taps than this along an axis, little is lost where they meet padding.
+_WIDE = 8
 
 
 def _windows(
@@ -158,6 +169,56 @@ def _dilate(filters: Value, dilations: Ints) -> Value:
     return filters
 
 
+def _replaced(items: Sequence[T], axis: int, item: T) -> list[T]:
+    return [*items[:axis], item, *items[axis + 1 :]]
+
+
+def _overlap_and_add(pieces: Value, stride: int) -> Value:
+    """Sums `[rows, places, taps, channels]` over places, each of which is `stride` further on."""
+    rows, places, taps, channels = pieces.shape
+    length = (places - 1) * stride + taps
+    if same(places, 1):
+        return reshape(pieces, (rows, length, channels))
+    # Lines that are read back shorter than they were written each start a little further on.
+    lines = pad(pieces, [(0, 0), (0, 0), (0, length + stride - taps), (0, 0)])
+    lines = slice_axis(
+        reshape(lines, (rows, places * (length + stride), channels)), 1, 0, places * length
+    )
+    return reduce("sum", reshape(lines, (rows, places, length, channels)), [1])
+
+
+def _of_wide_filter(
+    axis: int,
+    upstream: Value,
+    filters: Value,
+    space: Sequence[Dim],
+    strides: Ints,
+    padding: Padding,
+    dilations: Ints,
+    groups: int,
+) -> Value:
+    """The input gradient where an axis has more taps than windows, so most would meet only padding.
+
+    Those taps count as input channels, and their parts are then added where they overlap.
+    """
+    rank, taps, places = len(space), filters.shape[axis], upstream.shape[axis + 1]
+    inner, others = filters.shape[-2], [n for n in range(len(space)) if n != axis]
+    folded = transpose(filters, [*others, axis, -2, -1])
+    folded = reshape(
+        folded, (*_replaced(filters.shape[:rank], axis, 1), taps * inner, filters.shape[-1])
+    )
+    geometry = _replaced(strides, axis, 1), _replaced(padding, axis, (0, 0)), dilations
+    parts = conv_input_gradient(upstream, folded, _replaced(space, axis, places), *geometry, groups)
+    parts = reshape(parts, (*parts.shape[:-1], groups, taps, inner))
+    parts = transpose(parts, [0, *(n + 1 for n in others), axis + 1, -2, -3, -1])
+    front = parts.shape[:rank]
+    parts = reshape(parts, (math.prod(front), places, taps, groups * inner))
+    sums, before = _overlap_and_add(parts, strides[axis]), padding[axis][0]
+    sums = pad(sums, [(0, 0), (-before, space[axis] + before - sums.shape[1]), (0, 0)])
+    sums = reshape(sums, (*front, space[axis], groups * inner))
+    return transpose(sums, [*range(axis + 1), rank, *range(axis + 1, rank), -1])
+
+
 def conv_input_gradient(
     upstream: Value,
     filters: Value,
@@ -177,6 +238,15 @@ def conv_input_gradient(
     inner, outputs = filters.shape[-2], filters.shape[-1] // groups
     if upstream.size == 0 or math.prod(space) == 0:
         return full((upstream.shape[0], *space, groups * inner), 0, upstream.dtype)
+    for axis, (size, stride) in enumerate(zip(filters.shape, strides, strict=False)):
+        if (
+            size >= _WIDE * stride
+            and dilations[axis] == 1
+            and upstream.shape[axis + 1] * stride < size
+        ):
+            return _of_wide_filter(
+                axis, upstream, filters, space, strides, padding, dilations, groups
+            )
     if max(strides) > 1 and max(dilations) > 1:
         filters, dilations = _dilate(filters, dilations), ones
     taps = _by_phase(_grouped(filters, groups), strides, 0)

@@ -42,7 +42,7 @@ def require_rows(indices: np.ndarray, limit: int) -> None:
 
 def check_rows(indices: Any, limit: Any) -> Any:
     """Checks indices in a lowering, and gives them back in a dtype that holds `limit`."""
-    indices = indices if indices.dtype in INDICES else prim.convert(indices, dtypes.int32)
+    indices = prim.among(indices, limit)
     inside = (indices >= 0) & (indices < prim.constant(limit, indices.dtype))
     prim.check(inside, f"indices has {{}}, which is not in [0, {limit})", indices)
     return indices

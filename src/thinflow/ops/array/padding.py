@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.extents import is_static
 from thinflow.compiler.ir import Value
+from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES
 from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
@@ -79,7 +81,7 @@ def _check_mirror(sizes: Any, rows: Any, mode: str) -> int:
     """How many elements at an edge are not mirrored."""
     edge = int(mode == "REFLECT")
     for size, row in zip(sizes, rows, strict=True):
-        if size is not None and any(n is not None and n != 0 and n > size - edge for n in row):
+        if size is not None and any(n is not None and n > size - edge and n != 0 for n in row):
             raise ValueError(
                 f"In {mode} mode an axis of size {size} can be padded by at most {size - edge}, "
                 f"but paddings has {list(row)}"
@@ -107,6 +109,13 @@ class MirrorPad:
         rows = prim.ints(paddings)
         edge = _check_mirror(input.shape, rows, mode)
         for axis, (before, after) in enumerate(rows):
+            if not is_static([before, after]):  # Either may be 0 in some calls.
+                size = input.shape[axis]
+                places = prim.iota([before + size + after], 0, dtypes.int64) - before
+                places = prim.select(places < 0, edge - 1 - places, places)
+                places = prim.select(places < size, places, 2 * size - 1 - edge - places)
+                input = prim.take(input, places, axis)
+                continue
             first = _mirrored(input, axis, edge, before)
             last = _mirrored(input, axis, input.shape[axis] - edge - after, after)
             input = prim.concat([first, input, last], axis)
@@ -134,7 +143,15 @@ class MirrorPadGrad:
             folded = prim.slice_axis(input, axis, before, size)
             borders = (0, before, edge), (before + size, after, size - edge - after)
             for start, count, place in borders:
-                if count != 0:
+                if not is_static([count]):
+                    steps = prim.iota([size], 0, dtypes.int64) - place
+                    reached = prim.reshape(
+                        (steps >= 0) & (steps < count), [size, *[1] * (input.ndim - axis - 1)]
+                    )
+                    folded += prim.select(
+                        reached, prim.take(input, start + count - 1 - steps, axis), 0
+                    )
+                elif count != 0:
                     gaps = [(0, 0)] * input.ndim
                     gaps[axis] = place, size - place - count
                     folded += prim.pad(_mirrored(input, axis, start, count), gaps)

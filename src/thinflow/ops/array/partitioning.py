@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from thinflow.compiler import prim
+from thinflow.compiler.algorithms import finding
+from thinflow.compiler.ir import NotLowerable, Value
 from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.shapes import UNKNOWN, TensorShape
@@ -41,7 +45,14 @@ class DynamicPartition:
             raise ValueError(f"partitions has {bad[0]}, which is not in [0, {num_partitions})")
         return [data[np.asarray(partitions == part)] for part in range(num_partitions)]
 
-    def gradient(node: Any, upstream: Any) -> Gradients:
+    def lower(data: Value, partitions: Value, *, num_partitions: int) -> Sequence[Value]:
+        parts = prim.reshape(partitions, [partitions.size])
+        message = f"partitions has {{}}, which is not in [0, {num_partitions})"
+        prim.check((parts >= 0) & (parts < num_partitions), message, parts)
+        rows = prim.reshape(data, [parts.size, *data.shape[partitions.ndim :]])
+        return finding.partition(rows, parts, num_partitions)
+
+    def gradient(node: Application, upstream: list[Tensor]) -> Gradients:
         partitions = node.partitions
         places = array.reshape(array.range(array.size(partitions)), array.shape_of(partitions))
         places = node.op_def(places, partitions, num_partitions=node.num_partitions)
@@ -68,10 +79,33 @@ def _stitch(indices: list[Array], data: list[Array]) -> Array:
     return merged
 
 
+def _lower_stitch(indices: list[Value], data: list[Value]) -> Value:
+    """The length is the largest index, which nothing bounds, so the indices have to be known."""
+    if any(rows.array is None or rows.holds_extents for rows in indices):
+        raise NotLowerable("its size depends on data, and has no bound")
+    known = [rows.content for rows in indices]
+    if any(rows.min(initial=0) < 0 for rows in known):
+        raise NotLowerable("an index is negative")
+    shape = _stitched_length(known), *data[0].shape[indices[0].ndim :]
+    merged = prim.full(shape, 0, data[0].dtype)
+    for rows, slices in zip(indices, data, strict=True):
+        merged = prim.scatter("set", merged, rows, slices)
+    return merged
+
+
 def _stitch_gradient(node: Application, upstream: Tensor) -> Gradients:
     return [None] * node.N, [raw.GatherV2(upstream, rows, 0) for rows in node.indices]
 
 
 for _name in ("DynamicStitch", "ParallelDynamicStitch"):
     _rules = {"shape": _stitched_shape, "kernel": _stitch, "gradient": _stitch_gradient}
-    define_op(_name, "indices: N*int32, data: N*T", "merged: T", "", {}, **_rules)
+    define_op(
+        _name,
+        "indices: N*int32, data: N*T",
+        "merged: T",
+        "",
+        {},
+        lower=_lower_stitch,
+        compile_from=math.inf,
+        **_rules,
+    )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES, DType
@@ -40,6 +41,13 @@ def _exact(value: Any, dtype: DType) -> np.ndarray:
         raise ValueError(f"{value} does not fit in {dtype.name}. Use out_type=tf.int64") from None
 
 
+def _lowered(sizes: Sequence[Dim], dtype: DType) -> Value:
+    for size in sizes:
+        if size > dtype.max:
+            raise ValueError(f"{size} does not fit in {dtype.name}. Use out_type=tf.int64")
+    return prim.constant(sizes, dtype)
+
+
 def _known_sizes(tensor: Tensor) -> object:
     return tensor.shape.as_list() if tensor.shape else None
 
@@ -59,7 +67,7 @@ class Shape:
         return _exact(input.shape, out_type)
 
     def lower(input: Value, *, out_type: DType) -> Value:
-        return prim.constant(list(input.shape), out_type)
+        return _lowered(input.shape, out_type)
 
 
 @op("ShapeN", "input: N*T", "output: N*out_type", _OUT_TYPE, out_type=INDICES)
@@ -78,7 +86,7 @@ class ShapeN:
         return [_exact(each.shape, out_type) for each in input]
 
     def lower(input: list[Value], *, out_type: DType) -> Sequence[Value]:
-        return [prim.constant(list(each.shape), out_type) for each in input]
+        return [_lowered(each.shape, out_type) for each in input]
 
 
 @op("Size", "input: T", "output: out_type", _OUT_TYPE, out_type=INDICES)
@@ -97,7 +105,7 @@ class Size:
         return _exact(input.size, out_type)
 
     def lower(input: Value, *, out_type: DType) -> Value:
-        return prim.constant(math.prod(input.shape), out_type)
+        return prim.reshape(_lowered([input.size], out_type), ())
 
 
 @op("Rank", "input: T", "output: int32")

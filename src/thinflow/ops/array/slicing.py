@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.extents import greatest, least
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES
@@ -29,6 +30,8 @@ BOUNDS = "begin: Index, end: Index, strides: Index"
 
 # In a key `None` has its Python meanings, so a value that is not known while tracing is this.
 _UNSURE: Any = object()
+# Nearly every axis is longer than a bound up to this.
+_MARGIN = 8
 
 
 class _Span(NamedTuple):
@@ -81,7 +84,10 @@ def _span(item: slice, size: Any) -> _Span:
     def clamped(bound: Any, default: Any) -> Any:
         if bound is None:
             return default
-        return max(bound + size, low) if bound < 0 else min(bound, high)
+        # A limit such as the first 512 elements cuts in some calls only, so it gets no guard.
+        truncates = type(bound) is int and abs(bound) > _MARGIN
+        larger, smaller = (greatest, least) if truncates else (max, min)
+        return larger(bound + size, low) if bound < 0 else smaller(bound, high)
 
     first, last = (low, high) if step > 0 else (high, low)
     start, stop = clamped(start, first), clamped(stop, last)
@@ -91,6 +97,7 @@ def _span(item: slice, size: Any) -> _Span:
 
 def _position(index: Any, size: Any, axis: int) -> Any:
     if isinstance(index, prim.Value):
+        index = prim.among(index, size)
         limit = prim.constant(size, index.dtype)
         message = f"slice index {{}} of dimension {axis} out of bounds."
         prim.check((index < limit) & (index >= -limit), message, index)
@@ -375,7 +382,7 @@ class Slice:
         for axis, start in enumerate(starts):
             if fixed[axis] is None:
                 last = input.shape[axis] - counts[axis]
-                fits = (start >= 0) & (start <= prim.constant(last, start.dtype))
+                fits = (start >= 0) & (prim.among(start, last) <= last)
                 prim.check(fits, f"Expected begin[{axis}] in [0, {last}], but got {{}}", start)
         return _block(input, [_Span(a, n, 1) for a, n in zip(starts, counts, strict=True)])
 

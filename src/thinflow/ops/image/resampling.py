@@ -10,9 +10,9 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from thinflow.compiler import prim
+from thinflow.compiler.extents import Dim, greatest
+from thinflow.compiler.ir import Value
 from thinflow.core.dtypes import float32, float64, int32
 
 _CUBIC_STEPS = 1024
@@ -149,17 +149,34 @@ FILTERS: dict[str, tuple[float, Callable[[Any], Any]]] = {
 """The radius of each filter, and its weight at a distance."""
 
 
-def filtered(size: Any, count: Any, scale: Any, shift: Any, kind: str, antialias: bool) -> Taps:
-    """`scale` is a NumPy float32, since the number of taps follows from it."""
-    radius, weight = FILTERS[kind]
-    step = np.float32(1) / scale
-    width = max(step, np.float32(1)) if antialias else np.float32(1)
-    reach = float(np.float32(radius) * width)
+def _reach(scale: Value, kind: str, antialias: bool) -> tuple[Value, Value]:
+    """How far the filter is stretched, and how far it then reaches."""
+    width = prim.max(1 / scale, 1) if antialias else number(1)
+    return width, width * FILTERS[kind][0]
+
+
+def taps_needed(scale: Value, kind: str, antialias: bool) -> Value:
+    return prim.floor(2 * _reach(scale, kind, antialias)[1]) + 2
+
+
+def taps_to_resize(size: Dim, count: Dim, kind: str, antialias: bool) -> Dim:
+    """Enough for the scale at which an axis of `size` just fills `count` pixels, or any above."""
+    across = int(2 * FILTERS[kind][0])
+    return greatest(across * size // count, across) + 3 if antialias else across + 2
+
+
+def filtered(
+    size: Dim, count: Dim, scale: Value, shift: Value, kind: str, antialias: bool, taps: Dim
+) -> Taps:
+    """Any `taps` beyond those that are needed get no weight."""
+    step, (width, reach) = 1 / scale, _reach(scale, kind, antialias)
     places = prim.iota([1, count], 1, float32) + 0.5
-    centres = product(places, number(step)) - product(shift, number(step))
+    centres = product(places, step) - product(shift, step)
     first = prim.max(prim.ceil(centres - reach - 0.5), 0)
     last = prim.min(prim.floor(centres + reach - 0.5), number(size - 1))
-    positions = first + prim.iota([min(math.floor(2 * reach) + 2, size), 1], 0, float32)
+    positions = first + prim.iota([taps, 1], 0, float32)
     used = (positions <= last) & (centres >= 0) & (centres <= number(size))
-    weights = weight(prim.abs((positions + 0.5 - centres) * float(1 / width)))
-    return Taps(clamped(positions, size), _normalized(prim.select(used, weights, 0)))
+    weights = FILTERS[kind][1](prim.abs((positions + 0.5 - centres) * (1 / width)))
+    return Taps(
+        clamped(prim.min(positions, last), size), _normalized(prim.select(used, weights, 0))
+    )

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from thinflow.compiler import prim
+from thinflow.compiler.extents import Dim, least
 from thinflow.compiler.ir import Value
+from thinflow.compiler.prim import control
 from thinflow.core.dtypes import FLOATS, REALS, float32
 from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
@@ -148,18 +153,40 @@ class ResizeNearestNeighborGrad:
         return raw.ResizeNearestNeighbor(upstream, size, **_flags(node)), None
 
 
-def _filtered(space: Any, sizes: Any, scale: Any, shift: Any, kind: str, antialias: bool) -> Any:
-    scales = prim.static(scale)
-    if kind.lower() not in resampling.FILTERS:
+def _filtered(
+    resample: Callable[[Taps, Taps], Value],
+    space: Sequence[Dim],
+    sizes: Sequence[Dim],
+    motion: Sequence[Value],
+    kind: str,
+    antialias: bool,
+) -> Value:
+    """The number of taps follows from the scale. If that is data, the sizes usually bound it."""
+    (scale, shift), kind = motion, kind.lower()
+    if kind not in resampling.FILTERS:
         raise ValueError(f"kernel_type must be one of {list(resampling.FILTERS)}, not {kind!r}")
-    if scale.shape != (2,) or shift.shape != (2,) or not (scales > 0).all():
-        raise ValueError(f"scale must be 2 positive numbers and translation 2 numbers: {scales}")
-    return [
-        resampling.filtered(
-            space[axis], sizes[axis], scales[axis], _row(shift, axis), kind.lower(), antialias
+    if scale.shape != (2,) or shift.shape != (2,):
+        raise ValueError("scale and translation must be 2 numbers each")
+    prim.check(scale > 0, "scale must be positive, but has {}", scale)
+
+    def with_taps(counts: Sequence[Dim], scale: Value) -> Value:
+        rows, columns = (
+            resampling.filtered(
+                space[n], sizes[n], _row(scale, n), _row(shift, n), kind, antialias, counts[n]
+            )
+            for n in (0, 1)
         )
-        for axis in (0, 1)
+        return resample(rows, columns)
+
+    needed = prim.broadcast(resampling.taps_needed(scale, kind, antialias), [2])
+    if needed.array is not None:
+        most = np.nan_to_num(needed.array).clip(2, 2**30).astype(int).tolist()
+        return with_taps([least(*pair) for pair in zip(most, space, strict=True)], scale)
+    usual = [
+        resampling.taps_to_resize(*pair, kind, antialias) for pair in zip(space, sizes, strict=True)
     ]
+    enough = prim.reduce("all", needed <= prim.constant(usual, float32), [0])
+    return control.choose(enough, scale, partial(with_taps, usual), partial(with_taps, space))
 
 
 @op(
@@ -178,9 +205,8 @@ class ScaleAndTranslate:
     def lower(
         images: Value, size: Value, *motion: Value, kernel_type: str, antialias: bool
     ) -> Value:
-        scale, shift = motion
-        taps = _filtered(images.shape[1:3], prim.ints(size), scale, shift, kernel_type, antialias)
-        return _separable(images, *taps)
+        resample, space = partial(_separable, images), images.shape[1:3]
+        return _filtered(resample, space, prim.ints(size), motion, kernel_type, antialias)
 
     def gradient(node: Application, upstream: Tensor) -> Gradients:
         images = raw.Cast(node.images, DstT=float32)
@@ -201,9 +227,9 @@ class ScaleAndTranslateGrad:
     def lower(
         grads: Value, original: Value, *motion: Value, kernel_type: str, antialias: bool
     ) -> Value:
-        space, (scale, shift) = original.shape[1:3], motion
-        taps = _filtered(space, grads.shape[1:3], scale, shift, kernel_type, antialias)
-        return _transposed(grads, space, *taps)
+        space = original.shape[1:3]
+        resample = partial(_transposed, grads, space)
+        return _filtered(resample, space, grads.shape[1:3], motion, kernel_type, antialias)
 
     def gradient(node: Application, upstream: Tensor) -> Gradients:
         size = array.shape(node.grads)[1:3]

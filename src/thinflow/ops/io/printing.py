@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.extents import Extent
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import FLOATS, DType
@@ -39,7 +40,7 @@ def element_text(item: Any, dtype: DType) -> str:
         parts = (element_text(part, dtype.real_dtype) for part in (item.real, item.imag))
         return f"({','.join(parts)})"
     if not dtype.is_floating:
-        return str(int(item))
+        return str(item if isinstance(item, Extent) else int(item))  # A call fills an extent in.
     kind, short, full = (np.float64, 15, 17) if dtype is dtypes.float64 else (np.float32, 6, 9)
     text = f"{float(item):.{short}g}"
     return text if kind(text) == kind(item) else f"{float(item):.{full}g}"

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from thinflow.core.dtypes import COMPLEX, INDICES
+from thinflow.compiler import prim
+from thinflow.compiler.algorithms import factorisations
+from thinflow.compiler.ir import Value
+from thinflow.core.dtypes import COMPLEX, INDICES, DType
 from thinflow.core.graph import Application
 from thinflow.core.registry import raw
 from thinflow.core.tensor import Tensor
@@ -18,14 +21,13 @@ from thinflow.ops.linalg.matmul import adjoint as flipped
 from thinflow.ops.linalg.matrices import (
     adjoint,
     adjoint_times,
-    identity_like,
     lower_part,
     matrix_op,
     square_shape,
     times_adjoint,
     with_half_diagonal,
 )
-from thinflow.ops.linalg.solvers import substitute
+from thinflow.ops.linalg.solvers import NATIVE_BLOCK, check_invertible, substitute
 
 
 def _or_zeros(upstream: Any, like: Any) -> Any:
@@ -51,16 +53,31 @@ class Cholesky:
     def kernel(input: Any) -> Any:
         return _cholesky_or_nan(input)
 
+    def lower(input: Value) -> Value:
+        return factorisations.cholesky(input)
+
     def gradient(node: Application, upstream: Tensor) -> Gradients:
         factor = node.output
-        inverse = raw.MatrixTriangularSolve(factor, identity_like(factor))
         middle = lower_part(with_half_diagonal(adjoint_times(factor, upstream)))
-        result = adjoint_times(inverse, middle) @ inverse
+        # Two solves take half the work of an inverse and two products with it.
+        halfway = raw.MatrixTriangularSolve(factor, middle, adjoint=True)
+        result = raw.MatrixTriangularSolve(factor, adjoint(halfway), adjoint=True)
         return 0.5 * (result + adjoint(result))
 
 
 def _factor(work: np.ndarray, order: np.ndarray, start: int, stop: int) -> None:
     """Eliminates the columns `start:stop` of a stack of matrices, in place and by halves."""
+    if work.dtype.kind == "f" and stop - start <= NATIVE_BLOCK:
+        panel = work[:, start:, start:stop].copy()
+        moves = np.empty(panel.shape[:2], np.int64)
+        factorisations.eliminate_panels(panel, moves, *panel.shape[1:])
+        each, rows = np.nonzero(moves != np.arange(panel.shape[1]))
+        for table in (work, order):
+            table[each, start + rows] = table[each, start + moves[each, rows]]
+        work[:, start:, start:stop] = panel
+        if not panel.diagonal(0, 1, 2).all():
+            raise ValueError("Input is not invertible.")
+        return
     if stop - start > 1:
         middle = (start + stop) // 2
         left, right = slice(start, middle), slice(middle, stop)
@@ -97,6 +114,11 @@ class Lu:
         if input.size:
             _factor(work.reshape(-1, size, size), order.reshape(-1, size), 0, size)
         return work, order
+
+    def lower(input: Value, *, output_idx_type: DType) -> list[Value]:
+        factors, order, _ = factorisations.lu(input)
+        check_invertible(factors, "Input is not invertible.")
+        return [factors, prim.convert(order, output_idx_type)]
 
 
 def _sizes(input: Any) -> Any:

@@ -10,6 +10,7 @@ import math
 from typing import Any
 
 from thinflow.compiler import ir, prim
+from thinflow.compiler.extents import least
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES
@@ -41,7 +42,7 @@ def _packed_shape(rows: Any, columns: Any, low: int, high: int) -> list[Any]:
     if rows is not None and columns is not None:
         if any(d != 0 and not -rows < d < columns for d in (low, high)):
             raise ValueError(f"A {rows} by {columns} matrix lacks the diagonals {low} to {high}")
-        longest = min(rows + min(high, 0), columns - max(low, 0))
+        longest = least(rows + min(high, 0), columns - max(low, 0))
     return [longest] if low == high else [high - low + 1, longest]
 
 
@@ -53,11 +54,11 @@ def _matrix_sizes(packed: Any, low: int, high: int, rows: Any, columns: Any) -> 
         raise ValueError(f"The shape {list(packed)} does not hold the diagonals {low} to {high}")
     if packed[-1] is None or rows is None or columns is None:
         return [None if size is None or size == -1 else size for size in (rows, columns)]
-    least = packed[-1] - min(high, 0), packed[-1] + max(low, 0)
+    fewest = packed[-1] - min(high, 0), packed[-1] + max(low, 0)
     if rows == -1 and columns == -1:
-        return [max(least)] * 2
-    rows, columns = least[0] if rows == -1 else rows, least[1] if columns == -1 else columns
-    if rows < least[0] or columns < least[1] or (rows != least[0] and columns != least[1]):
+        return [max(fewest)] * 2
+    rows, columns = fewest[0] if rows == -1 else rows, fewest[1] if columns == -1 else columns
+    if rows < fewest[0] or columns < fewest[1] or (rows != fewest[0] and columns != fewest[1]):
         raise ValueError(f"A {rows} by {columns} matrix has no diagonals of length {packed[-1]}")
     return [rows, columns]
 
@@ -71,7 +72,8 @@ def _length_and_shift(d: Any, rows: Any, columns: Any, longest: Any, align: str)
 
 def _unpack(packed: Any, band: tuple[int, int], sizes: Any, rest: Any, align: str) -> Any:
     (low, high), longest = band, packed.shape[-1]
-    row, column = prim.iota(sizes, 0), prim.iota(sizes, 1)
+    wide = prim.position_dtype((high - low + 1) * longest)
+    row, column = prim.iota(sizes, 0, wide), prim.iota(sizes, 1, wide)
     d = column - row
     _, shift = _length_and_shift(d, *sizes, longest, align)  # type: ignore[call-arg]
     kept = packed.shape[: -1 - (low != high)]
@@ -84,9 +86,10 @@ def _pack(x: Any, band: tuple[int, int], padding: Any, align: str) -> Any:
     (low, high), (*batch, rows, columns) = band, x.shape
     packed = _packed_shape(rows, columns, low, high)
     table = [high - low + 1, packed[-1]]
-    d = high - prim.iota(table, 0)
+    wide = prim.position_dtype(rows * columns)
+    d = high - prim.iota(table, 0, wide)
     length, shift = _length_and_shift(d, rows, columns, packed[-1], align)
-    step = prim.iota(table, 1) - shift
+    step = prim.iota(table, 1, wide) - shift
     places = (step + prim.max(-d, 0)) * columns + step + prim.max(d, 0)
     values = prim.take(prim.reshape(x, [*batch, rows * columns]), places, -1)
     return prim.reshape(prim.select((step >= 0) & (step < length), values, padding), batch + packed)

@@ -16,6 +16,9 @@ from thinflow.ops.common.elementwise import is_half
 from thinflow.ops.functions import array
 from thinflow.ops.functions.arithmetic import matmul
 
+# NumPy takes microseconds for each matrix, however small.
+_COMPILE_FROM = 1 << 12
+
 
 def matrix_op(
     name: str, inputs: str, outputs: str, attrs: str = "", **allowed: Any
@@ -37,6 +40,8 @@ def matrix_op(
             return [r.astype(arrays[0].dtype) if r.dtype.kind == "f" else r for r in results]
 
         made.kernel = widened
+        if made.lower is not None:
+            made.compile_from = _COMPILE_FROM
         return made
 
     return define

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
+from thinflow.compiler import prim
+from thinflow.compiler.algorithms import factorisations
+from thinflow.compiler.ir import Value
+from thinflow.core import dtypes
 from thinflow.core.dtypes import COMPLEX
 from thinflow.core.graph import Application
 from thinflow.core.registry import raw
 from thinflow.core.shapes import broadcast_shapes, merge_dims
 from thinflow.core.tensor import Tensor
-from thinflow.core.types import Gradients, InferredShape, InferredShapes
+from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
 from thinflow.ops.common import axes as free
 from thinflow.ops.common.broadcasting import unbroadcast
 from thinflow.ops.common.elementwise import conj
@@ -28,6 +33,8 @@ from thinflow.ops.linalg.matrices import (
 )
 
 _SYSTEM = "matrix: T, rhs: T", "output: T"
+NATIVE_BLOCK = 32
+"""Real matrices are halved down to this order, and then go to a native loop."""
 _TRIANGLE = "lower: bool = True, adjoint: bool = False"
 
 
@@ -36,6 +43,46 @@ def _solved(matrix: Any, rhs: Any) -> Any:
         return np.linalg.solve(matrix, rhs)
     except np.linalg.LinAlgError:
         raise ValueError("Input matrix is not invertible.") from None
+
+
+def _turned(matrix: Value) -> Value:
+    return prim.transpose(matrix, [*range(matrix.ndim - 2), -1, -2])
+
+
+def _diagonal(matrix: Value) -> Value:
+    *batch, n, _ = matrix.shape
+    places = prim.iota([n], 0, dtypes.int64) * (n + 1)
+    return prim.take(prim.reshape(matrix, [*batch, n * n]), places, -1)
+
+
+def check_invertible(triangular: Value, message: str = "Input matrix is not invertible.") -> None:
+    prim.check(prim.ne(_diagonal(triangular), 0), message)
+
+
+@prim.in_float32
+def _lower_solve(matrix: Value, rhs: Value | None, adjoint: bool) -> Value:
+    """With no right-hand side it is the inverse."""
+    factors, order, _ = factorisations.lu(_turned(matrix) if adjoint else matrix)
+    check_invertible(factors)
+    *batch, n = order.shape
+    if rhs is None:
+        rhs = prim.convert(prim.eq(prim.expand_dims(order, -1), prim.iota([n], 0)), matrix.dtype)
+    else:
+        count = math.prod(batch)
+        starts = prim.reshape(prim.iota([count], 0, dtypes.int64) * n, [*batch, 1])
+        rows = prim.reshape(rhs, [count * n, rhs.shape[-1]])
+        rhs = prim.take(rows, starts + prim.convert(order, dtypes.int64))
+    halfway = factorisations.solve_triangular(factors, rhs, lower=True, unit=True)
+    return factorisations.solve_triangular(factors, halfway, lower=False)
+
+
+def _sign_and_logarithm(matrix: Value) -> tuple[Value, Value]:
+    """Those of the determinant. They are float64, since it is found from them."""
+    factors, _, sign = factorisations.lu(prim.widen(matrix))
+    pivots = prim.convert(_diagonal(factors), dtypes.float64)
+    signs = prim.select(pivots > 0, 1, prim.select(pivots < 0, -1, pivots))
+    sign = prim.convert(sign, dtypes.float64) * prim.reduce("prod", signs, [-1]) + 0
+    return sign, prim.reduce("sum", prim.log(prim.abs(pivots)), [-1])
 
 
 def _system_shape(matrix: Any, rhs: Any, broadcasts: bool = False) -> Any:
@@ -61,6 +108,9 @@ class MatrixInverse:
     def kernel(input: Any, *, adjoint: bool) -> Any:
         identity = np.broadcast_to(np.eye(input.shape[-1], dtype=input.dtype), input.shape)
         return _solved(flipped(input) if adjoint else input, identity)
+
+    def lower(input: Value, *, adjoint: bool) -> Value:
+        return _lower_solve(input, None, adjoint)
 
     def gradient(node: Application, upstream: Tensor) -> Gradients:
         y = node.output
@@ -90,6 +140,10 @@ class MatrixDeterminant:
     def kernel(input: Any) -> Any:
         return np.linalg.det(input)
 
+    def lower(input: Value) -> Value:
+        sign, logarithm = _sign_and_logarithm(input)
+        return prim.convert(sign * prim.exp(logarithm), input.dtype)
+
     def gradient(node: Application, upstream: Tensor) -> Gradients:
         singular = raw.Equal(node.output, 0)
         inverse, s, u, v = _inverse_or_factors(node.input, singular)
@@ -114,6 +168,9 @@ class LogMatrixDeterminant:
     def kernel(input: Any) -> Any:
         return [np.asarray(part, input.dtype) for part in np.linalg.slogdet(input)]
 
+    def lower(input: Value) -> list[Value]:
+        return [prim.convert(part, input.dtype) for part in _sign_and_logarithm(input)]
+
     def gradient(node: Application, by_sign: Tensor, upstream: Tensor) -> Gradients:
         if upstream is None:
             return None
@@ -136,31 +193,37 @@ class MatrixSolve:
     def kernel(matrix: Any, rhs: Any, *, adjoint: bool) -> Any:
         return _solved(flipped(matrix) if adjoint else matrix, rhs)
 
+    def lower(matrix: Value, rhs: Value, *, adjoint: bool) -> Value:
+        return _lower_solve(matrix, rhs, adjoint)
+
     def gradient(node: Application, upstream: Tensor) -> Gradients:
         by_rhs = raw.MatrixSolve(node.matrix, upstream, adjoint=not node.adjoint)
         return _by_matrix(node, by_rhs), by_rhs
 
 
-def substitute(lower: np.ndarray, rhs: np.ndarray) -> None:
-    """Solves a lower triangular system in place of `rhs`. Halving leaves the work to BLAS."""
-    half = lower.shape[-1] // 2
-    if not half:
-        rhs /= lower if lower.size else 1
-        return
-    substitute(lower[..., :half, :half], rhs[..., :half, :])
-    rhs[..., half:, :] -= lower[..., half:, :half] @ rhs[..., :half, :]
-    substitute(lower[..., half:, half:], rhs[..., half:, :])
+def substitute(matrix: Array, rhs: Array, lower: bool = True) -> None:
+    """Solves a triangular system in place of `rhs`. Halving leaves most of the work to BLAS."""
+    size = matrix.shape[-1]
+    if size <= 1:
+        rhs /= matrix if matrix.size else 1
+    elif size <= NATIVE_BLOCK and rhs.dtype.kind == "f" and rhs.size:
+        block, solved = np.broadcast_to(matrix, (*rhs.shape[:-1], size)), np.array(rhs, order="C")
+        factorisations.substitute_arrays(block, solved, size, rhs.shape[-1], lower)
+        rhs[...] = solved
+    else:
+        first, second = (slice(size // 2), slice(size // 2, size))[:: 1 if lower else -1]
+        substitute(matrix[..., first, first], rhs[..., first, :], lower)
+        rhs[..., second, :] -= matrix[..., second, first] @ rhs[..., first, :]
+        substitute(matrix[..., second, second], rhs[..., second, :], lower)
 
 
 def _solve_triangular(matrix: Any, rhs: Any, lower: bool, adjoint: bool) -> Any:
     if rhs.size and not matrix.diagonal(0, -2, -1).all():
         raise ValueError("Input matrix is not invertible.")
     batch = np.broadcast_shapes(matrix.shape[:-2], rhs.shape[:-2])
-    step = 1 if lower != adjoint else -1
-    result = np.broadcast_to(rhs, batch + rhs.shape[-2:])[..., ::step, :].copy()
-    matrix = flipped(matrix) if adjoint else matrix
-    substitute(np.ascontiguousarray(matrix[..., ::step, ::step]), result)
-    return result[..., ::step, :]
+    result = np.array(np.broadcast_to(rhs, batch + rhs.shape[-2:]), order="C")
+    substitute(flipped(matrix) if adjoint else matrix, result, lower != adjoint)
+    return result
 
 
 @matrix_op("MatrixTriangularSolve", *_SYSTEM, _TRIANGLE)
@@ -172,6 +235,14 @@ class MatrixTriangularSolve:
 
     def kernel(matrix: Any, rhs: Any, *, lower: bool, adjoint: bool) -> Any:
         return _solve_triangular(matrix, rhs, lower, adjoint)
+
+    def lower(matrix: Value, rhs: Value, *, lower: bool, adjoint: bool) -> Value:
+        if rhs.size != 0:
+            check_invertible(matrix)
+        batch = prim.broadcast_shapes(matrix.shape[:-2], rhs.shape[:-2])
+        matrix, rhs = (prim.broadcast(x, batch + x.shape[-2:]) for x in (matrix, rhs))
+        matrix = _turned(matrix) if adjoint else matrix
+        return factorisations.solve_triangular(matrix, rhs, lower != adjoint)
 
     def gradient(node: Any, upstream: Any) -> Gradients:
         by_rhs = node.op_def(node.matrix, upstream, lower=node.lower, adjoint=not node.adjoint)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,14 @@ from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, raw
 from thinflow.core.shapes import normalize_axis, unknown_shape
 from thinflow.core.tensor import Tensor
-from thinflow.core.types import Gradients, InferredShape
+from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import require_sizes, vector
 from thinflow.ops.functions import array
 
 _TYPES = {"Tcomplex": COMPLEX, "Treal": frozenset({dtypes.float32, dtypes.float64})}
+# NumPy takes about a fifth of a millisecond for this many elements.
+_NATIVE_FROM = 1 << 14
 _COMPLEX = "Tcomplex: type = complex64"
 _BOTH = f"Treal: type = float32, {_COMPLEX}"
 
@@ -28,6 +31,24 @@ def _halved(lengths: list[Any]) -> list[Any]:
     return [*lengths[:-1], lengths[-1] and lengths[-1] // 2 + 1]
 
 
+def _along_rows(kind: str, x: Array, length: int) -> Array:
+    from thinflow.compiler.algorithms import fourier  # Small transforms need no compiler.
+
+    needed = length // 2 + 1 if kind == "irfft" else length
+    if x.shape[-1] >= needed and fourier.serves(kind, length, math.prod(x.shape[:-1])):
+        return fourier.transform(kind, x[..., :needed], length)
+    return getattr(np.fft, kind)(x, length)
+
+
+def _axis_by_axis(kind: str, x: Array, lengths: Sequence[int]) -> Array:
+    """Transforms the last axes. Real values belong to the very last, which an inverse ends with."""
+    order = range(-len(lengths), 0)
+    for axis in order if kind == "irfft" else reversed(order):
+        each = kind if axis == -1 else kind.replace("r", "")
+        x = _along_rows(each, x.swapaxes(axis, -1), lengths[axis]).swapaxes(axis, -1)
+    return x
+
+
 def _transform(kind: str, x: Any, lengths: Any, axes: Any, dtype: Any) -> Any:
     """`kind` is fft, ifft, rfft or irfft."""
     if x.size == 0 or 0 in lengths:
@@ -35,7 +56,9 @@ def _transform(kind: str, x: Any, lengths: Any, axes: Any, dtype: Any) -> Any:
         for axis, size in zip(axes, _halved(lengths) if kind == "rfft" else lengths, strict=True):
             shape[axis] = size
         return np.zeros(shape, dtype.numpy)
-    if len(axes) == 1:
+    if x.size >= _NATIVE_FROM and list(axes) == list(range(-len(axes), 0)):
+        result = _axis_by_axis(kind, x, lengths)
+    elif len(axes) == 1:
         result = getattr(np.fft, kind)(x, lengths[0], axes[0])
     else:
         result = getattr(np.fft, f"{kind}n")(x, lengths, axes)

@@ -50,10 +50,10 @@ def _along_rows(x: Value, positions: Value) -> Value:
 
 
 def _top_gradient(input: Tensor, indices: Tensor, upstream: Tensor) -> Tensor:
-    shape, size = array.shape(input), array.size(input)
-    starts = array.range(0, size, raw.Maximum(shape[-1], 1))
+    shape, size = array.shape(input, dtypes.int64), raw.Size(input, out_type=dtypes.int64)
+    starts = raw.Range(array.zeros_like(size), size, raw.Maximum(shape[-1], 1))
     starts = array.reshape(starts, array.concat([shape[:-1], [1]], 0))
-    flat = starts + raw.Cast(indices, DstT=dtypes.int32)
+    flat = starts + raw.Cast(indices, DstT=dtypes.int64)
     return array.reshape(raw.ScatterNd(array.expand_dims(flat, -1), upstream, [size]), shape)
 
 

@@ -241,7 +241,8 @@ def _position(name: str, kind: str, find: Any) -> None:
         if x.dtype.is_floating:
             x = prim.select(prim.is_nan(x), identity_of(kind, x.dtype), x)
         best = prim.eq(x, prim.reduce(kind, x, [axis], keepdims=True))
-        places = prim.select(best, prim.iota(x.shape, axis), dtypes.int32.max)
+        counted = prim.position_dtype(x.shape[axis])
+        places = prim.select(best, prim.iota(x.shape, axis, counted), counted.max)
         return prim.convert(prim.reduce("min", places, [axis]), output_type)
 
     define_op(

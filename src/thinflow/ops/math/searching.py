@@ -10,7 +10,8 @@ import numpy as np
 
 from thinflow.columns.numbering import Numbering
 from thinflow.compiler import prim
-from thinflow.compiler.ir import Value
+from thinflow.compiler.algorithms import finding
+from thinflow.compiler.ir import NotLowerable, Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES, DType
 from thinflow.core.registry import define_op, op
@@ -37,6 +38,11 @@ class Where:
 
     def kernel(input: Array) -> Array:
         return np.ascontiguousarray(np.argwhere(input), np.int64)
+
+    def lower(input: Value) -> Value:
+        if input.ndim == 0 or input.size == 0:
+            raise NotLowerable("there is next to nothing to search")
+        return finding.true_positions(prim.convert(input, dtypes.bool))
 
 
 def _first_seen(keys: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -87,6 +93,11 @@ def _unique_op(counted: bool, with_axis: bool) -> None:
     def kernel(x: Any, axis: Any = (), *, out_idx: DType) -> Sequence[Array]:
         return _unique(x, int(axis[0]) if len(axis) else 0, out_idx)[: 2 + counted]
 
+    def lower(x: Value, *axis: Value, out_idx: DType) -> Sequence[Value]:
+        if x.ndim != 1:
+            raise NotLowerable("only a vector's elements are hashed natively")
+        return finding.unique(x, out_idx)[: 2 + counted]
+
     define_op(
         "Unique" + "WithCounts" * counted + "V2" * with_axis,
         "x: T" + ", axis: Taxis" * with_axis,
@@ -95,6 +106,8 @@ def _unique_op(counted: bool, with_axis: bool) -> None:
         {"Taxis": INDICES, "out_idx": INDICES},
         shape=shape,
         kernel=kernel,
+        lower=lower,
+        compile_from=1 << 13,
         takes_columns=True,
     )
 
@@ -130,19 +143,7 @@ def _bound(name: str, side: Any) -> None:
         return places
 
     def lower(sorted_inputs: Value, values: Value, *, out_type: DType) -> Value:
-        count, length = sorted_inputs.shape
-        flat, limit = prim.reshape(sorted_inputs, [count * length]), prim.constant(length, out_type)
-        starts = prim.iota([count, 1], 0, out_type) * limit - 1
-        places, step = prim.full(values.shape, 0, out_type), 1
-        while step <= length:
-            step *= 2
-        # Finds the number of elements before each value, one bit at a time.
-        while step := step // 2:
-            further = places + step
-            last = prim.take(flat, starts + further)
-            before = last < values if side == "left" else ~(values < last)
-            places = prim.select((further <= limit) & before, further, places)
-        return places
+        return finding.places_in_order(sorted_inputs, values, side == "right", out_type)
 
     inputs, attrs = "sorted_inputs: T, values: T", "out_type: type = int32"
     rules = {"shape": shape, "kernel": kernel, "lower": lower, "differentiable": False}

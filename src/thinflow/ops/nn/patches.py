@@ -84,7 +84,7 @@ def _dilated_shape(input: Tensor, filter: Tensor, **attrs: object) -> InferredSh
 def _raised(input: Any, filter: Any, attrs: Any) -> tuple[Any, Any]:
     """Each window plus the filter, and where in the input its elements are; -1 for padding."""
     window, sizes = sliding(4, attrs), filter.shape[:2]
-    numbers = prim.reshape(prim.iota([input.size], 0), input.shape)
+    numbers = prim.reshape(prim.iota([input.size], 0, prim.position_dtype(input.size)), input.shape)
     sources = _unfolded(window, numbers, sizes, -1)
     sums = _unfolded(window, input, sizes, 0) + prim.reshape(filter, [-1, filter.shape[2]])
     return prim.select(sources >= 0, sums, identity_of("max", input.dtype)), sources

@@ -264,6 +264,7 @@ class MaxPoolGradWithArgmax:
         return whole
 
     def lower(input: Value, grad: Value, argmax: Value, *, include_batch_in_index: bool) -> Value:
+        argmax = prim.among(argmax, input.size)
         if not include_batch_in_index:
             argmax += prim.iota(argmax.shape, 0, argmax.dtype) * math.prod(input.shape[1:])
         prim.check((argmax >= 0) & (argmax < input.size), "argmax {} is outside the input", argmax)

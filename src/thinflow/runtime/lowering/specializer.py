@@ -20,7 +20,7 @@ from thinflow.runtime.flatten import Step
 from thinflow.runtime.lowering.dense_lists import DenseList
 from thinflow.runtime.lowering.loops import NeedsLaps, lower_lap
 from thinflow.runtime.lowering.stand_ins import Lowering, Opaque, VariableState
-from thinflow.runtime.lowering.translation import BadOperands, Translator
+from thinflow.runtime.lowering.translation import BadOperands, Translator, is_part
 
 
 class Constant(NamedTuple):
@@ -115,6 +115,7 @@ class Specializer:
                     unused_reads.pop(number, None)
                 if step.outputs.start in self._large_reads:
                     unused_reads[step.outputs.start] = step
+                blocked.update(n for n in step.outputs if is_part(self._registers[n]))
             else:
                 deferred.add(step)
                 blocked.update(step.outputs)

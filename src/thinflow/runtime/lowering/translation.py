@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from thinflow.compiler import ir
-from thinflow.compiler.ir import Builder, NotLowerable, Scope
+from thinflow.compiler.ir import Builder, NotLowerable, Scope, Value
 from thinflow.core import dtypes
 from thinflow.core.errors import OpError
 from thinflow.core.graph import FuncGraph, Operation
@@ -65,6 +65,11 @@ class Writes:
     """Those with a hidden variable."""
 
 
+def is_part(value: Lowering) -> bool:
+    """Whether its size is known only once the call is over, so that nothing in it can use it."""
+    return isinstance(value, Value) and value.op == "part"
+
+
 class Mark(NamedTuple):
     """A point to which lowering can go back."""
 
@@ -91,6 +96,8 @@ class Translator:
         flat, registers, origin = self.flat(graph), dict(enumerate(arguments)), self.builder.origin
         for step in flat.steps:
             results = self.lower(step.node, [registers[number] for number in step.inputs])
+            if any(map(is_part, results)):
+                raise NotLowerable(f"the size of {step.node.type} depends on data")
             registers.update(zip(step.outputs, results, strict=True))
         self.builder.origin = origin
         return [registers[number] for number in flat.outputs]

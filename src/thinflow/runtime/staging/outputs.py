@@ -70,6 +70,21 @@ class _Reshaped:
 
 
 @dataclass(frozen=True, slots=True)
+class _Part:
+    backend: Backend
+    whole: Source
+    start: Source
+    count: Source
+
+    def fetch(self, outcome: Outcome) -> Buffer:
+        sources = self.whole, self.start, self.count
+        whole, start, count = (self.backend.to_host(x.fetch(outcome)) for x in sources)
+        rows = whole[int(start) : int(start) + int(count)]
+        # A view would keep all the memory that the bound needed.
+        return self.backend.adopt(rows if 2 * len(rows) > len(whole) else rows.copy())
+
+
+@dataclass(frozen=True, slots=True)
 class _List:
     backend: Backend
     build: Callable[..., object]
@@ -113,6 +128,8 @@ class Collector:
             return _List(self._backend, value.to_host(), parts)
         if value.array is not None and not value.holds_extents:
             return _Fixed(self._backend.adopt(value.array))
+        if value.op == "part":
+            return _Part(self._backend, *map(self.find, value.args))
         base = self._base(value)
         if base not in self._known:
             self._known[base] = Item("results", len(self.results)), value.shape

@@ -1,0 +1,150 @@
+"""Factorisations of many small matrices, one matrix to a unit of work.
+
+Each step adds a multiple of one row to another, which runs in vectors.
+"""
+
+from __future__ import annotations
+
+import math
+
+from thinflow.compiler import prim
+from thinflow.compiler.algorithms.operations import add_scaled, square_root
+from thinflow.compiler.extents import Dim
+from thinflow.compiler.ir import NotLowerable, Value
+from thinflow.compiler.native import Floats, Ints, native
+from thinflow.core import dtypes
+
+# Past this order a matrix leaves the first-level cache, and LAPACK's blocked methods are faster.
+_LARGEST = 96
+_NAN = math.nan
+
+
+def _count(matrices: Value) -> Dim:
+    """How many there are, if they are small enough."""
+    if matrices.shape[-1] > _LARGEST:
+        raise NotLowerable("large matrices are left to LAPACK")
+    return math.prod(matrices.shape[:-2])
+
+
+def _matrix(matrices: Floats, number: int, rows: int, columns: int) -> Floats:
+    return matrices[number * rows * columns : (number + 1) * rows * columns]
+
+
+def _row(matrix: Floats, row: int, width: int) -> Floats:
+    return matrix[row * width : (row + 1) * width]
+
+
+def _cholesky(number: int, matrices: Floats, factors: Floats, n: int) -> None:
+    """Works on the transpose of the factor, whose rows are contiguous, and then turns it."""
+    given, work = _matrix(matrices, number, n, n), _matrix(factors, number, n, n)
+    positive = True
+    for i in range(n):
+        row = _row(work, i, n)
+        for j in range(i, n):
+            row[j] = given[j * n + i]
+        for earlier in range(i):
+            add_scaled(row[i:], _row(work, earlier, n)[i:], -work[earlier * n + i])
+        positive &= row[i] > 0.0
+        root = square_root(row[i])
+        for j in range(i, n):
+            row[j] /= root
+    for i in range(n):
+        for j in range(i, n):
+            element = work[i * n + j]
+            work[i * n + j] = 0.0
+            work[j * n + i] = element if positive else _NAN
+
+
+def cholesky(matrices: Value) -> Value:
+    """The lower factor from each lower triangle. It is NaN where that is not positive definite."""
+    count, n = _count(matrices), matrices.shape[-1]
+    factors = prim.Buffer(matrices.shape, matrices.dtype)
+    cycles = count * n * n * (n + 20) // 3
+    return prim.kernel(_CHOLESKY, [matrices], [factors], units=count, cycles=cycles, sizes=[n])[0]
+
+
+def _eliminate_columns(work: Floats, order: Ints, rows: int, width: int) -> float:
+    """Gauss's method with the largest pivots. It gives the sign of the rows' new order."""
+    sign = 1.0
+    for i in range(rows):
+        order[i] = i
+    for i in range(width):
+        best = i
+        for below in range(i + 1, rows):
+            if abs(work[below * width + i]) > abs(work[best * width + i]):
+                best = below
+        row, other = _row(work, i, width), _row(work, best, width)
+        if best != i:
+            order[i], order[best], sign = order[best], order[i], -sign
+            for j in range(width):
+                row[j], other[j] = other[j], row[j]
+        for below in range(i + 1, rows if row[i] != 0.0 else 0):
+            other = _row(work, below, width)
+            other[i] /= row[i]
+            add_scaled(other[i + 1 :], row[i + 1 :], -other[i])
+    return sign
+
+
+def _eliminate(number: int, matrices: Floats, orders: Ints, signs: Floats, n: int) -> None:
+    signs[number] = _eliminate_columns(_matrix(matrices, number, n, n), orders[number * n :], n, n)
+
+
+def lu(matrices: Value) -> list[Value]:
+    """Both factors in one matrix, the order of the rows, and the sign of that permutation."""
+    count, n = _count(matrices), matrices.shape[-1]
+    orders = prim.Buffer(matrices.shape[:-1], dtypes.int32)
+    results = matrices, orders, prim.Buffer(matrices.shape[:-2], matrices.dtype)
+    return prim.kernel(_LU, [], results, units=count, cycles=count * n * n * (n + 10), sizes=[n])
+
+
+def _substitute(
+    number: int, matrices: Floats, sides: Floats, n: int, width: int, lower: bool, unit: bool
+) -> None:
+    matrix, solution = _matrix(matrices, number, n, n), _matrix(sides, number, n, width)
+    for step in range(n):
+        i = step if lower else n - 1 - step
+        row, known = _row(solution, i, width), 0 if lower else i + 1
+        if width == 1:  # The total stays in a register.
+            total = row[0]
+            for j in range(known, known + step):
+                total -= matrix[i * n + j] * solution[j]
+            row[0] = total
+        else:
+            for j in range(known, known + step):
+                add_scaled(row, _row(solution, j, width), -matrix[i * n + j])
+        if not unit:
+            for column in range(width):
+                row[column] /= matrix[i * n + i]
+
+
+def solve_triangular(matrices: Value, sides: Value, lower: bool, unit: bool = False) -> Value:
+    """Reads one triangle. With `unit` its diagonal is taken to be ones. Batches have to agree."""
+    count, (n, width) = _count(matrices), sides.shape[-2:]
+    return prim.kernel(
+        _SUBSTITUTE,
+        [matrices],
+        [sides],
+        units=count,
+        cycles=count * n * n * (width + 16) // 4,
+        sizes=(n, width),
+        options=(lower, unit),
+    )[0]
+
+
+_CHOLESKY, _LU, _SUBSTITUTE = map(prim.Algorithm, (_cholesky, _eliminate, _substitute))
+
+
+@native
+def substitute_arrays(matrices: Floats, sides: Floats, n: int, width: int, lower: int) -> None:
+    """`solve_triangular` in place, for the blocks on the diagonal of large matrices."""
+    for number in range(len(matrices) // (n * n)):
+        _substitute(number, matrices, sides, n, width, lower != 0, False)
+
+
+@native
+def eliminate_panels(panels: Floats, orders: Ints, rows: int, width: int) -> None:
+    """`lu` in place, for a few columns of large matrices."""
+    for number in range(len(orders) // rows):
+        _eliminate_columns(
+            _matrix(panels, number, rows, width), orders[number * rows :], rows, width
+        )
