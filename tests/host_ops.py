@@ -6,7 +6,6 @@ Each of them is a host step. An op that has a lowering is held to it, whether or
 _NAMES = """
     LinSpace
 
-    DynamicPartition DynamicStitch ParallelDynamicStitch
 
     InvertPermutation
 
@@ -14,7 +13,7 @@ _NAMES = """
     NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5
     NonMaxSuppressionWithOverlaps StatelessSampleDistortedBoundingBox
 
-    Cholesky Lu Qr Svd
+    Qr Svd
 
     LogMatrixDeterminant MatrixDeterminant MatrixInverse MatrixSolve MatrixSolveLs
     MatrixSquareRoot MatrixTriangularSolve TridiagonalSolve
@@ -27,8 +26,7 @@ _NAMES = """
 
     CumulativeLogsumexp
 
-    HistogramFixedWidth ListDiff Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2
-    UnravelIndex Where
+    HistogramFixedWidth ListDiff UnravelIndex
 
     Bucketize
 

@@ -41,12 +41,18 @@ SCATTERING = [
         case(name, tensor=floats(3, 2), indices=[[2, 1], [0, 0], [2, 1]], updates=floats(3))
         for name in ("TensorScatterAdd", "TensorScatterSub", "TensorScatterMin", "TensorScatterMax")
     ),
-    case("DynamicPartition", data=floats(2, 2, 3), partitions=[[2, 0], [0, 2]], num_partitions=3),
-    case("DynamicPartition", data=floats(2), partitions=1, num_partitions=2),
+    case(
+        "DynamicPartition",
+        data=floats(2, 2, 3),
+        partitions=[[2, 0], [0, 2]],
+        num_partitions=3,
+        gradient_host_steps=1,
+    ),
+    case("DynamicPartition", data=floats(2), partitions=1, num_partitions=2, gradient_host_steps=1),
     case("DynamicPartition", data=floats(2), partitions=[0, 2], num_partitions=2),
-    case("DynamicStitch", indices=[2, [[0], [1]]], data=[floats(3), floats(2, 1, 3)]),
+    case("DynamicStitch", indices=[2, [[0], [1]]], data=[floats(3), floats(2, 1, 3)], host_steps=1),
     case("DynamicStitch", indices=[[0, 1], [1]], data=[WORDS[:2], WORDS[3:4]]),
-    case("ParallelDynamicStitch", indices=[[1], [0]], data=[floats(1), floats(1)]),
+    case("ParallelDynamicStitch", indices=[[1], [0]], data=[floats(1), floats(1)], host_steps=1),
 ]
 
 SORTED = np.float32([[0, 3, 3, 9, 10], [1, 2, 3, 4, 5]])
@@ -58,8 +64,8 @@ SEARCHING = [
     case("Unique", x=ints(0)),
     case("Unique", x=ints(2, 2)),
     case("UniqueWithCounts", x=[1.0, nan, 0.0, -0.0, nan, 1.0]),
-    case("UniqueV2", x=[[1, 2, 1], [3, 4, 3]], axis=[1]),
-    case("UniqueWithCountsV2", x=[[1, 2], [0, 4], [1, 2]], axis=[0]),
+    case("UniqueV2", x=[[1, 2, 1], [3, 4, 3]], axis=[1], host_steps=1),
+    case("UniqueWithCountsV2", x=[[1, 2], [0, 4], [1, 2]], axis=[0], host_steps=1),
     case("ListDiff", x=[1, 2, 3, 2], y=[3, 7]),
     case("LowerBound", sorted_inputs=SORTED, values=[[3.0, -1.0, nan], [5.0, 6.0, 2.5]]),
     case("UpperBound", sorted_inputs=SORTED, values=[[3.0, -1.0, nan], [5.0, 6.0, 2.5]]),
