@@ -30,9 +30,8 @@ _NAMES = """
 
     Bucketize
 
-    BesselI0 BesselI0e BesselI1 BesselI1e BesselJ0 BesselJ1 BesselK0 BesselK0e BesselK1
-    BesselK1e BesselY0 BesselY1 Betainc Dawsn Expint FresnelCos FresnelSin Igamma IgammaGradA
-    Igammac Polygamma RandomGammaGrad SobolSample Spence Zeta
+    BesselJ0 BesselJ1 BesselY0 BesselY1 Betainc Dawsn Expint FresnelCos FresnelSin Igamma
+    IgammaGradA Igammac Polygamma RandomGammaGrad SobolSample Spence Zeta
 
     CTCBeamSearchDecoder CTCGreedyDecoder
 

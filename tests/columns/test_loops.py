@@ -106,13 +106,17 @@ def test_other_notations_are_not_understood(dtype):
     assert len(numbers.parsed(objects(texts), np.dtype(dtype))[1]) == len(texts)
 
 
-@pytest.mark.parametrize("precision", [0, 1, 6, 12])
-def test_floats_are_printed_as_printf_does(precision):
+@pytest.mark.parametrize("form", "feg")
+@pytest.mark.parametrize(("precision", "width"), [(0, 0), (1, 9), (6, 0), (15, 24)])
+def test_floats_are_printed_as_printf_does(form, precision, width):
     draw = np.random.default_rng(0)
-    values = draw.normal(size=2000) * 10.0 ** draw.integers(-30, 5, 2000)
-    values = np.concatenate([values, np.arange(-200, 200) / 128, [5e-324]])
-    expected = [b"%.*f" % (precision, x) for x in values]
-    assert numbers.printed_floats(values, precision).tolist() == expected
+    values = draw.normal(size=2000) * 10.0 ** draw.integers(-16, 9, 2000)
+    edges = [5e-324, np.inf, np.nan, 1e300, -0.0, 9.9999996, 999999.5, 1e-4, 9.99999999e-5]
+    values = np.concatenate([values, np.arange(-200, 200) / 128, edges])
+    texts, left = numbers.printed_floats(values, form, precision, width, True)
+    assert len(left) < 0.6 * len(values)
+    expected = [f"%0{width or ''}.{precision}{form}".encode() % x for x in np.delete(values, left)]
+    assert np.delete(texts, left).tolist() == expected
 
 
 @pytest.mark.parametrize("kind", [bytes, int])

@@ -124,6 +124,16 @@ test_programs = program_tests(
         lambda tf: tf.strings.unicode_decode_with_offsets(BROKEN, "UTF-8"),
         lambda tf: tf.strings.unicode_decode(BROKEN, "UTF-8", "ignore"),
         lambda tf: tf.strings.unicode_decode(BROKEN, "UTF-8", "strict"),
+        lambda tf: tf.strings.as_string(FLOATS, scientific=True),
+        lambda tf: tf.strings.as_string(FLOATS, shortest=True, width=10),
+        lambda tf: tf.io.decode_base64(tf.io.encode_base64(BYTES, pad=True)),
+        lambda tf: tf.io.encode_base64(BYTES),
+        lambda tf: tf.io.decode_base64(["YQ"] * 30 + ["Y+Q="]),
+        lambda tf: [words(tf).to_tensor(shape=shape) for shape in ([50, 3], [30, 40])],
+        lambda tf: tf.ragged.range(INTEGERS[:9], 90).to_tensor(-1, shape=[12, 80]),
+        lambda tf: tf.sparse.reorder(
+            tf.SparseTensor(abs(INTEGERS[3:]).reshape(18, 3), TEXTS[:18], [2**62] * 3)
+        ),
         lambda tf: tf.strings.unicode_split(TEXTS, "UTF-8"),
         lambda tf: tf.strings.unicode_transcode(BROKEN, "UTF-8", "UTF-8"),
         lambda tf: tf.strings.unicode_script(tf.strings.unicode_decode(TEXTS, "UTF-8").values),

@@ -21,6 +21,7 @@ _ZERO, _MINUS, _PLUS, _POINT = b"0-+."
 _EXACT_POWERS = np.array([float(10**power) for power in range(23)])
 _WHOLE_POWERS = np.array([10**power for power in range(20)], np.uint64)
 _MOST_EXPONENT = 64
+MOST_PRECISION = 15
 
 
 def _leading_bits(power: int) -> tuple[int, int]:
@@ -155,14 +156,16 @@ def printed_integers(numbers: np.ndarray, width: int = 0, zeros: bool = False) -
 
 
 def printed_floats(
-    numbers: np.ndarray, precision: int, width: int = 0, zeros: bool = False
-) -> StringArray | None:
-    """Floats as `%.*f` prints them, or `None` if one of them needs more than 18 digits."""
-    doubles = numbers.astype(np.float64, copy=False)
-    if precision > 17 or not np.abs(doubles).max(initial=0) < 10.0 ** (18 - precision):
-        return None
-    guess = numbers.size * max(width, 21)
-    return Strings.written(_print_floats, numbers.shape, guess, doubles, precision, width, zeros)
+    numbers: np.ndarray, form: str, precision: int, width: int = 0, zeros: bool = False
+) -> tuple[StringArray, np.ndarray]:
+    """Floats as `printf` prints them in the form `f`, `e` or `g`, with up to `MOST_PRECISION`.
+
+    It also gives the flat positions of those that it left out, which 64 bits were too few for.
+    """
+    doubles, left = numbers.astype(np.float64, copy=False), np.zeros(numbers.size, np.bool_)
+    settings, guess = (ord(form), precision, width, zeros, left), numbers.size * max(width, 28)
+    texts = Strings.written(_print_floats, numbers.shape, guess, doubles, *settings)
+    return texts, np.flatnonzero(left)
 
 
 def _print(
@@ -215,11 +218,53 @@ def _scaled(bits: int, precision: int) -> int:
     return high + (low < 0 and (low << 1 != 0 or high & 1))
 
 
+def _significant(bits: int, precision: int) -> tuple[int, int]:
+    """The `precision + 1` first digits of a positive double, or else -1, and its exponent."""
+    if bits == 0:
+        return 0, 0
+    # The product with log10(2) is the exponent, or one less.
+    exponent = ((bits >> 52) - 1023) * 78913 >> 18
+    while 0 <= precision - exponent < len(_WHOLE_POWERS):
+        digits = _scaled(bits, precision - exponent)
+        if digits < _WHOLE_POWERS[precision + 1]:
+            return digits, exponent
+        exponent += 1
+    return -1, 0
+
+
 @native
 def _print_floats(
-    numbers: Floats, precision: int, width: int, zeros: int, out: Bytes, offsets: Ints
+    numbers: Floats,
+    form: int,
+    precision: int,
+    width: int,
+    zeros: int,
+    left: Ints,
+    out: Bytes,
+    offsets: Ints,
 ) -> int:
+    at = 0
     for index, number in enumerate(numbers):
-        negative, digits = bits_of_float(number) < 0, _scaled(bits_of_float(abs(number)), precision)
-        offsets[index + 1] = _print(out, offsets[index], negative, digits, precision, width, zeros)
-    return offsets[len(numbers)]
+        bits, places, has_exponent = bits_of_float(abs(number)), precision, form == ord("e")
+        if form == ord("f"):
+            fits = abs(number) < _EXACT_POWERS[18 - precision]
+            digits, exponent = _scaled(bits, precision) if fits else -1, 0
+        else:
+            places = precision if has_exponent else max(precision - 1, 0)
+            digits, exponent = _significant(bits, places)
+        if form == ord("g"):
+            has_exponent = not -4 <= exponent <= places
+            places -= 0 if has_exponent else exponent
+            while places and digits % 10 == 0:
+                digits, places = digits // 10, places - 1
+        left[index] = digits < 0
+        if digits >= 0:
+            negative = bits_of_float(number) < 0
+            at = _print(out, at, negative, digits, places, width - 4 * has_exponent, zeros)
+            if has_exponent:
+                at = append_item(
+                    out, append_item(out, at, ord("e")), _MINUS if exponent < 0 else _PLUS
+                )
+                at = _print(out, at, False, abs(exponent), 0, 2, True)
+        offsets[index + 1] = at
+    return at

@@ -45,7 +45,7 @@ def run_eagerly(op: OpDef, inputs: Sequence[Any], attrs: Attrs) -> list[Any]:
             return upward.placement.run_placed(op, inputs, attrs)
         array = tensor._value
         arrays.append(array)
-        if array.size >= op.compile_from:
+        if array.size >= attrs.compile_from:
             large = True
     try:
         kernel = attrs.direct_kernel

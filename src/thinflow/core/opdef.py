@@ -43,6 +43,7 @@ class Attrs(dict[str, Any]):
     __slots__ = (
         "bound_rules",
         "callback",
+        "compile_from",
         "custom_gradient",
         "direct_kernel",
         "executables",
@@ -52,6 +53,8 @@ class Attrs(dict[str, Any]):
 
     def __init__(self) -> None:
         self.output_dtypes: list[DType] = []
+        self.compile_from = float("inf")
+        """The size of an input from which an eager call is compiled."""
         self.custom_gradient: GradientRule | None = None
         """The rule that this use has in place of its op's. Set it only on a fresh `bind`."""
         self.callback: object = None
@@ -157,6 +160,9 @@ class OpDef:
             if attribute.allowed is not None:
                 self._check_allowed(attribute, attrs[name])
         attrs.output_dtypes = [dtype for output in self.outputs for dtype in output.dtypes(attrs)]
+        # NumPy converts 16-bit floats one at a time, which makes it some thirty times slower.
+        is_half = any(dtype.is_floating and dtype.size == 2 for dtype in input_dtypes)
+        attrs.compile_from = self.compile_from / (16 if is_half and self.elementwise else 1)
         return attrs
 
     def _bind_input_types(self, input_dtypes: Sequence[DType], attrs: Attrs) -> None:

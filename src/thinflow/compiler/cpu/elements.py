@@ -55,12 +55,11 @@ def _on_floats(e: Emitter, op: str, x: Reg, y: Reg) -> Reg:
         return x / y
     if op in ("max", "min"):
         return extreme(e, op, x, y)
-    if x.element == "float" and op in POLYNOMIALS:
-        return POLYNOMIALS[op](e, x)
+    arguments = [x, y] if op in ("rem", "pow", "atan2") else [x]
+    if (op, x.element) in POLYNOMIALS:
+        return POLYNOMIALS[op, x.element](e, *arguments)
     assert op in TRANSCENDENTAL or op == "rem", op
-    return from_library(
-        e, "fmod" if op == "rem" else op, *([x, y] if op in ("rem", "pow", "atan2") else [x])
-    )
+    return from_library(e, "fmod" if op == "rem" else op, *arguments)
 
 
 def extreme(e: Emitter, op: str, x: Reg, y: Reg, y_is_number: bool = False) -> Reg:

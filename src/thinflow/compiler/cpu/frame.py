@@ -230,11 +230,30 @@ class Cursor:
             return pointer
         return self._advance(pointer, buffer, self._lane_steps(form))
 
+    def _runs_backwards(self, form: Form) -> bool:
+        depends_on_data = any(var.value is not None for var in form.terms)
+        return (
+            not depends_on_data
+            and self.vector is not None
+            and same(form.coefficient(self.vector), -1)
+        )
+
+    def _load_backwards(self, expr: Load) -> Reg:
+        """One load and a shuffle, where a gather would take several times as long."""
+        e, order = self.frame.e, range(self.lanes)[::-1]
+        first = self._advance(self.start(expr.buffer, expr.form), expr.buffer, 1 - self.lanes)
+        mask = None if self.mask is None else e.shuffle(self.mask, self.mask, order)
+        loaded = e.load(first, stored_as(expr.dtype), self.lanes, mask)
+        return e.shuffle(loaded, loaded, order)
+
     def _load(self, expr: Load) -> Reg:
-        pointer = self.pointer(expr.buffer, expr.form)
         varies = self.vector in self.frame.variables_in(expr.form)
         lanes, mask = (self.lanes, self.mask) if varies else (0, None)
-        loaded = self.frame.e.load(pointer, stored_as(expr.dtype), lanes, mask)
+        if lanes and self._runs_backwards(expr.form):
+            loaded = self._load_backwards(expr)
+        else:
+            pointer = self.pointer(expr.buffer, expr.form)
+            loaded = self.frame.e.load(pointer, stored_as(expr.dtype), lanes, mask)
         return loaded.differs(0) if expr.dtype.is_bool else loaded
 
     def store(self, stores: Iterable[Store]) -> None:

@@ -1,12 +1,14 @@
-"""Transcendental functions: polynomials on vectors of float32, and the C library for the rest.
+"""Transcendental functions: polynomials on vectors, and the C library for the rest.
 
-The coefficients are minimax fits, lowest order first. Subnormal inputs and results count as zero.
+Float32's coefficients are minimax fits and float64's are Taylor's, lowest order first.
+Subnormal inputs and results count as zero.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from thinflow.compiler.cpu.emitter import Emitter, Reg, Variable
 
@@ -29,12 +31,47 @@ _ERFC = (
     *(0.42161271, 0.643721163, 0.726268411, 0.548035741, 0.181233764),
     *(-0.108143792, -0.118476719, 0.0260055102, 0.0398353897),
 )
+# (atan(x) / x - 1) / x^2 in x^2, for |x| <= 1
+_ATAN = (
+    *(-0.333331674, 0.199941367, -0.142142057, 0.106789291),
+    *(-0.07580553, 0.0435532406, -0.016580997, 0.00297454325),
+)
+# (asin(x) / x - 1) / x^2 in x^2, for |x| <= 1/2
+_ASIN = (0.166667536, 0.0749524161, 0.045477096, 0.0241476111, 0.0422185473)
+# (2 atanh(s) / s - 2) / s^2 in s^2, for float64
+_LONG_LOG = tuple(2 / (2 * k + 1) for k in range(1, 11))
 # Constants in pieces so short that their products with a small whole number are exact.
 _LOG_2 = (0.693359375, -2.12194440e-4)
+_LONG_LOG_2 = tuple(map(float.fromhex, ("0x1.62e42feep-1", "0x1.a39ef35793c76p-33")))
 _PI = tuple(map(float.fromhex, ("0x1.92p+1", "0x1.fb8p-11", "-0x1.5ep-22", "0x1.0b4612p-33")))
 _MOST_REDUCIBLE = 8192.0
 # Adding this rounds to a whole number, which then stands in the low bits of the sum.
 _ROUNDER = 1.5 * 2**23
+
+
+class _Format(NamedTuple):
+    """What the exponential needs to know of a type of float."""
+
+    integer: str
+    fraction_bits: int
+    bias: int
+    log_2: tuple[float, ...]
+    expm1: tuple[float, ...]
+    least: float
+    """Below this the exponential is zero, above `most` it overflows."""
+    most: float
+    negligible: float
+    """`1 + exp(-negligible)` is 1."""
+
+
+_FORMATS = {
+    "float": _Format("i32", 23, 127, _LOG_2, _EXPM1, -87.6, 88.8, 20.0),
+    "double": _Format(
+        *("i64", 52, 1023, _LONG_LOG_2),
+        tuple(1 / math.factorial(k) for k in range(2, 14)),
+        *(-708.7, 709.9, 40.0),
+    ),
+}
 
 
 def _polynomial(e: Emitter, x: Reg, coefficients: Sequence[float]) -> Reg:
@@ -55,15 +92,18 @@ def _at_least(e: Emitter, x: Reg, limit: float) -> Reg:
 
 def _exponential_parts(e: Emitter, x: Reg) -> tuple[Reg, Reg]:
     """(q, s) with exp(x) = 2 s (1 + q). Halving s keeps it finite up to the largest float."""
-    shifted = e.fma(x, 1 / math.log(2), _ROUNDER + 126)
-    whole = shifted - (_ROUNDER + 126)
-    rest = e.fma(whole, -_LOG_2[1], e.fma(whole, -_LOG_2[0], x))
-    scale = (shifted.cast("bitcast", "i32") << 23).cast("bitcast", "float")
-    return e.fma(rest * rest, _polynomial(e, rest, _EXPM1), rest), scale
+    kind = _FORMATS[x.element]
+    rounder = 1.5 * 2**kind.fraction_bits + kind.bias - 1
+    shifted = e.fma(x, 1 / math.log(2), rounder)
+    whole = shifted - rounder
+    rest = e.fma(whole, -kind.log_2[1], e.fma(whole, -kind.log_2[0], x))
+    scale = (shifted.cast("bitcast", kind.integer) << kind.fraction_bits).cast("bitcast", x.element)
+    return e.fma(rest * rest, _polynomial(e, rest, kind.expm1), rest), scale
 
 
 def exp(e: Emitter, x: Reg) -> Reg:
-    small, scale = _exponential_parts(e, _at_most(e, _at_least(e, x, -87.6), 88.8))
+    kind = _FORMATS[x.element]
+    small, scale = _exponential_parts(e, _at_most(e, _at_least(e, x, kind.least), kind.most))
     return e.fma(small, 2.0, 2.0) * scale
 
 
@@ -73,23 +113,59 @@ def _half_expm1(e: Emitter, x: Reg) -> Reg:
 
 
 def expm1(e: Emitter, x: Reg) -> Reg:
-    half = _half_expm1(e, _at_most(e, _at_least(e, x, -20.0), 88.8))
+    kind = _FORMATS[x.element]
+    half = _half_expm1(e, _at_most(e, _at_least(e, x, -kind.negligible), kind.most))
     return e.intrinsic("copysign", half + half, x)
 
 
 def tanh(e: Emitter, x: Reg) -> Reg:
-    size = _at_most(e, e.intrinsic("fabs", x), 10.0)
+    size = _at_most(e, e.intrinsic("fabs", x), _FORMATS[x.element].negligible / 2)
     half = _half_expm1(e, size + size)
     return e.intrinsic("copysign", half / (half + 1.0), x)
 
 
-def log(e: Emitter, x: Reg) -> Reg:
+def _half_exp(e: Emitter, size: Reg) -> Reg:
+    """Half the exponential, which stays finite for a little longer than the whole."""
+    root = exp(e, size * 0.5)
+    return root * 0.5 * root
+
+
+def cosh(e: Emitter, x: Reg) -> Reg:
+    half = _half_exp(e, e.intrinsic("fabs", x))
+    return half + 0.25 / half
+
+
+def sinh(e: Emitter, x: Reg) -> Reg:
+    size, limit = e.intrinsic("fabs", x), _FORMATS[x.element].negligible
+    half = _half_expm1(e, _at_most(e, size, limit))
+    near = half + half / e.fma(half, 2.0, 1.0)
+    return e.intrinsic("copysign", e.select(size > limit, _half_exp(e, size), near), x)
+
+
+def _log_of_float(e: Emitter, x: Reg) -> Reg:
     bits = x.cast("bitcast", "i32")
     exponent = e.binary("ashr", bits - 0x3F3504F3, 23)  # The bits of the root of 1/2.
     f = (bits - (exponent << 23)).cast("bitcast", "float") - 1.0
     whole = exponent.cast("sitofp", "float")
     tail = e.fma(f * f, e.fma(f, _polynomial(e, f, _LOG), -0.5), whole * _LOG_2[1])
-    result = e.select(x < math.inf, e.fma(whole, _LOG_2[0], f + tail), x)
+    return e.fma(whole, _LOG_2[0], f + tail)
+
+
+def _log_of_double(e: Emitter, x: Reg) -> Reg:
+    """AVX2 cannot convert 64-bit integers, so the exponent is put into the bits of 2^52."""
+    bits = x.cast("bitcast", "i64")
+    biased = (bits + (0x3FF0000000000000 - 0x3FE6A09E667F3BCD)) >> 52
+    f = (bits - ((biased - 1023) << 52)).cast("bitcast", "double") - 1.0
+    whole = (biased | 0x4330000000000000).cast("bitcast", "double") - (2.0**52 + 1023)
+    s, half_square = f / (f + 2.0), f * f * 0.5
+    series = e.fma(s * s, _polynomial(e, s * s, _LONG_LOG), half_square)
+    tail = e.fma(s, series, whole * _LONG_LOG_2[1]) - half_square
+    return e.fma(whole, _LONG_LOG_2[0], f + tail)
+
+
+def log(e: Emitter, x: Reg) -> Reg:
+    finite = (_log_of_float if x.element == "float" else _log_of_double)(e, x)
+    result = e.select(x < math.inf, finite, x)
     return e.select(x.equals(0.0), -math.inf, e.select(x < 0.0, math.nan, result))
 
 
@@ -98,6 +174,75 @@ def log1p(e: Emitter, x: Reg) -> Reg:
     u = x + 1.0
     lost = e.select((u > 0.0) & (u < math.inf), (x - (u - 1.0)) / u, 0.0)
     return e.select(u.equals(1.0), x, log(e, u) + lost)
+
+
+def _inverse_hyperbolic(e: Emitter, size: Reg, excess: Reg) -> Reg:
+    """`log1p(excess)`, or `log(2 size)` where the square in `excess` might have overflowed."""
+    is_large = size > 2.0**30
+    result = log1p(e, e.select(is_large, size - 1.0, excess))
+    return e.select(is_large, result + math.log(2), result)
+
+
+def asinh(e: Emitter, x: Reg) -> Reg:
+    size = e.intrinsic("fabs", x)
+    excess = size + size * size / (e.intrinsic("sqrt", e.fma(size, size, 1.0)) + 1.0)
+    return e.intrinsic("copysign", _inverse_hyperbolic(e, size, excess), x)
+
+
+def acosh(e: Emitter, x: Reg) -> Reg:
+    above = x - 1.0
+    excess = above + e.intrinsic("sqrt", above * (above + 2.0))
+    return e.select(x < 1.0, math.nan, _inverse_hyperbolic(e, x, excess))
+
+
+def atanh(e: Emitter, x: Reg) -> Reg:
+    size = e.intrinsic("fabs", x)
+    return e.intrinsic("copysign", log1p(e, (size + size) / (1.0 - size)) * 0.5, x)
+
+
+def _odd_series(e: Emitter, x: Reg, square: Reg, coefficients: Sequence[float]) -> Reg:
+    return e.fma(x * square, _polynomial(e, square, coefficients), x)
+
+
+def _angle(e: Emitter, rise: Reg, run: Reg) -> Reg:
+    """The arctangent of a quotient of two sizes. Of two infinities it is an eighth of a turn."""
+    is_steep = rise > run
+    ratio = e.select(is_steep, run, rise) / e.select(is_steep, rise, run)
+    ratio = e.select(rise.equals(run), e.select(rise.equals(0.0), rise, 1.0), ratio)
+    angle = _odd_series(e, ratio, ratio * ratio, _ATAN)
+    return e.select(is_steep, math.pi / 2 - angle, angle)
+
+
+def atan(e: Emitter, x: Reg) -> Reg:
+    return e.intrinsic("copysign", _angle(e, *e.alike(e.intrinsic("fabs", x), 1.0)), x)
+
+
+def atan2(e: Emitter, y: Reg, x: Reg) -> Reg:
+    y, x = e.alike(y, x)
+    angle = _angle(e, e.intrinsic("fabs", y), e.intrinsic("fabs", x))
+    return e.intrinsic(
+        "copysign", e.select(x.cast("bitcast", "i32") < 0, math.pi - angle, angle), y
+    )
+
+
+def _reduced_arcsine(e: Emitter, x: Reg) -> tuple[Reg, Reg]:
+    """Whether |x| is above 1/2, and then half of `acos(|x|)`, or else `asin(|x|)`."""
+    size = e.intrinsic("fabs", x)
+    is_large = size > 0.5
+    square = e.select(is_large, e.fma(size, -0.5, 0.5), size * size)
+    sine = e.select(is_large, e.intrinsic("sqrt", square), size)
+    return is_large, _odd_series(e, sine, square, _ASIN)
+
+
+def asin(e: Emitter, x: Reg) -> Reg:
+    is_large, angle = _reduced_arcsine(e, x)
+    return e.intrinsic("copysign", e.select(is_large, e.fma(angle, -2.0, math.pi / 2), angle), x)
+
+
+def acos(e: Emitter, x: Reg) -> Reg:
+    is_large, angle = _reduced_arcsine(e, x)
+    outer = e.select(x < 0.0, e.fma(angle, -2.0, math.pi), angle + angle)
+    return e.select(is_large, outer, math.pi / 2 - e.intrinsic("copysign", angle, x))
 
 
 def _sinusoid(e: Emitter, x: Reg, name: str) -> Reg:
@@ -128,6 +273,10 @@ def cos(e: Emitter, x: Reg) -> Reg:
     return _outlined(e, "cosine", lambda f, x: _sinusoid(f, x, "cos"), x)
 
 
+def tan(e: Emitter, x: Reg) -> Reg:
+    return sin(e, x) / cos(e, x)
+
+
 def _erfc_of_size(e: Emitter, x: Reg) -> Reg:
     size = _at_most(e, e.intrinsic("fabs", x), 9.4)
     t = 1.0 / e.fma(size, 0.4, 1.0)
@@ -149,7 +298,12 @@ def erf(e: Emitter, x: Reg) -> Reg:
     return e.select(square > 1.0, far, x * _polynomial(e, square, _ERF))
 
 
-POLYNOMIALS = {f.__name__: f for f in (exp, expm1, tanh, log, log1p, sin, cos, erf, erfc)}
+_FOR_BOTH = (exp, expm1, log, log1p, sinh, cosh, tanh, asinh, acosh, atanh)
+_FOR_FLOAT = (sin, cos, tan, asin, acos, atan, atan2, erf, erfc)
+POLYNOMIALS: dict[tuple[str, str], Callable[..., Reg]] = {
+    **{(f.__name__, "float"): f for f in _FOR_BOTH + _FOR_FLOAT},
+    **{(f.__name__, "double"): f for f in _FOR_BOTH},
+}
 
 
 def _outlined(e: Emitter, name: str, write: Callable[..., Reg], *operands: Reg) -> Reg:

@@ -64,7 +64,9 @@ class _Compiled:
         (code,) = jit.load([text_of(source, kinds)])
         # The code is never freed, since a background thread may be in it when Python exits.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
-        types = [_SCALARS[k][1] if isinstance(k, type) else ctypes.py_object for k in kinds]
+        types: list[Any] = [
+            _SCALARS[k][1] if isinstance(k, type) else ctypes.py_object for k in kinds
+        ]
         self.holding = ctypes.PYFUNCTYPE(ctypes.c_int64, *types)(code.address)
         self.releasing = ctypes.CFUNCTYPE(ctypes.c_int64, *types)(code.address)
 

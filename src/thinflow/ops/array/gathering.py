@@ -58,15 +58,18 @@ def flat_rows(indices: np.ndarray, shape: Any, policy: str) -> np.ndarray:
     """Index vectors as row numbers, once the axes they span are one; -1 for an ignored one."""
     sizes = shape[: indices.shape[-1]]
     vectors = indices.reshape(math.prod(indices.shape[:-1]), len(sizes)).astype(np.int64)
-    inside = ((vectors >= 0) & (vectors < sizes)).all(axis=1)
-    rows = vectors @ np.array([math.prod(sizes[i + 1 :]) for i in range(len(sizes))], np.int64)
+    rows, inside = np.zeros(len(vectors), np.int64), np.ones(len(vectors), np.bool_)
+    for index, size in zip(vectors.T, sizes, strict=True):
+        inside &= index.view(np.uint64) < size
+        rows *= size
+        rows += index
     if not ignores_bad_indices(policy) and not inside.all():
         bad = inside.argmin()
         raise ValueError(
             f"{_place(bad, indices.shape[:-1])} = {vectors[bad].tolist()} does not index into "
             f"shape {list(shape)}"
         )
-    return np.where(inside, rows, -1)
+    return np.where(inside, rows, -1) if ignores_bad_indices(policy) else rows
 
 
 def lower_flat_rows(indices: Any, shape: Any, policy: str) -> Any:

@@ -12,6 +12,7 @@ from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES
 from thinflow.core.graph import Application
+from thinflow.core.opdef import COMPILE_FROM
 from thinflow.core.registry import op
 from thinflow.core.shapes import merge_dims, normalize_axis
 from thinflow.core.tensor import Tensor
@@ -29,7 +30,8 @@ def _distinct(axes: Any, rank: int) -> list[int]:
 
 class _Reversal:
     rearranges = True
-    compile_from = math.inf
+    # A view would be free, but NumPy is very slow to read one that has a short last axis.
+    compile_from = COMPILE_FROM // 2
 
     def gradient(node: Any, upstream: Any) -> Gradients:
         return node.op_def(upstream, node.inputs[1]), None
@@ -119,6 +121,8 @@ def _rolled(x: Any, shift: Any, axis: int) -> Any:
 
 @op("Roll", "input: T, shift: Tshift, axis: Taxis", "output: T", Tshift=INDICES, Taxis=INDICES)
 class Roll:
+    moves_strings = True
+    compile_from = math.inf
     free_axes = free.along(2)
 
     def shape(input: Tensor, shift: Tensor, axis: Tensor) -> InferredShape:

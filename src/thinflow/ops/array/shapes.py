@@ -291,10 +291,12 @@ class InvertPermutation:
         return x.shape.with_rank(1)
 
     def kernel(x: Array) -> Array:
-        order = np.argsort(x).astype(x.dtype)
-        if not np.array_equal(x[order], np.arange(len(x))):
+        inverse = np.full(len(x), -1, x.dtype)
+        if x.min(initial=0) >= 0 and x.max(initial=-1) < len(x):
+            inverse[x] = np.arange(len(x), dtype=x.dtype)
+        if inverse.min(initial=0) < 0:
             raise ValueError(f"{x} is not a permutation of 0 to {len(x) - 1}")
-        return order
+        return inverse
 
 
 @op("BroadcastTo", "input: T, shape: Tidx", "output: T", "Tidx: type = int32", Tidx=INDICES)

@@ -35,6 +35,10 @@ def vanishing_power(x: Tensor, exponent: float = 0.5) -> Tensor:
     return raw.SelectV2(zero, 0, raw.Sqrt(safe) if exponent == 0.5 else raw.Pow(safe, exponent))
 
 
+SLOW_KERNEL = {"compile_from": 1 << 12}
+"""The flags of an op whose eager kernel takes some tens of nanoseconds for each element."""
+
+
 def is_half(array: Any) -> bool:
     return array.itemsize == 2 and array.dtype.kind in "fV"
 
@@ -78,14 +82,21 @@ def elementwise_op(
 
 
 def unary(
-    name: str, types: frozenset[DType], kernel: Formula, lower: Formula, gradient: Formula = None
+    name: str,
+    types: frozenset[DType],
+    kernel: Formula,
+    lower: Formula,
+    gradient: Formula = None,
+    **members: object,
 ) -> Op:
     """`y = f(x)`, with `gradient(upstream, x, y)`."""
 
     def rule(node: Application, upstream: Tensor) -> Gradients:
         return gradient(upstream, node.inputs[0], node.outputs[0])
 
-    return elementwise_op(name, "x: T", "y: T", types, kernel, lower, gradient=gradient and rule)
+    return elementwise_op(
+        name, "x: T", "y: T", types, kernel, lower, gradient=gradient and rule, **members
+    )
 
 
 def slope(derivative: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,7 +9,11 @@ from typing import Any
 import numpy as np
 
 from thinflow.columns import StringArray, Strings, is_bulk
-from thinflow.compiler.native import Ints, native
+from thinflow.compiler.native import Bytes, Ints, native
+from thinflow.compiler.native.operations import append
+
+# NumPy handles this many numbers in the time that Python takes for one string.
+_NUMBERS_FOR_A_STRING = 16
 
 
 def each(function: Callable[[Any], Any], array: StringArray, dtype: Any = object) -> np.ndarray:
@@ -57,13 +61,49 @@ def row_ids(lengths: np.ndarray) -> np.ndarray:
 def ranges(starts: Any, lengths: np.ndarray) -> np.ndarray:
     """`start, start + 1, ...` for each row, end to end."""
     ends = np.cumsum(lengths, dtype=np.int64)
+    if len(ends) and is_bulk(ends, int(ends[-1]) // _NUMBERS_FOR_A_STRING + 1):
+        numbers = np.empty(ends[-1], np.int64)
+        _write_ranges(np.broadcast_to(starts, ends.shape).astype(np.int64), ends, numbers)
+        return numbers
     return np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts - ends + lengths, lengths)
+
+
+@native
+def _write_ranges(starts: Ints, ends: Ints, numbers: Ints) -> None:
+    begin = 0
+    for row, end in enumerate(ends):
+        shift = starts[row] - begin
+        for at in range(begin, end):
+            numbers[at] = shift + at
+        begin = end
+
+
+def copy_into_rows(values: np.ndarray, lengths: np.ndarray, dense: np.ndarray) -> None:
+    """Starts each row of `dense` with the next run of `values`, as far as that fits."""
+    if not dense.dtype.hasobject and is_bulk(dense, dense.size // _NUMBERS_FOR_A_STRING + 1):
+        source, target = (each.reshape(-1).view(np.uint8) for each in (values.ravel(), dense))
+        item = dense[0, 0, ...].nbytes
+        _copy_into_rows(
+            source, lengths[: len(dense)].astype(np.int64) * item, dense.shape[1] * item, target
+        )
+        return
+    kept = np.minimum(lengths[: len(dense)], dense.shape[1])
+    sources = ranges(splits_of(lengths)[: len(kept)], kept)
+    dense[: len(kept)][np.arange(dense.shape[1]) < kept[:, None]] = values[sources]
+
+
+@native
+def _copy_into_rows(source: Bytes, sizes: Ints, width: int, target: Bytes) -> None:
+    start = 0
+    for row, size in enumerate(sizes):
+        append(target, row * width, source[start : start + min(size, width)])
+        start += size
 
 
 def left_aligned(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The indices and dense shape of a sparse matrix whose rows have these lengths."""
     indices = np.empty((int(lengths.sum()), 2), np.int64)
-    if is_bulk(indices, len(indices) // 16 + 1):
+    if is_bulk(indices, len(indices) // _NUMBERS_FOR_A_STRING + 1):
         _write_left_aligned(lengths, indices)
     else:
         indices[:, 0], indices[:, 1] = row_ids(lengths), ranges(0, lengths)

@@ -32,7 +32,7 @@ _LIMITS = {
 
 
 class _Kernels(dict[DType, Any]):
-    """For the dtype of all inputs: the kernel, the output's dtype, the op and its attributes."""
+    """By dtype: the kernel, the output's dtype, the op, its attributes, a size limit."""
 
     def __init__(self, name: str, **attrs: Any) -> None:
         self.name, self.attrs = name, attrs
@@ -45,7 +45,8 @@ class _Kernels(dict[DType, Any]):
         )
         if suits and op.kernel is not None and dtype.is_numpy_compatible:
             attrs = op.attrs_for([dtype] * len(op.inputs), self.attrs)
-            found = op.bound_rule("kernel", attrs), attrs.output_dtypes[0], op, attrs
+            limit = min(attrs.compile_from, COMPILE_FROM)
+            found = op.bound_rule("kernel", attrs), attrs.output_dtypes[0], op, attrs, limit
         self[dtype] = found
         return found
 
@@ -76,7 +77,7 @@ def quick_unary(op: str, general: Unary) -> Unary:
     def function(x: Any, name: str | None = None) -> Any:
         if type(x) is EagerTensor and ((plain := context.plain) or _only_records()):
             found = kernels[x.dtype]
-            if found is not None and x._value.size < COMPILE_FROM:
+            if found is not None and x._value.size < found[4]:
                 result = QUIET.copy().run(found[0], x._value)
                 if type(result) is not np.ndarray:
                     result = as_array(result, found[1])
@@ -101,8 +102,8 @@ def quick_binary(op: str, general: Binary, swapped: bool = False, **attrs: Any) 
             dtype, a = x.dtype, x._value
             b = y._value if type(y) is EagerTensor and y.dtype is dtype else _number(y, dtype)
             found = kernels[dtype]
-            if found and b is not None and a.size < COMPILE_FROM and b.size < COMPILE_FROM:
-                kernel, dtype, _, _ = found
+            if found and b is not None and a.size < found[4] and b.size < found[4]:
+                kernel, dtype, _, _, _ = found
                 try:
                     run = QUIET.copy().run
                     result = run(kernel, b, a) if swapped else run(kernel, a, b)

@@ -38,6 +38,11 @@ def multiply_matrices(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`np.matmul`, through BLAS wherever that can be."""
     if is_half(a):
         return multiply_matrices(a.astype(np.float32), b.astype(np.float32)).astype(a.dtype)
+    if a.dtype.kind == "i" and min(a.size, b.size) >= 256:
+        largest = [max(int(each.max()), -int(each.min())) for each in (a, b)]
+        if largest[0] * largest[1] * a.shape[-1] < 2**53:  # Then doubles hold every sum exactly.
+            product = multiply_matrices(a.astype(np.float64), b.astype(np.float64))
+            return product.astype(np.int64).astype(a.dtype, copy=False)
     if a.ndim > 2 and b.ndim == 2 and a.size:
         return (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[1])
     return a @ b

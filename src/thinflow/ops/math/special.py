@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,14 +10,24 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import FLOATS, DType
 from thinflow.core.registry import op, raw
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, InferredShape
-from thinflow.ops.common.elementwise import binary, elementwise_op, partials, slope, unary
+from thinflow.ops.common.elementwise import (
+    SLOW_KERNEL,
+    binary,
+    elementwise_op,
+    partials,
+    slope,
+    unary,
+)
 from thinflow.ops.common.scientific import scipy
 from thinflow.ops.common.sizes import scalar
+from thinflow.ops.math import approximations, gamma_slopes
+from thinflow.ops.math.approximations import horner
 
 _WIDE = frozenset({dtypes.float32, dtypes.float64})
 _ROOT_2 = math.sqrt(2)
@@ -27,20 +38,13 @@ def _in_float64(formula: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda x: prim.convert(formula(prim.convert(x, dtypes.float64)), x.dtype)
 
 
-def _horner(x: Any, *coefficients: float) -> Any:
-    """The polynomial with these coefficients, lowest first."""
-    return (
-        coefficients[0] + x * _horner(x, *coefficients[1:]) if coefficients[1:] else coefficients[0]
-    )
-
-
 def _digamma(x: Any) -> Any:
     """Reflects to positive numbers, and steps up to where the asymptotic series is exact."""
     reflected = x <= 0
     positive = prim.select(reflected, 1 - x, x)
     far = positive + 10
     inverse = 1 / (far * far)
-    series = _horner(inverse, 1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)
+    series = horner(inverse, 1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)
     result = prim.log(far) - 0.5 / far - inverse * series
     for step in range(10):
         result = result - 1 / (positive + step)
@@ -57,7 +61,7 @@ def _lower_quantile(tail: Any, offset: Any) -> Any:
     Hastings's rational guess has three digits, and each of Halley's steps triples them.
     """
     t = prim.sqrt(-2 * prim.log(tail))
-    guess = _horner(t, 2.515517, 0.802853, 0.010328) / _horner(t, 1, 1.432788, 0.189269, 0.001308)
+    guess = horner(t, 2.515517, 0.802853, 0.010328) / horner(t, 1, 1.432788, 0.189269, 0.001308)
     x = prim.select(offset > -0.01, offset * _ROOT_2PI, guess - t)
     for _ in range(2):
         near, far = 0.5 * prim.erf(x / _ROOT_2) - offset, 0.5 * prim.erfc(-x / _ROOT_2) - tail
@@ -66,27 +70,26 @@ def _lower_quantile(tail: Any, offset: Any) -> Any:
     return prim.select(prim.eq(tail, 0), -math.inf, x)
 
 
-def _ndtri(p: Any) -> Any:
+def _ndtri(p: Value) -> Value:
+    if p.dtype is not dtypes.float64:
+        return _ROOT_2 * approximations.erfinv(2 * p - 1, 4 * p * (1 - p))
     x = _lower_quantile(prim.min(p, 1 - p), -prim.abs(p - 0.5))
     return prim.select(p < 0.5, x, 0 - x)
 
 
-def _erfinv(y: Any) -> Any:
+def _erfinv(y: Value) -> Value:
+    if y.dtype is not dtypes.float64:
+        return approximations.erfinv(y, (1 - y) * (1 + y))
     x = _lower_quantile((1 - prim.abs(y)) / 2, prim.abs(y) / -2) / _ROOT_2
     return prim.select(y < 0, x, 0 - x)
 
 
-unary("Digamma", FLOATS, None, _in_float64(_digamma), slope(lambda x, y: raw.Polygamma(1, x)))
-unary(
-    "Ndtri", FLOATS, None, _in_float64(_ndtri), slope(lambda x, y: _ROOT_2PI * raw.Exp(y * y / 2))
-)
-unary(
-    "Erfinv",
-    FLOATS,
-    None,
-    _in_float64(_erfinv),
-    slope(lambda x, y: math.sqrt(math.pi) / 2 * raw.Exp(y * y)),
-)
+for _name, _lower, _derivative in (
+    ("Digamma", _in_float64(_digamma), lambda x, y: raw.Polygamma(1, x)),
+    ("Ndtri", prim.in_float32(_ndtri), lambda x, y: _ROOT_2PI * raw.Exp(y * y / 2)),
+    ("Erfinv", prim.in_float32(_erfinv), lambda x, y: math.sqrt(math.pi) / 2 * raw.Exp(y * y)),
+):
+    unary(_name, FLOATS, None, _lower, slope(_derivative), **SLOW_KERNEL)
 
 
 def _kernel(function: str | Callable[..., Any]) -> Callable[..., Any]:
@@ -126,29 +129,39 @@ _OF_ONE: dict[str, tuple[Any, Callable[..., Any]]] = {
     "FresnelCos": (lambda s, x: s.fresnel(x)[1], lambda x, y: raw.Cos(math.pi / 2 * x * x)),
     "Spence": ("spence", lambda x, y: _ratio(raw.Log(x), 1 - x, -1)),
 }
+
+
+def _lower_modified_bessel(name: str, x: Value) -> Value:
+    """`name` is SciPy's, such as `i0` or `k1e`."""
+    if x.dtype is dtypes.float64:
+        raise prim.NotLowerable("its polynomials are accurate only to float32")
+    formula = approximations.bessel_i if name[0] == "i" else approximations.bessel_k
+    return prim.in_float32(formula)(x, int(name[1]), name.endswith("e"))
+
+
 for _name, (_function, _derivative) in _OF_ONE.items():
-    unary(_name, FLOATS, _kernel(_function), None, slope(_derivative))
+    if _name.startswith(("BesselI", "BesselK")):
+        _lower = functools.partial(_lower_modified_bessel, _function)
+        unary(_name, FLOATS, _kernel(_function), _lower, slope(_derivative), **SLOW_KERNEL)
+    else:
+        unary(_name, FLOATS, _kernel(_function), None, slope(_derivative))
 
 
-def _polygamma(special: Any, n: Any, x: Any) -> Any:
-    return np.where((n == np.floor(n)) & (n >= 0), special.polygamma(n, x), np.nan)
+def _polygamma(special: Any, n: Array, x: Array) -> Array:
+    result = -((-1.0) ** n) * special.gamma(n + 1) * special.zeta(n + 1, x)
+    if (n == 0).any():
+        result = np.where(n == 0, special.psi(x), result)
+    return np.where((n == np.floor(n)) & (n >= 0), result, np.nan)
 
 
-def _igamma_by_a(special: Any, a: Any, x: Any) -> Any:
-    """A central difference of order eight, of whichever tail is the smaller."""
-
-    def tail(at: Any) -> Any:
-        return np.where(x > a, -special.gammaincc(at, x), special.gammainc(at, x))
-
-    step = 0.02 * np.minimum(a, np.sqrt(a)) / (1 + np.abs(np.log(np.where(x > 0, x, a) / a)))
-    weights = enumerate((4 / 5, -1 / 5, 4 / 105, -1 / 280), 1)
-    slope = sum(w * (tail(a + k * step) - tail(a - k * step)) for k, w in weights) / step
-    return np.where(x == 0, 0, np.where(a == 0, -special.exp1(x), slope))
+def _sample_by_alpha(special: Any, alpha: Array, sample: Array) -> Array:
+    return gamma_slopes.sample_slopes(alpha, sample, special.psi(alpha + 1))
 
 
-def _sample_by_alpha(special: Any, alpha: Any, sample: Any) -> Any:
-    density = np.exp(special.xlogy(alpha - 1, sample) - sample - special.gammaln(alpha))
-    return np.where(sample == 0, 0, -_igamma_by_a(special, alpha, sample) / density)
+def _igamma_by_a(special: Any, a: Array, x: Array) -> Array:
+    density = np.exp(special.xlogy(a - 1, x) - x - special.gammaln(a))
+    slopes = _sample_by_alpha(special, a, x)
+    return np.where(((x == 0) | (x == np.inf)) & (a > 0), 0, -density * slopes)
 
 
 def _gamma_density(a: Any, x: Any) -> Any:

@@ -13,7 +13,15 @@ from thinflow.compiler.ir import Value
 from thinflow.core.dtypes import FLOATS, INEXACT, INTEGERS, NUMBERS, SIGNED
 from thinflow.core.registry import Op, raw
 from thinflow.core.types import Array
-from thinflow.ops.common.elementwise import binary, conj, elementwise_op, in_float32, slope, unary
+from thinflow.ops.common.elementwise import (
+    SLOW_KERNEL,
+    binary,
+    conj,
+    elementwise_op,
+    in_float32,
+    slope,
+    unary,
+)
 from thinflow.ops.functions.array import zeros_like
 
 _WITH_SIGN = INEXACT | SIGNED
@@ -52,7 +60,17 @@ unary(
     lambda g, x, y: raw.SigmoidGrad(conj(y), g),
 )
 
-unary("Exp", INEXACT, np.exp, prim.exp, slope(lambda x, y: y))
+
+def _exp(x: Array) -> Array:
+    """NumPy's exponential has vector loops only for real numbers."""
+    if x.size < 256 or x.dtype.char != "F" or not np.abs(x.real).max() < 80:
+        return np.exp(x)
+    result, size = np.empty(x.shape, x.dtype), np.exp(x.real)
+    result.real, result.imag = size * np.cos(x.imag), size * np.sin(x.imag)
+    return result
+
+
+unary("Exp", INEXACT, _exp, prim.exp, slope(lambda x, y: y))
 unary("Expm1", INEXACT, np.expm1, prim.expm1, slope(lambda x, y: raw.Exp(x)))
 unary("Log", INEXACT, np.log, prim.log, slope(lambda x, y: raw.Reciprocal(x)))
 unary("Log1p", INEXACT, np.log1p, prim.log1p, slope(lambda x, y: raw.Reciprocal(1 + x)))
@@ -67,9 +85,23 @@ unary("Cosh", INEXACT, np.cosh, prim.cosh, slope(lambda x, y: raw.Sinh(x)))
 unary("Asinh", INEXACT, np.arcsinh, prim.asinh, slope(lambda x, y: 1 / raw.Cosh(y)))
 unary("Acosh", INEXACT, np.arccosh, prim.acosh, slope(lambda x, y: 1 / raw.Sinh(y)))
 unary("Atanh", INEXACT, np.arctanh, prim.atanh, slope(lambda x, y: 1 / (1 - raw.Square(x))))
-unary("Erf", FLOATS, None, prim.erf, slope(lambda x, y: _ERF_SLOPE * raw.Exp(-raw.Square(x))))
-unary("Erfc", FLOATS, None, prim.erfc, slope(lambda x, y: -_ERF_SLOPE * raw.Exp(-raw.Square(x))))
-unary("Lgamma", FLOATS, None, prim.lgamma, slope(lambda x, y: raw.Digamma(x)))
+unary(
+    "Erf",
+    FLOATS,
+    None,
+    prim.erf,
+    slope(lambda x, y: _ERF_SLOPE * raw.Exp(-raw.Square(x))),
+    **SLOW_KERNEL,
+)
+unary(
+    "Erfc",
+    FLOATS,
+    None,
+    prim.erfc,
+    slope(lambda x, y: -_ERF_SLOPE * raw.Exp(-raw.Square(x))),
+    **SLOW_KERNEL,
+)
+unary("Lgamma", FLOATS, None, prim.lgamma, slope(lambda x, y: raw.Digamma(x)), **SLOW_KERNEL)
 
 unary("Floor", FLOATS, np.floor, prim.floor)
 unary("Ceil", FLOATS, np.ceil, prim.ceil)

@@ -200,6 +200,14 @@ _RESPONSE = (
 )
 
 
+def _inverse_power(x: Value, beta: float) -> Value:
+    """The usual exponents need only roots, which are far quicker than a power."""
+    if beta in (0.5, 0.75):
+        root = prim.sqrt(x)
+        return 1 / (root if beta == 0.5 else root * prim.sqrt(root))
+    return 1 / x if beta == 1 else prim.pow(x, -beta)
+
+
 def _neighbours(x: Any, radius: int) -> Any:
     """The sum over the channels within `radius` of each."""
     rows = prim.reshape(x, [math.prod(x.shape[:-1]), x.shape[-1], 1])
@@ -217,7 +225,7 @@ class LRN:
     def lower(input: Value, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Value:
         x = prim.widen(input)
         norm = bias + alpha * _neighbours(x * x, depth_radius)
-        return prim.convert(x * prim.pow(norm, -beta), input.dtype)
+        return prim.convert(x * _inverse_power(norm, beta), input.dtype)
 
     def gradient(node: Application, upstream: Tensor) -> Gradients:
         return raw.LRNGrad(upstream, node.input, node.output, **node.attrs)
@@ -233,4 +241,4 @@ class LRNGrad:
         upstream, x, y = map(prim.widen, values)
         norm = bias + alpha * _neighbours(x * x, depth_radius)
         indirect = x * _neighbours(upstream * y / norm, depth_radius) * (2 * alpha * beta)
-        return prim.convert(upstream * prim.pow(norm, -beta) - indirect, values[0].dtype)
+        return prim.convert(upstream * _inverse_power(norm, beta) - indirect, values[0].dtype)

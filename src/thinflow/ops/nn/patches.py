@@ -143,15 +143,28 @@ def _edges(size: int, count: int, stream: philox.Philox, pseudo_random: bool) ->
     return np.r_[0, widths.cumsum()].astype(np.int64), stream.skip((count + 3) // 4)
 
 
+def _taps(edges: Array, size: int, overlapping: bool) -> tuple[Array, Array]:
+    """Along one axis, the places in each window, and which are real. The others repeat the last."""
+    stops = np.minimum(edges[1:] + overlapping, size)[:, None]
+    places = edges[:-1, None] + np.arange((stops - edges[:-1, None]).max())
+    return np.minimum(places, stops - 1), places < stops
+
+
+def _pooled_along(value: Array, axis: int, places: Array, real: Array, kind: str) -> Array:
+    """The maximum or the sum of each window."""
+    result = value.take(places[:, 0], axis)
+    for tap in range(1, places.shape[1]):
+        taken = value.take(places[:, tap], axis)
+        if kind == "Avg":
+            np.moveaxis(taken, axis, 0)[~real[:, tap]] = 0
+        (np.maximum if kind == "Max" else np.add)(result, taken, out=result)
+    return result
+
+
 def _cells(rows: Any, columns: Any, shape: Any, overlapping: bool) -> Any:
     """The pixel numbers of each window, `[rows, columns, taps]`, and which of them are real."""
-
-    def axis(edges: Any, size: int) -> Any:
-        stops = np.minimum(edges[1:] + overlapping, size)[:, None]
-        places = edges[:-1, None] + np.arange((stops - edges[:-1, None]).max())
-        return np.minimum(places, stops - 1), places < stops
-
-    (y, real_y), (x, real_x) = axis(rows, shape[1]), axis(columns, shape[2])
+    y, real_y = _taps(rows, shape[1], overlapping)
+    x, real_x = _taps(columns, shape[2], overlapping)
     tables = y[:, None, :, None] * shape[2] + x[:, None], real_y[:, None, :, None] & real_x[:, None]
     return [table.reshape(len(y), len(x), -1) for table in tables]
 
@@ -179,11 +192,14 @@ def _fractional(kind: str) -> None:
         for size, ratio in zip(value.shape[1:3], attrs["pooling_ratio"][1:3], strict=True):
             found, stream = _edges(size, _pooled_count(size, ratio), stream, attrs["pseudo_random"])
             edges.append(found)
-        cells, real = _cells(edges[0], edges[1], value.shape, attrs["overlapping"])
-        if kind == "Max":
-            return _gathered(value, cells).max(axis=3), *edges
-        means = _gathered(value, cells).sum(axis=3, where=real[..., None]) / real.sum(2)[..., None]
-        return means.astype(value.dtype), *edges
+        counts = []
+        for axis, found in enumerate(edges, 1):
+            places, real = _taps(found, value.shape[axis], attrs["overlapping"])
+            value = _pooled_along(value, axis, places, real, kind)
+            counts.append(real.sum(1).astype(value.dtype))
+        if kind == "Avg":
+            value = (value / np.outer(*counts)[..., None]).astype(value.dtype, copy=False)
+        return value, *edges
 
     def gradient(node: Application, upstream: Tensor, *_: Tensor) -> Gradients:
         given = [node.value, node.output] if kind == "Max" else [array.shape(node.value, "int64")]

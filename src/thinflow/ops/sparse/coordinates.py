@@ -9,6 +9,9 @@ import numpy as np
 from thinflow.core import static
 from thinflow.core.shapes import Dim, TensorShape, merge_dims
 
+# NumPy's stable sort merges sorted runs, which beats any other sort if they are as few as this.
+_FEW_RUNS = 8
+
 
 def sizes(indices: Any, values: Any, shape: Any) -> tuple[Dim, Dim]:
     """The number of entries and the rank of a sparse tensor, whose three parts have to agree."""
@@ -29,40 +32,67 @@ def known_sizes(shape: Any) -> TensorShape:
 
 
 def check_bounds(indices: np.ndarray, shape: Any) -> None:
-    outside = (indices < 0) | (indices >= np.asarray(shape))
-    if outside.any():
-        row = outside.any(axis=1).argmax()
+    # NumPy is slow along a short last axis, so these functions go column by column.
+    columns = zip(indices.T, shape, strict=True) if len(indices) else ()
+    if any(column.min() < 0 or column.max() >= size for column, size in columns):
+        row = ((indices < 0) | (indices >= np.asarray(shape))).any(axis=1).argmax()
         raise ValueError(
             f"indices[{row}] = {indices[row].tolist()} is out of bounds for the shape "
             f"{np.asarray(shape).tolist()}"
         )
 
 
+def _sort_keys(indices: np.ndarray) -> np.ndarray:
+    """One integer for each index, which is never negative and has the same order."""
+    keys, count = np.zeros(len(indices), np.int64), 1
+    for column in indices.T if len(indices) else ():
+        least = int(column.min())
+        span = int(column.max()) - least + 1
+        if count * span >= 2**63:  # Ranks have the same order, and are small.
+            keys, column = (np.unique(each, return_inverse=True)[1] for each in (keys, column))
+            count, least, span = len(indices), 0, len(indices)
+        keys *= span
+        keys += column - np.int64(least)
+        count *= span
+    return keys
+
+
+def _stable_order(keys: np.ndarray) -> np.ndarray:
+    places, bits = np.arange(len(keys)), len(keys).bit_length()
+    descents = np.count_nonzero(keys[1:] < keys[:-1])
+    if not descents:
+        return places
+    if descents < _FEW_RUNS or int(keys.max()).bit_length() + bits > 63:
+        return np.argsort(keys, kind="stable")
+    # NumPy sorts plain numbers with vector instructions, several times as fast as it finds orders.
+    return np.sort(keys << bits | places) & (1 << bits) - 1
+
+
 def check_order(indices: np.ndarray) -> None:
     if len(indices) < 2 or not indices.shape[1]:
         return
-    steps = np.diff(indices, axis=0)
-    leading = steps[np.arange(len(steps)), (steps != 0).argmax(axis=1)]
-    if leading.min() <= 0:
-        row = (leading <= 0).argmax()
-        problem = "repeated" if leading[row] == 0 else "out of order. tf.sparse.reorder sorts them"
+    steps = np.diff(_sort_keys(indices))
+    if steps.min() <= 0:
+        row = (steps <= 0).argmax()
+        problem = "repeated" if steps[row] == 0 else "out of order. tf.sparse.reorder sorts them"
         raise ValueError(f"indices[{row + 1}] = {indices[row + 1].tolist()} is {problem}")
 
 
 def order_of(indices: np.ndarray) -> np.ndarray:
     """The stable permutation into row-major order."""
-    return np.lexsort(indices.T[::-1]) if indices.shape[1] else np.arange(len(indices))
+    return _stable_order(_sort_keys(indices))
 
 
 def grouped(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct indices in row-major order, and which of them each index is."""
-    order = order_of(indices)
-    ordered = indices[order]
+    keys = _sort_keys(indices)
+    order = _stable_order(keys)
+    ordered = keys[order]
     first = np.ones(len(indices), np.bool_)
-    first[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
+    first[1:] = ordered[1:] != ordered[:-1]
     groups = np.empty(len(indices), np.int64)
     groups[order] = np.cumsum(first) - 1
-    return ordered[first], groups
+    return indices.take(order.compress(first), 0), groups
 
 
 def values_at(indices: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -78,8 +108,8 @@ def reduce_groups(ufunc: np.ufunc, values: np.ndarray, groups: np.ndarray, count
     result = np.zeros((int(count), *values.shape[1:]), values.dtype)
     if len(groups):
         if (groups[1:] < groups[:-1]).any():
-            order = np.argsort(groups, kind="stable")
-            values, groups = values[order], groups[order]
+            order = _stable_order(groups.astype(np.int64))
+            values, groups = values.take(order, 0), groups[order]
         starts = np.flatnonzero(np.concatenate([[True], groups[1:] != groups[:-1]]))
         result[groups[starts]] = ufunc.reduceat(values, starts)
     return result

@@ -100,7 +100,7 @@ class SparseReorder:
 
     def kernel(indices: Array, values: Array, shape: Array) -> Sequence[Array]:
         order = order_of(indices)
-        return indices[order], values[order]
+        return indices.take(order, 0), values[order]
 
     def gradient(node: Application, _: Tensor, upstream: Tensor) -> Gradients:
         return None, _unsorted(upstream, node.input_indices, node.input_shape), None
@@ -152,7 +152,7 @@ def _fill(row_of: np.ndarray, count: Any, values: Any, default: Any) -> tuple[np
     lengths = np.bincount(row_of, minlength=count)
     filled = np.maximum(lengths, 1)
     places = np.empty(len(row_of), np.int64)
-    places[np.argsort(row_of, kind="stable")] = rows.ranges(rows.splits_of(filled)[:-1], lengths)
+    places[order_of(row_of[:, None])] = rows.ranges(rows.splits_of(filled)[:-1], lengths)
     result = np.broadcast_to(default, filled.sum()).copy()
     result[places] = values
     return rows.row_ids(filled), result, lengths == 0, places
@@ -188,7 +188,9 @@ class SparseFillEmptyRows(_Fill):
     def kernel(indices: Array, values: Array, shape: Array, default: Array) -> Sequence[Array]:
         row_of, values, empty, places = _fill(indices[:, 0], shape[0], values, default)
         filled = np.zeros((len(row_of), len(shape)), np.int64)
-        filled[:, 0], filled[places] = row_of, indices
+        filled[:, 0] = row_of
+        for column, given in zip(filled.T[1:], indices.T[1:], strict=True):
+            column[places] = given
         return filled, values, empty, places
 
 
@@ -241,7 +243,7 @@ class SparseConcat:
         starts, shape, moved = rows.splits_of(table[:, axis]), table[0].copy(), np.vstack(indices)
         moved[:, axis] += np.repeat(starts[:-1], list(map(len, indices)))
         shape[axis], order = starts[-1], order_of(moved)
-        return moved[order], np.concatenate(values)[order], shape
+        return moved.take(order, 0), np.concatenate(values)[order], shape
 
     def gradient(node: Application, _: Tensor, upstream: Tensor, __: Tensor) -> Gradients:
         counts = [raw.Size(values) for values in node.inputs[node.N : 2 * node.N]]
@@ -257,9 +259,14 @@ def _window(
 ) -> tuple[Any, ...]:
     if min(start.min(initial=0), size.min(initial=0)) < 0:
         raise ValueError(f"start and size cannot be negative, but are {start} and {size}")
-    size, moved = np.clip(shape - start, 0, size), indices - start
-    inside = ((moved >= 0) & (moved < size)).all(axis=1)
-    return moved[inside], values[inside], size
+    size, inside = np.clip(shape - start, 0, size), np.ones(len(indices), np.bool_)
+    for column, first, count in zip(indices.T, start, size, strict=True):
+        inside &= (column - first).view(np.uint64) < int(count)
+    places = np.flatnonzero(inside)
+    moved = indices.take(places, 0)
+    for column, first in zip(moved.T, start, strict=True):
+        column -= first
+    return moved, values[places], size
 
 
 @op("SparseSlice", "indices: int64, values: T, shape: int64, start: int64, size: int64", _OUTPUTS)
@@ -351,7 +358,7 @@ class SerializeManySparse:
 
     def kernel(indices: Array, values: Array, shape: Array, *, T: DType, out_type: DType) -> Array:
         check_bounds(indices, shape)
-        order = np.argsort(indices[:, 0], kind="stable")
+        order = order_of(indices[:, :1])
         encoded = []
         for own in rows.cut(order, rows.splits_of(np.bincount(indices[:, 0], minlength=shape[0]))):  # type: ignore[arg-type]
             encoded += _encoded((indices[own, 1:], values[own], shape[1:]), T, out_type)

@@ -56,6 +56,9 @@ class RaggedRange:
         else:
             counts = np.ceil((limits - starts) / deltas).astype(np.int64)
         counts = np.maximum(counts, 0)
+        if starts.dtype.kind == "i" and (deltas == 1).all():
+            values = rows.ranges(starts, counts).astype(starts.dtype, copy=False)
+            return rows.splits_of(counts, Tsplits.numpy), values
         steps = rows.ranges(0, counts).astype(starts.dtype) * deltas.repeat(counts)
         return rows.splits_of(counts, Tsplits.numpy), starts.repeat(counts) + steps
 
@@ -93,7 +96,7 @@ class RaggedGather:
             lengths = splits[chosen + 1] - splits[chosen]
             results.append(rows.splits_of(lengths, Tsplits.numpy))
             chosen = rows.ranges(splits[chosen], lengths)
-        return results[not indices.ndim :], values[chosen]
+        return results[not indices.ndim :], values.take(chosen, 0)
 
     def gradient(node: Application, _: list[Tensor], upstream: Tensor) -> Gradients:
         splits, count = node.params_nested_splits, raw.Shape(node.params_dense_values)[0]
@@ -122,8 +125,8 @@ class RaggedTensorToSparse:
         shape = [len(nested[0]), *(lengths.max(initial=0) for lengths in nested), *values.shape[1:]]
         for axis in range(1, values.ndim):
             nested.append(np.full(math.prod(values.shape[:axis]), values.shape[axis]))
-        indices = np.arange(shape[0])[:, None]
-        for lengths in nested:
+        indices = rows.left_aligned(nested[0])[0]
+        for lengths in nested[1:]:
             indices = np.column_stack([indices.repeat(lengths, axis=0), rows.ranges(0, lengths)])
         return indices, values.ravel(), np.array(shape, np.int64)
 
@@ -189,6 +192,11 @@ class RaggedTensorToTensor:
         nested = _lengths_of(row_partition_types, partitions)
         own = [len(nested[0]), *(lengths.max(initial=0) for lengths in nested), *values.shape[1:]]
         sizes = np.where(shape < 0, own, shape).tolist()
+        if len(nested) == 1 and sizes[2:] == own[2:] and nested[0].sum() == len(values):
+            dense = np.empty(sizes, values.dtype)
+            dense[...] = np.broadcast_to(default, sizes[2:])
+            rows.copy_into_rows(values, nested[0], dense)
+            return dense
         places = [np.arange(own[0])]
         for lengths in nested:
             places = [*(place.repeat(lengths) for place in places), rows.ranges(0, lengths)]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.columns import StringArray, hashing, is_bulk, numbers, pieces
+from thinflow.columns.numbering import Numbering
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES, INTEGERS, STRING, DType
 from thinflow.core.registry import define_op, op
@@ -30,6 +32,17 @@ _KEEPS = {
     "intersection": np.logical_and,
     "union": np.logical_or,
 }
+
+
+def _ranked(values: Array) -> tuple[Array, Array]:
+    """The distinct values in order, and which of them each value is."""
+    numbering = Numbering(values.dtype)
+    numbers = numbering.add(values)
+    distinct = np.asarray(numbering.keys())
+    order = np.argsort(distinct)
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order))
+    return distinct[order], ranks[numbers]
 
 
 def _members(parts: tuple[np.ndarray, ...], validate: bool) -> tuple[Any, Any, list[int]]:
@@ -60,11 +73,11 @@ def _define_set_operation(name: str, inputs: str, first_count: int) -> None:
         b_sets, b_values, b_shape = _members(arrays[first_count:], validate_indices)
         if a_shape != b_shape:
             raise ValueError(f"All but the last sizes must be equal: {a_shape} vs. {b_shape}")
-        values, codes = np.unique(np.concatenate([a_values, b_values]), return_inverse=True)
+        values, codes = _ranked(np.concatenate([a_values, b_values]))
         pairs, groups = grouped(np.column_stack([np.concatenate([a_sets, b_sets]), codes]))
         in_a, in_b = np.zeros((2, len(pairs)), np.bool_)
         in_a[groups[: len(a_values)]] = in_b[groups[len(a_values) :]] = True
-        indices = pairs[_KEEPS[set_operation.lower()](in_a, in_b)]  # type: ignore[operator]
+        indices = pairs.compress(_KEEPS[set_operation.lower()](in_a, in_b), 0)  # type: ignore[operator]
         values, lengths = values[indices[:, -1]], np.bincount(grouped(indices[:, :-1])[1])
         indices[:, -1] = rows.ranges(0, lengths)
         return indices, values, np.array([*a_shape, lengths.max(initial=0)], np.int64)
@@ -91,10 +104,9 @@ class SetSize:
 
     def kernel(*parts: Array, validate_indices: bool) -> Array:
         sets, values, shape = _members(parts, validate_indices)
-        pairs, _ = grouped(np.column_stack([sets, np.unique(values, return_inverse=True)[1]]))
-        counts = np.zeros(shape, np.int32)
-        np.add.at(counts, tuple(pairs[:, :-1].T), 1)
-        return counts
+        pairs, _ = grouped(np.column_stack([sets, Numbering(values.dtype).add(values)]))
+        counts = np.bincount(coordinates.flat_positions(pairs, shape), minlength=math.prod(shape))
+        return counts.astype(np.int32).reshape(shape)
 
 
 Column = tuple[StringArray, Array]
@@ -105,7 +117,7 @@ def _sparse_column(indices: np.ndarray, values: np.ndarray, shape: np.ndarray) -
     if len(shape) != 2:
         raise ValueError(f"A feature to cross must have rank 2, not {len(shape)}")
     coordinates.check_bounds(indices[:, :1], shape[:1])
-    order = np.argsort(indices[:, 0], kind="stable")
+    order = coordinates.order_of(indices[:, :1])
     return values[order], np.bincount(indices[:, 0], minlength=shape[0])
 
 
@@ -139,7 +151,7 @@ def _texts(columns: list[Column], separator: bytes) -> Column:
         if values.dtype.hasobject:
             return values
         return (
-            numbers.printed_integers(values)
+            numbers.printed_integers(np.asarray(values))
             if is_bulk(values)
             else rows.each(b"%d".__mod__, values)
         )
@@ -170,7 +182,7 @@ def _cross(columns: list[Column], hashed: bool, num_buckets: int, hash_key: int)
     return _buckets([np.uint64(hash_key & hashes.MASK), *words], num_buckets), counts
 
 
-def _as_sparse(values: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, ...]:
+def _as_sparse(values: StringArray, counts: Array) -> tuple[StringArray, ...]:
     indices, shape = rows.left_aligned(counts)
     return indices, values, shape
 
@@ -200,14 +212,14 @@ _ALLOWED = {"sparse_types": _FEATURES, "dense_types": _FEATURES}
 class SparseCross(_SparseCross):
     def kernel(
         *inputs: list[Array], out_type: DType, num_buckets: int, hash_key: int
-    ) -> Sequence[Array]:
+    ) -> Sequence[StringArray]:
         hashed = out_type is dtypes.int64
         return _as_sparse(*_cross(_columns(*inputs), hashed, num_buckets, hash_key))
 
 
 @op("SparseCrossV2", f"{_INPUTS}, sep: string", _OUTPUTS("string"), _TYPES, **_ALLOWED)
 class SparseCrossV2(_SparseCross):
-    def kernel(*inputs: Any) -> Sequence[Array]:
+    def kernel(*inputs: Any) -> Sequence[StringArray]:
         return _as_sparse(*_texts(_columns(*inputs[:4]), inputs[4].item()))
 
 
@@ -219,7 +231,7 @@ class SparseCrossV2(_SparseCross):
     **_ALLOWED,
 )
 class SparseCrossHashed(_SparseCross):
-    def kernel(*inputs: Any) -> Sequence[Array]:
+    def kernel(*inputs: Any) -> Sequence[StringArray]:
         columns, (num_buckets, strong, salt) = _columns(*inputs[:4]), inputs[4:]
         # TensorFlow hashes only the low four bytes of an integer, and a dense one only if strong.
         for index, (values, lengths) in enumerate(columns):
@@ -253,7 +265,7 @@ class RaggedCross:
             tensor.shape.assert_has_rank(1)
         return [None], [None]
 
-    def kernel(values: Any, splits: Any, *others: Any, **attrs: Any) -> Sequence[Array]:
+    def kernel(values: Any, splits: Any, *others: Any, **attrs: Any) -> Sequence[StringArray]:
         sources = {
             "R": zip(values, map(rows.checked_lengths, splits, map(len, values)), strict=True),
             "S": map(_sparse_column, *others[:3]),

@@ -55,6 +55,10 @@ class Queue(Resource):
             self._changed.notify_all()
 
     def _wait_until(self, ready: Callable[[], Any]) -> None:
+        """Others hear of changes only here and at the end of an op, when the lock is let go."""
+        if ready():
+            return
+        self._changed.notify_all()
         with when_cancelled(self._wake):
             check_cancelled()
             while not ready():
@@ -62,7 +66,9 @@ class Queue(Resource):
                 check_cancelled()
 
     def put(self, elements: list[Element]) -> None:
-        for element in elements:
+        """The elements are rows of one batch, so all have the shapes of the first."""
+        check_cancelled()
+        for element in elements[:1]:
             self._check(element)
         with self._changed:
             if self.closed:
@@ -74,7 +80,6 @@ class Queue(Resource):
                     if self._abandoned:
                         raise CancelledError.of("The queue was closed while an enqueue waited.")
                     self._add(element)
-                    self._changed.notify_all()
             finally:
                 self._adding -= 1
                 self._changed.notify_all()
@@ -88,6 +93,7 @@ class Queue(Resource):
 
     def take(self, count: int, fewer_at_end: bool = False) -> list[Element]:
         """Takes elements as they come, since `count` may be above the capacity."""
+        check_cancelled()
         taken: list[Element] = []
         with self._changed:
             try:
@@ -101,11 +107,11 @@ class Queue(Resource):
                             f"{count}, current size {len(taken)})."
                         )
                     taken.append(self._remove())
-                    self._changed.notify_all()
             except BaseException:
                 self.elements.extendleft(reversed(taken))
-                self._changed.notify_all()
                 raise
+            finally:
+                self._changed.notify_all()
         return taken
 
     def _can_give(self) -> bool:
@@ -119,6 +125,9 @@ class Queue(Resource):
         elements, batch = self.take(count, fewer_at_end), []
         for number, (dtype, shape) in enumerate(zip(self.dtypes, self.shapes, strict=True)):
             arrays = [element[number] for element in elements]
+            if arrays and not self.pads and not dtype.numpy.hasobject:
+                batch.append(np.array(arrays))
+                continue
             sizes = map(
                 max, zip((size or 0 for size in shape), *(a.shape for a in arrays), strict=True)
             )
@@ -216,7 +225,8 @@ def _enqueue(handle: Array, components: list[Array], *, timeout_ms: int) -> None
 def _enqueue_many(handle: Array, components: list[Array], *, timeout_ms: int) -> None:
     if len({array.shape[:1] for array in components}) != 1 or not components[0].ndim:
         raise ValueError("All components of a batch must have the same size in dimension 0")
-    elements = [[array[row, ...] for array in components] for row in range(len(components[0]))]
+    columns = [[array[row, ...] for row in range(len(array))] for array in components]
+    elements = list(map(list, zip(*columns, strict=True)))
     _queue(handle, None, timeout_ms).put(elements)
 
 

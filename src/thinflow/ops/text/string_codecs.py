@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from thinflow.columns import StringArray, Strings, is_bulk, numbers, pieces
+from thinflow.columns import StringArray, Strings, base64s, is_bulk, numbers, pieces
+from thinflow.columns.strings import patched
 from thinflow.core import dtypes, static
 from thinflow.core.dtypes import BOOL, INDICES, NUMBERS, STRING, DType
 from thinflow.core.errors import DataLossError
@@ -58,15 +59,15 @@ def _formatter(
 )
 def _as_string(input: Array, *, T: DType, **settings: Any) -> StringArray:
     show = _formatter(T, **settings)
-    is_fixed = not (settings["scientific"] or settings["shortest"])
-    is_plain = is_fixed and settings["fill"] in ("", "0") and (T.is_integer or T.is_floating)
-    if is_plain and is_bulk(input):
+    precision = 6 if settings["precision"] < 0 else settings["precision"]
+    is_plain = settings["fill"] in ("", "0") and precision <= numbers.MOST_PRECISION
+    if is_plain and (T.is_integer or T.is_floating) and is_bulk(input):
         layout = max(settings["width"], 0), settings["fill"] == "0"
         if T.is_integer:
             return numbers.printed_integers(input, *layout)
-        precision = 6 if settings["precision"] < 0 else settings["precision"]
-        if (texts := numbers.printed_floats(input, precision, *layout)) is not None:
-            return texts
+        form = "e" if settings["scientific"] else "g" if settings["shortest"] else "f"
+        texts, left = numbers.printed_floats(input, form, precision, *layout)
+        return patched(texts, left, each(show, input.ravel()[left])) if len(left) else texts
     return each(show, input)
 
 
@@ -117,12 +118,14 @@ def _to_number(string_tensor: Array, *, out_type: DType) -> Array:
 
 
 @per_string("EncodeBase64", "pad: bool = False")
-def _encode_base64(input: Array, *, pad: bool) -> Array:
+def _encode_base64(input: Array, *, pad: bool) -> StringArray:
+    if is_bulk(input):
+        return base64s.encoded(input, pad)
     return each(lambda text: base64.urlsafe_b64encode(text).rstrip(b"" if pad else b"="), input)
 
 
 @per_string("DecodeBase64")
-def _decode_base64(input: Array) -> Array:
+def _decode_base64(input: StringArray) -> StringArray:
     def decode(text: bytes) -> bytes:
         try:
             if b"+" in text or b"/" in text:
@@ -131,7 +134,10 @@ def _decode_base64(input: Array) -> Array:
         except binascii.Error as error:
             raise ValueError(f"{rows.shown(text)} is not web-safe base64: {error}") from None
 
-    return each(decode, input)
+    if not is_bulk(input):
+        return each(decode, input)
+    decoded, left = base64s.decoded(input)
+    return patched(decoded, left, each(decode, input.ravel()[left])) if len(left) else decoded
 
 
 @per_string("DecodeCompressed", "compression_type: string = ''", "bytes: string")

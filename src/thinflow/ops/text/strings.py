@@ -250,7 +250,7 @@ class StringSplit(_Split):
         delimiters = delimiter.item()
         if _gives_many_pieces(input):
             return _as_sparse(*pieces.split_at_any(input, delimiters, skip_empty))
-        texts = input.tolist()
+        texts: list[bytes] = input.tolist()
         if delimiters:
             first = delimiters[:1]
             unify = bytes.maketrans(delimiters, first * len(delimiters))

@@ -233,7 +233,7 @@ class DenseTable(Table):
         keys = keys.reshape(len(keys), self._empty_key.size)
         words = hashing.murmur_hashes(keys) if keys.dtype.hasobject else keys.astype(np.uint64)
         if words.shape[1] > 1:
-            buckets = functools.reduce(hashes.hash64_combine, words.T, np.uint64(0))
+            buckets = functools.reduce(hashes.hash64_combine, words.T, np.zeros_like(words[:, 0]))
         else:
             buckets = words[:, 0].copy()
         _settle_in_buckets(buckets, np.zeros(count, np.bool_))

@@ -161,13 +161,13 @@ class UnicodeEncode:
         count = input_splits.shape.with_rank(1)[0]
         return [None if count is None else count - 1]
 
-    def kernel(input_values: Array, input_splits: Array, **attrs: object) -> Array:
+    def kernel(input_values: Array, input_splits: Array, **attrs: object) -> StringArray:
         rows.checked_lengths(input_splits, len(input_values))
         return _encode(input_values, input_splits, attrs)
 
 
 @per_string("UnicodeTranscode", f"{_DECODING}, {_OUTPUT}")
-def _transcode(input: Array, **attrs: object) -> Array:
+def _transcode(input: Array, **attrs: object) -> StringArray:
     splits, points, _ = _decode(input, False, attrs)
     return _encode(points, splits, attrs).reshape(input.shape)
 

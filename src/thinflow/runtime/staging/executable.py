@@ -115,7 +115,7 @@ def _confirming(
 
 def _run_as_eager_op(node: Operation, arrays: list[np.ndarray]) -> list[np.ndarray]:
     op = node.op_def
-    large = any(array.size >= op.compile_from for array in arrays)
+    large = any(array.size >= node.attrs.compile_from for array in arrays)
     results = upward.runtime.run_compiled(op, node.attrs, arrays) if large else None
     return run_node(node, arrays) if results is None else results
 

@@ -9,7 +9,7 @@ import numpy as np
 from thinflow.core.context import building
 from thinflow.core.errors import CancelledError, OpError, ResourceExhaustedError
 from thinflow.core.graph import FuncGraph
-from thinflow.core.opdef import Attrs, OpDef
+from thinflow.core.opdef import COMPILE_FROM, Attrs, OpDef
 from thinflow.ops.common.lowering import input_dtypes
 from thinflow.runtime.backends.base import Backend
 from thinflow.runtime.backends.cpu import CPU
@@ -21,6 +21,7 @@ from thinflow.runtime.staging.executable import Executable
 _EXACT = {np.add, np.subtract, np.multiply, np.true_divide, np.negative, np.square, np.sqrt}
 # So they are compiled only once they have taken about as long as compiling would.
 _ELEMENTS_WORTH_COMPILING = 1 << 26
+_SHORT = 8
 
 
 def executable_of_op(op: OpDef, attrs: Attrs, backend: Backend) -> Executable:
@@ -42,17 +43,27 @@ class _LargeOp:
     """Decides whether an eager op on the CPU is worth compiled kernels."""
 
     def __init__(self, op: OpDef, attrs: Attrs) -> None:
+        # An op that lowers its threshold does so because NumPy is slow at it.
         exact = op.kernel in _EXACT or (op.rearranges and op.kernel is not None)
+        exact &= attrs.compile_from >= COMPILE_FROM
         self._patience = _ELEMENTS_WORTH_COMPILING if exact else 0
-        self._executable = executable = executable_of_op(op, attrs, CPU)
-        self._usable = op.state is None and not any(stage.host for stage in executable.stages)
+        self._op, self._attrs = op, attrs
+        self._executables: dict[tuple[bool, ...], Executable] = {}
+        stages = executable_of_op(op, attrs, CPU).stages
+        self._usable = op.state is None and not any(stage.host for stage in stages)
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray] | None:
         if self._patience > 0:
             self._patience -= max(array.size for array in arrays)
             return None
+        if not self._usable:
+            return None
+        # Eager calls come from all over a program, and code for any size is poor at short axes.
+        kind = tuple([size < _SHORT for array in arrays for size in array.shape])
+        if kind not in self._executables:
+            self._executables[kind] = executable_of_op(self._op, self._attrs, CPU)
         try:
-            return self._executable(arrays) if self._usable else None  # type: ignore[return-value]
+            return self._executables[kind](arrays)  # type: ignore[return-value]
         except (CancelledError, ResourceExhaustedError):
             raise
         except OpError:

@@ -1,0 +1,68 @@
+"""Compiled elementary and special functions are accurate over their whole range."""
+
+import numpy as np
+import pytest
+import scipy.special
+
+import thinflow as tf
+
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, np.inf, -np.inf, np.nan, 89.2, 710.2]
+ELEMENTARY = "exp expm1 log log1p sinh cosh tanh asinh acosh atanh tan asin acos atan"
+
+
+def samples(dtype):
+    draw, limits = np.random.default_rng(0), np.finfo(dtype)
+    sizes = np.exp(draw.uniform(np.log(limits.tiny) + 3, np.log(limits.max) - 1, 2000))
+    near_one = 1 + draw.normal(size=1000) * 10.0 ** -draw.uniform(0, limits.precision, 1000)
+    every = [sizes, near_one, draw.uniform(0, 3, 2000), draw.uniform(0, 90, 1000)]
+    return np.concatenate([*every, *(-each for each in every), SPECIAL]).astype(dtype)
+
+
+def assert_within(places, function, exact, *inputs):
+    """Within so many units in the last place. Results near the subnormal range may be zero."""
+    limits = np.finfo(inputs[0].dtype)
+    wide = np.float64 if limits.bits == 32 else np.longdouble
+    with np.errstate(all="ignore"):
+        expected = exact(*(x.astype(wide) for x in inputs)).astype(limits.dtype)
+    found = tf.function(function)(*inputs).numpy()
+    np.testing.assert_allclose(found, expected, places * limits.eps, 4 * limits.tiny)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ELEMENTARY.split())
+def test_elementary_functions(name, dtype):
+    assert_within(4, getattr(tf.math, name), getattr(np, name), samples(dtype))
+
+
+def test_angles_in_every_quadrant():
+    values = np.concatenate([samples(np.float32)[::97], SPECIAL], dtype=np.float32)
+    assert_within(4, tf.math.atan2, np.atan2, values[:, None], values)
+
+
+@pytest.mark.parametrize("name", ["erfinv", "ndtri"])
+def test_quantiles(name):
+    assert_within(6, getattr(tf.math, name), getattr(scipy.special, name), samples(np.float32))
+
+
+@pytest.mark.parametrize("name", ["i0", "i0e", "i1", "i1e", "k0", "k0e", "k1", "k1e"])
+def test_modified_bessel_functions(name):
+    x = samples(np.float32)
+    x = x[np.isfinite(x)]  # SciPy has no limits at infinity.
+    assert_within(10, getattr(tf.math.special, f"bessel_{name}"), getattr(scipy.special, name), x)
+
+
+@pytest.mark.parametrize("alpha", [1e-3, 0.4, 1.0, 3.0, 7.5, 300.0, 1e5, 2e7])
+def test_a_gamma_sample_follows_its_quantile(alpha):
+    quantiles, step = np.array([0.55, 0.7, 0.9, 0.999, 1 - 1e-6]), alpha * 1e-7
+    if alpha > 0.1:
+        quantiles = np.concatenate([quantiles, 1 - quantiles[:-1]])
+    low, sample, high = (scipy.special.gammaincinv(alpha + d, quantiles) for d in (-step, 0, step))
+    found = tf.raw_ops.RandomGammaGrad(alpha=np.float64(alpha), sample=sample)
+    np.testing.assert_allclose(found, (high - low) / (2 * step), 2e-6)
+
+
+@pytest.mark.parametrize("width", [1, 7, 8, 9, 40])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+def test_rows_are_read_backwards(width, dtype):
+    x = np.arange(3 * width, dtype=dtype).reshape(3, width)
+    np.testing.assert_array_equal(tf.function(lambda x: x[:, ::-1] + 1)(x), x[:, ::-1] + 1)
