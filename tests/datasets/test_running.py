@@ -1,7 +1,10 @@
 """How pipelines run: rewrites, threads, bounded buffers and saved positions."""
 
+import contextlib
 import gc
 import itertools
+import os
+import sys
 import threading
 
 import numpy as np
@@ -110,3 +113,146 @@ def test_a_position_in_another_pipeline_is_refused():
     position = Dataset.range(9).batch(2).as_numpy_iterator().save()
     with pytest.raises(tf.errors.DataLossError, match="another pipeline"):
         Dataset.range(9).as_numpy_iterator().restore(position)
+
+
+def numbers_then(error):
+    def numbers():
+        yield from range(2)
+        raise error
+
+    return Dataset.from_generator(numbers, tf.int64, [])
+
+
+ON_THREADS = {
+    "prefetch": lambda source: source.prefetch(2),
+    "interleave": lambda source: Dataset.range(1).interleave(lambda _: source, 1, 1, 2),
+    "map": lambda source: source.map(in_python(lambda n: n), 2).prefetch(1),
+}
+
+
+@pytest.mark.parametrize("stage", ON_THREADS.values(), ids=ON_THREADS)
+@pytest.mark.parametrize("error", [SystemExit, KeyboardInterrupt, GeneratorExit])
+def test_any_exception_reaches_the_consumer(stage, error):
+    with pytest.raises(error):
+        list(stage(numbers_then(error)))
+
+
+def test_an_exit_in_a_parallel_map_comes_once_and_in_its_place():
+    iterator = iter(Dataset.range(3).map(in_python(lambda n: sys.exit() if n == 1 else n), 2))
+    assert next(iterator) == 0
+    with pytest.raises(SystemExit):
+        next(iterator)
+    assert list(iterator) == [2]
+
+
+def test_out_of_range_does_not_pass_for_the_end():
+    failing = [
+        numbers_then(tf.errors.OutOfRangeError(None, None, "of another iterator")),
+        Dataset.from_generator(lambda: next(iter(())), tf.int64),
+    ]
+    for dataset in failing:
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            tf.function(lambda d: next(iter(d)))(dataset.skip(2))
+
+
+@pytest.mark.parametrize("in_a_file", [False, True])
+def test_a_cache_keeps_only_a_whole_pass(tmp_path, in_a_file):
+    name = str(tmp_path / "cache") if in_a_file else ""
+    declared = Dataset.range(10).apply(tf.data.experimental.assert_cardinality(5))
+    for source, error in [
+        (declared, tf.errors.FailedPreconditionError),
+        (numbers_then(ValueError), tf.errors.InvalidArgumentError),
+    ]:
+        dataset = source.cache(name)
+        for _ in range(2):
+            iterator = iter(dataset)
+            with pytest.raises(error):
+                list(iterator)
+            with contextlib.suppress(error):
+                list(iterator)
+
+
+def test_a_cache_is_full_once_its_last_element_is_taken():
+    calls = []
+    dataset = Dataset.range(3).map(in_python(lambda n: calls.append(n) or n)).cache()
+    assert [list(dataset.take(3)), list(dataset)] == [[0, 1, 2]] * 2 and len(calls) == 3
+
+
+def test_a_snapshot_is_reused_only_for_the_same_data(tmp_path):
+    folder, path, scale = tmp_path / "snapshots", tmp_path / "lines.txt", tf.Variable(np.int64(1))
+
+    def read(dataset, **options):
+        return list(dataset.snapshot(folder, **options).as_numpy_iterator())
+
+    def generated(*values):
+        return Dataset.from_generator(lambda: values, tf.int64, [])
+
+    assert [read(generated(1, 2)), read(generated(3))] == [[1, 2], [3]]
+    assert [read(Dataset.range(1).map(in_python(lambda _, n=n: np.int64(n)))) for n in (4, 5)] == [
+        [4],
+        [5],
+    ]
+    gc.collect()
+    assert not list(folder.iterdir())
+    scaled = Dataset.range(1, 3).map(lambda n: n * scale)
+    assert read(scaled) == read(Dataset.range(1, 3).map(lambda n: n * scale)) == [1, 2]
+    assert len(list(folder.iterdir())) == 1
+    scale.assign(2)
+    assert read(scaled) == read(scaled, compression="GZIP") == [2, 4]
+    for value in (1, 2):
+        table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a"], [value]), 0)
+        assert read(Dataset.from_tensors("a").map(table.lookup)) == [value]
+        assert read(
+            Dataset.from_tensor_slices(tf.ragged.constant([[value]])).map(tf.reduce_sum)
+        ) == [value]
+    readers = [
+        tf.data.TextLineDataset(path),
+        Dataset.from_tensors(str(path)).map(tf.io.read_file),
+        Dataset.from_tensors(str(path)).flat_map(tf.data.TextLineDataset),
+        Dataset.from_tensors(str(tmp_path)).map(lambda name: tf.io.read_file(name + "/lines.txt")),
+    ]
+    for text in (b"old", b"newer"):
+        path.write_bytes(text)
+        assert list(map(read, readers)) == [[text]] * 4
+
+
+ONE = Dataset.range(1, 2)
+LINKS = {
+    "concatenate": lambda d: d.concatenate(ONE).skip(0),
+    "only concatenate": lambda d: ONE.take(0).concatenate(d),
+    "map": lambda d: d.map(tf.identity),
+    "filter": lambda d: d.filter(lambda _: True),
+    "batch": lambda d: d.batch(1).unbatch(),
+    "order": lambda d: d.shuffle(1).repeat(1).cache().prefetch(0).shard(1, 0),
+    "zip": lambda d: Dataset.zip(d),
+    "flat_map": lambda d: ONE.flat_map(lambda _: d),
+}
+
+
+@pytest.mark.parametrize("name", LINKS)
+def test_a_thousand_transformations_in_a_chain(name):
+    dataset = Dataset.range(2, 5)
+    for _ in range({"order": 200, "batch": 500, "concatenate": 500}.get(name, 1000)):
+        dataset = LINKS[name](dataset)
+    iterator, restored = dataset.as_numpy_iterator(), dataset.as_numpy_iterator()
+    assert next(iterator) == 2
+    restored.restore(iterator.save())
+    assert list(itertools.islice(restored, 2)) == [3, 4]
+    assert dataset.cardinality() in (3, 503, tf.data.UNKNOWN_CARDINALITY)
+    assert dataset.fingerprint() > 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_an_iterator_with_threads_goes_on_in_a_forked_child():
+    iterator = iter(Dataset.range(20).map(in_python(lambda n: n), 2).prefetch(2))
+    next(iterator)
+    child = os.fork()
+    if not child:
+        try:
+            os._exit(list(iterator) != list(range(1, 20)))
+        except tf.errors.FailedPreconditionError:
+            os._exit(0)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert list(iterator) == list(range(1, 20))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from thinflow.core import dtypes, nest, type_spec
 from thinflow.core.composite_tensor import CompositeTensor
@@ -23,9 +23,6 @@ from thinflow.datasets.optional import HolderSpec
 from thinflow.datasets.options import Options
 from thinflow.datasets.tracing import trace_with_state
 from thinflow.ops.data.datasets import INFINITE, UNKNOWN
-
-if TYPE_CHECKING:
-    from thinflow.datasets.dataset import Dataset
 
 
 class DatasetBase(Trackable, CompositeTensor):
@@ -54,7 +51,7 @@ class DatasetBase(Trackable, CompositeTensor):
         spec = type_spec.type_spec_from_value(datasets)
         return _NestedDatasets(raw.Pack([each._variant_tensor for each in datasets]), spec)
 
-    def _then(self, op: str, *inputs: Any, spec: Any = None, **attrs: Any) -> Dataset:
+    def _then(self, op: str, *inputs: Any, spec: Any = None, **attrs: Any) -> Self:
         """The result of a transformation. Its elements are like these unless `spec` says."""
         spec = self.element_spec if spec is None else spec
         return make(op, spec, self._variant_tensor, *inputs, sources=[self], **attrs)
@@ -85,7 +82,7 @@ class DatasetBase(Trackable, CompositeTensor):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} element_spec={self.element_spec}>"
 
-    def apply(self, transformation_func: Callable[[Any], Any]) -> Dataset:
+    def apply(self, transformation_func: Callable[[Any], Any]) -> Self:
         """`transformation_func(self)`, in a form that can be chained."""
         return checked(transformation_func(self), "The result of `transformation_func`")
 
@@ -116,7 +113,7 @@ class DatasetBase(Trackable, CompositeTensor):
         """The options of this dataset and its inputs, which cannot be changed."""
         return Options()._merged(self._options or Options(), mutable=False)
 
-    def with_options(self, options: Options, name: str | None = None) -> Dataset:
+    def with_options(self, options: Options, name: str | None = None) -> Self:
         """The same elements, with options that hold for the whole pipeline."""
         dataset = self._then("OptionsDataset", serialized_options="", name=name)
         dataset._options = self.options().merge(options)
@@ -157,7 +154,7 @@ def _class_named(name: str) -> Any:
     return type(name, (DatasetBase._public_class,), {"__module__": "tensorflow.python.data.ops"})
 
 
-def wrap(variant: Any, spec: Any, sources: Sequence[Any] = (), kind: str = "Variant") -> Dataset:
+def wrap(variant: Any, spec: Any, sources: Sequence[Any] = (), kind: str = "Variant") -> Any:
     """The dataset that a variant tensor holds. It inherits the options of its `sources`."""
     dataset = object.__new__(_class_named(f"_{kind}Dataset"))
     dataset._variant_tensor, dataset._element_spec = variant, spec
@@ -168,7 +165,7 @@ def wrap(variant: Any, spec: Any, sources: Sequence[Any] = (), kind: str = "Vari
     return dataset
 
 
-def make(op: str, spec: Any, *inputs: Any, sources: Sequence[Any] = (), **attrs: Any) -> Dataset:
+def make(op: str, spec: Any, *inputs: Any, sources: Sequence[Any] = (), **attrs: Any) -> Any:
     """The dataset that an op makes."""
     maker = getattr(raw, op)
     described = {k: v for k, v in elements.attrs_of(spec).items() if k in maker.attributes}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,9 +21,6 @@ from thinflow.datasets.base import DatasetSpec, int64
 from thinflow.datasets.mapping import Mapping, inner_spec, order_attribute
 from thinflow.datasets.tracing import Encoded, trace
 from thinflow.tracing.autograph.conversion import converted_if_enabled
-
-if TYPE_CHECKING:
-    from thinflow.datasets.dataset import Dataset
 
 
 def _static_size(size: Tensor, drop_remainder: Tensor) -> int | None:
@@ -72,7 +69,7 @@ class Batching(Mapping):
         num_parallel_calls: Any = None,
         deterministic: bool | None = None,
         name: str | None = None,
-    ) -> Dataset:
+    ) -> Self:
         """Stacks each `batch_size` elements along a new first axis."""
         size, dropping = int64(batch_size), _flag(drop_remainder)
         spec = elements.batched_spec(self.element_spec, _static_size(size, dropping))
@@ -94,7 +91,7 @@ class Batching(Mapping):
         padding_values: Any = None,
         drop_remainder: Any = False,
         name: str | None = None,
-    ) -> Dataset:
+    ) -> Self:
         """`batch`, after padding to `padded_shapes`, where `None` means the largest in a batch."""
         structure = self.element_spec
         specs = nest.flatten(structure)
@@ -128,7 +125,7 @@ class Batching(Mapping):
         unpacked = type(spec) is tuple
         return self.map(lambda *parts: Encoded(spec, encode(parts if unpacked else parts[0])))
 
-    def _sliceable(self) -> Dataset:
+    def _sliceable(self) -> Self:
         spec = self.element_spec
         return self._recoded(spec, lambda element: elements.to_tensors(spec, element, batched=True))
 
@@ -138,7 +135,7 @@ class Batching(Mapping):
         drop_remainder: Any = False,
         row_splits_dtype: Any = dtypes.int64,
         name: str | None = None,
-    ) -> Dataset:
+    ) -> Self:
         """`batch`, with ragged tensors for the components whose first size varies."""
 
         def ragged(spec: Any) -> Any:
@@ -163,7 +160,7 @@ class Batching(Mapping):
 
         return self._recoded(structure, encode).batch(batch_size, drop_remainder, name=name)
 
-    def sparse_batch(self, batch_size: Any, row_shape: Any, name: str | None = None) -> Dataset:
+    def sparse_batch(self, batch_size: Any, row_shape: Any, name: str | None = None) -> Self:
         """Batches dense tensors of different sizes into sparse ones with rows of `row_shape`."""
         if not isinstance(self.element_spec, TensorSpec):
             raise TypeError(f"`sparse_batch` takes single dense tensors, not {self.element_spec}.")
@@ -173,7 +170,7 @@ class Batching(Mapping):
             "DenseToSparseBatchDataset", int64(batch_size), shape, spec=spec, name=name
         )
 
-    def unbatch(self, name: str | None = None) -> Dataset:
+    def unbatch(self, name: str | None = None) -> Self:
         """The slices of each element along its first axis."""
         spec = elements.unbatched_spec(self.element_spec)
         sizes = {part.shape[0] for part in elements.flat_specs(self.element_spec)} - {None}
@@ -183,7 +180,7 @@ class Batching(Mapping):
 
     def rebatch(
         self, batch_size: Any, drop_remainder: Any = False, name: str | None = None
-    ) -> Dataset:
+    ) -> Self:
         """`unbatch` and then `batch`. A list of sizes is used in turn."""
         sizes, dropping = int64(batch_size), _flag(drop_remainder)
         known = constant_value(sizes)
@@ -202,7 +199,7 @@ class Batching(Mapping):
         stride: Any = 1,
         drop_remainder: Any = False,
         name: str | None = None,
-    ) -> Dataset:
+    ) -> Self:
         """Datasets of `size` elements, `stride` apart. Each starts `shift` after the one before."""
         inputs = int64(size), int64(shift, size), int64(stride), _flag(drop_remainder)
         spec = nest.map_structure(DatasetSpec, self.element_spec)
@@ -215,7 +212,7 @@ class Batching(Mapping):
         window_size: Any = None,
         window_size_func: Callable[..., Any] | None = None,
         name: str | None = None,
-    ) -> Dataset:
+    ) -> Self:
         """Collects elements by key; `reduce_func(key, window)` makes a dataset of each window."""
         if (window_size is None) == (window_size_func is None):
             raise ValueError("Give exactly one of `window_size` and `window_size_func`.")
@@ -248,7 +245,7 @@ class Batching(Mapping):
         no_padding: bool = False,
         drop_remainder: Any = False,
         name: str | None = None,
-    ) -> Dataset:
+    ) -> Self:
         """Batches elements of similar length together, so that they need little padding."""
         if len(bucket_batch_sizes) != len(bucket_boundaries) + 1:
             raise ValueError(

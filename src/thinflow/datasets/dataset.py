@@ -1,14 +1,11 @@
 """`tf.data.Dataset`."""
 
 from thinflow.datasets.base import DatasetBase
-from thinflow.datasets.batching import Batching
-from thinflow.datasets.ordering import Ordering
 from thinflow.datasets.sampling import Sampling
-from thinflow.datasets.sources import Sources
 from thinflow.datasets.storage import Storage
 
 
-class Dataset(Sources, Ordering, Batching, Sampling, Storage):
+class Dataset(Sampling, Storage):
     """A sequence of elements that can be iterated over any number of times."""
 
     __module__ = "tensorflow.python.data.ops.dataset_ops"

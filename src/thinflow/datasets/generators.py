@@ -91,10 +91,13 @@ class _Pass:
         if not context.plain:  # The generator's own ops are eager, and no tape sees them.
             with building(None):
                 return next(self)
-        try:
-            if self.values is None:
-                self.values = iter(())
+        if self.values is None:
+            self.values = iter(())
+            try:
                 self.values = iter(self.source.generator(*self.args))
+            except Exception as error:  # Even `StopIteration` is a failure here.
+                raise as_op_error(error) from error
+        try:
             value = next(self.values)
         except StopIteration:
             raise

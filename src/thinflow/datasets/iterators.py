@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import warnings
 from typing import Any, Self
@@ -13,10 +14,12 @@ from thinflow.core.errors import DataLossError, FailedPreconditionError, OutOfRa
 from thinflow.core.registry import raw
 from thinflow.core.tensor import EagerTensor, box
 from thinflow.core.trackable import Trackable
-from thinflow.datasets import codec, elements
+from thinflow.datasets import elements
 from thinflow.datasets.optional import HolderSpec, Optional
 from thinflow.datasets.options import ExternalStatePolicy, Options, tuning_of
+from thinflow.datasets.readers import codec
 from thinflow.datasets.readers.analysis import Impurity, impurity
+from thinflow.datasets.readers.base import Tuning
 from thinflow.ops.data.datasets import Plan
 from thinflow.ops.data.iterators import Cursor, Maybe
 
@@ -95,7 +98,7 @@ class Iterator(Trackable, CompositeTensor):
     def _serialize_to_tensors(self) -> dict[str, Any]:
         cursor = self._cursor
         policy = self._options and self._options.experimental_external_state_policy
-        if impurity(cursor.plan) >= Impurity.RANDOM and policy is not ExternalStatePolicy.IGNORE:
+        if impurity(cursor.plan) & Impurity.UNSAVED and policy is not ExternalStatePolicy.IGNORE:
             problem = "A function of the dataset has state that its iterator cannot save."
             if policy is not ExternalStatePolicy.WARN:
                 raise FailedPreconditionError.of(
@@ -103,26 +106,39 @@ class Iterator(Trackable, CompositeTensor):
                 )
             warnings.warn(problem, stacklevel=2)
         with cursor.lock:
-            state = codec.dumps([_stages(cursor.plan), cursor.reader.save()])
+            state = codec.dumps(
+                [_stages(cursor.plan), cursor.reader.save(), cursor.reader.tuning.layout]
+            )
         return {"_STATE": EagerTensor(box(state), dtypes.string)}
 
     def _restore_from_tensors(self, restored_tensors: dict[str, Any]) -> None:
         cursor = self._cursor
-        stages, state = codec.loads(restored_tensors["_STATE"].numpy())
+        stages, state, *layout = codec.loads(restored_tensors["_STATE"].numpy())
         if stages != _stages(cursor.plan):
             raise DataLossError.of(
                 f"The checkpoint holds a position in another pipeline, {stages}, than this "
                 f"iterator's, {_stages(cursor.plan)}."
             )
         with cursor.lock:
-            cursor.start(cursor.plan, self._options and tuning_of(self._options))
+            tuning = tuning_of(self._options) if self._options else Tuning()
+            cursor.start(
+                cursor.plan, dataclasses.replace(tuning, layout=layout[0] if layout else 1)
+            )
             cursor.reader.load(state)
 
 
 def _stages(plan: Plan) -> str:
-    arguments = nest.flatten([v for v in plan.arguments.values() if isinstance(v, Plan | list)])
-    inputs = ", ".join(_stages(each) for each in arguments if isinstance(each, Plan))
-    return f"{plan.op.partition('Dataset')[0]}({inputs})"
+    """Such as `Zip(Range(), Map(Range()))`."""
+    text, waiting = [], list[Plan | str]([plan])
+    while waiting:
+        each = waiting.pop()
+        if isinstance(each, Plan):
+            arguments = [v for v in each.arguments.values() if isinstance(v, Plan | list)]
+            inputs = [v for v in nest.flatten(arguments) if isinstance(v, Plan)]
+            waiting += [")", *[part for own in inputs[::-1] for part in (own, ", ")][:-1]]
+            each = f"{each.op.partition('Dataset')[0]}("
+        text.append(each)
+    return "".join(text)
 
 
 @type_spec.register("tf.IteratorSpec")

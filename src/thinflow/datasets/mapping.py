@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 from thinflow.core import dtypes
 from thinflow.datasets import elements
 from thinflow.datasets.base import DatasetBase, DatasetSpec, int64
 from thinflow.datasets.tracing import Traced, trace, trace_with_state
 from thinflow.ops.data.datasets import AUTOTUNE
-
-if TYPE_CHECKING:
-    from thinflow.datasets.dataset import Dataset
 
 Function = Callable[..., Any]
 
@@ -37,7 +34,7 @@ class Mapping(DatasetBase):
         synchronous: bool | None = None,
         use_unbounded_threadpool: bool = False,
         name: str | None = None,
-    ) -> Dataset:
+    ) -> Self:
         """The results of `map_func` on each element, always in order."""
         if synchronous and num_parallel_calls is not None:
             raise ValueError("`synchronous` cannot be used with `num_parallel_calls`.")
@@ -57,21 +54,21 @@ class Mapping(DatasetBase):
             **common,
         )
 
-    def _tested(self, op: str, predicate: Function, purpose: str, name: str | None) -> Dataset:
+    def _tested(self, op: str, predicate: Function, purpose: str, name: str | None) -> Self:
         traced = trace(predicate, self.element_spec, purpose)
         if not traced.gives_scalar(dtypes.bool):
             raise ValueError(f"`predicate` must return a scalar bool tensor, not {traced.result}.")
         return self._then(op, traced.captures, predicate=traced.graph, name=name)
 
-    def filter(self, predicate: Function, name: str | None = None) -> Dataset:
+    def filter(self, predicate: Function, name: str | None = None) -> Self:
         """The elements for which `predicate` holds."""
         return self._tested("FilterDataset", predicate, "filter", name)
 
-    def take_while(self, predicate: Function, name: str | None = None) -> Dataset:
+    def take_while(self, predicate: Function, name: str | None = None) -> Self:
         """The elements before the first for which `predicate` fails."""
         return self._tested("TakeWhileDataset", predicate, "take_while", name)
 
-    def flat_map(self, map_func: Function, name: str | None = None) -> Dataset:
+    def flat_map(self, map_func: Function, name: str | None = None) -> Self:
         """The elements of the datasets that `map_func` makes, one dataset after another."""
         traced = trace(map_func, self.element_spec, "flat_map")
         spec = inner_spec(traced, "map_func")
@@ -85,7 +82,7 @@ class Mapping(DatasetBase):
         num_parallel_calls: Any = None,
         deterministic: bool | None = None,
         name: str | None = None,
-    ) -> Dataset:
+    ) -> Self:
         """Takes `block_length` elements in turn from `cycle_length` of `map_func`'s datasets."""
         traced = trace(map_func, self.element_spec, "interleave")
         inputs = traced.captures, int64(cycle_length, AUTOTUNE), int64(block_length, 1)
@@ -102,7 +99,7 @@ class Mapping(DatasetBase):
             **common,
         )
 
-    def scan(self, initial_state: Any, scan_func: Function, name: str | None = None) -> Dataset:
+    def scan(self, initial_state: Any, scan_func: Function, name: str | None = None) -> Self:
         """A map with a state: `scan_func(state, element)` gives the new state and the result."""
 
         def new_state(result: Any) -> Any:

@@ -8,7 +8,7 @@ __all__ = ["count_dataset", "fingerprint_dataset", "open_dataset"]
 
 
 def fingerprint_dataset(plan: Plan) -> int:
-    # Few programs ask for one, and the codec needs several op families.
-    from thinflow.datasets.codec import fingerprint
+    # Few programs ask for one.
+    from thinflow.datasets.fingerprints import fingerprint
 
-    return fingerprint(plan)
+    return fingerprint(plan).number

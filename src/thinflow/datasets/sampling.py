@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,13 +14,9 @@ from thinflow.core.static import constant_value
 from thinflow.core.tensor import Tensor
 from thinflow.core.type_spec import TensorSpec
 from thinflow.datasets.base import DatasetBase, checked, make
-from thinflow.datasets.mapping import Mapping
-from thinflow.datasets.ordering import common_element_spec
-from thinflow.datasets.sources import Sources
+from thinflow.datasets.batching import Batching
+from thinflow.datasets.ordering import Ordering, common_element_spec
 from thinflow.ops.random.seeds import call_seeded
-
-if TYPE_CHECKING:
-    from thinflow.datasets.dataset import Dataset
 
 _ESTIMATE_BATCH = 32
 _PRIOR_COUNT = 10
@@ -30,11 +26,11 @@ def _drawn(logits: Any, seed: Any) -> Any:
     return raw.StatelessMultinomial(logits[None], 1, seed)[0, 0]
 
 
-class Sampling(Mapping):
-    @staticmethod
+class Sampling(Ordering, Batching):
+    @classmethod
     def choose_from_datasets(
-        datasets: Sequence[Any], choice_dataset: Any, stop_on_empty_dataset: bool = True
-    ) -> Dataset:
+        cls, datasets: Sequence[Any], choice_dataset: Any, stop_on_empty_dataset: bool = True
+    ) -> Self:
         """For each number in `choice_dataset`, the next element of that one of `datasets`."""
         if not datasets:
             raise ValueError("Invalid `datasets`: there has to be at least one.")
@@ -51,27 +47,28 @@ class Sampling(Mapping):
             stop_on_empty_dataset=stop_on_empty_dataset,
         )
 
-    @staticmethod
+    @classmethod
     def sample_from_datasets(
+        cls,
         datasets: Sequence[Any],
         weights: Any = None,
         seed: Any = None,
         stop_on_empty_dataset: bool = False,
         rerandomize_each_iteration: bool | None = None,
-    ) -> Dataset:
+    ) -> Self:
         """Each element from one of `datasets`, which is drawn in proportion to `weights`."""
         if not datasets:
             raise ValueError("Invalid `datasets`: there has to be at least one.")
         if isinstance(weights, DatasetBase):
-            logits: Any = Mapping.map(weights, lambda *each: raw.Log(_vector(each)))  # type: ignore[arg-type]
+            logits: Any = Batching.map(weights, lambda *each: raw.Log(_vector(each)))  # type: ignore[arg-type]
         else:
             datasets, constant = _weighted(datasets, weights)
             if len(datasets) == 1:
                 return datasets[0]
-            logits = Sources.from_tensors(constant).repeat()
-        seeds = Sources.random(seed, rerandomize_each_iteration).batch(2)
-        choices = Sources.zip(logits, seeds).map(_drawn)
-        return Sampling.choose_from_datasets(datasets, choices, stop_on_empty_dataset)
+            logits = cls.from_tensors(constant).repeat()
+        seeds = cls.random(seed, rerandomize_each_iteration).batch(2)
+        choices = cls.zip(logits, seeds).map(_drawn)
+        return cls.choose_from_datasets(datasets, choices, stop_on_empty_dataset)
 
     def rejection_resample(
         self,
@@ -80,23 +77,23 @@ class Sampling(Mapping):
         initial_dist: Any = None,
         seed: Any = None,
         name: str | None = None,
-    ) -> Dataset:
+    ) -> Self:
         """Pairs of a class and an element, some dropped so that classes follow `target_dist`."""
         target = raw.Cast(target_dist, DstT=dtypes.float32)
         classes = self.map(class_func, name=name)
-        labelled = Sources.zip(classes, self)
+        labelled = self.zip(classes, self)
         if initial_dist is None:
             shares = _estimates(classes, target.shape[0])
         else:
             initial = raw.Cast(initial_dist, DstT=dtypes.float32)
-            shares = Sources.from_tensors(initial).repeat()
+            shares = self.from_tensors(initial).repeat()
 
         def accepted(shares: Any, pair: Any) -> Any:
             scalar = convert_to_tensor([], dtypes.int32)
             draw = call_seeded(raw.RandomUniform, [scalar], seed, None, dtype=dtypes.float32)
             return draw < _mixture(shares, target)[0][pair[0]]
 
-        kept = Sources.zip(shares, labelled).filter(accepted).map(lambda _, pair: pair)
+        kept = self.zip(shares, labelled).filter(accepted).map(lambda _, pair: pair)
         unfiltered = None if initial_dist is None else constant_value(_mixture(initial, target)[1])
         if unfiltered is not None and unfiltered in (0, 1):
             return labelled if unfiltered else kept
@@ -105,7 +102,7 @@ class Sampling(Mapping):
             share = _mixture(shares, target)[1]
             return share, 1.0 - share
 
-        return Sampling.sample_from_datasets([labelled, kept], shares.map(weights), seed, True)
+        return self.sample_from_datasets([labelled, kept], shares.map(weights), seed, True)
 
 
 def _vector(parts: tuple[Any, ...]) -> Any:

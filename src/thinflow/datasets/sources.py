@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 from thinflow.core import dtypes, nest
 from thinflow.core.context import context
@@ -15,9 +15,6 @@ from thinflow.core.type_spec import NoneTensorSpec, TensorSpec
 from thinflow.datasets import elements, generators
 from thinflow.datasets.base import DatasetBase, checked, int64, make
 from thinflow.ops.random import seeds
-
-if TYPE_CHECKING:
-    from thinflow.datasets.dataset import Dataset
 
 
 def seed_inputs(seed: Any) -> list[Any]:
@@ -36,15 +33,15 @@ def as_paths(paths: Any) -> Any:
 
 
 class Sources(DatasetBase):
-    @staticmethod
-    def from_tensors(tensors: Any, name: str | None = None) -> Dataset:
+    @classmethod
+    def from_tensors(cls, tensors: Any, name: str | None = None) -> Self:
         """A dataset of one element."""
         element = elements.normalize(tensors)
         spec = elements.spec_of(element)
         return make("TensorDataset", spec, elements.to_tensors(spec, element), name=name)
 
-    @staticmethod
-    def from_tensor_slices(tensors: Any, name: str | None = None) -> Dataset:
+    @classmethod
+    def from_tensor_slices(cls, tensors: Any, name: str | None = None) -> Self:
         """A dataset of the slices of some tensors along their first axis."""
         element = elements.normalize(tensors)
         batched = elements.spec_of(element)
@@ -60,15 +57,16 @@ class Sources(DatasetBase):
             )
         return make("TensorSliceDataset", spec, columns, name=name)
 
-    @staticmethod
+    @classmethod
     def from_generator(
+        cls,
         generator: Callable[..., Any],
         output_types: Any = None,
         output_shapes: Any = None,
         args: Any = None,
         output_signature: Any = None,
         name: str | None = None,
-    ) -> Dataset:
+    ) -> Self:
         """A dataset of what `generator(*args)` yields. It is called anew for each pass."""
         if not callable(generator):
             raise TypeError("`generator` must be a Python callable, such as a generator function.")
@@ -77,8 +75,8 @@ class Sources(DatasetBase):
         tensors = [convert_to_tensor(each) for each in (() if args is None else args)]
         return make("_PythonDataset", spec, source.make_handle(), tensors, name=name)
 
-    @staticmethod
-    def range(*args: Any, **kwargs: Any) -> Dataset:
+    @classmethod
+    def range(cls, *args: Any, **kwargs: Any) -> Self:
         """Numbers as from Python's `range`, of dtype `output_type`, which is int64 by default."""
         dtype, name = kwargs.pop("output_type", dtypes.int64), kwargs.pop("name", None)
         if kwargs:
@@ -88,19 +86,22 @@ class Sources(DatasetBase):
         bounds = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
         return make("RangeDataset", TensorSpec((), dtype), *map(int64, bounds), name=name)
 
-    @staticmethod
+    @classmethod
     def counter(
-        start: Any = 0, step: Any = 1, dtype: Any = dtypes.int64, name: str | None = None
-    ) -> Dataset:
+        cls, start: Any = 0, step: Any = 1, dtype: Any = dtypes.int64, name: str | None = None
+    ) -> Self:
         """`start`, `start + step` and so on, without end."""
         start, step = convert_to_tensor(start, dtype), convert_to_tensor(step, dtype)
-        endless = Sources.from_tensors(0).repeat()
-        return endless.scan(start, lambda count, _: (count + step, count), name=name)
+        once: Any = cls.from_tensors(0)
+        return once.repeat().scan(start, lambda count, _: (count + step, count), name=name)
 
-    @staticmethod
+    @classmethod
     def random(
-        seed: Any = None, rerandomize_each_iteration: bool | None = None, name: str | None = None
-    ) -> Dataset:
+        cls,
+        seed: Any = None,
+        rerandomize_each_iteration: bool | None = None,
+        name: str | None = None,
+    ) -> Self:
         """Random integers below 2**32, without end."""
         return make(
             "RandomDatasetV2",
@@ -110,10 +111,14 @@ class Sources(DatasetBase):
             name=name,
         )
 
-    @staticmethod
+    @classmethod
     def list_files(
-        file_pattern: Any, shuffle: bool | None = None, seed: Any = None, name: str | None = None
-    ) -> Dataset:
+        cls,
+        file_pattern: Any,
+        shuffle: bool | None = None,
+        seed: Any = None,
+        name: str | None = None,
+    ) -> Self:
         """The paths that match one or more patterns, shuffled unless `shuffle=False`."""
         patterns = as_paths(file_pattern)
         paths = raw.MatchingFiles(patterns)
@@ -124,11 +129,11 @@ class Sources(DatasetBase):
         elif not count:
             shown = ", ".join(map(os.fsdecode, patterns.numpy()))
             raise InvalidArgumentError.of(f"{problem} {shown}")
-        dataset = Sources.from_tensor_slices(paths, name=name)
+        dataset: Any = cls.from_tensor_slices(paths, name=name)
         return dataset if shuffle is False else dataset.shuffle(count, seed)
 
-    @staticmethod
-    def zip(*args: Any, datasets: Any = None, name: str | None = None) -> Dataset:
+    @classmethod
+    def zip(cls, *args: Any, datasets: Any = None, name: str | None = None) -> Self:
         """Elements that are a nest of one element from each of a nest of datasets."""
         if bool(args) == (datasets is not None):
             raise TypeError("Give the datasets either as arguments or as `datasets`.")

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 import secrets
 import time
+import weakref
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 from thinflow.composite import structures
 from thinflow.core import dtypes, nest
 from thinflow.core.context import context
-from thinflow.core.errors import NotFoundError, UnimplementedError
+from thinflow.core.errors import NotFoundError, OpError, UnimplementedError
 from thinflow.core.resources import Resource
 from thinflow.core.upward import upward
 from thinflow.datasets import elements
 from thinflow.datasets.base import DatasetBase, checked, int64, make, wrap
+from thinflow.datasets.mapping import Mapping
 from thinflow.datasets.readers.caches import read_elements, write_element
 from thinflow.datasets.sources import Sources
 from thinflow.datasets.tracing import trace
@@ -24,9 +27,6 @@ from thinflow.formats import filesystem, protos
 from thinflow.formats.records import RecordWriter
 from thinflow.ops.data.datasets import Closure
 from thinflow.ops.text.string_codecs import parse_message
-
-if TYPE_CHECKING:
-    from thinflow.datasets.dataset import Dataset
 
 _SPEC_FILE = "dataset_spec.pb"
 _RUN_FILE = "snapshot.metadata"
@@ -40,15 +40,18 @@ def _compression(name: str | None) -> str:
     return "" if name in (None, "NONE") else str(name)
 
 
-def _write(dataset: Any, path: str, compression: str, shard_func: Any) -> None:
+def _shard_function(shard_func: Callable[..., Any] | None, spec: Any) -> Closure | None:
+    if shard_func is None:
+        return None
+    traced = trace(shard_func, spec, "save")
+    if not traced.gives_scalar(dtypes.int64) and not traced.gives_scalar(dtypes.int32):
+        raise TypeError(f"`shard_func` must return an integer scalar, not {traced.result}.")
+    return Closure(traced.graph, [tensor._value for tensor in traced.captures])
+
+
+def _write(dataset: DatasetBase, path: str, compression: str, shard_of: Closure | None) -> None:
     spec = dataset.element_spec
     types = elements.attrs_of(spec)["output_types"]
-    shard_of = None
-    if shard_func is not None:
-        traced = trace(shard_func, spec, "save")
-        if not traced.gives_scalar(dtypes.int64) and not traced.gives_scalar(dtypes.int32):
-            raise TypeError(f"`shard_func` must return an integer scalar, not {traced.result}.")
-        shard_of = Closure(traced.graph, [tensor._value for tensor in traced.captures])
     run, count = str(secrets.randbits(63)), 0
     filesystem.make_folders(filesystem.join(path, run))
     writers: dict[int, RecordWriter] = {}
@@ -81,6 +84,8 @@ class _Shards(Resource):
 
     def __init__(self, compression: str, spec: Any) -> None:
         self.compression, self.types = compression, elements.attrs_of(spec)["output_types"]
+        self.identity = compression
+        """What a fingerprint takes for it. The folders are arguments, named after their run."""
 
     def start(self, args: Any) -> Iterator[Any]:
         folder = filesystem.as_text(args[0].item())
@@ -89,7 +94,7 @@ class _Shards(Resource):
         return itertools.chain.from_iterable(parts)
 
 
-class Storage(DatasetBase):
+class Storage(Sources, Mapping):
     def save(
         self,
         path: Any,
@@ -102,16 +107,18 @@ class Storage(DatasetBase):
             raise UnimplementedError.of("Dataset.save does not support `checkpoint_args`.")
         if context.graph is not None:
             raise UnimplementedError.of("Dataset.save works only in eager mode.")
-        _write(self, filesystem.as_text(path), _compression(compression), shard_func)
+        shard_of = _shard_function(shard_func, self.element_spec)
+        _write(self, filesystem.as_text(path), _compression(compression), shard_of)
 
-    @staticmethod
+    @classmethod
     def load(
+        cls,
         path: Any,
         element_spec: Any = None,
         compression: str | None = None,
         reader_func: Callable[[Any], Any] | None = None,
         wait: bool = False,
-    ) -> Dataset:
+    ) -> Self:
         """The dataset that `save` wrote. `reader_func` makes one of the dataset of its shards."""
         path = filesystem.as_text(path)
         run_file = filesystem.join(path, _RUN_FILE)
@@ -119,19 +126,25 @@ class Storage(DatasetBase):
             if not wait:
                 raise NotFoundError.of(f"{path} is not a saved dataset: it has no {_RUN_FILE}.")
             time.sleep(_POLL_SECONDS)
+        if element_spec is None:
+            content = filesystem.read_bytes(filesystem.join(path, _SPEC_FILE))
+            element_spec = structures.decode(parse_message(protos.StructuredValue, content))
+        spec = nest.list_to_tuple(element_spec)
+        return cls._of_run(path, spec, _Shards(_compression(compression), spec), reader_func)
+
+    @classmethod
+    def _of_run(
+        cls, path: str, spec: Any, shard_reader: _Shards, reader_func: Callable[[Any], Any] | None
+    ) -> Self:
+        source, run_file = shard_reader.make_handle(), filesystem.join(path, _RUN_FILE)
         run = parse_message(protos.SnapshotMetadataRecord, filesystem.read_bytes(run_file))
         if not run.finalized or run.version != _FORMAT_VERSION:
             raise UnimplementedError.of(
                 f"The dataset in {path} is unfinished or of another format."
             )
-        if element_spec is None:
-            content = filesystem.read_bytes(filesystem.join(path, _SPEC_FILE))
-            element_spec = structures.decode(parse_message(protos.StructuredValue, content))
-        spec = nest.list_to_tuple(element_spec)
-        source = _Shards(_compression(compression), spec).make_handle()
         folder = filesystem.join(path, run.run_id)
         names = sorted(filesystem.list_folder(folder)) if run.num_elements else []
-        folders = Sources.from_tensor_slices([filesystem.join(folder, name) for name in names])
+        folders = cls.from_tensor_slices([filesystem.join(folder, name) for name in names])
         shards = folders.map(lambda each: make("_PythonDataset", spec, source, [each]))
         if reader_func is not None:
             return checked(reader_func(shards), "The result of `reader_func`")
@@ -146,10 +159,31 @@ class Storage(DatasetBase):
         reader_func: Callable[[Any], Any] | None = None,
         shard_func: Callable[..., Any] | None = None,
         name: str | None = None,
-    ) -> Dataset:
-        """Saves the elements now, unless the same pipeline has already, and reads them back."""
-        folder = filesystem.join(path, str(int(self.fingerprint())))
-        compression = None if compression == "AUTO" else compression
+    ) -> Self:
+        """Saves the elements now, unless the same pipeline has already, and reads them back.
+
+        What comes from Python code, or from files whose names are computed, cannot be told to be
+        the same. It is saved anew, and removed once the result is no longer used.
+        """
+        from thinflow.datasets.fingerprints import fingerprint
+
+        compression = _compression(None if compression == "AUTO" else compression)
+        if context.graph is not None:
+            raise UnimplementedError.of("Dataset.snapshot works only in eager mode.")
+        shard_of = _shard_function(shard_func, self.element_spec)
+        number, is_complete = fingerprint(self._variant_tensor._value[()], compression, shard_of)
+        folder = filesystem.join(
+            path, str(number) if is_complete else f"temporary-{secrets.token_hex(8)}"
+        )
+        source = _Shards(compression, self.element_spec)
+        if not is_complete:
+            weakref.finalize(source, _remove, folder, os.getpid())
         if not filesystem.exists(filesystem.join(folder, _RUN_FILE)):
-            self.save(folder, compression, shard_func)
-        return self.load(folder, self.element_spec, compression, reader_func)
+            _write(self, folder, compression, shard_of)
+        return self._of_run(folder, self.element_spec, source, reader_func)
+
+
+def _remove(folder: str, owner: int) -> None:
+    if os.getpid() == owner:
+        with contextlib.suppress(OpError):
+            filesystem.remove_tree(folder)

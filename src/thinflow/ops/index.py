@@ -849,5 +849,6 @@ FAMILIES = {
     "ZerosLike": "array.creation",
     "Zeta": "math.special",
     "ZipDataset": "data.datasets",
+    "_CallOnHost": "data.datasets",
     "_PythonDataset": "data.datasets",
 }

@@ -7,6 +7,7 @@ from thinflow.datasets.readers import (  # noqa: F401
     maps,
     nested,
     prefetch,
+    relay,
     sequences,
     shuffles,
     sources,

@@ -1,30 +1,42 @@
-"""What all readers have in common: elements, blocks of them, and positions that can be saved."""
+"""What all readers have in common: how they are opened, read, counted and saved."""
 
 from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
-
-import numpy as np
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, TypeVar
 
 from thinflow.compiler.cpu.threads import thread_count
-from thinflow.core.errors import InvalidArgumentError
+from thinflow.datasets.readers.analysis import bottom_up
+from thinflow.datasets.readers.blocks import Block, Element
 from thinflow.ops.data.datasets import AUTOTUNE, UNKNOWN, Plan
 
-Element = Sequence[np.ndarray]
-Block = list[np.ndarray]
-"""One or more elements, each of their components stacked along a new first axis."""
+RELAY = "_Relay"
+# Each stage takes a few Python frames, of which a thread has a thousand.
+_DEEPEST = 40
+
+_Result = TypeVar("_Result")
+_Reader = TypeVar("_Reader", bound="type[Reader]")
+Rewrite = Callable[[Plan, "Tuning"], Plan]
 
 
 @dataclasses.dataclass(frozen=True)
 class Tuning:
-    """What `tf.data.Options` says about how a pipeline runs."""
+    """How a pipeline runs. `tf.data.Options` says most of it."""
 
     most_threads: int = 0
     fuse_maps: bool = True
     vectorize_maps: bool = True
+    layout: int = 2
+    """The version of the rule by which maps fuse, on which the form of a saved position depends."""
+    depth: int = 0
+    """How many stages read this one on its thread's stack."""
+
+    @functools.cached_property
+    def deeper(self) -> Tuning:
+        return dataclasses.replace(self, depth=self.depth + 1)
 
     def threads(self, asked: int) -> int:
         """How many threads one stage may use."""
@@ -33,7 +45,10 @@ class Tuning:
 
 
 class Position:
-    """Something that a checkpoint can hold. `saved` names the members that change."""
+    """Something that a checkpoint can hold. `saved` names the members that change.
+
+    Checkpoints hold them in that order, so a new one goes last, and may be missing from a state.
+    """
 
     saved: ClassVar[tuple[str, ...]] = ()
 
@@ -42,7 +57,7 @@ class Position:
 
     def load(self, state: Any) -> None:
         """Moves a newly opened reader to where `save` was called."""
-        for name, value in zip(self.saved, state, strict=True):
+        for name, value in zip(self.saved, state, strict=False):
             setattr(self, name, _loaded(getattr(self, name), value))
 
 
@@ -84,7 +99,8 @@ class Reader(Position):
     def block(self, most: int) -> Block | None:
         """Up to `most` elements at once, or `None` if the next has to be taken by itself.
 
-        It never raises: an error or the end is left for `next`.
+        An error in the data, or the end, is left for `next`. The caller has to want all `most`
+        now, unless the pipeline is pure, and nothing that has effects runs for a block.
         """
         return None
 
@@ -113,23 +129,23 @@ class OneForOne(Stage):
 
 
 _READERS: dict[str, type[Reader]] = {}
-_REWRITES: dict[str, Callable[[Plan, Tuning], Plan]] = {}
+_REWRITES: dict[str, Rewrite] = {}
 
 
-def reads(*ops: str) -> Callable[[Any], Any]:
+def reads(*ops: str) -> Callable[[_Reader], _Reader]:
     """Makes a class the reader of the plans of some ops."""
 
-    def register(reader: Any) -> Any:
+    def register(reader: _Reader) -> _Reader:
         _READERS.update(dict.fromkeys(ops, reader))
         return reader
 
     return register
 
 
-def rewrites(*ops: str) -> Callable[[Any], Any]:
+def rewrites(*ops: str) -> Callable[[Rewrite], Rewrite]:
     """Registers a function that gives a faster plan with the same elements and errors."""
 
-    def register(rewrite: Any) -> Any:
+    def register(rewrite: Rewrite) -> Rewrite:
         _REWRITES.update(dict.fromkeys(ops, rewrite))
         return rewrite
 
@@ -137,16 +153,18 @@ def rewrites(*ops: str) -> Callable[[Any], Any]:
 
 
 def open_reader(plan: Plan, tuning: Tuning) -> Reader:
+    if tuning.depth >= _DEEPEST:
+        return _READERS[RELAY](plan, dataclasses.replace(tuning, depth=0))
     if plan.op in _REWRITES:
         plan = _REWRITES[plan.op](plan, tuning)
-    return _READERS[plan.op](plan, tuning)
+    return _READERS[plan.op](plan, tuning.deeper)
 
 
 def count_of(plan: Plan) -> int:
-    return _READERS[plan.op].count(plan)
+    return bottom_up(plan, "count", lambda each: _READERS[each.op].count(each))
 
 
-def attempt(produce: Callable[..., Any], *arguments: Any) -> Any:
+def attempt(produce: Callable[..., _Result], *arguments: object) -> _Result | Exception:
     """The result of a call that is made ahead of its turn, or else its error."""
     try:
         return produce(*arguments)
@@ -154,49 +172,21 @@ def attempt(produce: Callable[..., Any], *arguments: Any) -> Any:
         return error
 
 
-def unwrap(outcome: Any) -> Any:
+def attempt_on_a_thread(
+    produce: Callable[..., _Result], *arguments: object
+) -> _Result | BaseException:
+    """The same for a thread of ours, where even `SystemExit` is for the consumer to get."""
+    try:
+        return produce(*arguments)
+    except BaseException as error:
+        return error
+
+
+def unwrap(outcome: _Result | BaseException) -> _Result:
     """Gives or raises what `attempt` came to."""
-    if isinstance(outcome, Exception):
+    if isinstance(outcome, BaseException):
         try:
             raise outcome
         finally:
             del outcome  # Or the error and this frame would keep each other, and a reader, alive.
     return outcome
-
-
-def row(block: Sequence[np.ndarray], index: int) -> Element:
-    return [column[index, ...] for column in block]
-
-
-def stack(elements: Sequence[Element]) -> Block:
-    """The block of some elements, whose shapes have to agree."""
-    try:
-        return [
-            np.stack(parts) if parts[0].dtype.hasobject else np.array(parts)
-            for parts in zip(*elements, strict=True)
-        ]
-    except ValueError:
-        raise _uneven(elements) from None
-
-
-def join(blocks: Sequence[Sequence[np.ndarray]]) -> Block:
-    """One block of the elements of several."""
-    if len(blocks) == 1:
-        return list(blocks[0])
-    try:
-        return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
-    except ValueError:
-        raise _uneven([row(b, index) for b in blocks for index in range(len(b[0]))]) from None
-
-
-def _uneven(elements: Sequence[Element]) -> Exception:
-    index, component, first, other = next(
-        (index, component, list(first.shape), list(other.shape))
-        for index, element in enumerate(elements)
-        for component, (first, other) in enumerate(zip(elements[0], element, strict=True))
-        if first.shape != other.shape
-    )
-    return InvalidArgumentError.of(
-        f"Cannot batch tensors with different shapes in component {component}. First element had "
-        f"shape {first} and element {index} had shape {other}. Use padded_batch or ragged_batch."
-    )

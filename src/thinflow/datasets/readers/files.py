@@ -6,12 +6,15 @@ import codecs
 import itertools
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 from thinflow.core.errors import DataLossError, InvalidArgumentError, OpError
 from thinflow.core.graph import OPS
 from thinflow.core.tensor import box
-from thinflow.datasets.readers.base import Block, Element, Reader, Tuning, reads, row, unwrap
+from thinflow.datasets.readers import blocks
+from thinflow.datasets.readers.base import Tuning, attempt, reads, unwrap
+from thinflow.datasets.readers.blocks import Block, Element
+from thinflow.datasets.readers.buffers import Bulk
 from thinflow.formats import filesystem
 from thinflow.formats.records import open_decompressed, read_records
 from thinflow.ops.common import rows
@@ -19,10 +22,10 @@ from thinflow.ops.data.datasets import Plan
 from thinflow.ops.text.string_codecs import csv_fields
 
 
-class Files(Reader):
+class Files(Bulk):
     """Reads one file after another. An error in a file ends it, and the next one is read."""
 
-    saved = ("opened", "taken", "failure")
+    saved: ClassVar[tuple[str, ...]] = ("opened", "taken", "failure", "ready")
 
     def __init__(self, plan: Plan, tuning: Tuning) -> None:
         super().__init__(plan, tuning)
@@ -45,6 +48,9 @@ class Files(Reader):
                 items.extend(itertools.islice(self.items, most))
             except OpError as error:
                 self.failure = error
+            except BaseException:  # It ends a generator, which must not pass for the file's end.
+                self._open_again()
+                raise
             if items or self.failure or self.opened == len(self.plan.filenames):
                 break
             self._open(self.opened)
@@ -60,16 +66,20 @@ class Files(Reader):
         unwrap(failure)
         raise StopIteration
 
-    def __next__(self) -> Element:
+    def one(self) -> Element:
         return [box(self._one())]
 
-    def block(self, most: int) -> Block | None:
+    def many(self, most: int) -> Block | None:
         items = self._take(most)
         return [rows.objects(items)] if items else None
 
     def load(self, state: Any) -> None:
         super().load(state)
-        if self.opened and self.failure is None:
+        if self.failure is None:
+            self._open_again()
+
+    def _open_again(self) -> None:
+        if self.opened:
             self._open(self.opened - 1)
             self.items = itertools.islice(self.items, self.taken, None)
 
@@ -146,12 +156,12 @@ def csv_records(
 
 @reads("CSVDatasetV2")
 class Csv(Files):
-    saved = (*Files.saved, "waiting")  # type: ignore[assignment]
+    saved = ("opened", "taken", "failure", "waiting", "ready")
 
     def __init__(self, plan: Plan, tuning: Tuning) -> None:
         super().__init__(plan, tuning)
         self.waiting: list[Any] = []
-        """Rows, last first, that failed as a block and are to be decoded singly."""
+        """Rows, last first, that have been read and not yet decoded."""
 
     def read(self, path: str, compression: str) -> Iterator[tuple[int, bytes]]:
         plan = self.plan
@@ -179,17 +189,22 @@ class Csv(Files):
             select_cols=chosen,
         )
 
-    def __next__(self) -> Element:
+    def one(self) -> Element:
         record = self.waiting.pop() if self.waiting else self._one()
         try:
-            return row(self._decoded([record]), 0)
+            return blocks.row(self._decoded([record]), 0)
         except ValueError as error:
             raise InvalidArgumentError.of(f"{self.path}, line {record[0]}: {error}") from None
 
-    def block(self, most: int) -> Block | None:
-        records = [] if self.waiting else self._take(most)
-        try:
-            return self._decoded(records) if records else None
-        except ValueError:
-            self.waiting = records[::-1]
-            return None
+    def many(self, most: int) -> Block | None:
+        records = self.waiting[: -most - 1 : -1] or self._take(most)
+        del self.waiting[-most:]
+        count = len(records)
+        # Halving finds the rows before a bad one. That is left to `one`, which names its line.
+        while count > 1 and isinstance(
+            block := attempt(self._decoded, records[:count]), ValueError
+        ):
+            count //= 2
+        count *= count > 1
+        self.waiting += records[count:][::-1]
+        return unwrap(block) if count else None

@@ -1,95 +1,272 @@
-"""Faster forms of the functions of `map`: two as one, and one for a whole block of elements."""
+"""Faster forms of a pipeline's functions: two as one, and one for a whole block of elements."""
 
 from __future__ import annotations
 
 import weakref
-from typing import Any
 
-from thinflow.autodiff.vectorize import vectorize
+import numpy as np
+
 from thinflow.core import dtypes
 from thinflow.core.context import building
-from thinflow.core.graph import FuncGraph
+from thinflow.core.errors import OpError
+from thinflow.core.graph import FuncGraph, Operation
 from thinflow.core.registry import raw
-from thinflow.datasets.readers.analysis import Impurity, impurity_of_function, nodes_in
-from thinflow.ops.data.datasets import Closure
+from thinflow.core.tensor import SymbolicTensor, Tensor
+from thinflow.core.types import Array
+from thinflow.datasets.readers import blocks
+from thinflow.datasets.readers.analysis import (
+    Impurity,
+    impurity_of_function,
+    nodes_in,
+    parameters_of,
+)
+from thinflow.datasets.readers.blocks import Block, Column, Element
+from thinflow.datasets.readers.buffers import MOST_AHEAD, MOST_BYTES_AHEAD, Feed
+from thinflow.ops.data.datasets import DATASET_OPS, Closure
 
-# A sum of floats may be rounded differently in a batch, so only these ops and the element-wise
-# and rearranging ones are certain to give the same elements. The rest run element by element.
-_EXACT = frozenset(
+# A sum of floats may be rounded differently in a batch, so of the ops that give floats only these
+# and the element-wise and rearranging ones are certain to give the same elements.
+_PLAIN = frozenset(
     """Placeholder Const Identity IdentityN NoOp StopGradient EnsureShape PartitionedCall
     StatefulPartitionedCall Cast Bitcast ZerosLike OnesLike Select SelectV2 ClipByValue Shape Size
     Rank Max Min All Any ArgMax ArgMin OneHot Reshape ExpandDims Squeeze Pack Unpack ConcatV2 Split
     SplitV Slice StridedSlice Transpose Tile Pad PadV2 ReverseV2 Fill BroadcastTo GatherV2 Range
     ReadVariableOp ResourceGather ParseExampleV2 DecodeCSV DecodeRaw LookupTableFindV2""".split()  # noqa: SIM905
 )
+_MOVING_FAMILIES = ("data.parsing", "sparse.layout", "sparse.ragged", "text.string_codecs")
+_MOST_BYTES_IN_A_CALL = 8 << 20
+_FEWEST = 8
+"""A block that fails is halved down to this size, and then goes through one element at a time."""
 
-_block_graphs: weakref.WeakKeyDictionary[FuncGraph, Any] = weakref.WeakKeyDictionary()
-_fused_graphs: weakref.WeakKeyDictionary[FuncGraph, Any] = weakref.WeakKeyDictionary()
+_suited: weakref.WeakKeyDictionary[FuncGraph, bool] = weakref.WeakKeyDictionary()
+_forms: weakref.WeakKeyDictionary[FuncGraph, _Forms] = weakref.WeakKeyDictionary()
+_fused_graphs: weakref.WeakKeyDictionary[FuncGraph, tuple[FuncGraph, FuncGraph]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
-class _NoRule(Exception):
-    """An op of the function would have to run in a loop."""
+def _is_plain(node: Operation) -> bool:
+    return node.op_def.elementwise or node.op_def.rearranges or node.type in _PLAIN
 
 
-def _is_exact(node: Any) -> bool:
-    return node.op_def.elementwise or node.op_def.rearranges or node.type in _EXACT
+def _suits(node: Operation) -> bool:
+    op = node.op_def
+    if _is_plain(node) or node.type == "Assert" or op.family.endswith(_MOVING_FAMILIES):
+        return True
+    # Files and pictures take so long each that they gain nothing, and are better off on threads.
+    if op.has_functions or node.type in DATASET_OPS or ".io." in op.family:
+        return False
+    return not any(each.dtype.is_floating or each.dtype.is_complex for each in node.outputs)
 
 
 def suits_blocks(function: Closure) -> bool:
-    """Whether `for_blocks` is worth trying."""
-    graph = function.graph
-    parameters = graph.inputs[: len(graph.inputs) - len(function.captured)]
-    return (
-        impurity_of_function(function) <= Impurity.READS
-        and bool(parameters and graph.outputs)
-        and all(tensor.shape.is_fully_defined() for tensor in parameters)
-        and all(tensor.dtype.is_numpy_compatible for tensor in [*parameters, *graph.outputs])
-        and all(map(_is_exact, nodes_in(graph)))
+    """Whether a `BlockForm` is worth trying."""
+    graph, parameters = function.graph, parameters_of(function)
+    if graph not in _suited:
+        _suited[graph] = (
+            bool(parameters and graph.outputs)
+            and all(t.shape.rank is not None or t.dtype is dtypes.variant for t in parameters)
+            and all(tensor.dtype is not dtypes.resource for tensor in [*parameters, *graph.outputs])
+            and all(map(_suits, nodes_in(graph)))
+        )
+    return _suited[graph] and not impurity_of_function(function) & Impurity.UNSAVED
+
+
+def fusion_class(function: Closure, layout: int) -> tuple[bool, bool]:
+    """Whether it would run on blocks, and whether it is pure, as a version of the layout has it."""
+    if layout > 1:
+        return suits_blocks(function), not impurity_of_function(function)
+    nodes, parameters = list(nodes_in(function.graph)), parameters_of(function)
+    checks = any(node.op_def.elementwise and node.op_def.effects for node in nodes)
+    reads = any(
+        t.dtype is dtypes.resource
+        for node in nodes
+        if not node.functions and node.type not in DATASET_OPS
+        for t in node.inputs
     )
+    plain = (
+        suits_blocks(function)
+        and all(map(_is_plain, nodes))
+        and all(tensor.shape.is_fully_defined() for tensor in parameters)
+        and all(t.dtype.is_numpy_compatible for t in [*parameters, *function.graph.outputs])
+    )
+    return plain and not checks, not (impurity_of_function(function) or checks or reads)
 
 
-def for_blocks(function: Closure) -> Closure | None:
-    """The function of a block that gives the block of the results, if there is one."""
-    graph = function.graph
-    if graph not in _block_graphs:
-        _block_graphs[graph] = _vectorized(function) if suits_blocks(function) else None
-    made = _block_graphs[graph]
-    return made and _closure(made, function.captured)
+class _Forms:
+    """What has been worked out for one graph. It must not refer to that graph."""
+
+    def __init__(self) -> None:
+        self.has_rows: tuple[bool, ...] | None = None
+        """For each output whether it has rows, if rows are proved independent, and else empty."""
+        self.lifted: dict[tuple[bool, ...], tuple[FuncGraph, list[bool]] | None] = {}
+        """The graph for blocks, by which columns are loose, and which of its results are."""
+        self.element_bytes = 0
 
 
-def _closure(graph: FuncGraph, captured: list[Any]) -> Closure:
-    constants = [tensor._value for tensor in graph.external_captures]  # type: ignore[attr-defined]
-    return Closure(graph, [*captured, *constants])
+class BlockForm:
+    """Calls a function once for a block. It gives `None` if that fails, or cannot be done."""
+
+    def __init__(self, function: Closure) -> None:
+        self.function = function
+        self.known = _forms.setdefault(function.graph, _Forms())
+
+    @property
+    def is_hopeless(self) -> bool:
+        return (
+            self.known.has_rows == ()
+            and bool(self.known.lifted)
+            and not any(self.known.lifted.values())
+        )
+
+    def __call__(self, block: Block) -> Block | None:
+        columns = list(map(blocks.stacked_if_small, block))
+        try:
+            results = self._joined(columns) or self._lifted(columns)
+        except OpError:
+            return None
+        if results is not None:
+            weight = (
+                blocks.bytes_in([*columns, *results][:16])
+                * max((len(columns) + len(results)) // 16, 1)
+                // blocks.length(block)
+            )
+            self.known.element_bytes = max(self.known.element_bytes * 3 // 4, weight, 1)
+        return results
+
+    def _joined(self, columns: list[Column]) -> Block | None:
+        """Elements that are batches or sequences can be put end to end, if rows are independent."""
+        has_rows, parameters = self.known.has_rows, parameters_of(self.function)
+        if has_rows is None:
+            has_rows = self.known.has_rows = _rows_of_outputs(self.function.graph, parameters)
+        parts = list(map(_end_to_end, columns)) if has_rows else []
+        if not parts or any(
+            each is None or not np.array_equal(each[1], parts[0][1]) for each in parts
+        ):  # type: ignore[index]
+            return None
+        splits = parts[0][1]  # type: ignore[index]
+        lengths = np.diff(splits)
+        if not lengths.all():
+            return None
+        results = self.function([each[0] for each in parts])  # type: ignore[index]
+        count, is_even = len(lengths), (lengths == lengths[0]).all()
+        return [
+            [result] * count
+            if not own
+            else result.reshape(count, lengths[0], *result.shape[1:])
+            if is_even
+            else blocks.cut(result, splits)
+            for result, own in zip(results, has_rows, strict=True)
+        ]
+
+    def _lifted(self, columns: list[Column]) -> Block | None:
+        kinds = tuple(isinstance(column, list) for column in columns)
+        if kinds not in self.known.lifted:
+            from thinflow.datasets.readers.lifting import lift
+
+            self.known.lifted[kinds] = lift(self.function, kinds)
+        lifted, arrays = self.known.lifted[kinds], []
+        for column in columns if lifted else ():
+            parts = _end_to_end(column) if isinstance(column, list) else [column]
+            if parts is None:
+                return None
+            arrays += parts
+        if lifted is None:
+            return None
+        constants = [tensor._value for tensor in lifted[0].external_captures]  # type: ignore[attr-defined]
+        results = iter(Closure(lifted[0], [*self.function.captured, *constants])(arrays))
+        return [
+            blocks.cut(next(results), next(results)) if is_loose else next(results)
+            for is_loose in lifted[1]
+        ]
 
 
-def _like(graph: FuncGraph, tensor: Any, *leading: None) -> Any:
-    shape = [*leading] + tensor.shape
-    graph.parameters.append(graph.placeholder(tensor.dtype, shape, "arg", tensor.handle_data))
+def _end_to_end(column: Column) -> tuple[Array, Array] | None:
+    """`None` if the items differ in more than their first size."""
+    if not isinstance(column, list):
+        count, each, *rest = column.shape
+        return column.reshape(count * each, *rest), np.arange(count + 1) * each
+    try:
+        return blocks.end_to_end(column)
+    except ValueError:
+        return None
+
+
+def _rows_of_outputs(graph: FuncGraph, parameters: list[SymbolicTensor]) -> tuple[bool, ...]:
+    if not all(tensor.shape.rank and tensor.shape[0] is None for tensor in parameters):
+        return ()
+    from thinflow.independence.proof import prove
+
+    shapes = [tensor.shape for tensor in parameters]
+    return prove(graph, shapes + [None] * (len(graph.parameters) - len(shapes))).has_rows
+
+
+class BlockCalls:
+    """Takes blocks from a feed and calls a function on them, for as long as that goes well.
+
+    A block that fails is put back, so that each error comes at its own element, and at its time.
+    """
+
+    def __init__(self, function: Closure, feed: Feed, allowed: bool) -> None:
+        self.function, self.feed, self.allowed = function, feed, allowed
+        self.form: BlockForm | None = None
+        self.most = 2**62
+        self.singly, self.patience = 0, _FEWEST
+
+    def next_single(self) -> Element:
+        self.singly -= self.singly > 0
+        return next(self.feed)
+
+    def task_size(self, given: int) -> int:
+        """How far to work ahead, after this many elements."""
+        weight = self.form and self.form.known.element_bytes
+        return min(given, MOST_BYTES_AHEAD // weight, MOST_AHEAD) if weight else _FEWEST
+
+    def next_block(self, most: int) -> Block | None:
+        if self.allowed and self.form is None:
+            self.form = BlockForm(self.function) if suits_blocks(self.function) else None
+        self.allowed = self.allowed and self.form is not None and not self.form.is_hopeless
+        if not self.allowed or self.form is None or self.singly:
+            return None
+        most = min(most, self.most, _MOST_BYTES_IN_A_CALL // (self.form.known.element_bytes or 1))
+        block = self.feed.take(most) if most > 1 else None
+        if block is None:
+            return None
+        loose = (column[0] for column in block if isinstance(column, list))
+        self.allowed = all(each.nbytes <= blocks.LARGE_BYTES for each in loose)
+        if self.allowed and blocks.length(block) > 1:
+            return block
+        self.feed.waiting.put_back(block)
+        return None
+
+    def call(self, most: int) -> tuple[Block, Block] | None:
+        """A block of up to `most` elements, and the function's results for it."""
+        while (block := self.next_block(most)) is not None and self.form is not None:
+            results = None
+            try:
+                results = self.form(block)
+            finally:
+                if results is None:
+                    self.feed.waiting.put_back(block)
+            count = blocks.length(block)
+            if results is not None:
+                self.most, self.patience = max(self.most, 2 * count), _FEWEST
+                return block, results
+            self.most = max(count // 2, _FEWEST)
+            if count <= _FEWEST:
+                self.singly, self.patience = self.patience, min(2 * self.patience, 256)
+        return None
+
+
+def _like(graph: FuncGraph, tensor: Tensor) -> SymbolicTensor:
+    graph.parameters.append(
+        graph.placeholder(tensor.dtype, tensor.shape, "arg", tensor.handle_data)
+    )
     return graph.parameters[-1]
 
 
-def _call(graph: FuncGraph, arguments: list[Any]) -> list[Any]:
+def _call(graph: FuncGraph, arguments: list[SymbolicTensor]) -> list[SymbolicTensor]:
     return raw.StatefulPartitionedCall(arguments, Tout=[t.dtype for t in graph.outputs], f=graph)
-
-
-def _refuse(node: Any) -> None:
-    raise _NoRule
-
-
-def _vectorized(function: Closure) -> FuncGraph | None:
-    inputs = function.graph.inputs
-    width = len(inputs) - len(function.captured)
-    with building(None), building(whole := FuncGraph(f"{function.graph.name}_on_blocks")):
-        columns = [_like(whole, tensor, None) for tensor in inputs[:width]]
-        shared = [_like(whole, tensor) for tensor in inputs[width:]]
-        with building(one := FuncGraph("one_element")):
-            one.outputs = _call(function.graph, [*(_like(one, t) for t in inputs[:width]), *shared])
-        size = raw.Shape(columns[0], out_type=dtypes.int32)[0]
-        try:
-            whole.outputs = list(map(raw.Identity, vectorize(one, columns, size, _refuse)))
-        except _NoRule:
-            return None
-    return whole
 
 
 def fused(first: Closure, second: Closure) -> Closure:

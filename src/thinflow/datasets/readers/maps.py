@@ -3,57 +3,63 @@
 from __future__ import annotations
 
 import collections
-from typing import Any
+import dataclasses
+import os
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from thinflow.core.errors import InvalidArgumentError, OpError, OutOfRangeError
+from thinflow.core.errors import InvalidArgumentError, OutOfRangeError
 from thinflow.core.settings import Settings
-from thinflow.datasets.readers.analysis import Impurity, impurity, impurity_of_function
+from thinflow.core.types import Array
+from thinflow.datasets.readers import blocks
+from thinflow.datasets.readers.analysis import Impurity, impurity_of_function
 from thinflow.datasets.readers.base import (
-    Block,
-    Element,
     OneForOne,
-    Stage,
     Tuning,
     attempt,
+    attempt_on_a_thread,
     reads,
     rewrites,
-    row,
-    stack,
-    unwrap,
 )
-from thinflow.datasets.readers.functions import for_blocks, fused, suits_blocks
+from thinflow.datasets.readers.blocks import Block, Element
+from thinflow.datasets.readers.buffers import Backlog, BulkStage
+from thinflow.datasets.readers.functions import BlockCalls, BlockForm, fused, fusion_class
 from thinflow.datasets.readers.prefetch import Pace
 from thinflow.ops.data.datasets import AUTOTUNE, Closure, Plan
 
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
 _MAPS = ("MapDataset", "ParallelMapDatasetV2")
-# A pure map that is asked for single elements works ahead in blocks, once it has given so many
-# that a second compilation is likely to pay.
-_SINGLES_FIRST = 64
-_MOST_AHEAD = 128
-_MOST_BYTES_AHEAD = 1 << 20
-# Above this, copying elements into a block costs more than the calls that it saves.
-_MOST_BYTES_STACKED = 1 << 15
+# Each fused map is one more call inside a call.
+_MOST_FUSED = 24
 
 
 @rewrites(*_MAPS)
 def fuse_maps(plan: Plan, tuning: Tuning) -> Plan:
-    """Two maps in a row become one, if they would be run in the same way."""
+    """Maps in a row become one, if they would be run in the same way."""
     if not tuning.fuse_maps or plan.input_dataset.op not in _MAPS:
         return plan
-    if "fused" not in plan.shared:
-        plan.shared["fused"] = _fused_plan(fuse_maps(plan.input_dataset, tuning), plan)
-    return plan.shared["fused"] or plan
+    name, chain = f"fused {tuning.layout}", [plan]
+    while name not in chain[-1].shared and chain[-1].input_dataset.op in _MAPS:
+        chain.append(chain[-1].input_dataset)
+    below = chain[-1].shared.get(name) or chain[-1]
+    for each in chain[-2::-1]:
+        each.shared[name] = _fused_plan(below, each, tuning.layout)
+        below = each.shared[name] or each
+    return below
 
 
-def _fused_plan(first: Plan, second: Plan) -> Plan | None:
+def _fused_plan(first: Plan, second: Plan, layout: int) -> Plan | None:
     calls = [each.arguments.get("num_parallel_calls", 1) for each in (first, second)]
-    pure = max(map(impurity_of_function, (first.f, second.f))) is Impurity.NONE
+    count = first.arguments.get("maps", 1) + 1
+    kinds = [fusion_class(each.f, layout) for each in (first, second)]
     if (
-        suits_blocks(first.f) != suits_blocks(second.f)
-        or not (pure or calls[0] == calls[1])
+        kinds[0][0] != kinds[1][0]
+        or not (calls[0] == calls[1] or all(is_pure for _, is_pure in kinds))
         or len(first.f.graph.outputs) != len(first.output_types)
+        or (count > _MOST_FUSED and layout > 1)
     ):
         return None
     most_calls = AUTOTUNE if AUTOTUNE in calls else max(calls)
@@ -63,12 +69,8 @@ def _fused_plan(first: Plan, second: Plan) -> Plan | None:
         f=fused(first.f, second.f),
         num_parallel_calls=most_calls,
         output_types=second.output_types,
+        maps=count,
     )
-
-
-def _bytes_in(element: Element) -> int:
-    texts = (item for array in element if array.dtype.hasobject for item in array.flat)
-    return sum(array.nbytes for array in element) + sum(map(len, texts))
 
 
 def _mapped(function: Closure, width: int, element: Element) -> Element:
@@ -79,66 +81,28 @@ def _mapped(function: Closure, width: int, element: Element) -> Element:
 
 
 @reads("MapDataset")
-class Map(OneForOne):
-    """Runs the function once for a block where it can.
-
-    If that fails, the block's elements go through one at a time, so each error is at its element.
-    """
-
-    saved = ("input", "waiting", "ready")
-
+class Map(BulkStage, OneForOne):
     def __init__(self, plan: Plan, tuning: Tuning) -> None:
         super().__init__(plan, tuning)
         self.function, self.width = plan.f, len(plan.output_types)
-        self.waiting: collections.deque[Any] = collections.deque()
-        """Elements of the input, or its errors, that have been read but not mapped."""
-        self.ready: collections.deque[Element] = collections.deque()
-        if "suits_blocks" not in plan.shared:
-            plan.shared["suits_blocks"] = suits_blocks(plan.f)
-        self.on_blocks = tuning.vectorize_maps and plan.shared["suits_blocks"]
-        self.singles = self.ahead = 0
+        self.on_blocks = BlockCalls(plan.f, self.feed, tuning.vectorize_maps and self.width > 0)
 
-    def __next__(self) -> Element:
-        if self.ahead and not self.ready and (block := self.block(self.ahead)):
-            self.ready.extend(row(block, index) for index in range(len(block[0])))
-        if self.ready:
-            return unwrap(self.ready.popleft())
-        element = unwrap(self.waiting.popleft()) if self.waiting else next(self.input)
-        result = _mapped(self.function, self.width, element)
-        self.singles += 1
-        if self.singles == _SINGLES_FIRST and self.on_blocks and not impurity(self.plan):
-            fitting = _MOST_BYTES_AHEAD // (1 + _bytes_in(element) + _bytes_in(result))
-            self.ahead = min(fitting, _MOST_AHEAD)
-        return result
+    def one(self) -> Element:
+        return _mapped(self.function, self.width, self.on_blocks.next_single())
 
-    def block(self, most: int) -> Block | None:
-        if not self.on_blocks or self.waiting or self.ready:
-            return None
-        whole = for_blocks(self.function)
-        self.on_blocks = whole is not None
-        block = whole and (self.input.block(most) or self._gathered(most))
-        if not whole or not block:
-            return None
-        try:
-            return whole(block)[: self.width]
-        except OpError:
-            self.waiting.extend(row(block, index) for index in range(len(block[0])))
-            return None
+    def many(self, most: int) -> Block | None:
+        called = self.on_blocks.call(most)
+        return called and called[1][: self.width]
 
-    def _gathered(self, most: int) -> Block | None:
-        """A block of elements that come singly. Those that cannot form one are left waiting."""
-        waiting = self.waiting
-        while len(waiting) < most and (element := attempt(next, self.input, None)) is not None:
-            waiting.append(element)
-            if isinstance(element, Exception):
-                return None
-            if len(waiting) == 1 and sum(array.nbytes for array in element) > _MOST_BYTES_STACKED:
-                return None
-        block = attempt(stack, waiting) if waiting else None
-        if not isinstance(block, list):
-            return None
-        waiting.clear()
-        return block
+
+@dataclasses.dataclass
+class _Task:
+    """An element or a block that a thread maps."""
+
+    given: Element | Block
+    is_block: bool
+    results: Backlog | None = None
+    future: Future[None] | None = None
 
 
 @reads("ParallelMapDatasetV2")
@@ -148,48 +112,101 @@ class ParallelMap(Map):
     def __init__(self, plan: Plan, tuning: Tuning) -> None:
         super().__init__(plan, tuning)
         kind = impurity_of_function(plan.f)
-        in_order = Settings.op_determinism and kind >= Impurity.RANDOM
+        in_order = Settings.op_determinism and kind & Impurity.UNSAVED
         self.threads = 1 if in_order else tuning.threads(plan.num_parallel_calls)
         # Left to us, a call is queued behind each one that runs, so that no thread waits for work.
         self.depth = self.threads * (2 if plan.num_parallel_calls == AUTOTUNE else 1)
-        self.pace = Pace(kind is Impurity.EFFECTS)
-        self.calls: collections.deque[Any] = collections.deque()
-        self.pool: Any = None
+        self.pace = Pace(Impurity.EFFECTS in kind)
+        self.tasks: collections.deque[_Task] = collections.deque()
+        self.pool: ThreadPoolExecutor | None = None
+        self.process = 0
+
+    def one(self) -> Element:
+        return self.pace.timed(super().one)
+
+    def many(self, most: int) -> Block | None:
+        return self.pace.timed_block(super().many, most)
 
     def __next__(self) -> Element:
-        if self.pool is None:
-            if not self.pace.wants_threads or self.waiting or self.ready:
-                return self.pace.timed(super().__next__)
-            from concurrent.futures import ThreadPoolExecutor
-
-            self.pool = ThreadPoolExecutor(self.threads, "thinflow-map")
-        self._submit()
-        if not self.calls:
+        if not self.pace.wants_threads:
+            return super().__next__()
+        if not self.ready.items and not self._collect():
             raise StopIteration
-        outcome = _outcome(self.calls[0])
-        self.calls.popleft()
-        self._submit()
-        return unwrap(outcome)
-
-    def _submit(self) -> None:
-        for _ in range(self.depth - len(self.calls)):
-            element = attempt(next, self.input, None)
-            if element is None:
-                return
-            if not isinstance(element, Exception):
-                element = self.pool.submit(_mapped, self.function, self.width, element)
-            self.calls.append(element)
+        return self.ready.pop()
 
     def block(self, most: int) -> Block | None:
-        return super().block(most) if self.pool is None else None
+        if not self.pace.wants_threads:
+            return super().block(most)
+        if self.ready.items or (self.works_ahead and self._collect()):
+            return self.ready.block(most)
+        return None
+
+    def _collect(self) -> bool:
+        """Makes the results of the oldest task ready, unless there are no more."""
+        self._submit()
+        if not self.tasks:
+            return False
+        self.ready.items += self._results(self.tasks[0]).items
+        self.tasks.popleft()
+        self._submit()
+        return True
+
+    def _results(self, task: _Task) -> Backlog:
+        if task.results is None and task.future is not None:
+            task.future.result()
+        assert task.results is not None
+        return task.results
+
+    def _submit(self) -> None:
+        if self.process != os.getpid():  # A forked child has none of the threads.
+            from concurrent.futures import ThreadPoolExecutor
+
+            self.pool, self.process = ThreadPoolExecutor(self.threads, "thinflow-map"), os.getpid()
+            for task in self.tasks:
+                self._start(task)
+        while len(self.tasks) < self.depth:
+            block = (
+                self.on_blocks.next_block(self.on_blocks.task_size(self.given))
+                if self.works_ahead
+                else None
+            )
+            given = block or attempt(next, self.feed, None)
+            if given is None:
+                return
+            self.given += blocks.length(block) if block else 1
+            if isinstance(given, Exception):
+                self.tasks.append(_Task((), False, failed := Backlog()))
+                failed.add(given)
+            else:
+                self.tasks.append(_Task(given, block is not None))
+                self._start(self.tasks[-1])
+
+    def _start(self, task: _Task) -> None:
+        if task.results is None and self.pool is not None:
+            task.future = self.pool.submit(
+                _work, task, self.on_blocks.form, self.function, self.width
+            )
 
     def save(self) -> Any:
+        if self.tasks:
+            self._submit()
         source, waiting, ready = super().save()
-        return [source, waiting, [*ready, *map(_outcome, self.calls)]]
+        return [
+            source,
+            waiting,
+            ready + [e for task in self.tasks for e in self._results(task).save()],
+        ]
 
 
-def _outcome(call: Any) -> Any:
-    return call if isinstance(call, Exception) else attempt(call.result)
+def _work(task: _Task, form: BlockForm | None, function: Closure, width: int) -> None:
+    results = Backlog()
+    block = form(task.given) if form and task.is_block else None
+    if block is not None:
+        results.add_block(block[:width])
+    else:
+        for element in blocks.elements_of(task.given) if task.is_block else [task.given]:
+            results.add(attempt_on_a_thread(_mapped, function, width, element))
+    task.given, task.results = (), results
 
 
 def _holds(predicate: Closure, element: Element) -> bool:
@@ -199,28 +216,58 @@ def _holds(predicate: Closure, element: Element) -> bool:
     return bool(answer)
 
 
+class _Tested(BulkStage):
+    def __init__(self, plan: Plan, tuning: Tuning) -> None:
+        super().__init__(plan, tuning)
+        is_scalar = plan.predicate.graph.outputs[0].shape.rank == 0
+        self.on_blocks = BlockCalls(plan.predicate, self.feed, tuning.vectorize_maps and is_scalar)
+
+    def tested(self, most: int) -> tuple[Block, Array] | None:
+        called = self.on_blocks.call(most)
+        return called and (called[0], np.asarray(called[1][0]))
+
+
 @reads("FilterDataset")
-class Filter(Stage):
-    def __next__(self) -> Element:
-        predicate = self.plan.predicate
-        for element in self.input:
-            if _holds(predicate, element):
-                return element
-        raise StopIteration
+class Filter(_Tested):
+    dropped = 0
+
+    def one(self) -> Element:
+        while not _holds(self.plan.predicate, element := self.on_blocks.next_single()):
+            self.dropped += 1
+            # A long run of dropped elements is no reason to go on testing them one by one.
+            if not self.dropped % 64 and self.works_ahead and (block := self.many(64)):
+                self.ready.add_block(block)
+                return self.ready.pop()
+        return element
+
+    def many(self, most: int) -> Block | None:
+        while (tested := self.tested(most)) is not None:
+            block, kept = tested[0], tested[1].nonzero()[0]
+            if len(kept):
+                return block if len(kept) == blocks.length(block) else blocks.pick(block, kept)
+            most = min(2 * most, 1024) if self.works_ahead else most
+        return None
 
 
 @reads("TakeWhileDataset")
-class TakeWhile(Stage):
-    saved = ("input", "ended")
+class TakeWhile(_Tested):
+    saved = ("input", "ended", "waiting", "ready")
     ended = False
 
-    def __next__(self) -> Element:
+    def one(self) -> Element:
         if not self.ended:
-            element = next(self.input)
+            element = self.on_blocks.next_single()
             if _holds(self.plan.predicate, element):
                 return element
             self.ended = True
         raise StopIteration
+
+    def many(self, most: int) -> Block | None:
+        tested = self.tested(most) if self.works_ahead and not self.ended else None
+        if tested is None or tested[1].all():
+            return tested and tested[0]
+        self.ended, count = True, int(tested[1].argmin())
+        return blocks.part(tested[0], slice(count)) if count else None
 
 
 @reads("ScanDataset")
@@ -229,7 +276,7 @@ class Scan(OneForOne):
 
     def __init__(self, plan: Plan, tuning: Tuning) -> None:
         super().__init__(plan, tuning)
-        self.state: list[np.ndarray] = list(plan.initial_state)
+        self.state: list[Array] = list(plan.initial_state)
 
     def __next__(self) -> Element:
         results = self.plan.f([*self.state, *next(self.input)])

@@ -7,7 +7,6 @@ takes a thread only once its work is seen to be slow, or at once if the program 
 from __future__ import annotations
 
 import atexit
-import collections
 import contextlib
 import threading
 import time
@@ -15,22 +14,19 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from thinflow.core.locks import new_condition, new_lock
-from thinflow.datasets.readers.analysis import Impurity, impurity
-from thinflow.datasets.readers.base import (
-    Block,
-    Element,
-    OneForOne,
-    Reader,
-    Tuning,
-    attempt,
-    reads,
-    unwrap,
-)
+from thinflow.core.errors import FailedPreconditionError
+from thinflow.core.locks import in_forked_child, new_condition, new_lock
+from thinflow.datasets.readers import blocks
+from thinflow.datasets.readers.analysis import Impurity, impurity, is_pure
+from thinflow.datasets.readers.base import OneForOne, Reader, Tuning, reads
+from thinflow.datasets.readers.blocks import Block, Element
+from thinflow.datasets.readers.buffers import MOST_AHEAD, MOST_BYTES_AHEAD, Backlog
 from thinflow.ops.data.datasets import AUTOTUNE, Plan
 
 # Two wake-ups and the fight for the interpreter's lock come to about 0.1 ms an element.
 _WORTH_A_THREAD_SECONDS = 5e-4
+# A block is slow if this many of its elements are. Below that its time is mostly Python's own.
+_ELEMENTS_AS_ONE = 32
 # One slow element proves nothing: the first is slow because it compiles.
 _SLOW_IN_A_ROW = 3
 _AUTOTUNED_BUFFER = 2
@@ -47,10 +43,19 @@ class Pace:
     def timed(self, produce: Callable[[], Element]) -> Element:
         start = time.perf_counter()
         element = produce()
-        slow = time.perf_counter() - start > _WORTH_A_THREAD_SECONDS
-        self._slow = self._slow + 1 if slow else 0
-        self.wants_threads = self.wants_threads or self._slow >= _SLOW_IN_A_ROW
+        self._note(time.perf_counter() - start)
         return element
+
+    def timed_block(self, produce: Callable[[int], Block | None], most: int) -> Block | None:
+        start = time.perf_counter()
+        block = produce(most)
+        if block is not None:
+            self._note((time.perf_counter() - start) / max(len(block[0]) / _ELEMENTS_AS_ONE, 1))
+        return block
+
+    def _note(self, seconds: float) -> None:
+        self._slow = self._slow + 1 if seconds > _WORTH_A_THREAD_SECONDS else 0
+        self.wants_threads = self.wants_threads or self._slow >= _SLOW_IN_A_ROW
 
 
 class _Producer(threading.Thread):
@@ -58,42 +63,60 @@ class _Producer(threading.Thread):
 
     running: weakref.WeakSet[_Producer] = weakref.WeakSet()
 
-    def __init__(
-        self, source: Reader, buffer: collections.deque[Any], size: int, gate: Any
-    ) -> None:
+    def __init__(self, stage: Prefetch) -> None:
         super().__init__(name="thinflow-prefetch", daemon=True)
-        self.source, self.buffer, self.size, self.gate = source, buffer, size, gate
+        self.source: Reader = stage.input
+        self.buffer, self.size, self.gate = stage.buffer, stage.size, stage.gate
+        self.block_size = stage.block_size if is_pure(stage.plan) else 0
         self.changed = new_condition()
         self.reading = new_lock()
-        self.stopped = False
+        self.stopped = self.ended = self.busy = self.lost = False
         self.running.add(self)
 
     def run(self) -> None:
         try:
             while self._wait_for_room():
                 with self.gate, self.reading:
-                    outcome = attempt(next, self.source, None)
-                    if outcome is None:
-                        break
-                    with self.changed:
-                        self.buffer.append(outcome)
-                        self.changed.notify()
+                    self.busy = True
+                    self._read()
+                    self.busy = False
+                with self.changed:
+                    self.changed.notify()
         finally:
             del self.source  # Whoever holds this thread must not keep the input's threads alive.
             self.stop()
 
+    def _read(self) -> None:
+        try:
+            block = self.source.block(self.block_size) if self.block_size else None
+            if block is None:
+                self.buffer.add(next(self.source))
+                return
+            self.buffer.add_block(block)
+            self.size = _AUTOTUNED_BUFFER
+            fitting = MOST_BYTES_AHEAD * blocks.length(block) // (blocks.bytes_in(block) + 1)
+            self.block_size = max(min(2 * self.block_size, fitting, MOST_AHEAD), 1)
+        except StopIteration:
+            self.ended = True
+        except BaseException as error:  # Even `SystemExit` is for the consumer to get.
+            self.buffer.add(error)
+
     def _wait_for_room(self) -> bool:
         with self.changed:
-            self.changed.wait_for(lambda: self.stopped or len(self.buffer) < self.size)
-        return not self.stopped
+            self.changed.wait_for(
+                lambda: self.stopped or self.ended or len(self.buffer.items) < self.size
+            )
+        return not self.stopped and not self.ended
 
-    def take(self) -> Element:
+    def wait(self) -> bool:
+        """Whether the buffer holds something, once it does or this thread has stopped."""
         with self.changed:
-            self.changed.wait_for(lambda: self.buffer or self.stopped)
-            if not self.buffer:
-                raise StopIteration
+            self.changed.wait_for(lambda: self.buffer.items or self.stopped)
+        return bool(self.buffer.items)
+
+    def wake(self) -> None:
+        with self.changed:
             self.changed.notify()
-            return unwrap(self.buffer.popleft())
 
     def stop(self) -> None:
         with self.changed:
@@ -112,6 +135,12 @@ def _finish() -> None:
         producer.join(max(0, deadline - time.monotonic()))
 
 
+@in_forked_child
+def _forget_threads() -> None:
+    for producer in _Producer.running:
+        producer.stopped, producer.lost = True, producer.busy
+
+
 @reads("PrefetchDataset")
 class Prefetch(OneForOne):
     saved = ("input", "buffer")
@@ -119,31 +148,52 @@ class Prefetch(OneForOne):
     def __init__(self, plan: Plan, tuning: Tuning) -> None:
         super().__init__(plan, tuning)
         self.size = _AUTOTUNED_BUFFER if plan.buffer_size == AUTOTUNE else plan.buffer_size
-        self.buffer: collections.deque[Any] = collections.deque()
-        self.pace = Pace(impurity(plan) is Impurity.EFFECTS)
+        self.buffer = Backlog()
+        self.pace = Pace(Impurity.EFFECTS in impurity(plan))
         self.producer: _Producer | None = None
-        self.gate: Any = contextlib.nullcontext()
+        self.block_size = 0
+        """The size of the blocks that are asked of it, if any are."""
+        self.gate: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
         """Held while reading. Several readers that share a semaphore share that many threads."""
 
     def start(self) -> None:
         """Starts reading ahead now."""
         if self.producer is None and self.size:
-            self.producer = _Producer(self.input, self.buffer, self.size, self.gate)
+            self.producer = _Producer(self)
             weakref.finalize(self, self.producer.stop)
             self.producer.start()
 
-    def __next__(self) -> Element:
+    def _is_filled(self) -> bool:
+        """Waits for the thread, if there is one. If that has gone, this one reads in its place."""
         if self.pace.wants_threads:
             self.start()
-        if self.producer is not None:
-            return self.producer.take()
-        if self.buffer:
-            return unwrap(self.buffer.popleft())
-        return self.pace.timed(self.input.__next__)
+        producer = self.producer
+        if producer is None or producer.wait():
+            return bool(self.buffer.items)
+        if producer.lost:
+            raise FailedPreconditionError.of(
+                "The process was forked while this iterator was reading ahead. Make a new one."
+            )
+        with producer.reading:
+            return bool(self.buffer.items)
+
+    def __next__(self) -> Element:
+        if not self._is_filled():
+            return self.pace.timed(self.input.__next__)
+        try:
+            return self.buffer.pop()
+        finally:
+            if self.producer is not None:
+                self.producer.wake()
 
     def block(self, most: int) -> Block | None:
-        direct = self.producer is None and not self.buffer and not self.pace.wants_threads
-        return self.input.block(most) if direct else None
+        if self.producer is None and not self.pace.wants_threads and not self.buffer.items:
+            self.block_size = most
+            return self.pace.timed_block(self.input.block, most)
+        block = self.buffer.block(most) if self.block_size and self._is_filled() else None
+        if block is not None and self.producer is not None:
+            self.producer.wake()
+        return block
 
     def save(self) -> Any:
         with self.producer.reading if self.producer else contextlib.nullcontext():

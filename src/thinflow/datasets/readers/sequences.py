@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import warnings
+from typing import Any
+
+import numpy as np
 
 from thinflow.core.errors import FailedPreconditionError, InvalidArgumentError, OpError
+from thinflow.datasets.readers import blocks
+from thinflow.datasets.readers.analysis import is_pure
 from thinflow.datasets.readers.base import (
-    Block,
-    Element,
     OneForOne,
     Reader,
     Stage,
@@ -19,6 +23,8 @@ from thinflow.datasets.readers.base import (
     reads,
     unwrap,
 )
+from thinflow.datasets.readers.blocks import Block, Element
+from thinflow.datasets.readers.buffers import MOST_AHEAD, Backlog, Bulk, BulkStage, Feed
 from thinflow.ops.data.datasets import INFINITE, UNKNOWN, Plan
 
 
@@ -102,6 +108,14 @@ class Take(Stage):
         return plan.count if count == INFINITE else min(count, plan.count)
 
 
+def _dropped(reader: Reader | Feed, most: int) -> int:
+    """Drops one element or more, and says how many."""
+    block = reader.block(min(most, 256)) if most > 1 else None
+    if block is None:
+        next(reader)
+    return blocks.length(block) if block else 1
+
+
 @reads("SkipDataset")
 class Skip(Stage):
     saved = ("input", "left")
@@ -114,8 +128,7 @@ class Skip(Stage):
         if self.left < 0:
             raise StopIteration
         while self.left:
-            next(self.input)
-            self.left -= 1
+            self.left -= _dropped(self.input, self.left)
         return next(self.input)
 
     def block(self, most: int) -> Block | None:
@@ -128,8 +141,8 @@ class Skip(Stage):
 
 
 @reads("ShardDataset")
-class Shard(Stage):
-    saved = ("input", "left")
+class Shard(BulkStage):
+    saved = ("input", "left", "waiting", "ready")
 
     def __init__(self, plan: Plan, tuning: Tuning) -> None:
         super().__init__(plan, tuning)
@@ -137,13 +150,21 @@ class Shard(Stage):
         if plan.require_non_empty and 0 <= count_of(plan.input_dataset) < plan.num_shards:
             raise InvalidArgumentError.of(f"Too few elements for {plan.num_shards} shards.")
 
-    def __next__(self) -> Element:
+    def one(self) -> Element:
         while self.left:
-            next(self.input)
-            self.left -= 1
-        element = next(self.input)
+            self.left -= _dropped(self.feed, self.left)
+        element = next(self.feed)
         self.left = self.plan.num_shards - 1
         return element
+
+    def many(self, most: int) -> Block | None:
+        shards = self.plan.num_shards
+        while block := self.feed.block(min(self.left + (most - 1) * shards + 1, MOST_AHEAD)):
+            places = np.arange(self.left, blocks.length(block), shards)
+            self.left = (self.left - blocks.length(block)) % shards
+            if len(places):
+                return blocks.pick(block, places)
+        return None
 
     @staticmethod
     def count(plan: Plan) -> int:
@@ -204,26 +225,58 @@ class AssertCardinality(Stage):
             raise StopIteration
         return element
 
+    def block(self, most: int) -> Block | None:
+        left = most if self.plan.cardinality < 0 else min(most, self.plan.cardinality - self.seen)
+        block = self.input.block(left) if left > 0 else None
+        self.seen += blocks.length(block) if block else 0
+        return block
+
     @staticmethod
     def count(plan: Plan) -> int:
         return plan.cardinality
 
 
 @reads("ConcatenateDataset")
-class Concatenate(Stage):
-    saved = ("input", "second", "in_second")
+class Concatenate(Reader):
+    """Reads a whole tree of concatenations as one list, so that no element passes through it."""
 
     def __init__(self, plan: Plan, tuning: Tuning) -> None:
         super().__init__(plan, tuning)
-        self.second, self.in_second = open_reader(plan.another_dataset, tuning), False
+        self.parts: list[Reader] = []
+        self.turn = 0
+        waiting = [plan]
+        while waiting:
+            if (each := waiting.pop()).op == plan.op:
+                waiting += [each.another_dataset, each.input_dataset]
+            else:
+                self.parts.append(open_reader(each, tuning))
 
     def __next__(self) -> Element:
-        element = None if self.in_second else next(self.input, None)
-        self.in_second = element is None
-        return next(self.second) if element is None else element
+        while self.turn < len(self.parts):
+            if (element := next(self.parts[self.turn], None)) is not None:
+                return element
+            self.turn += 1
+        raise StopIteration
 
     def block(self, most: int) -> Block | None:
-        return (self.second if self.in_second else self.input).block(most)
+        return self.parts[self.turn].block(most) if self.turn < len(self.parts) else None
+
+    def save(self) -> Any:
+        return {"parts": [part.save() for part in self.parts], "turn": self.turn}
+
+    def load(self, state: Any) -> None:
+        if not isinstance(state, dict):  # The first layout has the tree, and parts that stay ended.
+            parts, waiting = [], [(self.plan, state)]
+            while waiting:
+                each, own = waiting.pop()
+                if each.op == self.plan.op:
+                    waiting += [(each.another_dataset, own[1]), (each.input_dataset, own[0])]
+                else:
+                    parts.append(own)
+            state = {"parts": parts, "turn": 0}
+        self.turn = state["turn"]
+        for part, own in zip(self.parts, state["parts"], strict=True):
+            part.load(own)
 
     @staticmethod
     def count(plan: Plan) -> int:
@@ -232,24 +285,45 @@ class Concatenate(Stage):
 
 
 @reads("ZipDataset")
-class Zip(Reader):
-    saved = ("inputs", "ended")
+class Zip(Bulk):
+    saved = ("inputs", "ended", "waiting", "ready")
 
     def __init__(self, plan: Plan, tuning: Tuning) -> None:
         super().__init__(plan, tuning)
         self.inputs = tuple(open_reader(each, tuning) for each in plan.input_datasets)
+        self.waiting = tuple(Backlog() for _ in self.inputs)
+        self.feeds = list(map(Feed, self.inputs, self.waiting))
         self.ended = False
 
-    def __next__(self) -> Element:
+    def one(self) -> Element:
         # Every input moves on even if one fails, so that they stay in step.
         parts = []
-        for reader in self.inputs:
-            part = None if self.ended else attempt(next, reader, None)
+        for feed in self.feeds:
+            part = None if self.ended else attempt(next, feed, None)
             if part is None:
                 self.ended = True
                 raise StopIteration
             parts.append(part)
         return list(itertools.chain.from_iterable(map(unwrap, parts)))
+
+    @functools.cached_property
+    def on_blocks(self) -> bool:
+        """An input is read too far when another ends, unless the others are endless counters."""
+        plans = self.plan.input_datasets
+        others = [each for each in plans if (each.op, count_of(each)) != ("RangeDataset", INFINITE)]
+        return len(others) <= 1 or all(map(is_pure, plans))
+
+    def many(self, most: int) -> Block | None:
+        if self.ended or not self.on_blocks:
+            return None
+        taken: list[Block] = []
+        for feed in self.feeds:
+            block = feed.take(most) if most else None
+            most = blocks.length(block) if block else 0
+            taken += [block] if block else []
+        for feed, block in zip(self.feeds, taken, strict=False):
+            feed.waiting.put_back(blocks.part(block, slice(most, None)))
+        return [column[:most] for block in taken for column in block] if most else None
 
     @staticmethod
     def count(plan: Plan) -> int:

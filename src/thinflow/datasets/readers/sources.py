@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from thinflow.core.errors import FailedPreconditionError
-from thinflow.datasets.readers.base import Block, Element, Reader, Tuning, reads, row
+from thinflow.datasets.readers import blocks
+from thinflow.datasets.readers.base import Reader, Tuning, reads
+from thinflow.datasets.readers.blocks import Block, Element
 from thinflow.ops.data.datasets import INFINITE, Plan
 
 
@@ -56,10 +58,9 @@ class Listed(Indexed):
         return len(plan.tensors) // len(plan.output_types)
 
 
-def listing(elements: Any, width: int) -> Plan:
-    """The dataset of some elements that are at hand, each of `width` components."""
-    tensors = [array for element in elements for array in element]
-    return Plan("ListDataset", tensors=tensors, output_types=[None] * width)
+def dataset_of(block: Block) -> Plan:
+    """The dataset of some elements that are at hand."""
+    return Plan("TensorSliceDataset", components=list(block))
 
 
 @reads("TensorSliceDataset")
@@ -69,11 +70,11 @@ class Slices(Indexed):
         self.columns = plan.components
 
     def at(self, index: int) -> Element:
-        return row(self.columns, index)
+        return blocks.row(self.columns, index)
 
     def block(self, most: int) -> Block | None:
         span = self.claim(most)
-        return span and [column[span] for column in self.columns]
+        return span and blocks.part(self.columns, span)
 
     @staticmethod
     def count(plan: Plan) -> int:

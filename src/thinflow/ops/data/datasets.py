@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -262,3 +262,24 @@ for _name in ("DummySeedGenerator", "DummyMemoryCache"):
     define_op(
         _name, "", "handle: resource", "", {}, shape=lambda: SCALAR, kernel=Resource, stateful=True
     )
+
+
+class HostFunction(Resource):
+    """NumPy code that a function calls when it runs on a block of elements."""
+
+    def __init__(self, function: Callable[..., Sequence[np.ndarray]]) -> None:
+        self.function = function
+
+
+# TensorFlow has no such op, and no file can hold the resource that it needs.
+define_op(
+    "_CallOnHost",
+    "function: resource, args: Targs",
+    "results: output_types",
+    f"Targs: list(type), {ELEMENT_ATTRS}",
+    {},
+    shape=lambda function, args, *, output_shapes: output_shapes,
+    kernel=lambda function, args: function[()].function(*args),
+    differentiable=False,
+    takes_columns=True,
+)

@@ -40,7 +40,10 @@ class Cursor(Resource):
         with self.lock:
             if self.reader is None:
                 raise FailedPreconditionError.of("The iterator has not been initialized.")
-            return next(self.reader, None)
+            try:
+                return next(self.reader, None)
+            except OutOfRangeError as error:  # Loops take that for the end of the data.
+                raise InvalidArgumentError.of(f"The pipeline raised OutOfRange: {error}") from error
 
 
 class Maybe(NamedTuple):

@@ -3,47 +3,65 @@
 from __future__ import annotations
 
 import base64
-import hashlib
+import functools
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from thinflow.core import dtypes, errors
+from thinflow.core.columns import Column
 from thinflow.core.dtypes import DType, as_dtype
-from thinflow.core.shapes import TensorShape
 from thinflow.ops.common import rows
-from thinflow.ops.data.datasets import Closure, Plan
+from thinflow.ops.data.datasets import Plan
 from thinflow.ops.sparse.ragged import RaggedVariant
 from thinflow.ops.text.string_codecs import parse_tensor, serialize_tensor
 
 
-def _encode(value: Any) -> Any:
+class Apart(NamedTuple):
+    """A value that is written on a line of its own, so that nesting it takes no stack."""
+
+    value: Any
+
+
+def _encode(value: Any, later: list[Any]) -> Any:
+    inner = functools.partial(_encode, later=later)
     match value:
+        case Apart():
+            later.append(value.value)
+            return {"apart": len(later) - 1}
+        case Column():
+            return inner(value.objects())
         case None | bool() | int() | float() | str():
             return value
         case bytes():
             return {"bytes": base64.b64encode(value).decode()}
         case np.ndarray() if value.dtype.hasobject:
-            return {"objects": [value.shape, _encode(value.ravel().tolist())]}
+            return {"objects": [value.shape, inner(value.ravel().tolist())]}
         case np.ndarray():
-            return {"array": [value.shape, as_dtype(value.dtype).name, _encode(value.tobytes())]}
+            return {"array": [value.shape, as_dtype(value.dtype).name, inner(value.tobytes())]}
         case RaggedVariant():
-            return {"ragged": _encode([value.nested_splits, value.values])}
+            return {"ragged": inner([value.nested_splits, value.values])}
         case Plan(op="ListDataset"):
-            return {"dataset": _encode([value.tensors, len(value.output_types)])}
+            return {"dataset": inner([value.tensors, len(value.output_types)])}
+        case Plan(op="TensorSliceDataset"):
+            return {"slices": inner(value.components)}
         case errors.OpError():
             return {"error": [value.error_code, value.message]}
         case dict():
-            return {"dict": _encode(list(value.items()))}
+            return {"dict": inner(list(value.items()))}
         case list() | tuple():
-            return [_encode(item) for item in value]
+            return [inner(item) for item in value]
     raise errors.UnimplementedError.of(f"tf.data cannot store a {type(value).__name__}.")
 
 
-def _decode(tagged: dict[str, Any]) -> Any:
+def _decode(lines: dict[int, Any], tagged: dict[str, Any]) -> Any:
     ((tag, content),) = tagged.items()
     match tag:
+        case "apart":
+            return Apart(lines[content])
+        case "slices":
+            return Plan("TensorSliceDataset", components=content)
         case "bytes":
             return base64.b64decode(content)
         case "objects":
@@ -60,11 +78,16 @@ def _decode(tagged: dict[str, Any]) -> Any:
 
 
 def dumps(value: Any) -> bytes:
-    return json.dumps(_encode(value), separators=(",", ":")).encode()
+    values = [value]
+    lines = [json.dumps(_encode(each, values), separators=(",", ":")) for each in values]
+    return "\n".join(lines).encode()
 
 
 def loads(content: bytes) -> Any:
-    return json.loads(content, object_hook=_decode)
+    values: dict[int, Any] = {}
+    for number, line in reversed(list(enumerate(content.split(b"\n")))):
+        values[number] = json.loads(line, object_hook=functools.partial(_decode, values))
+    return values[0]
 
 
 def tensor_to_bytes(array: np.ndarray, dtype: DType) -> bytes:
@@ -79,37 +102,3 @@ def tensor_from_bytes(content: bytes, dtype: DType) -> np.ndarray:
             "thinflow cannot read the ragged or sparse elements of a dataset that TensorFlow saved."
         )
     return loads(content)
-
-
-def _description(value: Any) -> Any:
-    """What decides the elements of a plan, as values that `dumps` takes."""
-    match value:
-        case Plan():
-            return [value.op, _description(value.arguments)]
-        case Closure():
-            return _description([value.graph, value.captured])
-        case dict():
-            return [[key, _description(item)] for key, item in sorted(value.items())]
-        case list() | tuple():
-            return [_description(item) for item in value]
-        case np.ndarray() if value.dtype.hasobject:
-            return [value.shape, _description(value.ravel().tolist())]
-        case np.ndarray():
-            return [value.shape, value.dtype.name, hashlib.sha256(value.tobytes()).digest()]
-        case DType() | TensorShape():
-            return str(value)
-        case None | int() | float() | str() | bytes():
-            return value
-    if not hasattr(value, "nodes"):
-        return type(value).__name__
-    numbers = {node: number for number, node in enumerate(value.nodes)}
-
-    def places(tensors: Any) -> list[tuple[int, int]]:
-        return [(numbers[tensor.op], tensor.value_index) for tensor in tensors]
-
-    steps = [[node.type, places(node.inputs), _description(node.attrs)] for node in value.nodes]
-    return [steps, places(value.outputs)]
-
-
-def fingerprint(plan: Plan) -> int:
-    return int.from_bytes(hashlib.sha256(dumps(_description(plan))).digest()[:8], "little")
