@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import thinflow as tf
-from thinflow.runtime.backends.pjrt import diagnosis
+from thinflow.runtime.devices import diagnosis
 
 
 def test_inspect_a_model(command, model):

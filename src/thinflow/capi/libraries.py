@@ -12,7 +12,8 @@ from thinflow.capi import native_side as c
 from thinflow.capi.native_side import ffi
 from thinflow.core.errors import FailedPreconditionError, NotFoundError
 from thinflow.formats import protos
-from thinflow.runtime.plugins import optimizers, registry
+from thinflow.runtime import optimizers
+from thinflow.runtime.plugins import registry
 
 _OPTIMIZER_VERSION = 0, 0, 1
 _OFF, _ON = 1, 2

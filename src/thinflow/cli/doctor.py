@@ -88,7 +88,7 @@ def _plugins() -> Iterator[str]:
 
 
 def _gpu() -> Iterator[str]:
-    from thinflow.runtime.backends.pjrt.diagnosis import diagnose
+    from thinflow.runtime.devices.diagnosis import diagnose
 
     return diagnose()
 

@@ -26,7 +26,8 @@ from thinflow.distribution.values import DistributedValues, Mirrored, PerReplica
 from thinflow.distribution.worker import join
 from thinflow.ops.functions import array as arrays
 from thinflow.runtime.devices import inventory
-from thinflow.runtime.devices.placement import Policy, device_scope
+from thinflow.runtime.devices.base import Policy
+from thinflow.runtime.devices.placement import device_scope
 from thinflow.tracing.autograph.conversion import converted_if_enabled
 from thinflow.tracing.function import Function
 from thinflow.tracing.shortcuts import Settings

@@ -14,7 +14,7 @@ from thinflow.ops.control.basics import PASSES_THROUGH
 from thinflow.ops.control.functional import CALLS
 from thinflow.persistence.graph_export import Exporter
 from thinflow.persistence.graph_import import Importer, Library
-from thinflow.runtime.plugins.optimizers import PASSES, is_on
+from thinflow.runtime.optimizers import PASSES, is_on
 
 
 class _Preparer:

@@ -12,14 +12,17 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, ParamSpec, Self, TypeVar
 
 from thinflow.compiler import statistics
 from thinflow.core.errors import AlreadyExistsError, UnimplementedError
+from thinflow.core.locks import new_lock
 from thinflow.formats import protos
 
+_Given = ParamSpec("_Given")
+_Result = TypeVar("_Result")
 _metrics: weakref.WeakValueDictionary[str, Metric] = weakref.WeakValueDictionary()
-_lock = threading.Lock()
+_lock = new_lock()
 
 
 class CounterCell:
@@ -53,7 +56,7 @@ class _GaugeCell:
         return self._value
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if not isinstance(value, str | bytes):
         raise TypeError(f"Expected text, but got {value!r}.")
     return value if isinstance(value, str) else value.decode()
@@ -201,18 +204,20 @@ class MonitoredTimer:
         self._start = time.perf_counter()
         return self
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(self, *exception: object) -> None:
         _sections.names.pop()
         if self._counts:
             self.cell.increase_by(int((time.perf_counter() - self._start) * 1e6))
 
 
-def monitored_timer(cell: CounterCell) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def monitored_timer(
+    cell: CounterCell,
+) -> Callable[[Callable[_Given, _Result]], Callable[_Given, _Result]]:
     """Decorates a function so that the microseconds of its calls are added to a cell."""
 
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+    def decorate(function: Callable[_Given, _Result]) -> Callable[_Given, _Result]:
         @functools.wraps(function)
-        def timed(*args: Any, **kwargs: Any) -> Any:
+        def timed(*args: _Given.args, **kwargs: _Given.kwargs) -> _Result:
             with MonitoredTimer(cell):
                 return function(*args, **kwargs)
 

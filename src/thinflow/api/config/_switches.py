@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from thinflow.core.settings import Settings
-from thinflow.runtime.devices.placement import INPUT_POLICIES, Policy
-from thinflow.runtime.plugins import optimizers
+from thinflow.runtime import optimizers
+from thinflow.runtime.devices.base import Policy
+from thinflow.runtime.devices.placement import INPUT_POLICIES
 
 _values: dict[str, Any] = {"jit": ""}
 

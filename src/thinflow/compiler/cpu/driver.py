@@ -17,6 +17,7 @@ from thinflow.compiler.cpu import jit, pool, threads
 from thinflow.compiler.cpu.emitter import Emitter, Module, Reg, Variable
 from thinflow.compiler.cpu.pool import Pool, Seat
 from thinflow.compiler.cpu.target import Target, host
+from thinflow.core.locks import in_forked_child
 
 ARENA, TABLE = 0, 1
 """The first two of a call's arrays."""
@@ -145,8 +146,7 @@ class Driver:
         self.pool_address = self._state.ctypes.data
         self._forget_workers()
         threads.when_changed.append(self._ask_again)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forget_workers)
+        in_forked_child(self._forget_workers)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         self._code.engine.jit.detach()
 

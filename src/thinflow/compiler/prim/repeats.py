@@ -60,7 +60,7 @@ def update_rows(
     with builder.inside(body):
         position = take(repeats_first, turn)
         corner, one = [0] * (operands.ndim - 1), (1, *operands.shape[1:])
-        place = [take(firsts, position), *corner]
+        place: list[Value | int] = [take(firsts, position), *corner]
         # The rows are copied out first, so that the loop can change its buffers in place.
         old = [control.copy(dynamic_slice(x, place, one), body) for x in copies]
         new = step(old, dynamic_slice(operands, [position, *corner], one))

@@ -154,7 +154,7 @@ class _StackedList(TensorList):
         return self.with_items(self.items())
 
     _root = property(lambda self: self._tree._root)
-    _shift = property(lambda self: self._tree._shift)  # type: ignore[assignment]
+    _shift = property(lambda self: self._tree._shift)
 
     def items(self) -> list[Array]:
         return [self.get(index) for index in range(self.length)]

@@ -80,7 +80,7 @@ class Program(Protocol):
     def instantiate(self, symbols: Mapping[str, int]) -> Run: ...
 
 
-class Backend(Protocol):
+class Backend(Hashable, Protocol):
     symbolic_sizes: bool
     """Whether one program can serve many sizes."""
     free_reshapes: bool

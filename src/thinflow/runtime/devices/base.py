@@ -6,7 +6,6 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -32,12 +31,12 @@ class Call:
     """One eager op. For a call of a function, `attrs["f"]` is its graph and captures are inputs."""
 
     op: OpDef
-    inputs: Sequence[Any]
+    inputs: Sequence[EagerTensor]
     attrs: Attrs
     scope: str = ""
     """The name of the device that the caller's `tf.device` scope chose, if there was one."""
 
-    def run(self, device_name: str, inputs: Sequence[Any]) -> list[Any]:
+    def run(self, device_name: str, inputs: Sequence[EagerTensor]) -> list[EagerTensor]:
         """Runs the same op on another device, with other inputs."""
         with building(None):
             context.move_to(device_name)
@@ -51,7 +50,7 @@ class Device:
         self.name = full_name(name)
         self.kind = self.name.rpartition("/device:")[2].partition(":")[0]
 
-    def execute(self, call: Call) -> list[Any]:
+    def execute(self, call: Call) -> list[EagerTensor]:
         raise NotImplementedError
 
     def copy_to_device(self, tensor: EagerTensor) -> EagerTensor:
@@ -79,7 +78,7 @@ class LabelledTensor(DeviceTensor):
         return self._array
 
 
-def on_host(tensor: Any) -> Any:
+def on_host(tensor: EagerTensor) -> EagerTensor:
     """The tensor's value as a plain eager tensor."""
     return EagerTensor(tensor._value, tensor.dtype) if isinstance(tensor, DeviceTensor) else tensor
 
@@ -90,7 +89,7 @@ class CpuDevice(Device):
     _peak = 0
     _peak_before_reset = 0
 
-    def execute(self, call: Call) -> list[Any]:
+    def execute(self, call: Call) -> list[EagerTensor]:
         outputs = run_eagerly(call.op, list(map(on_host, call.inputs)), call.attrs)
         if self is HOST:
             return outputs

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -20,13 +19,15 @@ from thinflow.core.errors import (
     InvalidArgumentError,
     NotFoundError,
 )
+from thinflow.core.locks import new_lock
 from thinflow.core.shapes import TensorShape, as_shape
-from thinflow.core.tensor import EagerTensor, Handle
+from thinflow.core.tensor import EagerTensor, Handle, Tensor
+from thinflow.core.types import DTypeLike, ShapeLike
 from thinflow.runtime.devices import inventory
 from thinflow.runtime.devices.base import Call, Device
 
 MEMBERS = ("execute", "copy_to_device", "copy_from_device")
-_lock = threading.Lock()
+_lock = new_lock()
 
 
 class CustomTensor(DeviceTensor):
@@ -36,18 +37,24 @@ class CustomTensor(DeviceTensor):
     """
 
     def __init__(
-        self, device_name: str, content: Any, dtype: Any, shape: Any, handle: Handle | None = None
+        self,
+        device_name: str,
+        content: Any,
+        dtype: DTypeLike,
+        shape: ShapeLike | Callable[[], ShapeLike],
+        handle: Handle | None = None,
     ) -> None:
         super().__init__(full_name(device_name), as_dtype(dtype))
         self.content = content
         self._given_shape = shape
         self._handle = handle
-        self.owner: Any = inventory.find_device(self._device_name)
-        if not isinstance(self.owner, CustomDevice):
+        owner = inventory.find_device(self._device_name)
+        if not isinstance(owner, CustomDevice):
             raise NotFoundError.of(f"No custom device is registered as {self._device_name}.")
+        self.owner = owner
 
     @classmethod
-    def like(cls, device_name: str, content: Any, tensor: Any) -> CustomTensor:
+    def like(cls, device_name: str, content: object, tensor: Tensor) -> CustomTensor:
         """One that has the dtype and shape of another tensor, typically of the one it wraps."""
         handle = None if tensor.dtype.is_numpy_compatible else tensor.handle_data
         return cls(device_name, content, tensor.dtype, lambda: tensor.shape, handle)
@@ -79,7 +86,7 @@ class CustomDevice(Device):
         super().__init__(name)
         self.implementation = implementation
 
-    def execute(self, call: Call) -> list[Any]:
+    def execute(self, call: Call) -> list[EagerTensor]:
         outputs, wanted = list(self.implementation.execute(call)), call.attrs.output_dtypes
         given = [each.dtype if isinstance(each, EagerTensor) else type(each) for each in outputs]
         if len(given) != len(wanted) or any(a is not b for a, b in zip(given, wanted, strict=True)):
@@ -93,7 +100,7 @@ class CustomDevice(Device):
         return self.implementation.copy_to_device(tensor)
 
 
-def require_members(thing: Any, members: tuple[str, ...], role: str) -> None:
+def require_members(thing: object, members: tuple[str, ...], role: str) -> None:
     """Refuses an extension that lacks a method."""
     for member in members:
         if not callable(getattr(thing, member, None)):

@@ -11,7 +11,8 @@ from thinflow.core import dtypes, ownership
 from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.errors import InvalidArgumentError
-from thinflow.core.tensor import EagerTensor
+from thinflow.core.tensor import EagerTensor, Tensor
+from thinflow.core.types import TensorLike
 from thinflow.runtime.devices import inventory
 from thinflow.runtime.devices.executors import finished
 
@@ -42,7 +43,7 @@ _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 )
 
 
-def _described_by(capsule: Any) -> _Tensor:
+def _described_by(capsule: object) -> _Tensor:
     for name, offset in _OFFSETS.items():
         if _is_valid(capsule, name):
             return _Tensor.from_address(_pointer(capsule, name) + offset)
@@ -55,10 +56,10 @@ def _described_by(capsule: Any) -> _Tensor:
 class _Capsule:
     """Offers a bare capsule through the protocol that libraries now take."""
 
-    def __init__(self, capsule: Any, device: tuple[int, int]) -> None:
+    def __init__(self, capsule: object, device: tuple[int, int]) -> None:
         self._capsule, self._device = capsule, device
 
-    def __dlpack__(self, **_: Any) -> Any:
+    def __dlpack__(self, **_: object) -> Any:
         return self._capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -71,19 +72,19 @@ class _Exported:
     It refers to what it shows, and so keeps a variable from being updated in that memory.
     """
 
-    def __init__(self, array: np.ndarray, owner: Any) -> None:
+    def __init__(self, array: np.ndarray, owner: EagerTensor) -> None:
         self.owner = array, owner
         ownership.share(array, self)
         interface = array.__array_interface__
         self.__array_interface__ = {**interface, "data": (interface["data"][0], False)}
 
 
-def _accelerator_buffer(tensor: Any) -> Any:
+def _accelerator_buffer(tensor: EagerTensor) -> Any:
     resident = getattr(tensor, "resident", None)
     return None if resident is None else resident.export()
 
 
-def export_tensor(tensor: Any, **options: Any) -> Any:
+def export_tensor(tensor: EagerTensor, **options: Any) -> object:
     """`Tensor.__dlpack__`."""
     tensor = finished(tensor)
     dtype = tensor.dtype
@@ -107,13 +108,13 @@ def export_tensor(tensor: Any, **options: Any) -> Any:
     return capsule
 
 
-def dlpack_device(tensor: Any) -> tuple[int, int]:
+def dlpack_device(tensor: EagerTensor) -> tuple[int, int]:
     """`Tensor.__dlpack_device__`."""
     resident = getattr(finished(tensor), "resident", None)
     return (_CPU, 0) if resident is None else resident.buffer().__dlpack_device__()
 
 
-def to_dlpack(tf_tensor: Any) -> Any:
+def to_dlpack(tf_tensor: TensorLike) -> object:
     """A capsule that shares a tensor's memory, and keeps it alive. Nothing may write to it."""
     tensor = convert_to_tensor(tf_tensor)
     if not isinstance(tensor, EagerTensor):
@@ -121,7 +122,7 @@ def to_dlpack(tf_tensor: Any) -> Any:
     return export_tensor(tensor)
 
 
-def from_dlpack(dlcapsule: Any) -> Any:
+def from_dlpack(dlcapsule: object) -> Tensor:
     """A tensor on the memory of a capsule, or of an object with `__dlpack__`."""
     capsule = dlcapsule
     if hasattr(dlcapsule, "__dlpack__"):
@@ -146,7 +147,7 @@ def from_dlpack(dlcapsule: Any) -> Any:
     return tensor if context.graph is None else context.graph.capture(tensor)
 
 
-def _on_gpu(exporter: _Capsule, number: int) -> Any:
+def _on_gpu(exporter: _Capsule, number: int) -> EagerTensor:
     device: Any
     for device in inventory.logical_devices("GPU"):
         if device.client.device.local_hardware_id == number:

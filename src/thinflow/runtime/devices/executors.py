@@ -5,24 +5,24 @@ from __future__ import annotations
 import collections
 import contextlib
 import copy
-import os
 import sys
 import threading
 import traceback
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from thinflow.core.cancellation import check_cancelled
+from thinflow.core.cancellation import CancellationManager, check_cancelled
 from thinflow.core.context import building, context
 from thinflow.core.device_tensor import DeviceTensor
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import OpError
 from thinflow.core.graph import PACKAGE_FOLDER
+from thinflow.core.locks import in_forked_child, new_condition
 from thinflow.core.shapes import TensorShape
+from thinflow.core.tensor import EagerTensor
 from thinflow.ops.control.callbacks import as_op_error
 from thinflow.runtime.devices.base import Call, Device
 
@@ -35,11 +35,11 @@ _MOST_FRAMES = 16
 @dataclass(eq=False)
 class _Job:
     device: Device
-    call: Any
-    cancellation: tuple[Any, ...]
+    call: Call | None
+    cancellation: tuple[CancellationManager, ...]
     stack: list[tuple[str, int, str]]
     done: threading.Event = field(default_factory=threading.Event)
-    outputs: list[Any] = field(default_factory=list)
+    outputs: list[EagerTensor] = field(default_factory=list)
     error: OpError | None = None
 
 
@@ -50,7 +50,7 @@ class PendingTensor(DeviceTensor):
         super().__init__(job.device.name, dtype)
         self._job, self._index = job, index
 
-    def result(self) -> Any:
+    def result(self) -> EagerTensor:
         self._job.done.wait()
         if self._job.error is not None:
             raise copy.copy(self._job.error)
@@ -64,7 +64,7 @@ class PendingTensor(DeviceTensor):
         return self.result().shape
 
 
-def finished(tensor: Any) -> Any:
+def finished(tensor: EagerTensor) -> EagerTensor:
     return tensor.result() if type(tensor) is PendingTensor else tensor
 
 
@@ -83,7 +83,7 @@ class Executor:
 
     def _start_afresh(self) -> None:
         self._jobs: collections.deque[_Job] = collections.deque()
-        self._changed = threading.Condition()
+        self._changed = new_condition()
         self._working = False
 
     def is_async(self) -> bool:
@@ -106,7 +106,7 @@ class Executor:
         if self._error is not None:
             raise copy.copy(self._error)
 
-    def submit(self, device: Device, call: Call) -> list[Any]:
+    def submit(self, device: Device, call: Call) -> list[EagerTensor]:
         job = _Job(device, call, context.cancellation, _user_stack())
         with self._changed:
             self._changed.wait_for(lambda: len(self._jobs) < self.most_pending)
@@ -138,6 +138,7 @@ class Executor:
 
 def _run(job: _Job) -> None:
     call = job.call
+    assert call is not None, "a job runs once"
     try:
         context.cancellation = job.cancellation
         check_cancelled()
@@ -165,6 +166,7 @@ _executors: weakref.WeakSet[Executor] = weakref.WeakSet()
 _SYNCHRONOUS = Executor()
 
 
+@in_forked_child
 def _forget_threads() -> None:
     for executor in _executors:
         for job in executor._jobs:
@@ -172,10 +174,6 @@ def _forget_threads() -> None:
             job.done = threading.Event()
             job.done.set()
         executor._start_afresh()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_threads)
 
 
 def current_executor() -> Executor:

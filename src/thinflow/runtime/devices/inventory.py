@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import logging
-import threading
 from collections.abc import Callable
 from typing import Any
 
 from thinflow.core.device_names import LOCAL, DeviceSpec, full_name
 from thinflow.core.errors import InvalidArgumentError, OpError
+from thinflow.core.locks import new_lock
+from thinflow.core.upward import upward
 from thinflow.runtime.devices import default
 from thinflow.runtime.devices.base import HOST, CpuDevice, Device
-from thinflow.runtime.plugins import discovery
 
 
 @dataclasses.dataclass(eq=False)
@@ -22,7 +22,7 @@ class Hardware:
     kind: str
     index: int
     make: Callable[[str, int | None], Device]
-    details: dict[str, Any] = dataclasses.field(default_factory=dict)
+    details: dict[str, object] = dataclasses.field(default_factory=dict)
     splits: list[Any] | None = None
     visible: bool = True
     memory_growth: bool = False
@@ -63,7 +63,7 @@ UNLISTED = frozenset({"XLA_CPU"})
 custom: dict[str, Device] = {}
 """By full name."""
 
-_lock = threading.RLock()
+_lock = new_lock()
 _hardware: dict[str, list[Hardware]] = {}
 _made: dict[tuple[Hardware, str, int | None], Device] = {}
 _found: dict[str, Device | None] = {}
@@ -78,7 +78,7 @@ def changed() -> None:
 def hardware(kind: str | None = None) -> list[Hardware]:
     """The physical devices of one kind, or of all kinds that are listed unasked."""
     if kind not in finders:
-        discovery.load_plugins("devices")
+        upward.plugins.load_plugins("devices")
     if kind is None:
         return [each for one in list(finders) if one not in UNLISTED for each in hardware(one)]
     with _lock:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import collections
 import logging
-from typing import Any
 
 from thinflow.core.errors import InvalidArgumentError
+from thinflow.core.tensor import EagerTensor
 from thinflow.runtime.devices.base import Call
 from thinflow.runtime.devices.custom import CustomTensor, register_custom_device
 from thinflow.runtime.devices.placement import copy_to
@@ -28,7 +28,7 @@ class LoggingDevice:
         self.log: collections.deque[str] = collections.deque(maxlen=_MOST_ENTRIES)
         self.name = register_custom_device(self, name)
 
-    def execute(self, call: Call) -> list[Any]:
+    def execute(self, call: Call) -> list[CustomTensor]:
         if self.strict_scope_placement and call.scope != self.name:
             raise InvalidArgumentError.of(
                 f"{call.op.name} has an input on {self.name}, but is outside that device's scope."
@@ -38,9 +38,10 @@ class LoggingDevice:
         outputs = call.run(self.underlying, list(map(self.copy_from_device, call.inputs)))
         return [CustomTensor.like(self.name, output, output) for output in outputs]
 
-    def copy_to_device(self, tensor: Any) -> CustomTensor:
+    def copy_to_device(self, tensor: EagerTensor) -> CustomTensor:
         return CustomTensor.like(self.name, copy_to(tensor, self.underlying), tensor)
 
-    def copy_from_device(self, tensor: Any) -> Any:
-        ours = isinstance(tensor, CustomTensor) and tensor.device == self.name
-        return tensor.content if ours else tensor
+    def copy_from_device(self, tensor: EagerTensor) -> EagerTensor:
+        if isinstance(tensor, CustomTensor) and tensor.device == self.name:
+            return tensor.content
+        return tensor

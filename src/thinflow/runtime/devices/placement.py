@@ -73,7 +73,7 @@ def require_traceable(name: str) -> None:
         )
 
 
-def _choose(op: OpDef, inputs: Sequence[Any], scoped: Device) -> Device:
+def _choose(op: OpDef, inputs: Sequence[EagerTensor], scoped: Device) -> Device:
     if isinstance(scoped, CustomDevice):
         return scoped
     owners = list(dict.fromkeys(each.owner for each in inputs if isinstance(each, CustomTensor)))
@@ -127,7 +127,7 @@ def run_placed(op: OpDef, inputs: Sequence[Any], attrs: Attrs) -> list[Any]:
         return device.execute(Call(op, list(map(finished, inputs)), attrs, call.scope))
 
 
-def copy_to(tensor: Any, name: str) -> Any:
+def copy_to(tensor: EagerTensor, name: str) -> EagerTensor:
     """The tensor on the named device, which has to exist. No tape sees the copy."""
     device = find_device(name)
     if device is None:
@@ -141,7 +141,7 @@ def copy_to(tensor: Any, name: str) -> Any:
         return device.copy_to_device(tensor)
 
 
-def place_constant(tensor: EagerTensor) -> Any:
+def place_constant(tensor: EagerTensor) -> EagerTensor:
     device = named_device(context.device)
     if device is HOST or isinstance(tensor, DeviceTensor):
         return tensor
@@ -149,7 +149,7 @@ def place_constant(tensor: EagerTensor) -> Any:
         return device.copy_to_device(tensor)
 
 
-def place_variable(cell: Cell) -> Any:
+def place_variable(cell: Cell) -> EagerTensor | None:
     """The handle of a new variable, or `None` if a custom device has to make it from ops."""
     device, handle = named_device(context.device), cell.make_handle()
     if isinstance(device, CustomDevice):

@@ -136,7 +136,7 @@ class Translator:
         if rule is None or len(held) > 1 or not all_dense:
             raise NotLowerable(f"{node.type} has no lowering for this list")
         ir.require_native(held.pop())
-        return rule(self.ranges, node.attrs, *inputs)
+        return [*rule(self.ranges, node.attrs, *inputs)]
 
     def hidden_variable(self, node: Operation) -> VariableState:
         cell = hidden_state(node)
@@ -191,7 +191,8 @@ class Translator:
         """Forgets the writes and checks since `mark`."""
         del self.builder.scope.effects[mark.effects :], self.ledger.replaced[mark.replaced :]
         while len(self.ledger.changes) > mark.changes:
-            state, state.now = self.ledger.changes.pop()
+            state, before = self.ledger.changes.pop()
+            state.now = before
 
     @contextlib.contextmanager
     def inside(

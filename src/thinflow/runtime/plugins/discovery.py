@@ -7,10 +7,13 @@ import functools
 import logging
 import os
 import sys
-import threading
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from thinflow.core.context import building
+from thinflow.core.locks import new_lock
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 KINDS = ("devices", "ops", "optimizers", "file_systems")
 """The entry points of a kind are in the group `thinflow.<kind>`."""
@@ -25,7 +28,7 @@ class Outcome(NamedTuple):
 
 outcomes: list[Outcome] = []
 _loaded: set[str] = set()
-_lock = threading.RLock()
+_lock = new_lock()
 
 
 @functools.cache
@@ -56,7 +59,7 @@ def load_plugins(kind: str) -> None:
                 _load_entry(kind, entry)
 
 
-def _load_entry(kind: str, entry: Any) -> None:
+def _load_entry(kind: str, entry: EntryPoint) -> None:
     from thinflow.runtime.plugins.registry import REGISTER_BY_KIND
 
     package, failure = getattr(entry.dist, "name", ""), None

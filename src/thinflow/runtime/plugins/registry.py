@@ -9,9 +9,9 @@ from thinflow.core.catalog import OPS
 from thinflow.core.errors import AlreadyExistsError, FailedPreconditionError
 from thinflow.core.opdef import OpDef
 from thinflow.core.registry import Op, define_op
+from thinflow.runtime import optimizers
 from thinflow.runtime.devices import inventory
 from thinflow.runtime.devices.custom import MEMBERS, register_custom_device, require_members
-from thinflow.runtime.plugins import optimizers
 
 INTERFACE_VERSION = 1
 _SIGNATURE = ("interface_version", "name", "inputs", "outputs", "attrs", "allowed")

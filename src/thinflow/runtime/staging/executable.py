@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from thinflow.runtime.backends.cpu import CPU
 from thinflow.runtime.flatten import FlatGraph, Step, flatten
 from thinflow.runtime.interpreter import Interpreter, located, run_kernel_of, run_node
 from thinflow.runtime.lowering.specializer import Refusal
-from thinflow.runtime.plugins.optimizers import compiling, flat_graph
+from thinflow.runtime.optimizers import compiling, flat_graph
 from thinflow.runtime.staging.control_flow import HostControl, lap_of
 from thinflow.runtime.staging.facts import GraphFacts, Runner, Values
 from thinflow.runtime.staging.stage import Stage, stages_of
@@ -127,7 +128,7 @@ def runner_of(graph: FuncGraph, backend: Backend) -> Runner:
         compiled = backend is not CPU or compiling()
         runner = Executable(flat, backend) if compiled else Interpreter(flat)
         runner = graph.executables.setdefault(backend, runner)
-    return runner
+    return cast("Runner", runner)
 
 
 def run_op_by_op(graph: FuncGraph) -> None:

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from thinflow.core.graph import FuncGraph
 from thinflow.core.upward import upward
 from thinflow.runtime.flatten import FlatGraph, flatten
-from thinflow.runtime.plugins import discovery
 from thinflow.runtime.settings import interpreting
 
 PASSES = (
@@ -19,15 +16,15 @@ PASSES = (
 )
 """The first four prepare the graph that an optimizer is given. The last is what follows it."""
 
-optimizers: dict[str, Any] = {}
-options: dict[str, Any] = {}
+optimizers: dict[str, object] = {}
+options: dict[str, object] = {}
 """What `tf.config.optimizer.set_experimental_options` was given."""
 
 
-def active_optimizers() -> list[Any]:
+def active_optimizers() -> list[object]:
     if options.get("disable_meta_optimizer") or not options.get("use_plugin_optimizers", True):
         return []
-    discovery.load_plugins("optimizers")
+    upward.plugins.load_plugins("optimizers")
     return list(optimizers.values())
 
 
