@@ -11,10 +11,8 @@ from thinflow.core.graph import Application, Operation
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.opdef import Attrs, GradientRule, OpDef
 from thinflow.core.tensor import SymbolicTensor, Tensor
+from thinflow.core.types import Step
 from thinflow.core.upward import upward
-
-Step = tuple[OpDef, Sequence[Any], Attrs, Sequence[Any]]
-"""One application of an op: the op, its inputs, its attributes and its outputs."""
 
 Rule = GradientRule
 

@@ -61,7 +61,7 @@ def stand_in(tensor: Tensor) -> Any:
         handle = tensor.handle_data
         return empty_list(handle.shape, handle.dtype) if handle else empty_list(None, dtypes.int32)
     if tensor.dtype is dtypes.resource:
-        raise LookupError("A branch that picks or makes a resource has no gradient through it.")
+        return raw.DummyMemoryCache()  # It is a handle to nothing.
     sizes = [size or 0 for size in tensor.shape] if tensor.shape.rank else []
     zero = b"" if tensor.dtype is dtypes.string else np.zeros((), tensor.dtype.numpy)
     return raw.Fill(np.array(sizes, np.int32), convert_to_tensor(zero))

@@ -14,11 +14,12 @@ from thinflow.autodiff.tape import Recording
 from thinflow.autodiff.values import carries_gradient, dense, zeros_like
 from thinflow.core.context import building, context
 from thinflow.core.dispatch import apply, run_eagerly
-from thinflow.core.graph import OPS, FuncGraph
+from thinflow.core.graph import OPS, Application, FuncGraph
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.shapes import UNKNOWN
 from thinflow.core.tensor import Handle, Tensor
+from thinflow.core.types import Gradient
 from thinflow.core.upward import upward
 
 Mask = tuple[bool, ...]
@@ -119,6 +120,18 @@ def call_gradient(application: Any, upstreams: Sequence[Any]) -> list[Any]:
     changes = {"f": pair.forward, "Tout": [tensor.dtype for tensor in outputs]}
     extend_node(node, changes, types_of(outputs[len(node.outputs) :]))
     return pair.gradients(application.inputs, node.outputs, upstreams)
+
+
+def gradient_through(
+    function: FuncGraph, node: Application, upstreams: Sequence[Gradient]
+) -> list[Gradient]:
+    """The gradients of a node's inputs, by calling again a function that computes its outputs."""
+    inputs = [*node.inputs, *function.external_captures]
+    wanted = tuple(i < len(node.inputs) and node.needs_gradient(i) for i in range(len(inputs)))
+    given = tuple(upstream is not None for upstream in upstreams)
+    pair = _cached(function, Pair, wanted, given, _handles(inputs))
+    op, attrs = pair.forward_call
+    return pair.gradients(inputs, apply(op, inputs, attrs), upstreams)[: len(node.inputs)]
 
 
 @dataclass

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from thinflow.autodiff.branches import branch_gradient
-from thinflow.autodiff.calls import call_gradient, run_recorded
+from thinflow.autodiff.calls import call_gradient, gradient_through, run_recorded
 from thinflow.autodiff.copies import CALLS, LOOPS
 from thinflow.autodiff.custom import named_gradient
 from thinflow.autodiff.loops import loop_gradient
 
-__all__ = ["function_gradient", "named_gradient", "run_recorded"]
+__all__ = ["function_gradient", "gradient_through", "named_gradient", "run_recorded"]
 
 
 def function_gradient(node: Any, upstreams: Sequence[Any]) -> list[Any]:

@@ -20,6 +20,9 @@ from thinflow.autodiff.values import (
 from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.graph import OPS, FuncGraph
+from thinflow.core.upward import upward
+
+_DATAFLOW = ("Switch", "RefSwitch", "TensorArray")
 
 
 class AggregationMethod:
@@ -40,7 +43,10 @@ def _visible_steps() -> list[Step]:
             (identity, [outer], with_rule(identity, [outer], {}, _handed_on), [inner])
             for outer, inner in (graph.captures if isinstance(graph, FuncGraph) else ())
         ]
-        steps[:0] = captures + steps_of(graph.nodes)
+        if any(node.type.startswith(_DATAFLOW) for node in graph.nodes):
+            steps[:0] = captures + upward.serializer.dataflow_steps(graph)
+        else:
+            steps[:0] = captures + steps_of(graph.nodes)
         graph = graph.parent
     return steps
 

@@ -357,9 +357,11 @@ class Graph(GraphCollections, GraphMembers):
         node, _, index = name.rpartition(":")
         if not node or not index.isdigit():
             raise ValueError(f"{name!r} is not a tensor's name, which has the form 'node:index'.")
-        if node not in self._by_name or int(index) >= len(self._by_name[node].outputs):
+        found = self._by_name.get(node)
+        tensor = None if found is None else found.op_def.numbered_output(found, int(index))
+        if tensor is None:
             raise KeyError(f"The name {name!r} refers to a Tensor which does not exist.")
-        return self._by_name[node].outputs[int(index)]
+        return tensor
 
     def as_graph_element(
         self, obj: Any, allow_tensor: bool = True, allow_operation: bool = True

@@ -18,8 +18,9 @@ from thinflow.core.tensor import box
 from thinflow.core.upward import upward
 
 if TYPE_CHECKING:
-    from thinflow.core.graph import Application
+    from thinflow.core.graph import Application, FuncGraph, Operation
     from thinflow.core.resources import Cell
+    from thinflow.core.tensor import SymbolicTensor
 
 # NumPy keeps its error state in a context variable. Running a kernel in a copy of this context
 # silences its warnings for a tenth of what `np.errstate` costs.
@@ -77,6 +78,7 @@ class OpDef:
     lower: Any = None
     gradient: Any = None
     known: Any = None
+    expand: Callable[[Application], FuncGraph | None] | None = None
     state: Any = None
     free_axes: Callable[..., object] | None = None
     differentiable = True
@@ -139,6 +141,10 @@ class OpDef:
     @property
     def runnable(self) -> bool:
         return self.kernel is not None or self.lower is not None
+
+    def numbered_output(self, node: Operation, index: int) -> SymbolicTensor | None:
+        """The output of a node of this op that a name such as "node:1" means."""
+        return node.outputs[index] if index < len(node.outputs) else None
 
     def bind(self, input_dtypes: Sequence[DType], given: Mapping[str, Any]) -> Attrs:
         """Checks and completes attributes. Only those that size list inputs cannot be left out."""

@@ -165,6 +165,8 @@ def op(
     - `known(tensors)`: what is known of the values while tracing; see `thinflow.core.static`.
     - `free_axes(node)`: the axes along which the op treats each position by itself, so that rows
       may be joined or cut there; see `thinflow.ops.common.axes`. Without it, none is.
+    - `expand(node)`: a function that the runtime inlines in the node's place, or `None`.
+      `thinflow.ops.common.composed` derives this and the other rules from a definition in ops.
     - `state()`: a new `Cell` that is private to a node, passed after the inputs to `kernel` and
       `lower`. Eager uses with equal attributes share one.
 

@@ -10,6 +10,7 @@ import numpy as np
 if TYPE_CHECKING:
     from thinflow.core.dtypes import DType
     from thinflow.core.indexed_slices import IndexedSlices
+    from thinflow.core.opdef import Attrs, OpDef
     from thinflow.core.shapes import TensorShape
     from thinflow.core.tensor import Handle, Operand, Tensor
 
@@ -34,5 +35,7 @@ InferredShape: TypeAlias = "ShapeLike | Tensor | Handle"
 InferredShapes: TypeAlias = "Sequence[InferredShape | Sequence[InferredShape]]"
 """What the shape rule of an op with several outputs gives."""
 Gradient: TypeAlias = "Tensor | IndexedSlices | None"
+Step: TypeAlias = tuple["OpDef", Sequence[Any], "Attrs", Sequence[Any]]
+"""One application of an op: the op, its inputs, its attributes and its outputs."""
 Gradients: TypeAlias = "Gradient | Sequence[Gradient | Sequence[Gradient]]"
 """What a gradient rule gives: one result for each input, in a sequence if there are several."""

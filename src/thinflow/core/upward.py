@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from thinflow.core.resources import Cell
     from thinflow.core.shapes import TensorShape
     from thinflow.core.tensor import EagerTensor, Tensor
-    from thinflow.core.types import Array, Gradient
+    from thinflow.core.types import Array, Gradient, Step
     from thinflow.datasets.readers.base import Reader, Tuning
     from thinflow.ops.data.datasets import Plan
 
@@ -90,6 +90,11 @@ class Differentiation(Protocol):
     ) -> list[Gradient]:
         """Gives the gradients of the inputs of a call, a branch or a loop."""
 
+    def gradient_through(
+        self, function: FuncGraph, node: Application, upstreams: Sequence[Gradient], /
+    ) -> list[Gradient]:
+        """Gives the gradients of a node's inputs, by calling a function that computes the same."""
+
     def run_recorded(self, op: OpDef, inputs: Sequence[Tensor], attrs: Attrs, /) -> list[Tensor]:
         """Runs a call, a branch or a loop eagerly while something records."""
 
@@ -120,6 +125,9 @@ class Serializer(Protocol):
     def graph_to_proto(self, graph: Graph, add_shapes: bool, /) -> Message: ...
 
     def node_to_proto(self, node: Operation, /) -> Message: ...
+
+    def dataflow_steps(self, graph: Graph, /) -> list[Step]:
+        """Gives the steps of a backward pass through a graph with TensorFlow 1's control flow."""
 
     def optimize_graph(self, graph: FuncGraph, optimizers: Sequence[object], /) -> FuncGraph:
         """Takes a function through optimizer plug-ins, which work on its `GraphDef`."""

@@ -1,9 +1,9 @@
-"""Opens a checkpoint of either format, and reads the single-file one of TensorFlow before 0.12."""
+"""Opens a checkpoint of either format, and has the single-file one of TensorFlow before 0.12."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -15,8 +15,8 @@ from thinflow.formats.bundle import BundleReader
 from thinflow.formats.damage import damaged
 from thinflow.formats.messages import parse_binary
 from thinflow.formats.slices import Extents, Shape
-from thinflow.formats.table import read_table
-from thinflow.formats.tensors import array_from_proto, dims_to_proto, dtype_from_enum
+from thinflow.formats.table import encode_table, read_table
+from thinflow.formats.tensors import array_from_proto, dims_to_proto, dtype_from_enum, list_values
 
 # How the old saver named a checkpoint of several files.
 _SHARDED = re.compile(r"(.*)-\?{5}-of-(\d{5})")
@@ -95,6 +95,31 @@ def open_checkpoint(path: filesystem.Path) -> CheckpointFiles:
         f"Failed to find any matching files for {prefix}: a checkpoint there would have the file "
         f"{prefix}.index."
     )
+
+
+def write_single_file(path: str, tensors: Iterable[tuple[str, np.ndarray, DType, str]]) -> None:
+    """Writes the old format. Each tensor has a name, a value, a dtype, and a slice's text or ""."""
+    index, entries = protos.SavedTensorSlices(), []
+    index.meta.versions.producer = 1
+    metas: dict[str, Any] = {}
+    for name, array, dtype, spec in tensors:
+        shape, extents = array.shape, (slices.WHOLE,) * array.ndim
+        if spec:
+            shape, extents = slices.parse_slice_spec(spec)
+        if slices.region_shape(slices.region(extents, shape)) != array.shape:
+            raise InvalidArgumentError.of(
+                f"{name} has shape {array.shape}, unlike its slice {spec!r}."
+            )
+        if name not in metas:
+            number = dtype.as_datatype_enum
+            metas[name] = index.meta.tensor.add(name=name, shape=dims_to_proto(shape), type=number)
+        metas[name].slice.append(slices.extents_to_proto(extents))
+        message = protos.SavedTensorSlices()
+        message.data.name = name
+        message.data.slice.CopyFrom(slices.extents_to_proto(extents))
+        list_values(message.data.data, array, dtype)
+        entries.append((slices.slice_key(name.encode(), extents), message.SerializeToString()))
+    filesystem.replace_bytes(path, encode_table([(b"", index.SerializeToString()), *entries]))
 
 
 def _single_files(prefix: str) -> list[str]:

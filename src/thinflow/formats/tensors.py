@@ -89,16 +89,22 @@ def array_to_proto(array: np.ndarray, dtype: DType | None = None) -> Any:
         raise UnimplementedError.of(f"A constant of dtype {dtype.name} cannot be written.")
     tensor = protos.TensorProto(dtype=dtype.as_datatype_enum)
     tensor.tensor_shape.CopyFrom(dims_to_proto(array.shape))
-    if dtype is dtypes.string:
-        tensor.string_val.extend(array.ravel().tolist())
-    elif array.size > 1 or _is_float8(dtype):
+    if dtype is not dtypes.string and (array.size > 1 or _is_float8(dtype)):
         tensor.tensor_content = array.tobytes()
     else:
         # Tools that read graphs look for a single value in its typed field.
-        field, storage = _FIELDS.get(dtype, ("int_val", None))
-        flat = array.ravel()
-        getattr(tensor, field).extend((flat.view(storage) if storage else flat).tolist())
+        list_values(tensor, array, dtype)
     return tensor
+
+
+def list_values(tensor: Any, array: np.ndarray, dtype: DType) -> None:
+    """Puts the elements into the field that a `TensorProto` has for their dtype."""
+    if dtype is dtypes.string:
+        tensor.string_val.extend(array.ravel().tolist())
+        return
+    field, storage = _FIELDS.get(dtype, ("int_val", None))
+    flat = array.ravel()
+    getattr(tensor, field).extend((flat.view(storage) if storage else flat).tolist())
 
 
 def split_strings(content: bytes, count: int) -> np.ndarray:

@@ -18,8 +18,8 @@ from thinflow.core.shapes import SCALAR, UNKNOWN
 from thinflow.core.tensor import EagerTensor, SymbolicTensor, Tensor
 from thinflow.ops.control.functional import CALLS, CASES, IFS, WHILES
 from thinflow.ops.state.references import RESOURCE_FORMS, VARIABLES
-from thinflow.persistence import old_arrays
 from thinflow.persistence.frames import kind, reached
+from thinflow.persistence.old_arrays import OldArrays
 
 _HANDED_ON = frozenset({"NextIteration", "LoopCond", "PlaceholderWithDefault"})
 # The attribute that has the dtypes of what a node passes to its functions, and where that starts.
@@ -84,7 +84,7 @@ class Copier:
         self._after_writes = reached(
             (user for n in writers for user in users[n]), users.__getitem__
         )
-        self._as_lists = old_arrays.can_be_lists(nodes, users, ends)
+        self._arrays = OldArrays(nodes, users, ends)
 
     def read(self, value: Any, reader: Operation | None = None) -> Any:
         """The tensor that a value has now."""
@@ -115,8 +115,8 @@ class Copier:
             return [self.read(inputs[0], node)]
         if node.type in RESOURCE_FORMS:
             return self._update(node, inputs)
-        if self._as_lists and node.type in old_arrays.RULES:
-            return old_arrays.RULES[node.type](node, *(self.read(v, node) for v in inputs))
+        if self._arrays.copies(node):
+            return self._arrays.copy(node, [self.read(value, node) for value in inputs])
         if node.op_def in _ARGUMENTS and _takes_references(node):
             return self._with_references(node, inputs)
         return self._same(node, [self.read(value, node) for value in inputs], node.attrs).outputs

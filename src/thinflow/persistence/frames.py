@@ -99,11 +99,10 @@ def edges(merge: Operation) -> tuple[SymbolicTensor, SymbolicTensor]:
     return first, following
 
 
-def find_loops(nodes: Sequence[Operation], ends: Iterable[Operation]) -> dict[Operation, Loop]:
-    """The loop that each Exit among `nodes` leaves. `ends` have to be outside every loop."""
+def frames_of(nodes: Sequence[Operation]) -> dict[Operation, Loop | None]:
+    """The innermost loop that the results of each node are in. A node outside may be left out."""
     loops: dict[tuple[Loop | None, str], Loop] = {}
     frames: dict[Operation, Loop | None] = {}
-    exits = {}
     for node in nodes:
         sources = (*(tensor.op for tensor in node.inputs), *node.control_inputs)
         frame = next(filter(None, map(frames.get, sources)), None)
@@ -115,18 +114,24 @@ def find_loops(nodes: Sequence[Operation], ends: Iterable[Operation]) -> dict[Op
             continue
         elif kind(node) == "Exit":
             frame.exits.append(node)
-            exits[node], frame = frame, frame.outer
+            frame = frame.outer
         elif node.type == "LoopCond":
             frame.condition = node
         elif kind(node) == "Merge" and "NextIteration" in (kind(t.op) for t in node.inputs):
             frame.merges.append(node)
         frames[node] = frame
+    return frames
+
+
+def find_loops(nodes: Sequence[Operation], ends: Iterable[Operation]) -> dict[Operation, Loop]:
+    """The loop that each Exit among `nodes` leaves. `ends` have to be outside every loop."""
+    frames = frames_of(nodes)
     for node in ends:
         if (frame := frames.get(node)) is not None:
             raise InvalidArgumentError.of(
                 f"The {node.describe()} is inside the loop {frame.name!r}, so it cannot be fetched."
             )
-    return exits
+    return {node: loop for loop in dict.fromkeys(frames.values()) if loop for node in loop.exits}
 
 
 class Guards:

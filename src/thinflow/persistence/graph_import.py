@@ -75,6 +75,12 @@ class StandIn(Op):
         rules = {"kernel": self._refuse} if problem else {}
         self.define({"stateful": True, **rules})
 
+    def numbered_output(self, node: Operation, index: int) -> SymbolicTensor:
+        """An output that is asked for by number. Running the node will say that we cannot."""
+        if ("", index) not in self.output_keys:
+            _add_output(node, ("", index), dtypes.float32)
+        return node.outputs[self.output_keys.index(("", index))]
+
     def _refuse(self, *_: Any) -> None:
         raise UnimplementedError.of(
             f"thinflow cannot run node {self.node_def.name!r} ({self.name}): {self.problem}"
@@ -170,8 +176,8 @@ class Importer:
         """Imports the nodes of a `GraphDef`, as its version means them."""
         self.add(graph_def.node, prefix)
         if graph_def.versions.producer <= _LAST_WITHOUT_UNKNOWN_SHAPES:
-            for node in self.nodes.values():
-                if node.type == "Placeholder" and node.attrs["shape"].rank == 0:
+            for name, node in self.nodes.items():
+                if self.definitions[name].op == "Placeholder" and node.attrs["shape"].rank == 0:
                     node.attrs["shape"] = UNKNOWN
 
     def add(self, node_defs: Iterable[Any], prefix: str = "") -> None:
@@ -280,7 +286,10 @@ class Importer:
 
     def _bind(self, node_def: Any, inputs: Sequence[Tensor]) -> tuple[OpDef, Attrs]:
         types = [tensor.dtype for tensor in inputs]
-        op, problem = OPS.get(node_def.op), None
+        op, problem = (
+            OPS.get("Placeholder" if node_def.op == "PlaceholderV2" else node_def.op),
+            None,
+        )
         try:
             if op is not None:
                 return op, op.bind(types, self.attributes(op, node_def))

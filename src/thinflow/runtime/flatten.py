@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from thinflow.core.dtypes import DType, resource
 from thinflow.core.errors import InvalidArgumentError
@@ -69,6 +69,8 @@ class FlatGraph:
     """Of the inputs."""
     captured_from: int
     """The first input that is a capture, and so is the same in most calls."""
+    unchanged: dict[tuple[int, DType], int] = field(default_factory=dict)
+    """The source of each bitcast's result, by its dtype. So quantized ops pass plain integers."""
 
 
 def flatten(graph: FuncGraph) -> FlatGraph:
@@ -101,12 +103,18 @@ def _inline(flat: FlatGraph, graph: FuncGraph, arguments: Sequence[int]) -> list
             outputs = inputs
         elif node.op_def in CALLS:
             outputs = _inline(flat, node.attrs["f"], inputs)
+        elif node.op_def.expand and (definition := node.op_def.expand(node)):
+            outputs = _inline(flat, definition, inputs)
+        elif node.type == "Bitcast" and (inputs[0], node.outputs[0].dtype) in flat.unchanged:
+            outputs = [flat.unchanged[inputs[0], node.outputs[0].dtype]]
         else:
             outputs = range(flat.registers, flat.registers + len(node.outputs))
             flat.registers = outputs.stop
             required = required or node.has_effects
             has_effects = required or _changes_state(node)
             flat.steps.append(Step(node, inputs, outputs, required, has_effects))
+            if node.type == "Bitcast" and node.outputs[0].dtype.size == node.inputs[0].dtype.size:
+                flat.unchanged[outputs[0], node.inputs[0].dtype] = inputs[0]
         if len(outputs) != len(node.outputs):
             raise InvalidArgumentError.of(f"{node.describe()} has the wrong number of outputs.")
         for tensor, number in zip(node.outputs, outputs, strict=True):

@@ -424,6 +424,8 @@ class Bitcast:
         return np.ascontiguousarray(input).view(type.numpy)[..., 0]
 
     def lower(input: Value, *, type: DType) -> Value:
+        if input.dtype.is_quantized and input.dtype.size == type.size:
+            return prim.constant(prim.static(input).view(type.numpy), type)  # It is a weight.
         if input.dtype.size == type.size:
             return prim.bitcast(input, type)
         # The parts of a wide number are in memory order, which is lowest first.

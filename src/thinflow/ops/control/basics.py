@@ -45,6 +45,12 @@ class Placeholder:
         )
 
 
+@op("PlaceholderV2", outputs="output: dtype", attrs="dtype: type, shape: shape")
+class PlaceholderV2:
+    differentiable = False
+    shape, kernel = Placeholder.shape, Placeholder.kernel
+
+
 class _PassesThrough:
     """Its output is its input, whatever that holds: the runtime drops such nodes."""
 

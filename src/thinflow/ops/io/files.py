@@ -29,6 +29,8 @@ FILE_OPS = frozenset(
         "Restore",
         "RestoreSlice",
         "RestoreV2",
+        "Save",
+        "SaveSlices",
         "SaveV2",
         "WriteFile",
     }
@@ -203,6 +205,36 @@ class RestoreV2:
         prefix: Array, tensor_names: Array, shape_and_slices: Array, *, dtypes: tuple[DType, ...]
     ) -> Sequence[Array]:
         return _restore(_text(prefix), _texts(tensor_names), _texts(shape_and_slices), dtypes)
+
+
+@op(
+    "SaveSlices",
+    "filename: string, tensor_names: string, shapes_and_slices: string, data: T",
+    attrs="T: list(type)",
+)
+class SaveSlices:
+    effects = True
+    differentiable = False
+    shape = SaveV2.shape
+
+    def kernel(
+        filename: Array, names: Array, specs: Array, data: list[Array], *, T: tuple[DType, ...]
+    ) -> None:
+        from thinflow.formats.checkpoints import write_single_file
+
+        write_single_file(_text(filename), zip(_texts(names), data, T, _texts(specs), strict=True))
+
+
+@op("Save", "filename: string, tensor_names: string, data: T", attrs="T: list(type)")
+class Save:
+    effects = True
+    differentiable = False
+
+    def shape(filename: Tensor, names: Tensor, data: list[Tensor]) -> None:
+        _check_lists(filename, names, names, len(data))
+
+    def kernel(filename: Array, names: Array, data: list[Array], *, T: tuple[DType, ...]) -> None:
+        SaveSlices.kernel(filename, names, np.full(names.shape, b"", object), data, T=T)
 
 
 # `preferred_shard` only hints at which file to open first, so it changes no result.

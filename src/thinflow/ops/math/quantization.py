@@ -187,6 +187,29 @@ class QuantizeAndDequantizeV2:
         return upstream, None, None
 
 
+@op(
+    "QuantizeAndDequantizeV3",
+    f"{_ROUND_TRIP[0]}, num_bits: int32",
+    "output: T",
+    "signed_input: bool = True, range_given: bool = True, narrow_range: bool = False, "
+    "axis: int = -1",
+    T=FLOATS,
+)
+class QuantizeAndDequantizeV3:
+    def shape(
+        input: Tensor, low: Tensor, high: Tensor, num_bits: Tensor, *, axis: int
+    ) -> InferredShape:
+        num_bits.shape.with_rank(0)
+        return _round_trip_shape(input, low, high, axis=axis)
+
+    def lower(input: Value, low: Value, high: Value, num_bits: Value, **attrs: object) -> Value:
+        bits = int(prim.ints(num_bits))
+        return _round_trip(input, low, high, num_bits=bits, round_mode="HALF_TO_EVEN", **attrs)
+
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
+        return upstream, None, None, None
+
+
 @op("QuantizeAndDequantizeV4", *_ROUND_TRIP, T=FLOATS)
 class QuantizeAndDequantizeV4:
     shape = _round_trip_shape
