@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING
 
 from thinflow.core import dtypes
 from thinflow.core.context import context, init_scope
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.trackable import Trackable
+from thinflow.core.types import DTypeLike, TensorLike
+
+if TYPE_CHECKING:
+    from thinflow.core.tensor import Tensor
 
 
 class Asset(Trackable):
     """The path of a file, as a string tensor that points into the SavedModel once it is loaded."""
 
-    def __init__(self, path: Any) -> None:
+    def __init__(self, path: TensorLike | os.PathLike[str]) -> None:
         with init_scope():
             path = os.fspath(path) if isinstance(path, os.PathLike) else path
             self._path = convert_to_tensor(path, dtypes.string, name="asset_path")
@@ -24,6 +28,6 @@ class Asset(Trackable):
         """The path, as a scalar string tensor."""
         return self._path
 
-    def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Any:
+    def __tf_tensor__(self, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
         path = self._path if context.graph is None else context.graph.capture(self._path)
         return convert_to_tensor(path, dtype)

@@ -61,10 +61,10 @@ class CancellationManager:
         finally:
             context.cancellation = outer
 
-    def get_cancelable_function(self, concrete_function: Any) -> Callable[..., Any]:
+    def get_cancelable_function(self, concrete_function: Callable[..., Any]) -> Callable[..., Any]:
         """A function whose calls this manager can cancel."""
 
-        def cancelable(*args: Any, **kwargs: Any) -> Any:
+        def cancelable(*args: object, **kwargs: object) -> object:
             with self.scope():
                 return concrete_function(*args, **kwargs)
 

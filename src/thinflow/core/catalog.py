@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, MutableMapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from thinflow.core.upward import upward
+
+if TYPE_CHECKING:
+    from thinflow.core.opdef import OpDef
 
 
 class Catalog(MutableMapping[str, Any]):
@@ -18,7 +21,7 @@ class Catalog(MutableMapping[str, Any]):
             upward.families.load_families(name)
         return self.defined[name]
 
-    def __setitem__(self, name: str, op: Any) -> None:
+    def __setitem__(self, name: str, op: OpDef) -> None:
         self.defined[name] = op
 
     def __delitem__(self, name: str) -> None:

@@ -18,7 +18,7 @@ class Column:
         raise NotImplementedError
 
     @staticmethod
-    def moved(function: Callable[..., Any], *arguments: Any) -> Any:
+    def moved(function: Callable[..., Any], *arguments: object) -> Any:
         """Calls a NumPy function that only moves strings around, and keeps them in columns."""
         raise NotImplementedError
 
@@ -42,7 +42,7 @@ def _first_column(inputs: Sequence[Any]) -> Column | None:
 def accepting_columns(kernel: Callable[..., Any], only_moves: bool) -> Callable[..., Any]:
     """Adapts a kernel that was written for NumPy arrays."""
 
-    def adapted(*inputs: Any) -> Any:
+    def adapted(*inputs: object) -> Any:
         column = _first_column(inputs)
         if column is None:
             return kernel(*inputs)

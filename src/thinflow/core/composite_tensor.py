@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from thinflow.core.overloads import Overloading
 from thinflow.core.tensor import TensorMarker
+from thinflow.core.types import ShapeLike
+
+if TYPE_CHECKING:
+    from thinflow.core.type_spec import TypeSpec
 
 
 class CompositeTensor(Overloading):
@@ -19,7 +23,7 @@ class CompositeTensor(Overloading):
         """The same value, with the present values of any variables among its parts."""
         return self
 
-    def _shape_invariant_to_type_spec(self, shape: Any) -> Any:
+    def _shape_invariant_to_type_spec(self, shape: ShapeLike) -> TypeSpec:
         """The spec that a `TensorShape` stands for among a loop's shape invariants."""
         raise TypeError(
             f"The shape invariant of a {type(self).__name__} must be a TypeSpec, not {shape}."

@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator
-from typing import Any, Protocol
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 from thinflow.core.upward import upward
+
+if TYPE_CHECKING:
+    from thinflow.core.graph import Graph
+    from thinflow.core.opdef import Attrs, OpDef
+    from thinflow.core.tensor import Tensor
 
 
 class Recorder(Protocol):
     """Sees every op after it is applied, as tapes and forward accumulators do."""
 
-    def record(self, op: Any, inputs: Any, attrs: Any, outputs: Any) -> None:
+    def record(
+        self, op: OpDef, inputs: Sequence[Tensor], attrs: Attrs, outputs: Sequence[Tensor]
+    ) -> None:
         """`inputs` are the tensors as the caller gave them, before any graph captured them."""
 
 
@@ -46,7 +53,7 @@ class Context(threading.local):
     observer: Recorder | None = None
     """A debugging recorder that no scope pauses."""
 
-    def set(self, graph: Any, recorders: tuple[Recorder, ...]) -> None:
+    def set(self, graph: Graph | None, recorders: tuple[Recorder, ...]) -> None:
         if self.observer is not None and self.observer not in recorders:
             recorders = (*recorders, self.observer)
         self.graph, self.recorders = graph, recorders
@@ -74,7 +81,7 @@ def executing_eagerly() -> bool:
 
 
 @contextlib.contextmanager
-def building(graph: Any, name_scope: str = "") -> Iterator[Any]:
+def building(graph: Graph | None, name_scope: str = "") -> Iterator[Any]:
     """Sends ops to `graph`, or runs them if it is `None`, unseen by the present recorders.
 
     Ops that it runs do so at once and on the CPU, unless they open a device scope of their own.

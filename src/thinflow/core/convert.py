@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from thinflow.core.device_tensor import in_scope
 from thinflow.core.dispatch import apply
 from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.tensor import EagerTensor, Tensor
+from thinflow.core.types import DTypeLike
 
 _CONVERTERS: list[tuple[int, Any, Callable[..., Any]]] = []
 _PYTHON_SCALARS = frozenset({bool, int, float, complex, str, bytes})
@@ -32,7 +33,7 @@ _TARGETS = {
 
 
 def register_tensor_conversion_function(
-    base_type: Any, conversion_func: Callable[..., Any], priority: int = 100
+    base_type: type | tuple[type, ...], conversion_func: Callable[..., Any], priority: int = 100
 ) -> None:
     """Makes `conversion_func(value, dtype=, name=, as_ref=)` convert instances of `base_type`."""
     _CONVERTERS.append((priority, base_type, conversion_func))
@@ -40,7 +41,10 @@ def register_tensor_conversion_function(
 
 
 def convert_to_tensor(
-    value: Any, dtype: Any = None, dtype_hint: Any = None, name: str | None = None
+    value: object,
+    dtype: DTypeLike | None = None,
+    dtype_hint: DTypeLike | None = None,
+    name: str | None = None,
 ) -> Any:
     """`value` as a tensor: of `dtype` if given, else of `dtype_hint` if that is possible."""
     if isinstance(value, Tensor):
@@ -53,7 +57,9 @@ def convert_to_tensor(
     return _convert(value, None, name)
 
 
-def _convert(value: Any, dtype: DType | None, name: str | None, lossless_kind: bool = False) -> Any:
+def _convert(
+    value: object, dtype: DType | None, name: str | None, lossless_kind: bool = False
+) -> Tensor:
     kind = type(value)
     if kind not in _PYTHON_SCALARS and kind is not np.ndarray:
         hook = getattr(kind, "__tf_tensor__", None)
@@ -74,7 +80,7 @@ def _convert(value: Any, dtype: DType | None, name: str | None, lossless_kind: b
     return in_scope(tensor) if context.graph is None else context.graph.add_constant(tensor, name)
 
 
-def _first_tensor(values: Any) -> Any:
+def _first_tensor(values: Sequence[object]) -> object:
     if _PYTHON_SCALARS.issuperset(map(type, values)):
         return None
     for item in values:
@@ -86,7 +92,7 @@ def _first_tensor(values: Any) -> Any:
     return None
 
 
-def _pack(values: Any, dtype: DType, name: str | None, casts: bool) -> Any:
+def _pack(values: Sequence[object], dtype: DType, name: str | None, casts: bool) -> Tensor:
     items = []
     for item in values:
         if isinstance(item, Tensor) and item.dtype is not dtype:
@@ -145,7 +151,7 @@ def make_eager(value: Any, dtype: DType | None = None, lossless_kind: bool = Fal
         return EagerTensor(array.astype(dtype.numpy, order="C"), dtype)
 
 
-def _default_dtype(value: Any, array: np.ndarray) -> DType:
+def _default_dtype(value: object, array: np.ndarray) -> DType:
     """Python numbers narrow to 32 bits, but NumPy's in a list keep their own type."""
     leaf = value
     while isinstance(leaf, list | tuple) and leaf:

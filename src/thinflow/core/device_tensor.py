@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from thinflow.core.context import context
 from thinflow.core.dtypes import DType
 from thinflow.core.tensor import EagerTensor
 from thinflow.core.upward import upward
+
+if TYPE_CHECKING:
+    from thinflow.core.tensor import Tensor
 
 
 class DeviceTensor(EagerTensor):
@@ -39,19 +43,19 @@ class DeviceTensor(EagerTensor):
         return self._device_name
 
     @property
-    def ndim(self) -> Any:
+    def ndim(self) -> int:
         return self.shape.rank
 
     def __len__(self) -> int:
         shape = self.shape
         return shape[0] if shape.rank and shape[0] is not None else super().__len__()
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Tensor]:
         if self.shape.rank == 0:
             raise TypeError("Cannot iterate over a scalar tensor.")
         return (self[index] for index in range(len(self)))
 
 
-def in_scope(tensor: EagerTensor) -> Any:
+def in_scope(tensor: EagerTensor) -> Tensor:
     """A new constant, on the device that this thread's ops go to."""
     return upward.placement.place_constant(tensor) if context.placed else tensor

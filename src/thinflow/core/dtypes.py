@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import functools
 import importlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ class DType:
     """One of bool, int, uint, float, complex, quantized, string, resource and variant."""
     base_dtype: DType
 
-    def __new__(cls, type_enum: Any) -> DType:
+    def __new__(cls, type_enum: object) -> DType:
         return as_dtype(type_enum)
 
     @functools.cached_property
@@ -33,7 +34,7 @@ class DType:
         return storage
 
     @property
-    def as_numpy_dtype(self) -> Any:
+    def as_numpy_dtype(self) -> type[np.generic]:
         return self.numpy.type
 
     @property
@@ -103,7 +104,7 @@ class DType:
         library = np if self.numpy.isbuiltin == 1 else _narrow_types()
         return (library.finfo if self.is_floating else library.iinfo)(self.numpy)
 
-    def _range(self) -> Any:
+    def _range(self) -> np.finfo | np.iinfo:
         if self.is_floating or self.is_integer or self.is_quantized:
             return self.info
         raise TypeError(f"{self.name} has no smallest or largest value.")
@@ -111,10 +112,10 @@ class DType:
     def is_compatible_with(self, other: Any) -> builtins.bool:
         return as_dtype(other).base_dtype is self.base_dtype
 
-    def is_subtype_of(self, other: Any) -> builtins.bool:
+    def is_subtype_of(self, other: object) -> builtins.bool:
         return self == other
 
-    def most_specific_common_supertype(self, types: Any) -> DType | None:
+    def most_specific_common_supertype(self, types: Sequence[object]) -> DType | None:
         return self if all(self == other for other in types) else None
 
     def __eq__(self, other: object) -> builtins.bool:
@@ -143,7 +144,7 @@ def _narrow_types() -> Any:
     return importlib.import_module("ml_dtypes")
 
 
-def as_dtype(type_value: Any) -> DType:
+def as_dtype(type_value: object) -> DType:
     """The `DType` that a name, an enum number, a NumPy type or a Python type stands for."""
     if type(type_value) is DType:
         return type_value
@@ -165,7 +166,7 @@ def as_dtype(type_value: Any) -> DType:
     raise TypeError(f"Cannot convert {type_value!r} to a TensorFlow DType.")
 
 
-def _define(name: str, number: int, storage: Any, kind: str, *aliases: Any) -> DType:
+def _define(name: str, number: int, storage: Any, kind: str, *aliases: object) -> DType:
     base, reference = object.__new__(DType), object.__new__(DType)
     for made, suffix, offset in ((base, "", 0), (reference, "_ref", _REFERENCE_OFFSET)):
         made.name, made.as_datatype_enum = name + suffix, number + offset

@@ -29,7 +29,12 @@ class OpError(Exception):
     code: ClassVar[int] = UNKNOWN
 
     def __init__(
-        self, node_def: Any, op: Any, message: str, error_code: Any = None, *args: Any
+        self,
+        node_def: object,
+        op: object,
+        message: str,
+        error_code: int | None = None,
+        *args: object,
     ) -> None:
         super().__init__(message)
         self.node_def = node_def

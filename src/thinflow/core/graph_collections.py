@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 
@@ -20,21 +21,21 @@ class GraphCollections:
         if self.finalized:
             raise RuntimeError("Graph is finalized and cannot be modified.")
 
-    def add_to_collection(self, name: Any, value: Any) -> None:
+    def add_to_collection(self, name: Hashable, value: object) -> None:
         """Appends to the collection of this name."""
         self._check_not_finalized()
         self.get_collection_ref(name).append(value)
 
-    def add_to_collections(self, names: Any, value: Any) -> None:
+    def add_to_collections(self, names: str | Iterable[Hashable], value: object) -> None:
         """Appends to each of the collections, once."""
         for name in [names] if isinstance(names, str) else dict.fromkeys(names):
             self.add_to_collection(name, value)
 
-    def get_collection_ref(self, name: Any) -> list[Any]:
+    def get_collection_ref(self, name: Hashable) -> list[Any]:
         """The collection's own list."""
         return self.collections.setdefault(name, [])
 
-    def get_collection(self, name: Any, scope: str | None = None) -> list[Any]:
+    def get_collection(self, name: Hashable, scope: str | None = None) -> list[Any]:
         """A copy of a collection, or of the items whose names start with the pattern `scope`."""
         items = self.collections.get(name, [])
         if scope is None:
@@ -45,7 +46,7 @@ class GraphCollections:
         """The names of the collections."""
         return [name for name in self.collections if isinstance(name, str)]
 
-    def clear_collection(self, name: Any) -> None:
+    def clear_collection(self, name: Hashable) -> None:
         """Removes a collection."""
         self._check_not_finalized()
         self.collections.pop(name, None)

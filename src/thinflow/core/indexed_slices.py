@@ -9,20 +9,25 @@ from thinflow.core import dtypes
 from thinflow.core.composite_tensor import NativeComposite
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import DType, as_dtype
+from thinflow.core.graph import Graph, Operation
 from thinflow.core.registry import raw
 from thinflow.core.shapes import UNKNOWN, TensorShape, as_shape, merge_dims
 from thinflow.core.static import constant_value_as_shape
 from thinflow.core.tensor import Tensor
 from thinflow.core.type_spec import TensorSpec, TypeSpec, register
+from thinflow.core.types import DTypeLike, ShapeLike, TensorLike
 
 
 class IndexedSlices(NativeComposite):
     """Stands for a tensor of zeros to whose row `indices[i]` the slice `values[i]` is added."""
 
-    def __init__(self, values: Any, indices: Any, dense_shape: Any = None) -> None:
-        self._values = values
-        self._indices = indices
-        self._dense_shape = dense_shape
+    def __init__(
+        self, values: TensorLike, indices: TensorLike, dense_shape: TensorLike | None = None
+    ) -> None:
+        # As in TensorFlow they are kept as given, so that a session can give arrays back in one.
+        self._values: Any = values
+        self._indices: Any = indices
+        self._dense_shape: Any = dense_shape
 
     @property
     def values(self) -> Any:
@@ -59,14 +64,14 @@ class IndexedSlices(NativeComposite):
         return self._values.device
 
     @property
-    def op(self) -> Any:
+    def op(self) -> Operation:
         return self._values.op
 
     @property
-    def graph(self) -> Any:
+    def graph(self) -> Graph:
         return self._values.graph
 
-    def consumers(self) -> list[Any]:
+    def consumers(self) -> list[Operation]:
         """The nodes that take the values."""
         return self._values.consumers()
 
@@ -80,7 +85,7 @@ class IndexedSlices(NativeComposite):
             shape, shape_dtype = shape.merge_with(self.shape), _dtype_of(self._dense_shape)
         return IndexedSlicesSpec(shape, values.dtype, indices.dtype, shape_dtype, [count])
 
-    def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Tensor:
+    def __tf_tensor__(self, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
         if dtype is not None and not self.dtype.is_compatible_with(dtype):
             raise ValueError(
                 f"Tensor conversion requested dtype {as_dtype(dtype).name} for IndexedSlices "
@@ -99,7 +104,7 @@ class IndexedSlices(NativeComposite):
         return f"IndexedSlices(indices={self._indices}, values={self._values}{shape})"
 
 
-def _dtype_of(value: Any) -> DType:
+def _dtype_of(value: object) -> DType:
     return convert_to_tensor(value).dtype
 
 
@@ -109,11 +114,11 @@ class IndexedSlicesSpec(TypeSpec):
 
     def __init__(
         self,
-        shape: Any = None,
-        dtype: Any = dtypes.float32,
-        indices_dtype: Any = dtypes.int64,
-        dense_shape_dtype: Any = None,
-        indices_shape: Any = None,
+        shape: ShapeLike = None,
+        dtype: DTypeLike = dtypes.float32,
+        indices_dtype: DTypeLike = dtypes.int64,
+        dense_shape_dtype: DTypeLike | None = None,
+        indices_shape: ShapeLike = None,
     ) -> None:
         self._shape = as_shape(shape)
         self._values_dtype = as_dtype(dtype)

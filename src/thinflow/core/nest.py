@@ -34,7 +34,7 @@ _LEAVES = (EagerTensor, SymbolicTensor, TensorSpec, np.ndarray, int, float, bool
 _COMMON = {list: _SEQUENCE, tuple: _SEQUENCE, dict: _MAPPING} | dict.fromkeys(_LEAVES, _LEAF)
 
 
-def kind_of(value: Any, expand_composites: bool = False) -> Kind:
+def kind_of(value: object, expand_composites: bool = False) -> Kind:
     kind = _COMMON.get(type(value))
     if kind is not None:
         return kind
@@ -51,20 +51,20 @@ def kind_of(value: Any, expand_composites: bool = False) -> Kind:
     return _CUSTOM if hasattr(type(value), "__tf_flatten__") else _LEAF
 
 
-def is_nested(seq: Any) -> bool:
+def is_nested(seq: object) -> bool:
     """Whether a value is a structure rather than a leaf."""
     return kind_of(seq) is not _LEAF
 
 
-def is_nested_or_composite(seq: Any) -> bool:
+def is_nested_or_composite(seq: object) -> bool:
     return kind_of(seq, True) is not _LEAF
 
 
-def is_namedtuple(value: Any) -> bool:
+def is_namedtuple(value: object) -> bool:
     return isinstance(value, tuple) and hasattr(value, "_fields")
 
 
-def plain_type(value: Any) -> type:
+def plain_type(value: object) -> type:
     """The type of a value, or of the container that a tracking wrapper stands for."""
     storage = getattr(value, "_storage", None) if hasattr(type(value), "_wraps") else None
     return type(value if storage is None else storage)
@@ -128,12 +128,12 @@ def rebuild(like: Any, kind: Kind, items: list[Any]) -> Any:
     return (like if kind is _SPEC else like._type_spec)._from_components(items[0])
 
 
-def sequence_like(instance: Any, args: Iterable[Any]) -> Any:
+def sequence_like(instance: object, args: Iterable[Any]) -> Any:
     """A structure of the type of `instance` that holds `args`."""
     return rebuild(instance, kind_of(instance, True), list(args))
 
 
-def flatten(structure: Any, expand_composites: bool = False) -> list[Any]:
+def flatten(structure: object, expand_composites: bool = False) -> list[Any]:
     """The leaves of a structure, in order."""
     flat: list[Any] = []
     _flatten_into(flat, (structure,), expand_composites)
@@ -151,7 +151,7 @@ def _flatten_into(flat: list[Any], items: Iterable[Any], expand: bool) -> None:
             _flatten_into(flat, children(item, kind), expand)
 
 
-def _pack(structure: Any, leaves: Iterator[Any], expand: bool) -> Any:
+def _pack(structure: object, leaves: Iterator[Any], expand: bool) -> Any:
     kind = kind_of(structure, expand)
     if kind is _LEAF:
         return next(leaves)
@@ -159,7 +159,9 @@ def _pack(structure: Any, leaves: Iterator[Any], expand: bool) -> Any:
     return rebuild(structure, kind, items)
 
 
-def pack_sequence_as(structure: Any, flat_sequence: Any, expand_composites: bool = False) -> Any:
+def pack_sequence_as(
+    structure: object, flat_sequence: Sequence[object], expand_composites: bool = False
+) -> Any:
     """The structure with its leaves replaced by the items of `flat_sequence`."""
     if kind_of(flat_sequence) is _LEAF:
         raise TypeError(
@@ -217,7 +219,7 @@ def _compare_level(a: Any, b: Any, check_types: bool, expand: bool) -> list[tupl
     return list(zip(mine, theirs, strict=True))
 
 
-def _compare(a: Any, b: Any, check_types: bool, expand: bool) -> None:
+def _compare(a: object, b: object, check_types: bool, expand: bool) -> None:
     if kind_of(a, expand) or kind_of(b, expand):
         for mine, theirs in _compare_level(a, b, check_types, expand):
             _compare(mine, theirs, check_types, expand)
@@ -228,13 +230,13 @@ class _Dot:
         return "."
 
 
-def outline(structure: Any) -> str:
+def outline(structure: object) -> str:
     """A structure with a dot for each leaf, for messages."""
     return str(_pack(structure, iter(_Dot, None), False))
 
 
 def assert_same_structure(
-    nest1: Any, nest2: Any, check_types: bool = True, expand_composites: bool = False
+    nest1: object, nest2: object, check_types: bool = True, expand_composites: bool = False
 ) -> None:
     """Raises `ValueError`, or `TypeError` for differing containers, unless both nest alike."""
     try:
@@ -256,7 +258,7 @@ def _options(keywords: dict[str, Any]) -> tuple[bool, bool]:
     return keywords.get("check_types", True), keywords.get("expand_composites", False)
 
 
-def map_structure(func: Callable[..., Any], *structure: Any, **kwargs: Any) -> Any:
+def map_structure(func: Callable[..., Any], *structure: object, **kwargs: object) -> Any:
     """Applies `func` to the matching leaves of structures that nest alike."""
     if not callable(func):
         raise TypeError(f"func must be callable, got: {func}")
@@ -271,7 +273,7 @@ def map_structure(func: Callable[..., Any], *structure: Any, **kwargs: Any) -> A
 
 
 def flatten_with_tuple_paths(
-    structure: Any, expand_composites: bool = False
+    structure: object, expand_composites: bool = False
 ) -> list[tuple[tuple[Any, ...], Any]]:
     """Each leaf, after the keys and indices that lead to it."""
     kind = kind_of(structure, expand_composites)
@@ -284,13 +286,16 @@ def flatten_with_tuple_paths(
     ]
 
 
-def yield_flat_paths(nest: Any, expand_composites: bool = False) -> Iterator[tuple[Any, ...]]:
+def yield_flat_paths(nest: object, expand_composites: bool = False) -> Iterator[tuple[Any, ...]]:
     """The path of each leaf."""
     return (path for path, _ in flatten_with_tuple_paths(nest, expand_composites))
 
 
 def flatten_up_to(
-    shallow_tree: Any, input_tree: Any, check_types: bool = True, expand_composites: bool = False
+    shallow_tree: object,
+    input_tree: object,
+    check_types: bool = True,
+    expand_composites: bool = False,
 ) -> list[Any]:
     """The parts of `input_tree` that lie where `shallow_tree` has its leaves."""
     if not kind_of(shallow_tree, expand_composites):
@@ -308,14 +313,17 @@ def flatten_up_to(
 
 
 def assert_shallow_structure(
-    shallow_tree: Any, input_tree: Any, check_types: bool = True, expand_composites: bool = False
+    shallow_tree: object,
+    input_tree: object,
+    check_types: bool = True,
+    expand_composites: bool = False,
 ) -> None:
     """Raises unless `input_tree` is `shallow_tree` with structures in the place of some leaves."""
     flatten_up_to(shallow_tree, input_tree, check_types, expand_composites)
 
 
 def map_structure_up_to(
-    shallow_tree: Any, func: Callable[..., Any], *inputs: Any, **kwargs: Any
+    shallow_tree: object, func: Callable[..., Any], *inputs: object, **kwargs: object
 ) -> Any:
     """`map_structure` that goes no deeper than `shallow_tree` does."""
     if not inputs:
@@ -326,7 +334,7 @@ def map_structure_up_to(
     return _pack(shallow_tree, iter(results), expand)
 
 
-def list_to_tuple(structure: Any) -> Any:
+def list_to_tuple(structure: object) -> Any:
     """The structure with tuples in the place of its lists."""
     kind = kind_of(structure)
     if kind is _LEAF:

@@ -62,7 +62,7 @@ class Attrs(dict[str, Any]):
         """The Python function that a `token` attribute names, which this keeps alive."""
         self.state: Cell | None = None
         """The op's hidden variable when it runs eagerly, if it has one."""
-        self.executables: dict[Hashable, Any] = {}
+        self.executables: dict[object, Any] = {}
         """What the runtime compiled for eager calls, by device."""
         self.bound_rules: dict[str, Callable[..., Any]] = {}
         """The op's rules with these attributes filled in, as far as they have been used."""

@@ -59,7 +59,7 @@ class RoleOverloads:
 
         return register
 
-    def call(self, record: Overloads, arguments: Arguments, keywords: Keywords) -> Any:
+    def call(self, record: Overloads, arguments: Arguments, keywords: Keywords) -> object:
         importlib.import_module(self._provider)
         for role in record.roles:
             if role in self._by_role:
@@ -97,7 +97,7 @@ class Overloads:
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
-    def take_over(self, arguments: Arguments, keywords: Keywords) -> Any:
+    def take_over(self, arguments: Arguments, keywords: Keywords) -> object:
         for_roles = [handler for role, handler in role_handlers if role in self.roles]
         for handler in reversed(for_roles + self.handlers):
             if (result := handler(self.function, arguments, keywords)) is not NotImplemented:
@@ -109,7 +109,7 @@ class Overloads:
                     return result
         return NotImplemented
 
-    def fall_back(self, arguments: Arguments, keywords: Keywords) -> Any:
+    def fall_back(self, arguments: Arguments, keywords: Keywords) -> object:
         """Offers a refused call to the fallbacks, unless another public function made it."""
         fallbacks = self.fallbacks + global_fallbacks
         if fallbacks and not _is_inside_public_function(sys._getframe(2)):
@@ -145,7 +145,7 @@ def overloadable(*roles: Role) -> Callable[[Function], Function]:
         takes_list = not TAKE_LISTS.isdisjoint(roles)
 
         @functools.wraps(function)
-        def dispatching(*arguments: Any, **keywords: Any) -> Any:
+        def dispatching(*arguments: object, **keywords: object) -> object:
             if not roles:
                 dense = True
             elif takes_list:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from thinflow.core.context import context
 from thinflow.core.upward import upward
+
+if TYPE_CHECKING:
+    from thinflow.core.graph import Operation
 
 
 class NodeMembers:
@@ -42,12 +45,12 @@ class GraphMembers:
 
         return list(open_creators())
 
-    def _apply_device_functions(self, op: Any) -> None:
+    def _apply_device_functions(self, op: Operation) -> None:
         """Tells a stand-in for a node which device the open scopes name."""
         if context.device:
             op._set_device_from_string(context.device)
 
-    def _create_op_from_tf_operation(self, c_op: Any) -> Any:
+    def _create_op_from_tf_operation(self, c_op: Operation) -> Operation:
         """The node that `create_c_op` made."""
         return c_op
 

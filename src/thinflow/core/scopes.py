@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import threading
-from typing import Any
 
 from thinflow.core.context import context
 from thinflow.core.device_names import DeviceSpec, merged
@@ -38,7 +37,7 @@ class name_scope:
         context.name_scope = scope
         return scope
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(self, *exception: object) -> None:
         stack = self._outer[threading.get_ident()]
         context.name_scope = stack.pop()
         if not stack:
@@ -58,7 +57,7 @@ def get_current_name_scope() -> str:
 class device:
     """Names the device for the ops that are made inside it. `None` leaves it open again."""
 
-    def __init__(self, device_name: Any) -> None:
+    def __init__(self, device_name: object) -> None:
         name = getattr(device_name, "name", device_name)
         if not isinstance(name, str | DeviceSpec | None):
             raise ValueError(f"Expecting a string device name. Got {name!r}.")
@@ -73,5 +72,5 @@ class device:
         context.move_to(name)
         self._outer.append(outer)
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(self, *exception: object) -> None:
         context.move_to(self._outer.pop())

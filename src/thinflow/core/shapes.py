@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
+from thinflow.core.types import ShapeLike
 from thinflow.core.upward import upward
+
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
 
 Dim = int | None
 
@@ -15,16 +19,16 @@ Dim = int | None
 class Dimension:
     """One dimension as an object, which is how TensorFlow 1 code and `TensorShape.dims` see it."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = _as_dim(value)
 
     def is_compatible_with(self, other: Any) -> bool:
         return dims_compatible(self.value, _as_dim(other))
 
-    def assert_is_compatible_with(self, other: Any) -> None:
+    def assert_is_compatible_with(self, other: object) -> None:
         self.merge_with(other)
 
-    def merge_with(self, other: Any) -> Dimension:
+    def merge_with(self, other: object) -> Dimension:
         return Dimension(merge_dims(self.value, _as_dim(other)))
 
     def __eq__(self, other: object) -> Any:
@@ -52,8 +56,10 @@ class Dimension:
         return "?" if self.value is None else str(self.value)
 
 
-def _dimension_operator(function: Any, wrap: Any, reflected: bool = False) -> Any:
-    def method(self: Dimension, other: Any) -> Any:
+def _dimension_operator(
+    function: Callable[..., object], wrap: Callable[..., object], reflected: bool = False
+) -> Callable[[Dimension, object], object]:
+    def method(self: Dimension, other: object) -> object:
         pair = self.value, _as_dim(other)
         return wrap(None if None in pair else function(*(pair[::-1] if reflected else pair)))
 
@@ -130,7 +136,7 @@ class TensorShape:
             raise ValueError("as_list() is not defined on an unknown TensorShape.")
         return list(self._dims)
 
-    def as_proto(self) -> Any:
+    def as_proto(self) -> Message:
         return upward.serializer.shape_to_proto(self)
 
     def num_elements(self) -> Any:
@@ -164,14 +170,14 @@ class TensorShape:
             raise ValueError(f"Shapes {self} and {other} are not compatible")
         return TensorShape(tuple(map(merge_dims, self._dims, other._dims)))
 
-    def most_specific_compatible_shape(self, other: Any) -> TensorShape:
+    def most_specific_compatible_shape(self, other: ShapeLike) -> TensorShape:
         """All that the two shapes have in common."""
         mine, theirs = self._dims, as_shape(other)._dims
         if mine is None or theirs is None or len(mine) != len(theirs):
             return UNKNOWN
         return TensorShape([a if a == b else None for a, b in zip(mine, theirs, strict=True)])
 
-    def is_subtype_of(self, other: Any) -> bool:
+    def is_subtype_of(self, other: object) -> bool:
         return (
             isinstance(other, TensorShape) and self.most_specific_compatible_shape(other) == other
         )
@@ -184,7 +190,7 @@ class TensorShape:
             common = common.most_specific_compatible_shape(other)
         return common
 
-    def concatenate(self, other: Any) -> TensorShape:
+    def concatenate(self, other: ShapeLike) -> TensorShape:
         theirs = as_shape(other)._dims
         if self._dims is None or theirs is None:
             return UNKNOWN
@@ -194,7 +200,7 @@ class TensorShape:
         if self.rank not in (None, rank):
             raise ValueError(f"Shape {self} must have rank {rank}")
 
-    def assert_same_rank(self, other: Any) -> None:
+    def assert_same_rank(self, other: ShapeLike) -> None:
         if not dims_compatible(self.rank, as_shape(other).rank):
             raise ValueError(f"Shapes {self} and {as_shape(other)} must have the same rank")
 
@@ -221,7 +227,7 @@ class TensorShape:
     def __bool__(self) -> bool:
         return self._dims is not None
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: int | slice) -> Any:
         if not isinstance(key, slice):
             return None if self._dims is None else self._dims[key]
         if self._dims is not None:
@@ -233,10 +239,10 @@ class TensorShape:
             return UNKNOWN
         return unknown_shape(key.stop - start)
 
-    def __add__(self, other: Any) -> TensorShape:
+    def __add__(self, other: ShapeLike) -> TensorShape:
         return self.concatenate(other)
 
-    def __radd__(self, other: Any) -> TensorShape:
+    def __radd__(self, other: ShapeLike) -> TensorShape:
         return as_shape(other).concatenate(self)
 
     def __eq__(self, other: object) -> bool:

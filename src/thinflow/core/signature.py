@@ -52,7 +52,7 @@ class Attribute:
     default: Any = REQUIRED
     allowed: frozenset[Any] | None = None
 
-    def normalize(self, value: Any) -> Any:
+    def normalize(self, value: object) -> object:
         """The one form in which rules see the value: lists as tuples, text as `str`."""
         if not self.kind.startswith("list("):
             return _NORMALIZERS[self.kind](value)
@@ -61,7 +61,7 @@ class Attribute:
         return tuple(map(_NORMALIZERS[self.kind[5:-1]], value))
 
 
-def _as_text(value: Any) -> str:
+def _as_text(value: object) -> str:
     if isinstance(value, bytes):
         return value.decode("utf-8", "surrogateescape")
     if not isinstance(value, str):
@@ -69,7 +69,7 @@ def _as_text(value: Any) -> str:
     return value
 
 
-def _as_bool(value: Any) -> bool:
+def _as_bool(value: object) -> bool:
     if isinstance(value, str | bytes) or value not in (False, True):
         raise TypeError(f"expected a bool, not {value!r}")
     return bool(value)

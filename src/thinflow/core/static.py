@@ -6,7 +6,7 @@ element that is not known. It is worked out as each node is added, so nothing he
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from thinflow.core import dtypes
 from thinflow.core.errors import OpError
 from thinflow.core.shapes import UNKNOWN, TensorShape, unknown_shape
 from thinflow.core.tensor import Tensor
+
+if TYPE_CHECKING:
+    from thinflow.core.graph import Operation
 
 # Enough for any shape, axis list or padding table.
 SMALL = 128
@@ -45,7 +48,7 @@ def constant_value_as_shape(tensor: Tensor) -> TensorShape:
     return TensorShape([None if size is None or size < 0 else size for size in sizes.flat])
 
 
-def known_outputs(node: Any) -> list[np.ndarray | None] | None:
+def known_outputs(node: Operation) -> list[np.ndarray | None] | None:
     """What follows about a node's values from what is known of its inputs."""
     op = node.op_def
     if op.known is not None:
@@ -61,7 +64,7 @@ def known_outputs(node: Any) -> list[np.ndarray | None] | None:
     return [_settle(r, t.dtype) for r, t in zip(results, node.outputs, strict=True)]
 
 
-def _known_inputs(node: Any) -> list[Any] | None:
+def _known_inputs(node: Operation) -> list[Any] | None:
     op = node.op_def
     if op.stateful or op.has_functions or not node.inputs or not op.runnable:
         return None
@@ -77,7 +80,7 @@ def _known_inputs(node: Any) -> list[Any] | None:
     return None if any(array is None or array.size > SMALL for array in arrays) else arrays
 
 
-def _settle(result: Any, dtype: dtypes.DType) -> np.ndarray | None:
+def _settle(result: object, dtype: dtypes.DType) -> np.ndarray | None:
     if result is None:
         return None
     array = np.asarray(result, None if isinstance(result, np.ndarray) else object)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -14,11 +14,16 @@ from thinflow.core.default_session import run_in_session
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import OperatorNotAllowedInGraphError
 from thinflow.core.shapes import UNKNOWN, TensorShape, as_shape
+from thinflow.core.types import DTypeLike, ShapeLike
 from thinflow.core.upward import upward
 
 if TYPE_CHECKING:
     import weakref
 
+    import numpy.typing as npt
+
+    from thinflow.core.default_session import Feeds, Session
+    from thinflow.core.graph import Operation
     from thinflow.core.variable import Variable
 
 
@@ -91,7 +96,7 @@ class Reference:
 
     __slots__ = ("_wrapped",)
 
-    def __init__(self, wrapped: Any) -> None:
+    def __init__(self, wrapped: object) -> None:
         self._wrapped = wrapped
 
     def deref(self) -> Any:
@@ -146,14 +151,14 @@ class Tensor(Operand):
         """The static shape."""
         return self.shape
 
-    def set_shape(self, shape: Any) -> None:
+    def set_shape(self, shape: ShapeLike) -> None:
         """Adds to what is known of the shape."""
         if not self.shape.is_compatible_with(shape):
             raise ValueError(
                 f"Tensor's shape {self.shape} is not compatible with supplied shape {shape}."
             )
 
-    def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Tensor:
+    def __tf_tensor__(self, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
         if dtype is not None and not self.dtype.is_compatible_with(dtype):
             raise ValueError(
                 f"Tensor conversion requested dtype {dtypes.as_dtype(dtype).name} "
@@ -164,7 +169,7 @@ class Tensor(Operand):
     def __copy__(self) -> Tensor:
         return self
 
-    def __deepcopy__(self, memo: Any) -> Tensor:
+    def __deepcopy__(self, memo: object) -> Tensor:
         return self
 
 
@@ -209,16 +214,16 @@ class EagerTensor(Tensor):
 
     backing_device = device
 
-    def _only_symbolic(self) -> Any:
+    def _only_symbolic(self) -> NoReturn:
         raise AttributeError("Only a tensor in a graph has an op, a graph, a name and an index.")
 
     op = graph = name = value_index = property(_only_symbolic)
 
-    def consumers(self) -> Any:
+    def consumers(self) -> NoReturn:
         """Only a tensor in a graph has consumers."""
         raise NotImplementedError("Tensor.consumers is not supported on an eager tensor.")
 
-    def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
+    def eval(self, feed_dict: Feeds = None, session: Session | None = None) -> NoReturn:
         """Only a tensor in a graph is evaluated by a session."""
         raise NotImplementedError("eval is not supported on an eager tensor. Use numpy().")
 
@@ -242,14 +247,14 @@ class EagerTensor(Tensor):
         """The value without a copy, which libraries promise not to change."""
         return self.__array__(copy=False)[()]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if copy is not False:
             return np.array(self._readable(), dtype)
         view = np.asarray(self._readable(), dtype, copy=False).view()
         view.flags.writeable = False
         return view
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(self, **options: object) -> object:
         return upward.placement.export_tensor(self, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -309,7 +314,7 @@ class EagerTensor(Tensor):
 class SymbolicTensor(Tensor):
     """One output of a node in a graph."""
 
-    def __init__(self, op: Any, value_index: int, dtype: DType) -> None:
+    def __init__(self, op: Operation, value_index: int, dtype: DType) -> None:
         self.op = op
         self.value_index = value_index
         self.dtype = dtype
@@ -350,7 +355,7 @@ class SymbolicTensor(Tensor):
     def device(self) -> str:
         return self.op.device
 
-    def set_shape(self, shape: Any) -> None:
+    def set_shape(self, shape: ShapeLike) -> None:
         """Adds to what is known of the shape. Nothing checks it when the graph runs."""
         self._shape = self._shape.merge_with(as_shape(shape))
 
@@ -358,11 +363,11 @@ class SymbolicTensor(Tensor):
         """The nodes that take this tensor."""
         return [node for node in self.graph.nodes if any(t is self for t in node.inputs)]
 
-    def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
+    def eval(self, feed_dict: Feeds = None, session: Session | None = None) -> Any:
         """Its value in a session, by default in the default one."""
         return run_in_session(self, feed_dict, session)
 
-    def _refuse(self, action: str) -> Any:
+    def _refuse(self, action: str) -> NoReturn:
         advice = (
             "It has no value while a function is traced. Use tf.cond or tf.while_loop, or keep "
             "AutoGraph on and the function's source available."
@@ -381,7 +386,7 @@ class SymbolicTensor(Tensor):
         known = self.known
         if known is None or known.dtype == object:
             self._refuse("Using as a Python `int`")
-        return int(known)  # type: ignore[arg-type]
+        return int(known)
 
     def __iter__(self) -> Iterator[Any]:
         if self.shape.rank == 0:
@@ -395,7 +400,7 @@ class SymbolicTensor(Tensor):
             f"len is not well defined for a symbolic Tensor ({self.name}). Use its shape instead."
         )
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         raise NotImplementedError(
             f"Cannot convert a symbolic tf.Tensor ({self.name}) to a numpy array. It has no value "
             "while a function is traced, so use TensorFlow's functions on it rather than NumPy's."
@@ -414,7 +419,7 @@ def variable_of(handle: Tensor) -> Variable | None:
     return None if handle._variable is None else handle._variable()
 
 
-def box(content: Any) -> np.ndarray:
+def box(content: object) -> np.ndarray:
     """The scalar array of a string, a resource or a variant. `array[()]` takes it out again."""
     array = np.empty((), object)
     array[()] = content

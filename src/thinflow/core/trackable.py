@@ -8,10 +8,14 @@ import copy
 import functools
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
 
 from thinflow.core import dtypes
 from thinflow.core.context import init_scope
+
+if TYPE_CHECKING:
+    from thinflow.core.tensor import Tensor
+    from thinflow.core.variable import Variable
 
 CHECKPOINT = "checkpoint"
 SAVEDMODEL = "savedmodel"
@@ -78,7 +82,7 @@ class Trackable:
         getter: Any = None,
         overwrite: bool = False,
         **kwargs_for_getter: object,
-    ) -> Any:
+    ) -> Variable:
         """Tracks the variable that `getter` makes, so that a waiting checkpoint restores it."""
         made = getter(
             name=name, shape=shape, dtype=dtype, initializer=initializer, **kwargs_for_getter
@@ -87,10 +91,10 @@ class Trackable:
             return made
         return self._track_trackable(made, name, overwrite)
 
-    def _no_dependency(self, value: Any) -> Any:
+    def _no_dependency(self, value: object) -> object:
         return value
 
-    def _track_trackable(self, trackable: Any, name: str, overwrite: bool = False) -> Any:
+    def _track_trackable(self, trackable: object, name: str, overwrite: bool = False) -> Any:
         """Adds an edge, and restores the child if a checkpoint was waiting for it."""
         child = as_trackable(trackable)
         if child is None:
@@ -108,20 +112,20 @@ class Trackable:
             self._handle_deferred_dependencies(name, child)
         return trackable
 
-    def _handle_deferred_dependencies(self, name: str, trackable: Any) -> None:
+    def _handle_deferred_dependencies(self, name: str, trackable: object) -> None:
         waiting = self.__dict__.get("_self_unconditional_deferred_dependencies")
         if waiting:
             for position in sorted(waiting.pop(name, ()), key=lambda p: p.restore_uid):
                 position.restore(trackable)
 
-    def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
+    def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Trackable | None:
         return (cached_dependencies or self._self_edges).get(name)
 
-    def _trackable_children(self, save_type: str = CHECKPOINT, **kwargs: Any) -> dict[str, Any]:
+    def _trackable_children(self, save_type: str = CHECKPOINT, **kwargs: object) -> dict[str, Any]:
         """The children by name. `save_type` is "checkpoint" or "savedmodel"."""
         return dict(self._checkpoint_dependencies)
 
-    def _add_trackable_child(self, name: str, value: Any) -> None:
+    def _add_trackable_child(self, name: str, value: object) -> None:
         """Gives a loaded object one of its children."""
         self._track_trackable(value, name, overwrite=True)
 
@@ -129,7 +133,7 @@ class Trackable:
         """The object's own tensors by name, if it has any."""
         raise NotImplementedError
 
-    def _restore_from_tensors(self, restored_tensors: dict[str, Any]) -> Any:
+    def _restore_from_tensors(self, restored_tensors: dict[str, Any]) -> object:
         raise NotImplementedError
 
 
@@ -143,7 +147,7 @@ class TrackableFunction(Trackable):
 class AutoTrackable(Trackable):
     """Tracks whatever is assigned to its attributes, also inside lists, tuples and dicts."""
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if self._self_setattr_tracking:
             value = sticky_attribute_assignment(self, name, value)
         super().__setattr__(name, value)
@@ -155,13 +159,13 @@ class AutoTrackable(Trackable):
     def _delete_tracking(self, name: str) -> None:
         self._self_edges.pop(name, None)
 
-    def _no_dependency(self, value: Any) -> Any:
+    def _no_dependency(self, value: object) -> object:
         return NoDependency(value)
 
-    def _add_trackable_child(self, name: str, value: Any) -> None:
+    def _add_trackable_child(self, name: str, value: object) -> None:
         setattr(self, name, value)
 
-    def _trackable_children(self, save_type: str = CHECKPOINT, **kwargs: Any) -> dict[str, Any]:
+    def _trackable_children(self, save_type: str = CHECKPOINT, **kwargs: object) -> dict[str, Any]:
         if save_type != SAVEDMODEL:
             return super()._trackable_children(save_type, **kwargs)
         functions = {}
@@ -181,7 +185,7 @@ class AutoTrackable(Trackable):
 class NoDependency:
     """Wraps a value that is assigned to an attribute but is not to be tracked."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
 
@@ -189,7 +193,7 @@ def no_automatic_dependency_tracking(method: Callable[..., Any]) -> Callable[...
     """Decorates a method whose assignments to attributes are not to be tracked."""
 
     @functools.wraps(method)
-    def untracked(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def untracked(self: Any, *args: object, **kwargs: object) -> object:
         before = getattr(self, "_self_setattr_tracking", True)
         self.__dict__["_self_setattr_tracking"] = False
         try:
@@ -229,7 +233,7 @@ def wrap_or_unwrap(value: Any) -> Any:
     return value
 
 
-def as_trackable(value: Any) -> Any:
+def as_trackable(value: object) -> Any:
     """The node of the object graph for a value, which may be a plain container, or `None`."""
     value = wrap_or_unwrap(value)
     if isinstance(value, Trackable) and not isinstance(value, tuple):
@@ -237,7 +241,7 @@ def as_trackable(value: Any) -> Any:
     return _TupleWrapper(value) if holds_trackables(value) else None
 
 
-def sticky_attribute_assignment(trackable: Trackable, name: str, value: Any) -> Any:
+def sticky_attribute_assignment(trackable: Trackable, name: str, value: object) -> Any:
     """Tracks a value that is being assigned to an attribute, and gives what is to be stored."""
     stored = wrap_or_unwrap(value)
     if type(value) is not NoDependency and (
@@ -275,13 +279,13 @@ class TrackableDataStructure(Trackable):
         self.__dict__["_self_unconditional_dependency_names"] = edges
         return edges
 
-    def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
+    def _lookup_dependency(self, name: str, cached_dependencies: object = None) -> Any:
         known = self._self_table("_self_unconditional_dependency_names").get(name)
         if known is not None and known is self._item_named(name):
             return known
         return self._self_edges.get(name)
 
-    def _item_named(self, name: str) -> Any:
+    def _item_named(self, name: str) -> object:
         index = int(name) if name.isdigit() else len(self._storage)
         return self._storage[index] if index < len(self._storage) else None
 
@@ -343,10 +347,10 @@ class TrackableDataStructure(Trackable):
     trainable_weights = trainable_variables
     non_trainable_weights = non_trainable_variables
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         return type(self), (self._storage,)
 
-    def __copy__(self) -> Any:
+    def __copy__(self) -> object:
         return type(self)(copy.copy(self._storage))  # type: ignore[call-arg]
 
 
@@ -354,7 +358,7 @@ def _delegate(cls: type, reading: str, writing: str) -> None:
     """Gives a wrapper the methods of its storage."""
 
     def method_for(name: str, writes: bool) -> Callable[..., Any]:
-        def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        def method(self: Any, *args: object, **kwargs: object) -> object:
             if name in _BINARY and isinstance(args[0], TrackableDataStructure):
                 args = (args[0]._storage,)
             result = getattr(self._storage, name)(*args, **kwargs)
@@ -406,11 +410,11 @@ class ListWrapper(TrackableDataStructure, list):
             self._storage[index] = wrap_or_unwrap(value)
         self._restore_waiting()
 
-    def _add_trackable_child(self, name: str, value: Any) -> None:
+    def _add_trackable_child(self, name: str, value: object) -> None:
         self._storage += [None] * (int(name) + 1 - len(self._storage))
         self[int(name)] = value
 
-    def __radd__(self, other: Any) -> Any:
+    def __radd__(self, other: object) -> Any:
         return other + self._storage
 
     def __repr__(self) -> str:
@@ -441,7 +445,7 @@ class _DictWrapper(TrackableDataStructure, dict):
     def _named_items(self) -> Iterable[tuple[Any, Any]]:
         return self._storage.items()
 
-    def _item_named(self, name: str) -> Any:
+    def _item_named(self, name: str) -> object:
         return self._storage.get(name)
 
     def _changed(self) -> None:
@@ -451,20 +455,20 @@ class _DictWrapper(TrackableDataStructure, dict):
         dict.update(self, wrapped)
         self._restore_waiting()
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         self._storage[key] = value = wrap_or_unwrap(value)
         dict.__setitem__(self, key, value)
         self._restore_waiting()
 
-    def setdefault(self, key: Any, default: Any = None) -> Any:
+    def setdefault(self, key: object, default: object = None) -> Any:
         if key not in self._storage:
             self[key] = default
         return self._storage[key]
 
-    def _add_trackable_child(self, name: str, value: Any) -> None:
+    def _add_trackable_child(self, name: str, value: object) -> None:
         self[name] = value
 
-    def _trackable_children(self, save_type: str = CHECKPOINT, **kwargs: Any) -> dict[str, Any]:
+    def _trackable_children(self, save_type: str = CHECKPOINT, **kwargs: object) -> dict[str, Any]:
         edges = self._self_edges
         for key, child in edges.items():
             if not isinstance(key, str) and _has_state(child):
@@ -503,7 +507,7 @@ class _TupleWrapper(TrackableDataStructure):
         yield from ((str(index), item) for index, item in enumerate(self._storage))
 
 
-def _has_state(node: Any) -> bool:
+def _has_state(node: object) -> bool:
     if isinstance(node, TrackableDataStructure):
         return any(map(_has_state, node._self_edges.values()))
     return True
@@ -524,14 +528,14 @@ class TrackableResource(AutoTrackable):
     def __init__(self, device: str = "") -> None:
         self._resource_device = device
 
-    def _create_resource(self) -> Any:
+    def _create_resource(self) -> Tensor:
         """Makes the resource and gives its handle."""
         raise NotImplementedError(f"{type(self).__name__} has to define _create_resource.")
 
-    def _initialize(self) -> Any:
+    def _initialize(self) -> object:
         """Fills the resource."""
 
-    def _destroy_resource(self) -> Any:
+    def _destroy_resource(self) -> object:
         """Frees the resource."""
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from thinflow.core.convert import make_eager
 from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.shapes import TensorShape, as_shape
 from thinflow.core.tensor import Tensor
+from thinflow.core.types import ArrayLike, DTypeLike, ShapeLike
 
 
 class _NoSupertype(Exception):
@@ -40,7 +41,7 @@ class TypeSpec:
         return cls(*serialization)
 
     @property
-    def _component_specs(self) -> Any:
+    def _component_specs(self) -> object:
         raise NotImplementedError(f"{type(self).__name__} has to define _component_specs.")
 
     def _to_components(self, value: Any) -> Any:
@@ -56,7 +57,7 @@ class TypeSpec:
             other = type_spec_from_value(other)
         return type(self) is type(other) and _compatible(self._serialize(), other._serialize())
 
-    def is_subtype_of(self, other: Any) -> bool:
+    def is_subtype_of(self, other: object) -> bool:
         """Whether every value of this type is of the other type too."""
         return type(self) is type(other) and other.most_specific_common_supertype([self]) == other
 
@@ -83,7 +84,7 @@ class TypeSpec:
         return self._deserialize(_map_parts(change, self._serialize()))
 
     def _with_tensor_ranks_only(self) -> Self:
-        def forget(part: Any) -> Any:
+        def forget(part: object) -> object:
             if isinstance(part, TensorShape) and part.rank is not None:
                 return TensorShape([None] * part.rank)
             return part._with_tensor_ranks_only() if isinstance(part, TypeSpec) else part
@@ -99,8 +100,8 @@ class TypeSpec:
     def __hash__(self) -> int:
         return hash(self._key())
 
-    def _key(self) -> Any:
-        return _hashable(self._serialize())
+    def _key(self) -> tuple[object, ...]:
+        return (_hashable(self._serialize()),)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self)._deserialize, (self._serialize(),)
@@ -132,20 +133,20 @@ def _pairs(a: Any, b: Any) -> Iterator[tuple[Any, Any]] | None:
     return None
 
 
-def _like(container: Any, items: list[Any]) -> Any:
+def _like(container: Any, items: list[Any]) -> object:
     if isinstance(container, Mapping):
         return type(container)(zip(container, items, strict=True))  # type: ignore[call-arg]
     return type(container)(*items) if hasattr(container, "_fields") else type(container)(items)
 
 
-def _map_parts(change: Callable[[Any], Any], part: Any) -> Any:
+def _map_parts(change: Callable[[Any], Any], part: object) -> object:
     if isinstance(part, list | tuple | Mapping):
         items = part.values() if isinstance(part, Mapping) else part
         return _like(part, [_map_parts(change, item) for item in items])
     return change(part)
 
 
-def _compatible(a: Any, b: Any) -> bool:
+def _compatible(a: object, b: object) -> bool:
     if isinstance(a, TypeSpec | TensorShape | DType):
         return type(a) is type(b) and a.is_compatible_with(b)
     if isinstance(a, list | tuple | Mapping):
@@ -154,7 +155,7 @@ def _compatible(a: Any, b: Any) -> bool:
     return _hashable(a) == _hashable(b)
 
 
-def _supertype(a: Any, b: Any) -> Any:
+def _supertype(a: object, b: object) -> Any:
     if isinstance(a, TypeSpec | TensorShape):
         common = a.most_specific_common_supertype([b])
         if common is not None:
@@ -168,7 +169,7 @@ def _supertype(a: Any, b: Any) -> Any:
     raise _NoSupertype
 
 
-def _hashable(part: Any) -> Any:
+def _hashable(part: object) -> Hashable:
     if isinstance(part, TensorShape):
         return TensorShape, part._dims
     if isinstance(part, Mapping):
@@ -185,7 +186,9 @@ class DenseSpec(TypeSpec):
 
     __slots__ = ("_dtype", "_name", "_shape")
 
-    def __init__(self, shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> None:
+    def __init__(
+        self, shape: ShapeLike, dtype: DTypeLike = dtypes.float32, name: str | None = None
+    ) -> None:
         self._shape = as_shape(shape)
         self._dtype = as_dtype(dtype)
         self._name = name
@@ -205,7 +208,7 @@ class DenseSpec(TypeSpec):
     def _serialize(self) -> tuple[Any, ...]:
         return self._shape, self._dtype, self._name
 
-    def _key(self) -> Any:
+    def _key(self) -> tuple[object, ...]:
         return self._shape._dims, self._dtype, self._name
 
     def is_compatible_with(self, spec_or_value: Any) -> bool:
@@ -228,12 +231,12 @@ class TensorSpec(DenseSpec, BatchableTypeSpec):
     __slots__ = ()
 
     @classmethod
-    def from_spec(cls, spec: Any, name: str | None = None) -> Self:
+    def from_spec(cls, spec: DenseSpec, name: str | None = None) -> Self:
         """A spec with the shape and dtype of another."""
         return cls(spec.shape, spec.dtype, name or spec.name)
 
     @classmethod
-    def from_tensor(cls, tensor: Any, name: str | None = None) -> Self:
+    def from_tensor(cls, tensor: Tensor, name: str | None = None) -> Self:
         """The spec of a tensor."""
         if not isinstance(tensor, Tensor):
             raise ValueError(f"`tensor` should be a tf.Tensor, but got type {type(tensor)}.")
@@ -241,14 +244,14 @@ class TensorSpec(DenseSpec, BatchableTypeSpec):
         return cls(tensor.shape, tensor.dtype, name or (node and node.name))
 
     @property
-    def value_type(self) -> Any:
+    def value_type(self) -> type[Tensor]:
         return Tensor
 
-    def is_compatible_with(self, spec_or_tensor: Any) -> bool:
+    def is_compatible_with(self, spec_or_tensor: object) -> bool:
         """Whether the dtypes are equal and the shapes compatible."""
         return super().is_compatible_with(spec_or_tensor)
 
-    def is_subtype_of(self, other: Any) -> bool:
+    def is_subtype_of(self, other: object) -> bool:
         """Whether every tensor of this spec fits the other too."""
         return (
             type(other) is type(self)
@@ -266,13 +269,13 @@ class TensorSpec(DenseSpec, BatchableTypeSpec):
         return type(self)(shape, self._dtype, self._name if same_name else None)
 
     @property
-    def _component_specs(self) -> Any:
+    def _component_specs(self) -> object:
         return self
 
-    def _to_components(self, value: Any) -> Any:
+    def _to_components(self, value: Tensor) -> Tensor:
         return value
 
-    def _from_components(self, components: Any) -> Any:
+    def _from_components(self, components: Tensor) -> Tensor:
         return components
 
     def _batch(self, batch_size: int | None) -> TensorSpec:
@@ -303,7 +306,12 @@ class BoundedTensorSpec(TensorSpec):
     __slots__ = ("_maximum", "_minimum")
 
     def __init__(
-        self, shape: Any, dtype: Any, minimum: Any, maximum: Any, name: str | None = None
+        self,
+        shape: ShapeLike,
+        dtype: DTypeLike,
+        minimum: ArrayLike,
+        maximum: ArrayLike,
+        name: str | None = None,
     ) -> None:
         super().__init__(shape, dtype, name)
         if minimum is None or maximum is None:
@@ -317,7 +325,7 @@ class BoundedTensorSpec(TensorSpec):
                 np.broadcast_shapes(bound.shape, tuple(self._shape.as_list()))
 
     @classmethod
-    def from_spec(cls, spec: Any) -> Self:  # type: ignore[override]
+    def from_spec(cls, spec: DenseSpec) -> Self:  # type: ignore[override]
         """A spec like another, with the bounds of that one or else of its dtype."""
         dtype = as_dtype(spec.dtype)
         bounds = getattr(spec, "minimum", dtype.min), getattr(spec, "maximum", dtype.max)
@@ -334,7 +342,7 @@ class BoundedTensorSpec(TensorSpec):
     def _serialize(self) -> tuple[Any, ...]:
         return self._shape, self._dtype, self._minimum, self._maximum, self._name
 
-    def _key(self) -> Any:
+    def _key(self) -> tuple[object, ...]:
         bounds = (tuple(np.unique(bound).tolist()) for bound in (self._minimum, self._maximum))
         return *super()._key(), *bounds
 
@@ -352,20 +360,20 @@ class NoneTensorSpec(BatchableTypeSpec):
     """Describes a `None` inside a dataset's element."""
 
     @property
-    def value_type(self) -> Any:
+    def value_type(self) -> type[None]:
         return type(None)
 
     def _serialize(self) -> tuple[Any, ...]:
         return ()
 
     @property
-    def _component_specs(self) -> Any:
+    def _component_specs(self) -> object:
         return []
 
-    def _to_components(self, value: Any) -> Any:
+    def _to_components(self, value: None) -> list[Tensor]:
         return []
 
-    def _from_components(self, components: Any) -> None:
+    def _from_components(self, components: object) -> None:
         return None
 
     def _batch(self, batch_size: int | None) -> TypeSpec:
@@ -414,7 +422,7 @@ def type_spec_from_value(value: Any) -> Any:
 def register(name: str) -> Callable[[Any], Any]:
     """A class decorator that gives a spec the name under which files hold it."""
 
-    def add(cls: Any) -> Any:
+    def add(cls: type[TypeSpec]) -> Any:
         _NAME_TO_TYPE_SPEC[name] = cls
         _TYPE_SPEC_TO_NAME.setdefault(cls, name)
         return cls

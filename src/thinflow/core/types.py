@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Protocol, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class ConvertsToTensor(Protocol):
-    def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Tensor: ...
+    def __tf_tensor__(self, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor: ...
 
 
 Array: TypeAlias = np.ndarray
@@ -27,10 +27,12 @@ TensorLike: TypeAlias = "Operand | ConvertsToTensor | Array | Scalar | Sequence[
 """What `convert_to_tensor` takes."""
 DTypeLike: TypeAlias = "DType | np.dtype | type | str"
 """What `as_dtype` takes."""
-ShapeLike: TypeAlias = "TensorShape | Sequence[int | None] | None"
+ShapeLike: TypeAlias = (
+    "TensorShape | Iterable[SupportsIndex | None] | SupportsIndex | Tensor | None"
+)
 """What `as_shape` takes."""
 
-InferredShape: TypeAlias = "ShapeLike | Tensor | Handle"
+InferredShape: TypeAlias = "TensorShape | Sequence[int | None] | Tensor | Handle | None"
 """What a shape rule gives for one output. A tensor means that the output is like it."""
 InferredShapes: TypeAlias = "Sequence[InferredShape | Sequence[InferredShape]]"
 """What the shape rule of an op with several outputs gives."""

@@ -11,7 +11,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -27,7 +27,14 @@ from thinflow.core.resources import Cell
 from thinflow.core.shapes import UNKNOWN, TensorShape, as_shape
 from thinflow.core.tensor import EagerTensor, Operand, Tensor
 from thinflow.core.trackable import Trackable
+from thinflow.core.types import DTypeLike, ShapeLike, TensorLike
 from thinflow.core.upward import upward
+
+if TYPE_CHECKING:
+    import numpy.typing as npt
+
+    from thinflow.core.default_session import Session
+    from thinflow.core.graph import Operation
 
 _NUMBERS = itertools.count(1)
 
@@ -74,7 +81,7 @@ def open_creators() -> tuple[Callable[..., Any], ...]:
     return _creators.stack
 
 
-def variable_accessed(variable: Any) -> None:
+def variable_accessed(variable: Variable) -> None:
     """Tells the functions being traced that a variable is used."""
     graph = context.graph
     while graph is not None and graph.building_function:
@@ -85,7 +92,7 @@ def variable_accessed(variable: Any) -> None:
 class _ThroughCreators(type):
     """Sends `Variable(...)`, but not a call of a subclass, through the creator scopes."""
 
-    def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(cls, *arguments: object, **keywords: object) -> Any:
         if cls is not Variable or not _creators.stack:
             return super().__call__(*arguments, **keywords)
         bound = _parameters_of(cls).bind(*arguments, **keywords)
@@ -101,14 +108,17 @@ class _ThroughCreators(type):
 
 
 @functools.lru_cache(maxsize=8)
-def _parameters_of(cls: Any) -> inspect.Signature:
+def _parameters_of(cls: type[Variable]) -> inspect.Signature:
     signature = inspect.signature(cls.__init__)
     return signature.replace(parameters=list(signature.parameters.values())[1:])
 
 
 def _scatter(op_name: str, summary: str) -> Callable[..., Any]:
     def method(
-        self: Variable, sparse_delta: Any, use_locking: bool = False, name: str | None = None
+        self: Variable,
+        sparse_delta: IndexedSlices,
+        use_locking: bool = False,
+        name: str | None = None,
     ) -> Variable:
         _require_slices(sparse_delta)
         return self._update(op_name, sparse_delta.indices, sparse_delta.values, name=name)
@@ -118,14 +128,16 @@ def _scatter(op_name: str, summary: str) -> Callable[..., Any]:
 
 
 def _scatter_nd(op_name: str, summary: str) -> Callable[..., Any]:
-    def method(self: Variable, indices: Any, updates: Any, name: str | None = None) -> Variable:
+    def method(
+        self: Variable, indices: TensorLike, updates: TensorLike, name: str | None = None
+    ) -> Variable:
         return self._update(op_name, indices, updates, name=name)
 
     method.__doc__ = summary
     return method
 
 
-def _require_slices(value: Any) -> None:
+def _require_slices(value: object) -> None:
     if not isinstance(value, IndexedSlices):
         raise TypeError(f"sparse_delta must be a tf.IndexedSlices, but it is {value!r}.")
 
@@ -144,18 +156,18 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
 
     def __init__(
         self,
-        initial_value: Any = None,
+        initial_value: TensorLike | Callable[[], TensorLike] | None = None,
         trainable: bool | None = None,
         validate_shape: bool = True,
-        caching_device: Any = None,
+        caching_device: object = None,
         name: str | None = None,
-        variable_def: Any = None,
-        dtype: Any = None,
+        variable_def: object = None,
+        dtype: DTypeLike | None = None,
         import_scope: str | None = None,
         constraint: Callable[..., Any] | None = None,
-        synchronization: Any = VariableSynchronization.AUTO,
-        aggregation: Any = VariableAggregation.NONE,
-        shape: Any = None,
+        synchronization: object = VariableSynchronization.AUTO,
+        aggregation: object = VariableAggregation.NONE,
+        shape: ShapeLike = None,
         experimental_enable_variable_lifting: bool | None = True,
     ) -> None:
         if variable_def is not None or import_scope is not None:
@@ -255,7 +267,7 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
         return self._aggregation
 
     @property
-    def constraint(self) -> Any:
+    def constraint(self) -> Callable[[Tensor], Tensor] | None:
         """The function that an optimizer applies to it after each update, or `None`."""
         return self._constraint
 
@@ -279,7 +291,7 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
         return self._initializer
 
     @property
-    def initial_value(self) -> Any:
+    def initial_value(self) -> Tensor:
         """Its first value, which only a variable made in a graph keeps."""
         if context.graph is None:
             raise RuntimeError("initial_value is not supported when executing eagerly.")
@@ -306,24 +318,24 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
         return (self.graph if self._in_graph_mode else GlobalGraph.current)._graph_key
 
     def _dense_var_to_tensor(
-        self, dtype: Any = None, name: str | None = None, as_ref: bool = False
+        self, dtype: DTypeLike | None = None, name: str | None = None, as_ref: bool = False
     ) -> Tensor:
         return self.__tf_tensor__(dtype, name)
 
-    def eval(self, session: Any = None) -> Any:
+    def eval(self, session: Session | None = None) -> Any:
         """The value in a session, by default in the default one."""
         if not self._in_graph_mode:
             raise RuntimeError("eval is not supported when executing eagerly. Use numpy().")
         return run_in_session(self._as_graph_element(), None, session)
 
-    def load(self, value: Any, session: Any = None) -> None:
+    def load(self, value: TensorLike, session: Session | None = None) -> None:
         """Gives it a value in a session, and adds no node to the graph."""
         if not self._in_graph_mode:
             self.assign(value)
             return
         run_in_session(self._initializer, {self._initializer.inputs[1]: value}, session)
 
-    def initialized_value(self) -> Any:
+    def initialized_value(self) -> Tensor:
         """A tensor for the initial value of another variable."""
         return self._initial_value if self._in_graph_mode else self.read_value()
 
@@ -334,7 +346,7 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
         """The static shape."""
         return self._shape
 
-    def set_shape(self, shape: Any) -> None:
+    def set_shape(self, shape: ShapeLike) -> None:
         """Adds to what is known of the shape."""
         self._shape = self._shape.merge_with(shape)
         if self._cell is not None:
@@ -347,11 +359,11 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
         variable_accessed(self)
         return raw.ReadVariableOp(self._handle, dtype=self._dtype)
 
-    def read_value(self) -> Any:
+    def read_value(self) -> Tensor:
         """The present value, as a tensor that later updates leave alone."""
         return self.value()
 
-    def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Tensor:
+    def __tf_tensor__(self, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
         if dtype is not None and as_dtype(dtype).base_dtype is not self._dtype:
             raise ValueError(
                 f"Tensor conversion requested dtype {as_dtype(dtype).name} for the variable "
@@ -359,23 +371,23 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
             )
         return self.value()
 
-    def sparse_read(self, indices: Any, name: str | None = None) -> Any:
+    def sparse_read(self, indices: TensorLike, name: str | None = None) -> Tensor:
         """The rows at `indices`. Its gradient is an `IndexedSlices`."""
         variable_accessed(self)
         return raw.ResourceGather(self._handle, indices, dtype=self._dtype, name=name)
 
-    def gather_nd(self, indices: Any, name: str | None = None) -> Any:
+    def gather_nd(self, indices: TensorLike, name: str | None = None) -> Tensor:
         """The elements or slices at the index vectors in `indices`."""
         variable_accessed(self)
         return raw.ResourceGatherNd(self._handle, indices, dtype=self._dtype, name=name)
 
-    def is_initialized(self, name: str | None = None) -> Any:
+    def is_initialized(self, name: str | None = None) -> Tensor:
         """Whether it has a value."""
         return raw.VarIsInitializedOp(self._handle, name=name)
 
     def assign(
         self,
-        value: Any,
+        value: TensorLike,
         use_locking: bool | None = None,
         name: str | None = None,
         read_value: bool = True,
@@ -394,7 +406,7 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
 
     def assign_add(
         self,
-        delta: Any,
+        delta: TensorLike,
         use_locking: bool | None = None,
         name: str | None = None,
         read_value: bool = True,
@@ -404,7 +416,7 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
 
     def assign_sub(
         self,
-        delta: Any,
+        delta: TensorLike,
         use_locking: bool | None = None,
         name: str | None = None,
         read_value: bool = True,
@@ -426,7 +438,7 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
     scatter_nd_max = _scatter_nd("ResourceScatterNdMax", "Raises the slices at `indices`.")
 
     def batch_scatter_update(
-        self, sparse_delta: Any, use_locking: bool = False, name: str | None = None
+        self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
     ) -> Variable:
         """Like `scatter_update` on the last axis of the indices; the others are batch axes."""
         _require_slices(sparse_delta)
@@ -439,7 +451,9 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
         places = raw.Pack([*grids, indices], axis=-1)
         return self._update("ResourceScatterNdUpdate", places, sparse_delta.values, name=name)
 
-    def _update(self, op_name: str, *inputs: Any, read_value: bool = True, **named: Any) -> Any:
+    def _update(
+        self, op_name: str, *inputs: TensorLike, read_value: bool = True, **named: object
+    ) -> Any:
         """Applies an op that takes the handle first and the new values last."""
         values = convert_to_tensor(inputs[-1], self._dtype)
         if context.graph is not None:
@@ -447,7 +461,7 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
         node = getattr(raw, op_name)(self._handle, *inputs[:-1], values, **named)
         return self._updated(node) if read_value else node
 
-    def _updated(self, node: Any = None) -> Variable:
+    def _updated(self, node: Operation | None = None) -> Variable:
         result = object.__new__(_UpdatedVariable)
         result.__dict__.update(self.__dict__, _source=self, _node=node)
         return result
@@ -466,7 +480,7 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
         """A copy of the present value."""
         return self._present().numpy()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return self._present().__array__(dtype, copy)
 
     def __bool__(self) -> bool:
@@ -484,7 +498,7 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
     def __iter__(self) -> Iterator[Any]:
         return iter(self.value())
 
-    def _refuse_in_place(self, other: Any) -> Any:
+    def _refuse_in_place(self, other: object) -> NoReturn:
         raise RuntimeError(
             "Operators such as += would rebind the name and leave the variable unchanged. Use "
             "assign_add, assign_sub or assign to change it, or `v = v + x` for a new tensor."
@@ -520,7 +534,7 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
     def _serialize_to_tensors(self) -> dict[str, Any]:
         return {"VARIABLE_VALUE": self.value()}
 
-    def _restore_from_tensors(self, restored_tensors: dict[str, Any]) -> Any:
+    def _restore_from_tensors(self, restored_tensors: dict[str, Any]) -> object:
         return self.assign(restored_tensors["VARIABLE_VALUE"], read_value=False)
 
     def __repr__(self) -> str:
@@ -558,10 +572,10 @@ class _UpdatedVariable(Variable):
                 self._read = self.value()
         return self._read
 
-    def _updated(self, node: Any = None) -> Variable:
+    def _updated(self, node: Operation | None = None) -> Variable:
         return self._source._updated(node)
 
 
-def is_variable(value: Any) -> bool:
+def is_variable(value: object) -> bool:
     """Whether it is a `Variable`, or a wrapper that acts as one, as Keras's variables do."""
     return hasattr(type(value), "_should_act_as_resource_variable")
