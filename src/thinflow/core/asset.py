@@ -12,7 +12,7 @@ from thinflow.core.trackable import Trackable
 from thinflow.core.types import DTypeLike, TensorLike
 
 if TYPE_CHECKING:
-    from thinflow.core.tensor import Tensor
+    from thinflow.core.tensor import EagerTensor, Tensor
 
 
 class Asset(Trackable):
@@ -24,7 +24,7 @@ class Asset(Trackable):
             self._path = convert_to_tensor(path, dtypes.string, name="asset_path")
 
     @property
-    def asset_path(self) -> Any:
+    def asset_path(self) -> EagerTensor:
         """The path, as a scalar string tensor."""
         return self._path
 

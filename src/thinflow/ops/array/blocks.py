@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from thinflow.compiler import prim
+from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
 from thinflow.core.dtypes import INDICES
 from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
-from thinflow.core.shapes import product
+from thinflow.core.shapes import TensorShape, product
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Gradients, InferredShape
 from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import pairs, quotient, total, vector
 
 
-def _blocks_and_borders(input: Any, block_shape: Any, borders: Any, name: str) -> Any:
+def _blocks_and_borders(input: Tensor, block_shape: Tensor, borders: Tensor, name: str) -> Any:
     blocks = vector(block_shape, "block_shape")
     rows = pairs(borders, name, None if blocks is None else len(blocks))
     if blocks is None or not input.shape:
@@ -28,7 +30,7 @@ def _blocks_and_borders(input: Any, block_shape: Any, borders: Any, name: str) -
     return input.shape.as_list(), blocks, rows
 
 
-def _batched(sizes: Any, blocks: Any, paddings: Any) -> list[Any]:
+def _batched(sizes: Any, blocks: Any, paddings: Sequence[Sequence[int | None]]) -> list[Any]:
     space = [
         quotient(total(size, *row), block, "A padded spatial size")
         for size, row, block in zip(sizes[1:], paddings, blocks, strict=False)
@@ -38,7 +40,7 @@ def _batched(sizes: Any, blocks: Any, paddings: Any) -> list[Any]:
     return [batch, *space, *sizes[1 + len(blocks) :]]
 
 
-def _unbatched(sizes: Any, blocks: Any, crops: Any) -> list[Any]:
+def _unbatched(sizes: Any, blocks: Sequence[int | None], crops: Any) -> list[Any]:
     space = []
     for size, row, block in zip(sizes[1:], crops, blocks, strict=False):
         known = total(size, block, *row) is not None
@@ -49,7 +51,7 @@ def _unbatched(sizes: Any, blocks: Any, crops: Any) -> list[Any]:
     return [batch, *space, *sizes[1 + len(blocks) :]]
 
 
-def _space_to_batch(x: Any, blocks: Any, paddings: Any) -> Any:
+def _space_to_batch(x: Value, blocks: Sequence[int], paddings: Sequence[Sequence[int]]) -> Value:
     result, count = _batched(x.shape, blocks, paddings), len(blocks)
     x = prim.pad(x, [(0, 0), *paddings, *[(0, 0)] * (x.ndim - 1 - count)])
     split = [size for pair in zip(result[1:], blocks, strict=False) for size in pair]
@@ -59,7 +61,7 @@ def _space_to_batch(x: Any, blocks: Any, paddings: Any) -> Any:
     return prim.reshape(x, result)
 
 
-def _batch_to_space(x: Any, blocks: Any, crops: Any) -> Any:
+def _batch_to_space(x: Value, blocks: Sequence[int], crops: Sequence[Sequence[int]]) -> Value:
     result, count = _unbatched(x.shape, blocks, crops), len(blocks)
     whole = [size * block for size, block in zip(x.shape[1:], blocks, strict=False)]
     x = prim.reshape(x, [*blocks, result[0], *x.shape[1:]])
@@ -74,7 +76,9 @@ def _check_block_size(block_size: int) -> None:
         raise ValueError(f"block_size must be at least 2, but is {block_size}")
 
 
-def _batch_ops(name: str, inverse: str, border: str, sizes_of: Any, move: Any) -> None:
+def _batch_ops(
+    name: str, inverse: str, border: str, sizes_of: Callable[..., Any], move: Callable[..., Any]
+) -> None:
     """The op for any number of spatial axes, and the older one for two."""
 
     def shape(input: Tensor, block_shape: Tensor, borders: Tensor) -> InferredShape:
@@ -128,7 +132,9 @@ _batch_ops("BatchToSpace", "SpaceToBatch", "crops", _unbatched, _batch_to_space)
 _DEPTH_ATTRS = "block_size: int, data_format: {'NHWC', 'NCHW', 'NCHW_VECT_C'} = 'NHWC'"
 
 
-def _depth_sizes(sizes: Any, block: int, data_format: str, inward: bool) -> list[Any]:
+def _depth_sizes(
+    sizes: Sequence[Dim] | TensorShape, block: int, data_format: str, inward: bool
+) -> list[Any]:
     _check_block_size(block)
     if data_format == "NCHW_VECT_C":
         raise ValueError("thinflow does not support the data_format NCHW_VECT_C")
@@ -142,7 +148,7 @@ def _depth_sizes(sizes: Any, block: int, data_format: str, inward: bool) -> list
     return result
 
 
-def _regroup(x: Any, block: int, data_format: str, inward: bool) -> Any:
+def _regroup(x: Value, block: int, data_format: str, inward: bool) -> Value:
     x = prim.transpose(x, [data_format.index(letter) for letter in "NHWC"])
     result = _depth_sizes(x.shape, block, "NHWC", inward)
     if inward:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from thinflow.ops.state.tensor_list import zeros_like_variant
 _LARGEST = np.iinfo(np.int64).max
 
 
-def full(sizes: Any, value: np.ndarray) -> np.ndarray:
+def full(sizes: Sequence[int], value: np.ndarray) -> np.ndarray:
     """`np.full`, for which a size beyond any memory is a `MemoryError`."""
     if math.prod(sizes) * value.itemsize > _LARGEST:
         raise MemoryError(f"no tensor can have shape {list(sizes)}")

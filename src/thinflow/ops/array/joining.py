@@ -24,12 +24,12 @@ from thinflow.ops.common.sizes import quotient, replaced, scalar, total, vector
 from thinflow.ops.functions import array
 
 
-def _axis(value: Any, rank: int) -> int:
+def _axis(value: Value, rank: int) -> int:
     """An axis input, in a lowering."""
     return normalize_axis(prim.ints(prim.reshape(value, [])), rank)
 
 
-def _joined_shape(values: Any, axis: Any) -> InferredShape:
+def _joined_shape(values: Sequence[Tensor], axis: Any) -> InferredShape:
     if not values:
         raise ValueError("There must be tensors to concatenate")
     shapes = [value.shape for value in values]
@@ -49,7 +49,7 @@ def _joined_shape(values: Any, axis: Any) -> InferredShape:
     ]
 
 
-def _unjoin(values: Any, axis: Any, upstream: Any) -> Any:
+def _unjoin(values: Sequence[Tensor], axis: Tensor, upstream: Tensor) -> list[Tensor]:
     known = array.static_ints(axis)
     if isinstance(known, int) and all(value.shape[known] is not None for value in values):
         sizes = array.as_indices([value.shape[known] for value in values])
@@ -182,7 +182,7 @@ class Unpack:
         return raw.Pack(upstream, axis=node.axis)
 
 
-def _cut(value: Any, axis: int, sizes: list[Any]) -> list[Any]:
+def _cut(value: Array | Value, axis: int, sizes: list[Any]) -> list[Any]:
     """Consecutive parts of an array, or of a value in a lowering."""
     ends = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     if isinstance(value, np.ndarray):

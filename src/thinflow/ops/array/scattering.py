@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,7 @@ def combine_rows(kind: str, target: np.ndarray, rows: np.ndarray, updates: np.nd
         _UFUNCS[kind].at(target, rows, updates)
 
 
-def lower_combine(kind: str, target: Any, rows: Any, updates: Any) -> Any:
+def lower_combine(kind: str, target: Value, rows: Value, updates: Value) -> Value:
     """`combine_rows` in a lowering."""
     if kind == "Div":
         raise prim.NotLowerable("a scattered division")
@@ -85,7 +86,9 @@ def check_scatter_nd(target: TensorShape, indices: TensorShape, updates: TensorS
         )
 
 
-def scatter_nd_into(kind: str, target: Any, indices: Any, updates: Any, policy: str) -> np.ndarray:
+def scatter_nd_into(
+    kind: str, target: Array, indices: Any, updates: Array, policy: str
+) -> np.ndarray:
     """Changes the contiguous array `target` in place, once all indices have been checked."""
     if updates.size:
         indices = indices.reshape(_as_vectors(indices.shape))
@@ -98,7 +101,7 @@ def scatter_nd_into(kind: str, target: Any, indices: Any, updates: Any, policy: 
     return target
 
 
-def lower_scatter_nd(kind: str, target: Any, indices: Any, updates: Any, policy: str) -> Any:
+def lower_scatter_nd(kind: str, target: Value, indices: Any, updates: Value, policy: str) -> Value:
     if updates.size == 0:
         return target
     indices = prim.reshape(indices, _as_vectors(indices.shape))
@@ -109,7 +112,7 @@ def lower_scatter_nd(kind: str, target: Any, indices: Any, updates: Any, policy:
     return prim.reshape(lower_combine(kind, flat, rows, updates), target.shape)
 
 
-def _picked(node: Any, tensor: Any) -> Any:
+def _picked(node: Application, tensor: Tensor) -> Tensor:
     """The slices of `tensor` that a scatter touches, shaped like its updates."""
     indices = node.indices
     indices = array.expand_dims(indices, 1) if indices.shape.rank == 1 else indices
@@ -164,7 +167,9 @@ def _extreme_gradient(node: Application, upstream: Tensor) -> Gradients:
     return share * kept, None, _picked(node, share) * taken
 
 
-def _tensor_scatter(name: str, kind: str, gradient: Any, first: str = "tensor") -> None:
+def _tensor_scatter(
+    name: str, kind: str, gradient: Callable[..., Any], first: str = "tensor"
+) -> None:
     def shape(tensor: Tensor, indices: Tensor, updates: Tensor) -> InferredShape:
         check_scatter_nd(tensor.shape, indices.shape, updates.shape)
         return tensor.shape

@@ -41,13 +41,15 @@ class BroadcastGradientArgs:
         return [prim.constant(axes, s0.dtype) for axes in both]
 
 
-def sum_to_shape(gradient: Any, shape: Any) -> Any:
+def sum_to_shape(gradient: Tensor, shape: Tensor) -> Tensor:
     """Sums over the axes along which `shape`, a tensor of sizes, was broadcast."""
     axes, _ = raw.BroadcastGradientArgs(shape, array.shape_of(gradient, shape.dtype))
     return raw.Reshape(raw.Sum(gradient, axes), shape)
 
 
-def _static_axes(sizes: Any, whole: Any, others: list[Any], core: int) -> list[int] | None:
+def _static_axes(
+    sizes: Sequence[int | None], whole: Sequence[int | None], others: list[Any], core: int
+) -> list[int] | None:
     """The axes to sum, counted from the end, unless that depends on a size that is unknown."""
     axes = []
     for axis in range(-len(whole), -core):
@@ -62,7 +64,7 @@ def _static_axes(sizes: Any, whole: Any, others: list[Any], core: int) -> list[i
     return axes
 
 
-def unbroadcast(gradient: Any, like: Any, *others: Any, core: int = 0) -> Any:
+def unbroadcast(gradient: Any, like: Any, *others: Tensor, core: int = 0) -> Tensor:
     """Sums `gradient` down to the shape of `like`.
 
     `others` are all that `like` was broadcast against; their shapes may show that an unknown size

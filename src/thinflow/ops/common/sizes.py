@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
+from thinflow.core.shapes import TensorShape
 from thinflow.core.static import constant_value, partial_value
 from thinflow.core.tensor import Tensor
+
+if TYPE_CHECKING:
+    from thinflow.compiler.extents import Dim
 
 
 def vector(tensor: Tensor, name: str, length: int | None = None) -> list[Any] | None:
@@ -55,7 +60,7 @@ def total(*terms: Any) -> Any:
     return None if any(term is None for term in terms) else sum(terms)
 
 
-def quotient(size: Any, parts: Any, what: str) -> Any:
+def quotient(size: Any, parts: int | None, what: str) -> int | None:
     """A dimension that has to divide evenly."""
     if size is None or parts is None:
         return None
@@ -64,7 +69,7 @@ def quotient(size: Any, parts: Any, what: str) -> Any:
     return size // parts
 
 
-def replaced(sizes: Any, axis: int, *new: Any) -> list[Any]:
+def replaced(sizes: Sequence[Dim] | TensorShape, axis: int, *new: int | None) -> list[Any]:
     """`sizes` with any number of items in place of one."""
     items = list(sizes)
     return [*items[:axis], *new, *items[axis + 1 :]]

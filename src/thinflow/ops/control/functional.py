@@ -94,7 +94,7 @@ def chosen_branch(choice: Array, attrs: Mapping[str, Any]) -> FuncGraph:
     return branches[index if 0 <= index < len(branches) else -1]
 
 
-def _while_shape(input: Any, *, body: Any, output_shapes: Any) -> InferredShapes:
+def _while_shape(input: list[Tensor], *, body: Any, output_shapes: Any) -> InferredShapes:
     shapes = []
     for index, (first, last) in enumerate(zip(input, body.outputs, strict=True)):
         if last.handle_data or first.handle_data:
@@ -121,7 +121,9 @@ def run_loop(
     return state
 
 
-def _define(names: Sequence[str], inputs: str, outputs: str, attrs: str, *rules: Any) -> Any:
+def _define(
+    names: Sequence[str], inputs: str, outputs: str, attrs: str, *rules: Callable[..., Any]
+) -> Any:
     """Defines the stateless and the stateful form of an op."""
     members = {"shape": rules[0], "kernel": rules[1], "gradient": _gradient}
     return tuple(

@@ -36,7 +36,7 @@ class _Batch:
         record = rows.shown(self._names[index]) if self._names else index
         return ValueError(f"Feature: {key.decode()} {problem} (record {record})")
 
-    def dense(self, key: bytes, column: Column, shape: TensorShape, default: Any) -> np.ndarray:
+    def dense(self, key: bytes, column: Column, shape: TensorShape, default: Array) -> np.ndarray:
         values, counts, present = column
         if shape.rank and shape[0] is None:
             return self._padded(key, column, tuple(shape[1:]), default)
@@ -58,7 +58,7 @@ class _Batch:
             values = filled
         return values.reshape((*self.shape, *shape))
 
-    def _padded(self, key: bytes, column: Column, step: tuple[int, ...], padding: Any) -> Any:
+    def _padded(self, key: bytes, column: Column, step: tuple[int, ...], padding: Array) -> Array:
         size = math.prod(step)
         if padding.size != 1 or not size:
             raise ValueError(
@@ -111,7 +111,11 @@ def _transposed(results: list[Any], count: int) -> list[Any]:
 
 
 def _features(
-    batch: _Batch, columns: Iterator[Column], sparse: Any, dense: Any, splits: Sequence[DType]
+    batch: _Batch,
+    columns: Iterator[Column],
+    sparse: Sequence[bytes],
+    dense: Sequence[Sequence[Array | TensorShape | bytes]],
+    splits: Sequence[DType],
 ) -> list[Any]:
     """The six outputs of `ParseExampleV2`. `dense` gives keys, shapes and defaults."""
     parts = [batch.sparse(next(columns)) for _ in sparse]
@@ -130,7 +134,9 @@ def _parse(batch: _Batch, keys: Sequence[Any], defaults: Any, attrs: dict[str, A
     return _features(batch, columns, keys[0], dense, attrs.get("ragged_split_types", ()))
 
 
-def _shapes(batch: TensorShape, sparse: int, dense: Any, ragged: int, depth: int = 1) -> list[Any]:
+def _shapes(
+    batch: TensorShape, sparse: int, dense: list[TensorShape], ragged: int, depth: int = 1
+) -> list[Any]:
     """The shapes of the outputs of `_features`, or with a depth of 2 those of feature lists."""
     rank = batch.with_rank_at_most(1).rank
     rank, count = None if rank is None else rank + depth, batch.num_elements()
@@ -150,7 +156,9 @@ def _shapes(batch: TensorShape, sparse: int, dense: Any, ragged: int, depth: int
 class _Parse:
     differentiable = False
 
-    def shape(serialized: Any, *others: Any, **attrs: Any) -> InferredShapes:
+    def shape(
+        serialized: Tensor, *others: Sequence[Tensor] | Tensor, **attrs: Any
+    ) -> InferredShapes:
         ragged = attrs.get("ragged_value_types")
         counts = len(attrs["sparse_types"]), attrs["dense_shapes"], len(ragged or ())
         return _shapes(serialized.shape, *counts)[: 4 if ragged is None else 6]
@@ -206,7 +214,9 @@ class ParseExample(_Parse):
     **_ALLOWED,
 )
 class ParseSingleExample(_Parse):
-    def kernel(serialized: Any, defaults: Any, **attrs: Any) -> Sequence[Array | Sequence[Array]]:
+    def kernel(
+        serialized: Array, defaults: Sequence[Array], **attrs: Any
+    ) -> Sequence[Array | Sequence[Array]]:
         keys = [list(map(attribute_bytes, attrs[f"{kind}_keys"])) for kind in ("sparse", "dense")]
         return _parse(_Batch(serialized), [*keys, ()], defaults, attrs)[:4]
 
@@ -216,7 +226,7 @@ _LIST_TYPES = tuple(f"feature_list_{kind}_types" for kind in ("sparse", "dense",
 
 
 def _parse_sequences(
-    batch: _Batch, keys: Sequence[Any], optional: Any, defaults: Any, attrs: dict[str, Any]
+    batch: _Batch, keys: Sequence[Any], optional: Any, defaults: list[Array], attrs: dict[str, Any]
 ) -> list[Any]:
     """The outputs of `ParseSequenceExampleV2`, from its six lists of keys."""
     groups = list(zip(keys, [attrs.get(n, ()) for n in _CONTEXT_TYPES + _LIST_TYPES], strict=True))
@@ -249,7 +259,7 @@ def _parse_sequences(
     ]
 
 
-def _sequence_shapes(serialized: Any, attrs: dict[str, Any]) -> list[Any]:
+def _sequence_shapes(serialized: Tensor, attrs: dict[str, Any]) -> list[Any]:
     batch = serialized.shape
     sparse, _, ragged, list_sparse, list_dense, list_ragged = (
         len(attrs.get(name, ())) for name in _CONTEXT_TYPES + _LIST_TYPES
@@ -298,7 +308,7 @@ _OLD_GROUPS = [group for group in _GROUPS if "ragged" not in group]
 class ParseSequenceExampleV2:
     differentiable = False
 
-    def shape(serialized: Tensor, *others: Any, **attrs: object) -> InferredShapes:
+    def shape(serialized: Tensor, *others: Tensor, **attrs: object) -> InferredShapes:
         return _sequence_shapes(serialized, attrs)
 
     def kernel(
@@ -308,7 +318,9 @@ class ParseSequenceExampleV2:
         return _parse_sequences(_Batch(serialized, names), keys, optional, others[7], attrs)
 
 
-def _parse_old_sequences(batch: _Batch, keys: Any, optional: Any, *rest: Any) -> list[Any]:
+def _parse_old_sequences(
+    batch: _Batch, keys: Sequence[Sequence[bytes]], optional: Any, *rest: Any
+) -> list[Any]:
     flags = [key in optional for key in keys[3]]
     return _parse_sequences(batch, [*keys[:2], (), *keys[2:], ()], flags, *rest)
 
@@ -325,12 +337,14 @@ def _parse_old_sequences(batch: _Batch, keys: Any, optional: Any, *rest: Any) ->
 class ParseSequenceExample:
     differentiable = False
 
-    def shape(serialized: Tensor, *others: Any, **attrs: object) -> InferredShapes:
+    def shape(
+        serialized: Tensor, *others: Sequence[Tensor] | Tensor, **attrs: object
+    ) -> InferredShapes:
         shapes = _sequence_shapes(serialized, attrs)
         return shapes[:4] + shapes[6:11]
 
     def kernel(
-        serialized: Any, names: Any, defaults: Any, **attrs: Any
+        serialized: Array, names: Array, defaults: Sequence[Array], **attrs: Any
     ) -> Sequence[Array | Sequence[Array]]:
         keys = [list(map(attribute_bytes, attrs[f"{group}_keys"])) for group in _OLD_GROUPS]
         optional = list(map(attribute_bytes, attrs["feature_list_dense_missing_assumed_empty"]))
@@ -350,7 +364,9 @@ class ParseSequenceExample:
 class ParseSingleSequenceExample:
     differentiable = False
 
-    def shape(serialized: Tensor, *others: Any, **attrs: object) -> InferredShapes:
+    def shape(
+        serialized: Tensor, *others: Sequence[Tensor] | Tensor, **attrs: object
+    ) -> InferredShapes:
         shapes = _sequence_shapes(serialized, attrs)
         return shapes[:4] + shapes[6:10]
 

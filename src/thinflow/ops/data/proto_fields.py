@@ -65,7 +65,7 @@ def _entry_class(field: Any) -> Any:
     return message_factory.GetMessageClass(field.message_type)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Any:
     if hasattr(value, "SerializeToString"):
         return value.SerializeToString(deterministic=True)
     return value.encode() if isinstance(value, str) else value
@@ -126,7 +126,7 @@ class DecodeProtoV2:
             raise ValueError("field_names and output_types must have the same length")
         return bytes.shape + [len(field_names)], [bytes.shape + [None]] * len(field_names)
 
-    def kernel(bytes: Any, **attrs: Any) -> Sequence[Array | Sequence[Array]]:
+    def kernel(bytes: Array, **attrs: Any) -> Sequence[Array | Sequence[Array]]:
         # Each message is parsed in full, which is all that `sanitize` asks for.
         kind, fields = _fields(attrs)
         messages = [_parsed(kind, content, attrs["message_format"]) for content in bytes.flat]
@@ -139,7 +139,7 @@ class DecodeProtoV2:
         return sizes.reshape(*bytes.shape, len(fields)), tables
 
 
-def _store(message: Any, field: Any, value: Any) -> None:
+def _store(message: Any, field: Any, value: bytes | float) -> None:
     held = getattr(message, field.name)
     if (entry_class := _entry_class(field)) is not None:
         entry = entry_class.FromString(value)

@@ -13,7 +13,7 @@ from thinflow.core.overloads import Function, overloadable, with_shortcut
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
 from thinflow.core.tensor import Tensor
-from thinflow.core.types import TensorLike
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.functions.quick import Binary, Unary, quick_binary, quick_unary
 
 
@@ -79,12 +79,12 @@ def pair(x: Any, y: Any) -> tuple[Any, Any]:
     return x, convert_to_tensor(y, dtype_hint=x.dtype)
 
 
-def _add(x: Any, y: Any, name: str | None = None) -> Any:
+def _add(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     x, y = pair(x, y)
     return (raw.Add if x.dtype is dtypes.string else raw.AddV2)(x, y, name=name or "Add")
 
 
-def _truediv(x: Any, y: Any, name: str | None = None) -> Any:
+def _truediv(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     x, y = pair(x, y)
     if x.dtype is not y.dtype:
         raise TypeError(
@@ -103,13 +103,13 @@ divide = binary_function("divide", "RealDiv", "`x / y`, for integers as floats",
 
 
 @overloadable(Role.BINARY)
-def logical_xor(x: Any, y: Any, name: str = "LogicalXor") -> Any:
+def logical_xor(x: TensorLike, y: TensorLike, name: str = "LogicalXor") -> Any:
     """Whether exactly one of `x` and `y` is true, with broadcasting."""
     return raw.LogicalAnd(raw.LogicalOr(x, y), raw.LogicalNot(raw.LogicalAnd(x, y)), name=name)
 
 
 @overloadable(Role.UNARY, Role.STORED_VALUES)
-def abs(x: Any, name: str | None = None) -> Any:
+def abs(x: object, name: str | None = None) -> Tensor:
     """The magnitude of each element, which is real also for complex numbers."""
     x = convert_to_tensor(x)
     if x.dtype.is_complex:
@@ -118,7 +118,7 @@ def abs(x: Any, name: str | None = None) -> Any:
 
 
 @overloadable(Role.UNARY, Role.STORED_VALUES)
-def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
+def cast(x: TensorLike, dtype: DTypeLike, name: str | None = None) -> Any:
     """`x` in another dtype. Floats become integers by truncation, and complex numbers real."""
     dtype = as_dtype(dtype).base_dtype
     if not isinstance(x, Tensor):
@@ -129,7 +129,7 @@ def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
 
 
 @overloadable(Role.UNARY)
-def real(input: Any, name: str | None = None) -> Any:
+def real(input: TensorLike, name: str | None = None) -> Tensor:
     """The real part of each element."""
     x = convert_to_tensor(input)
     if not x.dtype.is_numeric:
@@ -138,7 +138,7 @@ def real(input: Any, name: str | None = None) -> Any:
 
 
 @overloadable(Role.UNARY)
-def conj(x: Any, name: str | None = None) -> Any:
+def conj(x: TensorLike, name: str | None = None) -> Tensor:
     """The complex conjugate of each element."""
     x = convert_to_tensor(x)
     if not x.dtype.is_numeric:
@@ -148,19 +148,19 @@ def conj(x: Any, name: str | None = None) -> Any:
 
 @overloadable(Role.MATMUL)
 def matmul(
-    a: Any,
-    b: Any,
+    a: TensorLike,
+    b: TensorLike,
     transpose_a: bool = False,
     transpose_b: bool = False,
     adjoint_a: bool = False,
     adjoint_b: bool = False,
     a_is_sparse: bool = False,
     b_is_sparse: bool = False,
-    output_type: Any = None,
+    output_type: DTypeLike | None = None,
     grad_a: bool = False,
     grad_b: bool = False,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """The matrix product of the last two axes; the others broadcast.
 
     `a_is_sparse`, `b_is_sparse`, `grad_a` and `grad_b` are hints that never change a result.

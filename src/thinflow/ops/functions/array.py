@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import functools
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,12 @@ from thinflow.core.convert import (
 from thinflow.core.device_tensor import in_scope
 from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.overloads import overloadable
-from thinflow.core.registry import raw
+from thinflow.core.registry import Op, raw
 from thinflow.core.roles import Role
 from thinflow.core.shapes import TensorShape, as_shape
 from thinflow.core.static import constant_value
 from thinflow.core.tensor import EagerTensor, SymbolicTensor, Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 
 _JUST_INT = frozenset({int})
 _RANGE_DTYPES = (
@@ -37,7 +39,7 @@ _RANGE_DTYPES = (
 )
 
 
-def _shape_to_tensor(value: TensorShape, dtype: Any, name: str | None, as_ref: bool) -> Any:
+def _shape_to_tensor(value: TensorShape, dtype: Any, name: str | None, as_ref: bool) -> Tensor:
     if not value.is_fully_defined():
         raise ValueError(f"Cannot convert a partially known TensorShape {value} to a Tensor.")
     if dtype is not None and dtype not in dtypes.INDICES:
@@ -49,7 +51,7 @@ register_tensor_conversion_function(TensorShape, _shape_to_tensor)
 
 
 @functools.lru_cache(maxsize=1024)
-def _shared_indices(value: Any, dtype: DType | None) -> EagerTensor:
+def _shared_indices(value: Sequence[int] | int, dtype: DType | None) -> EagerTensor:
     return make_eager(value, dtype or (dtypes.int32 if value == () else None))
 
 
@@ -90,7 +92,9 @@ def refuse_layout(layout: Any) -> None:
         raise NotImplementedError("thinflow does not support the DTensor argument `layout`.")
 
 
-def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Const") -> Any:
+def constant(
+    value: Any, dtype: Any = None, shape: Sequence[int] | None = None, name: str = "Const"
+) -> Tensor:
     """A tensor with a copy of `value`. Given a `shape`, it is reshaped, or repeated if a scalar."""
     graph = context.graph
     if type(value) is np.ndarray:
@@ -123,13 +127,15 @@ def _fit(tensor: EagerTensor, sizes: tuple[Any, ...]) -> EagerTensor:
         return raw.Fill(as_indices(sizes), EagerTensor(array.reshape(()), tensor.dtype))
 
 
-def _sizes(shape: Any) -> Any:
+def _sizes(shape: TensorLike) -> Any:
     sizes = as_indices(shape)
     return raw.Reshape(sizes, as_indices((-1,))) if sizes.shape.rank == 0 else sizes
 
 
 @overloadable(Role.FILL)
-def fill(dims: Any, value: Any, name: str | None = None, layout: Any = None) -> Any:
+def fill(
+    dims: TensorLike, value: TensorLike, name: str | None = None, layout: Any = None
+) -> Tensor:
     """A tensor of shape `dims` with the scalar `value` everywhere."""
     refuse_layout(layout)
     return raw.Fill(_sizes(dims), convert_to_tensor(value), name=name)
@@ -144,7 +150,7 @@ def _scalar(number: int, dtype: DType) -> EagerTensor:
     return EagerTensor(np.full((), number, dtype.numpy), dtype)
 
 
-def _filled(number: int, shape: Any, dtype: Any, name: str) -> Any:
+def _filled(number: int, shape: TensorLike, dtype: DTypeLike, name: str) -> Tensor:
     value: Tensor = _scalar(number, as_dtype(dtype).base_dtype)
     if context.graph is not None:
         value = context.graph.add_constant(value)
@@ -155,7 +161,7 @@ def _filled(number: int, shape: Any, dtype: Any, name: str) -> Any:
 
 @overloadable(Role.FILL)
 def zeros(
-    shape: Any, dtype: Any = dtypes.float32, name: str | None = None, layout: Any = None
+    shape: Any, dtype: DTypeLike = dtypes.float32, name: str | None = None, layout: Any = None
 ) -> Any:
     """A tensor of zeros, or of empty strings."""
     refuse_layout(layout)
@@ -164,15 +170,20 @@ def zeros(
 
 @overloadable(Role.FILL)
 def ones(
-    shape: Any, dtype: Any = dtypes.float32, name: str | None = None, layout: Any = None
-) -> Any:
+    shape: TensorLike,
+    dtype: DTypeLike = dtypes.float32,
+    name: str | None = None,
+    layout: Any = None,
+) -> Tensor:
     """A tensor of ones."""
     refuse_layout(layout)
     return _filled(1, shape, dtype, name or "ones")
 
 
 @overloadable(Role.UNARY)
-def zeros_like(input: Any, dtype: Any = None, name: str | None = None, layout: Any = None) -> Any:
+def zeros_like(
+    input: TensorLike, dtype: DTypeLike | None = None, name: str | None = None, layout: Any = None
+) -> Tensor:
     """Zeros with the shape of `input`, and by default its dtype."""
     refuse_layout(layout)
     input = convert_to_tensor(input)
@@ -182,7 +193,9 @@ def zeros_like(input: Any, dtype: Any = None, name: str | None = None, layout: A
 
 
 @overloadable(Role.UNARY)
-def ones_like(input: Any, dtype: Any = None, name: str | None = None, layout: Any = None) -> Any:
+def ones_like(
+    input: TensorLike, dtype: DTypeLike | None = None, name: str | None = None, layout: Any = None
+) -> Tensor:
     """Ones with the shape of `input`, and by default its dtype."""
     refuse_layout(layout)
     input = convert_to_tensor(input)
@@ -190,7 +203,11 @@ def ones_like(input: Any, dtype: Any = None, name: str | None = None, layout: An
 
 
 def range(
-    start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name: str = "range"
+    start: TensorLike,
+    limit: TensorLike | None = None,
+    delta: TensorLike = 1,
+    dtype: DTypeLike | None = None,
+    name: str = "range",
 ) -> Any:
     """The numbers from `start` up to but without `limit`; or, given one number, from 0 to it."""
     if limit is None:
@@ -209,7 +226,7 @@ def range(
     return raw.Range(*cast, name=name)
 
 
-def shape_of(tensor: Any, dtype: DType = dtypes.int32) -> Any:
+def shape_of(tensor: Any, dtype: DType = dtypes.int32) -> Tensor:
     """The shape of a tensor, to be an op's input. It is a constant wherever that can be."""
     if type(tensor) is EagerTensor:
         return as_indices(tensor._value.shape, dtype)
@@ -219,7 +236,13 @@ def shape_of(tensor: Any, dtype: DType = dtypes.int32) -> Any:
     return raw.Shape(tensor, out_type=dtype)
 
 
-def _measure(op: Any, input: Any, out_type: Any, name: str | None, measure: Any) -> Any:
+def _measure(
+    op: Op,
+    input: TensorLike,
+    out_type: DTypeLike | None,
+    name: str | None,
+    measure: Callable[..., Any] | type,
+) -> Tensor:
     """A constant for a tensor whose shape is known, which then need not be computed at all."""
     input = convert_to_tensor(input)
     dtype = as_dtype(out_type or dtypes.int32)
@@ -233,7 +256,7 @@ def _measure(op: Any, input: Any, out_type: Any, name: str | None, measure: Any)
 
 
 @overloadable(Role.SHAPE)
-def shape(input: Any, out_type: Any = None, name: str | None = None) -> Any:
+def shape(input: TensorLike, out_type: DTypeLike | None = None, name: str | None = None) -> Any:
     """The sizes of `input`, as a vector of int32 unless `out_type` is given."""
     return _measure(raw.Shape, input, out_type, name, tuple)
 
@@ -245,7 +268,7 @@ def size(input: Any, out_type: Any = None, name: str | None = None) -> Any:
 
 
 @overloadable(Role.RANK)
-def rank(input: Any, name: str | None = None) -> Any:
+def rank(input: TensorLike, name: str | None = None) -> Any:
     """The number of dimensions of `input`."""
     input = convert_to_tensor(input)
     known = input.shape.rank
@@ -258,7 +281,9 @@ def reshape(tensor: Any, shape: Any, name: str | None = None) -> Any:
     return raw.Reshape(convert_to_tensor(tensor), as_indices(shape), name=name)
 
 
-def transpose(a: Any, perm: Any = None, conjugate: bool = False, name: str = "transpose") -> Any:
+def transpose(
+    a: TensorLike, perm: TensorLike | None = None, conjugate: bool = False, name: str = "transpose"
+) -> Tensor:
     """Axis `i` of the result is axis `perm[i]` of `a`. By default the axes are reversed."""
     a = convert_to_tensor(a)
     if perm is None:
@@ -269,7 +294,7 @@ def transpose(a: Any, perm: Any = None, conjugate: bool = False, name: str = "tr
 
 
 @overloadable(Role.EXPAND_DIMS)
-def expand_dims(input: Any, axis: Any, name: str | None = None) -> Any:
+def expand_dims(input: TensorLike, axis: TensorLike, name: str | None = None) -> Tensor:
     """Inserts an axis of size 1."""
     if axis is None:
         raise ValueError("tf.expand_dims needs an axis.")
@@ -277,26 +302,28 @@ def expand_dims(input: Any, axis: Any, name: str | None = None) -> Any:
 
 
 @overloadable(Role.SQUEEZE)
-def squeeze(input: Any, axis: Any = None, name: str | None = None) -> Any:
+def squeeze(
+    input: TensorLike, axis: Sequence[int] | int | None = None, name: str | None = None
+) -> Tensor:
     """Removes the given axes, which must have size 1, or else all axes of size 1."""
     axes = () if axis is None else axis if isinstance(axis, list | tuple) else np.ravel(axis)
     return raw.Squeeze(convert_to_tensor(input), squeeze_dims=tuple(axes), name=name)
 
 
 @overloadable(Role.BROADCAST_TO)
-def broadcast_to(input: Any, shape: Any, name: str | None = None) -> Any:
+def broadcast_to(input: TensorLike, shape: TensorLike, name: str | None = None) -> Tensor:
     """Repeats `input` to `shape`, by NumPy's rules for broadcasting."""
     return raw.BroadcastTo(convert_to_tensor(input), as_indices(shape), name=name)
 
 
 @overloadable(Role.TILE)
-def tile(input: Any, multiples: Any, name: str | None = None) -> Any:
+def tile(input: TensorLike, multiples: Any, name: str | None = None) -> Any:
     """Repeats the whole of `input`, `multiples[i]` times along axis `i`."""
     return raw.Tile(convert_to_tensor(input), as_indices(multiples), name=name)
 
 
 @overloadable(Role.CONCAT)
-def concat(values: Any, axis: Any, name: str = "concat") -> Any:
+def concat(values: TensorLike, axis: TensorLike, name: str = "concat") -> Any:
     """Joins tensors along an axis that they have."""
     if not isinstance(values, list | tuple):
         values = [values]
@@ -327,7 +354,7 @@ def _check_axis(axis: int, rank: int | None, added: int = 0) -> None:
         raise ValueError(f"Argument `axis` = {axis} not in range [{-rank - added}, {rank + added})")
 
 
-def unstack(value: Any, num: int | None = None, axis: int = 0, name: str = "unstack") -> Any:
+def unstack(value: TensorLike, num: int | None = None, axis: int = 0, name: str = "unstack") -> Any:
     """The list of slices along an axis, each without that axis."""
     value = convert_to_tensor(value)
     if num is None:
@@ -340,8 +367,12 @@ def unstack(value: Any, num: int | None = None, axis: int = 0, name: str = "unst
 
 @overloadable(Role.SPLIT)
 def split(
-    value: Any, num_or_size_splits: Any, axis: Any = 0, num: int | None = None, name: str = "split"
-) -> Any:
+    value: TensorLike,
+    num_or_size_splits: TensorLike,
+    axis: TensorLike = 0,
+    num: int | None = None,
+    name: str = "split",
+) -> list[Tensor]:
     """Cuts along an axis into a number of equal parts, or into given sizes, one of them -1."""
     value, axis = convert_to_tensor(value), as_indices(axis)
     if isinstance(num_or_size_splits, int | np.integer):
@@ -366,18 +397,20 @@ def matching_indices(*vectors: Any) -> list[Any]:
     return [t if isinstance(t, Tensor) else as_indices(t, dtype) for t in tensors]
 
 
-def slice(input_: Any, begin: Any, size: Any, name: str | None = None) -> Any:
+def slice(
+    input_: TensorLike, begin: TensorLike, size: TensorLike, name: str | None = None
+) -> Tensor:
     """The block that starts at `begin`. A size of -1 reaches to the end of its axis."""
     return raw.Slice(convert_to_tensor(input_), *matching_indices(begin, size), name=name)
 
 
 def pad(
-    tensor: Any,
-    paddings: Any,
+    tensor: TensorLike,
+    paddings: TensorLike,
     mode: str = "CONSTANT",
-    constant_values: Any = 0,
+    constant_values: TensorLike = 0,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Adds `paddings[i]` = (before, after) elements to axis `i`: constant, or mirrored."""
     tensor, mode = convert_to_tensor(tensor), mode.upper()
     if isinstance(paddings, list | tuple) and not paddings:
@@ -392,34 +425,34 @@ def pad(
 
 
 @overloadable(Role.REVERSE)
-def reverse(tensor: Any, axis: Any, name: str | None = None) -> Any:
+def reverse(tensor: TensorLike, axis: TensorLike, name: str | None = None) -> Tensor:
     """Reverses the order along each of the axes in the vector `axis`."""
     return raw.ReverseV2(convert_to_tensor(tensor), as_indices(axis), name=name)
 
 
-def static_ints(value: Any) -> Any:
+def static_ints(value: TensorLike) -> Any:
     """The Python value of an integer or a tensor of them, or `None` if it is not known."""
     known = constant_value(as_indices(value))
     return None if known is None else known.tolist()
 
 
-def _each_component(function: Any, value: Any) -> Any:
+def _each_component(function: Callable[..., Any], value: TensorLike) -> Tensor:
     if isinstance(value, CompositeTensor):
         return nest.map_structure(function, value, expand_composites=True)
     return function(convert_to_tensor(value))
 
 
-def identity(input: Any, name: str | None = None) -> Any:
+def identity(input: TensorLike, name: str | None = None) -> Tensor:
     """The same value; for a variable, its present one."""
     return _each_component(functools.partial(raw.Identity, name=name), input)
 
 
 @overloadable(Role.UNARY)
-def stop_gradient(input: Any, name: str | None = None) -> Any:
+def stop_gradient(input: TensorLike, name: str | None = None) -> Tensor:
     """The same value, through which no gradient flows."""
     return _each_component(functools.partial(raw.StopGradient, name=name), input)
 
 
-def named(tensor: Any, name: str | None) -> Any:
+def named(tensor: TensorLike, name: str | None) -> Any:
     """The result of a function of several ops, under the name that its caller chose."""
     return tensor if name is None or context.graph is None else raw.Identity(tensor, name=name)

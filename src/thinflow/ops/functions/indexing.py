@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,10 @@ _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_ax
 
 
 def strided_slice(
-    input_: Any,
-    begin: Any,
-    end: Any,
-    strides: Any = None,
+    input_: TensorLike,
+    begin: TensorLike,
+    end: TensorLike,
+    strides: TensorLike | None = None,
     begin_mask: int = 0,
     end_mask: int = 0,
     ellipsis_mask: int = 0,
@@ -36,7 +37,7 @@ def strided_slice(
     shrink_axis_mask: int = 0,
     var: Any = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """`input_[begin[0]:end[0]:strides[0], ...]`, where bit `i` of a mask changes item `i`.
 
     Given the variable `var`, the result has a method `assign` that writes to the same elements.
@@ -74,7 +75,7 @@ def _plain_view(array: np.ndarray, key: tuple[Any, ...]) -> np.ndarray | None:
         return None
 
 
-def _index(value: Any) -> Any:
+def _index(value: TensorLike) -> Tensor | int:
     """A Python int, or a scalar tensor."""
     if isinstance(value, int | np.integer | Dimension):
         return int(value)
@@ -89,20 +90,20 @@ def _index(value: Any) -> Any:
     )
 
 
-def _is_mask(key: Any) -> bool:
+def _is_mask(key: object) -> bool:
     if isinstance(key, Tensor):
         return key.dtype is dtypes.bool
     return isinstance(key, bool) or (isinstance(key, np.ndarray) and key.dtype == bool)
 
 
-def _vector(items: list[Any], dtype: DType) -> Any:
+def _vector(items: list[Any], dtype: DType) -> Tensor:
     if all(type(item) is int for item in items):
         return as_indices(items, dtype)
     scalars = [as_indices(item, dtype) if type(item) is int else item for item in items]
     return raw.Pack([s if s.dtype is dtype else raw.Cast(s, DstT=dtype) for s in scalars])
 
 
-def _subscript(tensor: Tensor, key: Any, var: Variable | None = None) -> Any:
+def _subscript(tensor: Tensor, key: Any, var: Variable | None = None) -> Tensor:
     if _is_mask(key):
         return boolean_mask(tensor, key)
     rows: list[tuple[Any, Any, Any]] = []
@@ -142,7 +143,7 @@ def getitem(tensor: TensorLike, slice_spec: object, var: Variable | None = None)
     return _subscript(convert_to_tensor(tensor), slice_spec, var)
 
 
-def _tensor_item(self: Any, key: Any) -> Any:
+def _tensor_item(self: Tensor, key: object) -> Tensor:
     if context.plain and type(self) is EagerTensor:
         view = _plain_view(self._value, key if type(key) is tuple else (key,))
         if view is not None:
@@ -150,7 +151,7 @@ def _tensor_item(self: Any, key: Any) -> Any:
     return getitem(self, key)
 
 
-def _variable_item(self: Variable, key: Any) -> Any:
+def _variable_item(self: Variable, key: Sequence[int | slice] | Tensor | slice) -> Tensor:
     return _subscript(self.value(), key, self)
 
 

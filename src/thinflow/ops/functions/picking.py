@@ -9,19 +9,21 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 from thinflow.core.variable import Variable
 from thinflow.ops.functions import array
 
 
 @overloadable(Role.GATHER)
 def gather(
-    params: Any,
-    indices: Any,
+    params: TensorLike,
+    indices: TensorLike,
     validate_indices: Any = None,
-    axis: Any = None,
+    axis: TensorLike | None = None,
     batch_dims: int = 0,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """The slices of `params` at `indices` along `axis`. Indices are always checked.
 
     The first `batch_dims` axes of `params` and `indices` correspond to each other.
@@ -38,7 +40,7 @@ def gather(
 
 
 @overloadable(Role.BOOLEAN_MASK)
-def boolean_mask(tensor: Any, mask: Any, axis: Any = None, name: str = "boolean_mask") -> Any:
+def boolean_mask(tensor: Any, mask: Any, axis: Any = None, name: str = "boolean_mask") -> Tensor:
     """The slices where `mask` is true. It covers the axes from `axis` on, which become one."""
     tensor, mask = convert_to_tensor(tensor), convert_to_tensor(mask)
     count, first = mask.shape.rank, array.static_ints(0 if axis is None else axis)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,7 +76,9 @@ def _suppression(name: str, inputs: str, outputs: tuple[str, ...], attrs: str) -
         shapes = [[] if output.startswith("valid") else [size] for output in outputs]
         return shapes if len(shapes) > 1 else shapes[0]
 
-    def kernel(boxes: Any, scores: Any, count: Any, *limits: Any, **attrs: Any) -> Any:
+    def kernel(
+        boxes: Array, scores: Array, count: Array, *limits: Array, **attrs: Any
+    ) -> Array | list[Array | int]:
         limits = limits or (attrs["iou_threshold"],)
         chosen, values = _suppress(_overlap_of(boxes), scores, count, *limits)
         if len(outputs) == 1:
@@ -188,7 +190,7 @@ class CombinedNonMaxSuppression:
         return corners, table[..., 4], table[..., 5], counts
 
 
-def _random_rectangle(draws: Draws, height: int, width: int, attrs: Any) -> Any:
+def _random_rectangle(draws: Draws, height: int, width: int, attrs: Mapping[str, Any]) -> Any:
     """One try at the top, left, bottom and right of a crop; `None` if it does not fit."""
     narrowest, widest = np.array(attrs["aspect_ratio_range"], np.float32)
     ratio = draws.single() * (widest - narrowest) + narrowest
@@ -208,7 +210,9 @@ def _random_rectangle(draws: Draws, height: int, width: int, attrs: Any) -> Any:
     return np.array([top, left, top + rows, left + columns])
 
 
-def _distorted_box(size: Array, boxes: Array, covered: Any, stream: Philox, attrs: Any) -> Any:
+def _distorted_box(
+    size: Array, boxes: Array, covered: Array, stream: Philox, attrs: Mapping[str, Any]
+) -> tuple[Array, Array, Array]:
     height, width = size[:2].tolist()
     if not 0 < min(attrs["area_range"]) <= max(attrs["area_range"]) <= 1:
         raise ValueError(f"area_range must lie within (0, 1], but is {attrs['area_range']}")
@@ -236,7 +240,9 @@ def _distorted_box(size: Array, boxes: Array, covered: Any, stream: Philox, attr
     return begin.astype(size.dtype), extent.astype(size.dtype), box
 
 
-def _distortion(name: str, inputs: str, attrs: str, kernel: Any, **members: Any) -> None:
+def _distortion(
+    name: str, inputs: str, attrs: str, kernel: Callable[..., Any], **members: object
+) -> None:
     def shape(image_size: Tensor, bounding_boxes: Tensor, *_: Tensor) -> InferredShapes:
         vector(image_size, "image_size", 3)
         bounding_boxes.shape.assert_is_compatible_with([None, None, 4])
@@ -319,7 +325,7 @@ for _name, _colors in (("DrawBoundingBoxes", ""), ("DrawBoundingBoxesV2", ", col
     )
 
 
-def _noise(kind: str, image: Array, shape: Any) -> Array:
+def _noise(kind: str, image: Array, shape: Sequence[int]) -> Array:
     if kind == "zero" or not image.size:
         return np.zeros(shape)
     generator, low, high = np.random.default_rng(), image.min(), image.max()

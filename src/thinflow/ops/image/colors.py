@@ -6,7 +6,7 @@ from typing import Any
 
 from thinflow.compiler import prim
 from thinflow.compiler.ir import Value
-from thinflow.core.dtypes import FLOATS
+from thinflow.core.dtypes import FLOATS, DType
 from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.tensor import Tensor
@@ -26,15 +26,15 @@ def _three_channels(images: Tensor, *scalars: Tensor) -> InferredShape:
     return shape[:-1] + [3]
 
 
-def _channels(images: Any) -> list[Any]:
+def _channels(images: Value) -> list[Any]:
     return [prim.slice_axis(prim.widen(images), -1, index, 1) for index in range(3)]
 
 
-def _unit(x: Any) -> Any:
+def _unit(x: Value) -> Value:
     return prim.min(prim.max(x, 0), 1)
 
 
-def _hue_value_chroma(images: Any) -> tuple[Any, Any, Any]:
+def _hue_value_chroma(images: Value) -> tuple[Any, Any, Any]:
     red, green, blue = _channels(images)
     value = prim.max(prim.max(red, green), blue)
     chroma = value - prim.min(prim.min(red, green), blue)
@@ -48,11 +48,11 @@ def _hue_value_chroma(images: Any) -> tuple[Any, Any, Any]:
     return prim.select(hue < 0, hue + 1, hue), value, chroma
 
 
-def _saturation(value: Any, chroma: Any) -> Any:
+def _saturation(value: Value, chroma: Value) -> Value:
     return prim.select(value > 0, chroma / value, 0)
 
 
-def _colored(hue: Any, value: Any, chroma: Any, dtype: Any) -> Any:
+def _colored(hue: Value, value: Value, chroma: Value, dtype: DType) -> Value:
     sixths = hue * 6
     shares = prim.abs(sixths - 3) - 1, 2 - prim.abs(sixths - 2), 2 - prim.abs(sixths - 4)
     return prim.convert(prim.concat([value - chroma * (1 - _unit(s)) for s in shares], -1), dtype)

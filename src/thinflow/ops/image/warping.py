@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from thinflow.compiler import prim
+from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
 from thinflow.core.dtypes import FLOATS, REALS, DType, float32, int64
 from thinflow.core.errors import OutOfRangeError
@@ -22,37 +24,39 @@ from thinflow.ops.image.resizing import resized_shape
 _METHOD = "method: {'bilinear', 'nearest'} = 'bilinear'"
 
 
-def _pixel_numbers(shape: Any, which: Any, y: Any, x: Any) -> Any:
+def _pixel_numbers(shape: Sequence[Dim], which: Value, y: Value, x: Value) -> Any:
     """The place among all of a batch's pixels of row y and column x of the image `which`."""
     rows, columns = (prim.convert(clamped(*pair), int64) for pair in ((y, shape[1]), (x, shape[2])))
     return (prim.convert(which, int64) * shape[1] + rows) * shape[2] + columns
 
 
-def _pixels(images: Any, which: Any, y: Any, x: Any) -> Any:
+def _pixels(images: Value, which: Value, y: Value, x: Value) -> Value:
     flat = prim.reshape(
         images, [images.shape[0] * images.shape[1] * images.shape[2], images.shape[3]]
     )
     return prim.take(flat, _pixel_numbers(images.shape, which, y, x))
 
 
-def _within(shape: Any, y: Any, x: Any) -> Any:
+def _within(shape: Sequence[Dim], y: Value, x: Value) -> Value:
     inside = (y >= 0) & (y <= number(shape[1] - 1)) & (x >= 0) & (x <= number(shape[2] - 1))
     return prim.expand_dims(inside, -1)
 
 
-def _column(table: Any, index: int) -> Any:
+def _column(table: Value, index: int) -> Value:
     """One parameter of each box or transform, shaped to broadcast over its pixels."""
     return prim.reshape(prim.slice_axis(table, 1, index, 1), [table.shape[0], 1, 1])
 
 
-def _fraction(position: Any) -> Any:
+def _fraction(position: Value) -> Any:
     return prim.expand_dims(position - prim.floor(position), -1)
 
 
 class _Crops:
     """Where the pixels of crops lie in images of a shape."""
 
-    def __init__(self, shape: Any, boxes: Any, box_ind: Any, size: Any) -> None:
+    def __init__(
+        self, shape: Sequence[Dim], boxes: Value, box_ind: Value, size: Sequence[Dim]
+    ) -> None:
         message = f"box_index has the value {{}}, outside [0, {shape[0]})"
         prim.check((box_ind >= 0) & (box_ind < shape[0]), message, box_ind, OutOfRangeError)
         self.which = prim.reshape(box_ind, [box_ind.size, 1, 1])
@@ -60,14 +64,14 @@ class _Crops:
         self.inside = _within(shape, self.y, self.x)
 
     @staticmethod
-    def _line(boxes: Any, axis: int, whole: Any, count: Any) -> Any:
+    def _line(boxes: Value, axis: int, whole: Dim, count: Dim) -> Value:
         start, stop, last = _column(boxes, axis), _column(boxes, axis + 2), number(whole - 1)
         if count == 1:
             return product(0.5 * (start + stop), last)
         places = prim.iota([count, 1] if axis == 0 else [count], 0, float32)
         return product(start, last) + product(places, (stop - start) * last / number(count - 1))
 
-    def corners(self, image: Any) -> list[Any]:
+    def corners(self, image: Value) -> list[Any]:
         """The pixels to the top left, top right, bottom left and bottom right."""
         roundings = itertools.product((prim.floor, prim.ceil), repeat=2)
         found = (
@@ -76,7 +80,7 @@ class _Crops:
         return [prim.convert(pixels, float32) for pixels in found]
 
 
-def _box_count(boxes: Any, box_ind: Any) -> Any:
+def _box_count(boxes: Tensor, box_ind: Tensor) -> int | None:
     return merge_dims(boxes.shape.merge_with([None, 4])[0], box_ind.shape.with_rank(1)[0])
 
 
@@ -181,7 +185,7 @@ class CropAndResizeGradBoxes:
         return prim.stack(starts + stops, 1)
 
 
-def _folded(at: Any, size: Any, fill_mode: str) -> Any:
+def _folded(at: Value, size: Dim, fill_mode: str) -> Value:
     """Brings positions outside an axis into it."""
     if fill_mode == "CONSTANT":
         return at
@@ -209,11 +213,13 @@ def _projected_shape(
     return shape
 
 
-def _project(images: Any, transforms: Any, size: Any, fill: Any, attrs: Any) -> Any:
+def _project(
+    images: Value, transforms: Value, size: Value, fill: Value, attrs: Mapping[str, Any]
+) -> Value:
     height, width = prim.ints(size)
     rows, columns = prim.iota([height, 1], 0, float32), prim.iota([width], 0, float32)
 
-    def line(first: int) -> Any:
+    def line(first: int) -> Value:
         return product(_column(transforms, first), columns) + product(
             _column(transforms, first + 1), rows
         )
@@ -225,10 +231,10 @@ def _project(images: Any, transforms: Any, size: Any, fill: Any, attrs: Any) -> 
     )
     which, fill = prim.iota([images.shape[0], 1, 1], 0), prim.convert(fill, images.dtype)
 
-    def read(y: Any, x: Any) -> Any:
+    def read(y: Value, x: Value) -> Any:
         return prim.select(_within(images.shape, y, x), _pixels(images, which, y, x), fill)
 
-    def blend(at: Any, value_at: Any) -> Any:
+    def blend(at: Value, value_at: Callable[..., Any]) -> Value:
         below = prim.floor(at)
         low, high = (prim.convert(value_at(below + step), float32) for step in (0, 1))
         return prim.expand_dims(below + 1 - at, -1) * low + _fraction(at) * high
@@ -241,7 +247,7 @@ def _project(images: Any, transforms: Any, size: Any, fill: Any, attrs: Any) -> 
     return prim.select(at_infinity, fill, prim.convert(values, images.dtype))
 
 
-def _project_back(node: Any, upstream: Any) -> Gradients:
+def _project_back(node: Any, upstream: Tensor) -> Gradients:
     """Applies the inverse transform, which is the approximation that TensorFlow's gradient is."""
     matrices = array.pad(node.transforms, [[0, 0], [0, 1]], constant_values=1)
     inverse = array.reshape(raw.MatrixInverse(array.reshape(matrices, [-1, 3, 3])), [-1, 9])

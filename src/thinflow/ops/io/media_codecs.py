@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.core import dtypes
+from thinflow.core.dtypes import DType
 from thinflow.core.registry import define_op, op
+from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, ArrayLike, InferredShape, InferredShapes
 from thinflow.formats import images, wav
@@ -32,7 +34,9 @@ def _as_depth(pixels: Array, dtype: dtypes.DType, is_png: bool) -> Array:
     return np.multiply(pixels, 1 / np.iinfo(pixels.dtype).max, dtype=np.float32)
 
 
-def _decode(contents: bytes, animated: bool, attrs: Any, rows: int | None = None) -> Array:
+def _decode(
+    contents: bytes, animated: bool, attrs: Mapping[str, Any], rows: int | None = None
+) -> Array:
     """Any format, whichever op asks. With `animated`, a GIF or WebP has an axis of frames."""
     kind, dtype = images.format_of(contents), attrs.get("dtype", dtypes.uint8)
     options: dict[str, object] = {}
@@ -52,7 +56,7 @@ def _decode(contents: bytes, animated: bool, attrs: Any, rows: int | None = None
     return _as_depth(pixels if animated or pixels.ndim == 3 else pixels[0], dtype, kind == "png")
 
 
-def _image_shape(contents: Any, attrs: Any) -> list[Any]:
+def _image_shape(contents: Tensor, attrs: Mapping[str, Any]) -> list[Any]:
     scalar(contents, "contents")
     if attrs.get("channels", 0) not in range(5):
         raise ValueError(f"channels must be from 0 to 4, but is {attrs['channels']}")
@@ -126,7 +130,7 @@ class DecodeAndCropJpeg:
         window = vector(crop_window, "crop_window", 4) or []
         return [*window[2:], _image_shape(contents, attrs)[2]]
 
-    def kernel(contents: Any, crop_window: Any, **attrs: Any) -> Array:
+    def kernel(contents: Any, crop_window: Array, **attrs: Any) -> Array:
         top, left, height, width = crop_window.tolist()
         pixels = _decode(contents[()], False, attrs, max(top + height, 1))
         part = pixels[top : top + height, left : left + width]
@@ -149,14 +153,14 @@ class ExtractJpegShape:
         scalar(contents, "contents")
         return [3]
 
-    def kernel(contents: Any, *, output_type: Any) -> Array:
+    def kernel(contents: Any, *, output_type: DType) -> Array:
         if (kind := images.format_of(contents[()])) != "jpeg":
             raise ValueError(f"Invalid JPEG data: the file is a {kind.upper()}")
         header = jpeg.read_header(contents[()])
         return np.array([header.height, header.width, header.components], output_type.numpy)
 
 
-def _encodable(shape: Any, channels: tuple[int, ...]) -> None:
+def _encodable(shape: TensorShape, channels: tuple[int, ...]) -> None:
     if shape[-1] not in (None, *channels) or 0 in (shape[-2], shape[-3]):
         raise ValueError(
             f"An image needs pixels, and channels in {channels}, but has shape {shape}"
@@ -179,7 +183,7 @@ class EncodeJpeg:
         _encodable(image.shape.with_rank(3), {"grayscale": (1,), "rgb": (3,)}.get(format, (1, 3)))
         return []
 
-    def kernel(image: Any, **attrs: Any) -> ArrayLike:
+    def kernel(image: Array, **attrs: Any) -> ArrayLike:
         return jpeg.encode(
             image,
             attrs["quality"],

@@ -52,7 +52,7 @@ class EventFile(Resource):
             raise NotFoundError.of("The summary writer is closed, or has not been opened.")
         return self._records
 
-    def write(self, **fields: Any) -> None:
+    def write(self, **fields: object) -> None:
         self.append(protos.Event(wall_time=time.time(), **fields))
 
     def append(self, event: Any) -> None:

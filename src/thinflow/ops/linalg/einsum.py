@@ -6,7 +6,7 @@ import functools
 import itertools
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from thinflow.compiler import prim
@@ -55,7 +55,9 @@ def _result_labels(term: str, inputs: Sequence[Labels]) -> Labels:
     return _labels(term, len(term.replace("...", "")) + unnamed)
 
 
-def _sizes(labels: Sequence[Labels], shapes: Sequence[Any], broadcast: Any) -> dict[Any, Any]:
+def _sizes(
+    labels: Sequence[Labels], shapes: Sequence[Any], broadcast: Callable[..., Any]
+) -> dict[Any, Any]:
     sizes: dict[Any, Any] = {}
     unnamed = []
     for names, shape in zip(labels, shapes, strict=True):
@@ -75,7 +77,7 @@ def _on_diagonal(shape: Any, first: int, second: int) -> Any:
     return prim.eq(prim.iota(shape, first), prim.iota(shape, second))
 
 
-def _simplified(x: Any, labels: Labels, needed: Labels) -> tuple[Any, Labels]:
+def _simplified(x: Value, labels: Labels, needed: Labels) -> tuple[Any, Labels]:
     """Takes the diagonals of repeated labels, and sums over those that nothing else needs."""
     for axis, label in enumerate(labels):
         if labels.index(label) != axis:
@@ -85,13 +87,15 @@ def _simplified(x: Any, labels: Labels, needed: Labels) -> tuple[Any, Labels]:
     return prim.reduce("sum", x, sorted(summed)), kept
 
 
-def _without_repeats(x: Any, labels: Labels, sizes: dict[Any, Any]) -> tuple[Any, Labels]:
+def _without_repeats(x: Value, labels: Labels, sizes: dict[Any, Any]) -> tuple[Any, Labels]:
     """Drops the axes of size 1 that broadcast, which leaves them to the other operand."""
     kept = [label for label, size in zip(labels, x.shape, strict=True) if size == sizes[label]]
     return prim.reshape(x, [sizes[label] for label in kept]), kept
 
 
-def _contract(a: Any, left: Labels, b: Any, right: Labels, result: Labels) -> tuple[Any, Labels]:
+def _contract(
+    a: Value, left: Labels, b: Value, right: Labels, result: Labels
+) -> tuple[Any, Labels]:
     shared = [label for label in left if label in right]
     batch = [label for label in shared if label in result]
     summed = [label for label in shared if label not in result]
@@ -102,7 +106,7 @@ def _contract(a: Any, left: Labels, b: Any, right: Labels, result: Labels) -> tu
     return prim.dot(a, b, *pairs), labels
 
 
-def _arranged(x: Any, labels: Labels, wanted: Labels) -> Any:
+def _arranged(x: Value, labels: Labels, wanted: Labels) -> Value:
     """`x` with its axes in the order wanted, and of size 1 where one is missing or repeated."""
     x = prim.transpose(x, [labels.index(each) for each in dict.fromkeys(wanted) if each in labels])
     sizes = iter(x.shape)
@@ -110,11 +114,13 @@ def _arranged(x: Any, labels: Labels, wanted: Labels) -> Any:
     return prim.reshape(x, [next(sizes) if there else 1 for there in present])
 
 
-def _einsum(equation: str, *inputs: Any) -> Any:
+def _einsum(equation: str, *inputs: Tensor) -> Tensor:
     return raw.Einsum(inputs, equation=equation)
 
 
-def _gradient(term: str, x: Any, result: str, upstream: Any, others: list[tuple[str, Any]]) -> Any:
+def _gradient(
+    term: str, x: Tensor, result: str, upstream: Tensor, others: list[tuple[str, Any]]
+) -> Tensor:
     sources, tensors = [result, *(t for t, _ in others)], [upstream, *(conj(t) for _, t in others)]
     given = ",".join(sources)
     dots = "..." * ("..." in given)

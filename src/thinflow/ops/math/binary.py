@@ -12,7 +12,7 @@ import numpy as np
 from thinflow.compiler import prim
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
-from thinflow.core.dtypes import FLOATS, INEXACT, INTEGERS, NUMBERS, REALS, SIGNED, STRING
+from thinflow.core.dtypes import FLOATS, INEXACT, INTEGERS, NUMBERS, REALS, SIGNED, STRING, DType
 from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import TensorShape
@@ -25,7 +25,7 @@ _ZERO_DIVISOR = "Integer division by zero"
 _NEGATIVE_POWER = "Integers to negative integer powers are not allowed"
 
 
-def _passed(upstream: Any, *values: Any) -> Any:
+def _passed(upstream: Tensor, *values: Tensor) -> Tensor:
     return upstream
 
 
@@ -51,7 +51,12 @@ binary(
 
 
 def _division(
-    name: str, types: Any, floats: Any, integers: Any, lower: Any, *gradients: Any
+    name: str,
+    types: frozenset[DType],
+    floats: Callable[..., Any],
+    integers: Callable[..., Any],
+    lower: Callable[..., Any],
+    *gradients: Callable[..., Any],
 ) -> None:
     """An op with a kernel for each kind of number, that refuses to divide an integer by zero."""
 
@@ -70,18 +75,18 @@ def _division(
     binary(name, types, kernel, checked, *gradients)
 
 
-def _truncated_quotient(x: Any, y: Any) -> Any:
+def _truncated_quotient(x: Array, y: Array) -> Array:
     return (x - np.fmod(x, y)) // y
 
 
-def _truncate_divide(x: Any, y: Any) -> Any:
+def _truncate_divide(x: Value, y: Value) -> Value:
     quotient = x / y
     if x.dtype in INTEGERS:
         return quotient
     return prim.select(quotient < 0, prim.ceil(quotient), prim.floor(quotient))
 
 
-def _on_extents(function: Callable[..., Any], x: Any, y: Any) -> Any:
+def _on_extents(function: Callable[..., Any], x: Value, y: Value) -> Any:
     """Arithmetic on run-time sizes, done on them directly so that it adds no guard."""
     if (x.holds_extents or y.holds_extents) and x.array is not None and y.array is not None:
         sizes = function(x.array.astype(object), y.array.astype(object))
@@ -89,12 +94,12 @@ def _on_extents(function: Callable[..., Any], x: Any, y: Any) -> Any:
     return None
 
 
-def _overshoots(remainder: Any, y: Any) -> Any:
+def _overshoots(remainder: Value, y: Value) -> Value:
     """Where truncating a quotient rounded it up."""
     return prim.ne(remainder, 0) & ((remainder < 0) ^ (y < 0))
 
 
-def _floor_divide(x: Any, y: Any) -> Any:
+def _floor_divide(x: Value, y: Value) -> Value:
     if x.dtype not in INTEGERS:
         return prim.floor(x / y)
     if (sizes := _on_extents(operator.floordiv, x, y)) is not None:
@@ -102,7 +107,7 @@ def _floor_divide(x: Any, y: Any) -> Any:
     return x / y - prim.convert(_overshoots(prim.rem(x, y), y), x.dtype)
 
 
-def _floor_mod(x: Any, y: Any) -> Any:
+def _floor_mod(x: Value, y: Value) -> Value:
     if (sizes := _on_extents(operator.mod, x, y)) is not None:
         return sizes
     remainder = prim.rem(x, y)
@@ -119,7 +124,13 @@ for _name in ("Mod", "TruncateMod"):
     _division(_name, FLOATS | dtypes.INDICES, np.fmod, np.fmod, prim.rem)
 
 
-def _zero_where(name: str, index: int, kernel: Any, lower: Any, *gradients: Any) -> None:
+def _zero_where(
+    name: str,
+    index: int,
+    kernel: Callable[..., Any],
+    lower: Callable[..., Any],
+    *gradients: Callable[..., Any],
+) -> None:
     """An op whose result is 0 wherever one input is, even if the other is not finite."""
 
     def guarded(*pair: Array) -> Array:
@@ -204,7 +215,7 @@ def _power_by_base(upstream: Tensor, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
     return upstream * conj(y * raw.Pow(x, y - 1))
 
 
-def _power_by_exponent(upstream: Any, x: Any, y: Any, z: Any) -> Any:
+def _power_by_exponent(upstream: Tensor, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
     # The logarithm must not see the points that are masked, or its own gradient would be NaN.
     defined = raw.NotEqual(x, 0) if x.dtype.is_complex else x > 0
     return upstream * conj(z * raw.Log(raw.SelectV2(defined, x, 1)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -79,14 +80,14 @@ class Cast:
         return raw.Cast(upstream, DstT=source) if source in INEXACT else None
 
 
-def _complex(real: Any, imag: Any) -> Any:
+def _complex(real: Array, imag: Array) -> Array:
     # Arithmetic would turn an infinite part into NaN in the other.
     result = np.empty(np.broadcast_shapes(real.shape, imag.shape), np.result_type(real, 1j))
     result.real, result.imag = real, imag
     return result
 
 
-def make_complex(real: Any, imag: Any, name: str | None = None) -> Any:
+def make_complex(real: Tensor, imag: Tensor | int, name: str | None = None) -> Tensor:
     """The op `Complex`, with the dtype that suits the parts."""
     dtype = dtypes.complex128 if real.dtype is dtypes.float64 else dtypes.complex64
     return raw.Complex(real, imag, Tout=dtype, name=name)
@@ -117,7 +118,7 @@ elementwise_op(
 )
 
 
-def _part(name: str, names: str, function: Any, gradient: Any) -> None:
+def _part(name: str, names: str, function: Any, gradient: Callable[..., Any]) -> None:
     def kernel(z: Array, *, T: DType, Tout: DType) -> Array:
         _require_pair(T, Tout)
         return function(z)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INTEGERS, NUMBERS, REALS
 from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
-from thinflow.core.shapes import broadcast_shapes
+from thinflow.core.shapes import TensorShape, broadcast_shapes
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.common import axes as free
@@ -26,7 +28,13 @@ comparison("GreaterEqual", REALS, np.greater_equal, prim.ge)
 
 
 def _equality(name: str, ufunc: Any, primitive: Any, if_incomparable: bool) -> None:
-    def lenient(function: Any, x: Any, y: Any, strict: bool, otherwise: Any) -> Any:
+    def lenient(
+        function: Callable[..., Any],
+        x: Array | TensorShape | Value,
+        y: Array | TensorShape | Value,
+        strict: bool,
+        otherwise: Callable[..., Any],
+    ) -> Any:
         try:
             return function(x, y)
         except ValueError:
@@ -100,7 +108,7 @@ elementwise_op(
 )
 
 
-def _by_rows(condition: Any, t: Any, e: Any) -> Any:
+def _by_rows(condition: Array | Value, t: Array | Value, e: Array | Value) -> tuple[Dim, ...]:
     """The shape in which the condition of `Select` broadcasts: a vector chooses whole rows."""
     if t.shape != e.shape or condition.shape not in ((), t.shape, t.shape[:1]):
         raise ValueError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from thinflow.compiler import prim
 from thinflow.compiler.evaluate import identity_of
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
-from thinflow.core.dtypes import INDICES, NUMBERS, REALS
+from thinflow.core.dtypes import INDICES, NUMBERS, REALS, DType
 from thinflow.core.graph import Application
-from thinflow.core.registry import define_op, op, raw
+from thinflow.core.registry import Op, define_op, op, raw
 from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, Gradients, InferredShape
@@ -40,7 +41,7 @@ def _unsorted_shape(data: Tensor, segment_ids: Tensor, num_segments: Tensor) -> 
     return [count] + data.shape[len(ids) :]
 
 
-def _combine(kind: str, data: Any, ids: Any, count: Any, empty: Any) -> Any:
+def _combine(kind: str, data: Value, ids: Value, count: int, empty: float | np.generic) -> Value:
     """Rows with a negative id are left out."""
     if data.shape[: ids.ndim] != ids.shape:
         raise ValueError(f"data of shape {list(data.shape)} has no ids of shape {list(ids.shape)}")
@@ -50,7 +51,7 @@ def _combine(kind: str, data: Any, ids: Any, count: Any, empty: Any) -> Any:
     return prim.scatter(kind, start, ids, data)
 
 
-def along_rows(mask: Any, like: Any) -> Any:
+def along_rows(mask: Tensor, like: Tensor) -> Tensor:
     """`mask`, with axes added at its end until it has the rank of `like`."""
     if mask.shape and like.shape:
         for _ in range(len(like.shape) - len(mask.shape)):
@@ -60,26 +61,26 @@ def along_rows(mask: Any, like: Any) -> Any:
     return raw.Reshape(mask, array.concat([array.shape(mask), ones], 0))
 
 
-def _rows(table: Any, ids: Any) -> Any:
+def _rows(table: Tensor, ids: Tensor) -> Tensor:
     """The row of each id, or zeros for a negative one."""
     rows = raw.GatherV2(table, raw.Maximum(ids, 0), 0)
     return raw.SelectV2(along_rows(ids >= 0, rows), rows, 0)
 
 
-def _totals(node: Any, op: Any, values: Any) -> Any:
+def _totals(node: Application, op: Op, values: Tensor) -> Tensor:
     return op(values, node.segment_ids, array.shape(node.output)[0])
 
 
-def _sum_gradient(node: Any, upstream: Any) -> Any:
+def _sum_gradient(node: Application, upstream: Tensor) -> Tensor:
     return _rows(upstream, node.segment_ids)
 
 
-def _mean_gradient(node: Any, upstream: Any) -> Any:
+def _mean_gradient(node: Application, upstream: Tensor) -> Tensor:
     counts = _totals(node, raw.UnsortedSegmentSum, array.ones_like(node.data))
     return _rows(upstream / counts, node.segment_ids)
 
 
-def _extreme_gradient(node: Any, upstream: Any) -> Any:
+def _extreme_gradient(node: Application, upstream: Tensor) -> Tensor:
     """Equal extremes share the gradient."""
     ids = node.segment_ids
     chosen = raw.Equal(node.data, _rows(node.output, ids))
@@ -87,7 +88,7 @@ def _extreme_gradient(node: Any, upstream: Any) -> Any:
     return raw.SelectV2(chosen, _rows(raw.DivNoNan(upstream, counts), ids), 0)
 
 
-def _product_gradient(node: Any, upstream: Any) -> Any:
+def _product_gradient(node: Application, upstream: Tensor) -> Tensor:
     """A zero gets the product of the others, unless there is a second zero among them."""
     ids, zero = node.segment_ids, raw.Equal(node.data, 0)
     zeros = _totals(node, raw.UnsortedSegmentSum, raw.Cast(zero, DstT=dtypes.int32))
@@ -97,7 +98,7 @@ def _product_gradient(node: Any, upstream: Any) -> Any:
     return _rows(upstream, ids) * conj(others)
 
 
-def _require_sorted(ids: Any) -> None:
+def _require_sorted(ids: Value) -> None:
     if ids.ndim != 1:
         raise ValueError(f"segment_ids must be a vector, but has shape {list(ids.shape)}")
     prim.check(ids >= 0, "The segment id {} is negative", ids)
@@ -112,7 +113,7 @@ def _sorted_shape(data: Tensor, segment_ids: Tensor) -> InferredShape:
     return [None] + shape[1:]
 
 
-def _family(name: str, kind: str, types: Any, gradient: Any) -> None:
+def _family(name: str, kind: str, types: frozenset[DType], gradient: Callable[..., Any]) -> None:
     """The ops for unsorted ids, for sorted ones, and for sorted ones with a count."""
 
     def unsorted(data: Value, segment_ids: Value, num_segments: Value) -> Value:
@@ -162,7 +163,7 @@ _family("Max", "max", REALS, _extreme_gradient)
 _family("Min", "min", REALS, _extreme_gradient)
 
 
-def _bins(values: Any, size: Any, weights: Any, binary: bool) -> Any:
+def _bins(values: Value, size: int, weights: Value, binary: bool) -> Value:
     """Counts each row of a matrix by itself. Values from `size` up are left out."""
     prim.check(values >= 0, "Input arr must be non-negative, but it holds {}", values)
     if binary or weights.size == 0:
@@ -218,7 +219,7 @@ class Bucketize:
     def shape(input: Tensor) -> InferredShape:
         return input.shape
 
-    def kernel(input: Any, *, boundaries: Any) -> Array:
+    def kernel(input: Array, *, boundaries: Any) -> Array:
         if list(boundaries) != sorted(boundaries):
             raise ValueError(f"The boundaries must be sorted, but are {list(boundaries)}")
         values = input if input.dtype == np.float64 else input.astype(np.float32)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
-from thinflow.core.dtypes import FLOATS, NUMBERS, REALS
+from thinflow.core.dtypes import FLOATS, NUMBERS, REALS, DType
 from thinflow.core.graph import Application
 from thinflow.core.registry import Op, define_op, op, raw
 from thinflow.core.shapes import merge_dims
@@ -30,7 +31,7 @@ def _activation(
     curvature: Callable[..., Any] | None = None,
     *,
     at: str = "features",
-    types: Any = FLOATS,
+    types: frozenset[DType] = FLOATS,
     attrs: str = "",
     kernels: tuple[Any, Any] = (None, None),
 ) -> None:
@@ -40,7 +41,7 @@ def _activation(
     respect to that second input, in ops; it is `None` for a function made of straight lines.
     """
 
-    def scaled(node: Any, upstream: Any, point: Any) -> Any:
+    def scaled(node: Application, upstream: Tensor, point: Tensor) -> Tensor:
         return slope(upstream, point, **node.attrs)
 
     def gradient(node: Application, upstream: Tensor) -> Gradients:
@@ -78,7 +79,7 @@ def _activation(
     )
 
 
-def _below_zero(x: Any) -> Any:
+def _below_zero(x: Tensor) -> Tensor:
     return raw.Cast(x < 0, DstT=x.dtype)
 
 
@@ -146,7 +147,7 @@ def _channel_axis(rank: int, data_format: str) -> int:
     return 1 if data_format == "NCHW" else rank - 1
 
 
-def _biased_shape(value: Any, bias: Any, data_format: str) -> Any:
+def _biased_shape(value: Tensor, bias: Tensor, data_format: str) -> list[int | None] | None:
     shape, length = value.shape.with_rank_at_least(2), bias.shape.with_rank(1)[0]
     if not shape:
         return None
@@ -154,7 +155,7 @@ def _biased_shape(value: Any, bias: Any, data_format: str) -> Any:
     return replaced(shape, axis, merge_dims(shape[axis], length))
 
 
-def _spread_shape(length: Any, rank: int, data_format: str) -> list[Any]:
+def _spread_shape(length: Dim, rank: int, data_format: str) -> list[Any]:
     return [length] + [1] * (rank - 1 - _channel_axis(rank, data_format))
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from thinflow.compiler import prim
+from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import FLOATS, INDICES
+from thinflow.core.graph import Application
 from thinflow.core.registry import define_op
 from thinflow.core.shapes import TensorShape, product
 from thinflow.core.tensor import Tensor
@@ -39,13 +42,18 @@ def _result_shape(window: Sliding, depthwise: bool, input: Any, filter: Any) -> 
     return window.join(batch, window.places(space, sizes), outputs)
 
 
-def _check_upstream(expected: list[Any], upstream: Any) -> None:
+def _check_upstream(expected: list[Any], upstream: Sequence[Dim] | TensorShape) -> None:
     pairs = zip(expected, upstream, strict=True)
     if any(a is not None and b is not None and a != b for a, b in pairs):
         raise ValueError(f"out_backprop must have shape {expected}, but has {list(upstream)}")
 
 
-def _input_shape(window: Sliding, sizes: Any, filter: Any, upstream: Any) -> list[Any]:
+def _input_shape(
+    window: Sliding,
+    sizes: Sequence[int | None] | None,
+    filter: Any,
+    upstream: Sequence[Dim] | TensorShape,
+) -> list[Any]:
     """The input's shape, which a 2-D op may be told as just its height and width."""
     if sizes is None:
         return [None] * window.rank
@@ -55,7 +63,7 @@ def _input_shape(window: Sliding, sizes: Any, filter: Any, upstream: Any) -> lis
     return list(sizes)
 
 
-def _plain(filter: Any, depthwise: bool) -> Any:
+def _plain(filter: Value, depthwise: bool) -> Value:
     """A filter in the form that the primitives take."""
     *sizes, inner, outputs = filter.shape
     return prim.reshape(filter, [*sizes, 1, inner * outputs]) if depthwise else filter
@@ -64,7 +72,7 @@ def _plain(filter: Any, depthwise: bool) -> Any:
 def _family(name: str, rank: int, attrs: str, suffix: str = "", depthwise: bool = False) -> None:
     """Defines a convolution and its two gradients, each of which is the gradient of the others."""
 
-    def ranked(tensor: Any) -> TensorShape:
+    def ranked(tensor: Tensor) -> TensorShape:
         return tensor.shape.with_rank(rank)
 
     def shape(input: Tensor, filter: Tensor, **attrs: object) -> InferredShape:
@@ -81,7 +89,7 @@ def _family(name: str, rank: int, attrs: str, suffix: str = "", depthwise: bool 
         )
 
     def input_shape(
-        input_sizes: Any, filter: Any, out_backprop: Any, **attrs: Any
+        input_sizes: Tensor, filter: Any, out_backprop: Any, **attrs: Any
     ) -> InferredShape:
         window, filter, upstream = sliding(rank, attrs), ranked(filter), ranked(out_backprop)
         result = _input_shape(window, vector(input_sizes, "input_sizes"), filter, upstream)
@@ -120,15 +128,19 @@ def _family(name: str, rank: int, attrs: str, suffix: str = "", depthwise: bool 
         groups = int(x.shape[-1] // (1 if depthwise else result[-2]))
         return prim.reshape(prim.conv_filter_gradient(x, upstream, sizes, *steps, groups), result)
 
-    def shared(node: Any) -> dict[str, Any]:
+    def shared(node: Application) -> dict[str, Any]:
         return {key: value for key, value in node.attrs.items() if key not in ("T", "Tshape")}
 
-    def of_input(node: Any, index: int, like: Any, filter: Any, upstream: Any) -> Any:
+    def of_input(
+        node: Application, index: int, like: Tensor, filter: Tensor, upstream: Tensor
+    ) -> Any:
         if not node.needs_gradient(index):
             return None
         return backprop_input(array.shape_of(like), filter, upstream, **shared(node))
 
-    def of_filter(node: Any, index: int, input: Any, like: Any, upstream: Any) -> Any:
+    def of_filter(
+        node: Application, index: int, input: Tensor, like: Tensor, upstream: Tensor
+    ) -> Tensor | None:
         if not node.needs_gradient(index):
             return None
         return backprop_filter(input, array.shape_of(like), upstream, **shared(node))

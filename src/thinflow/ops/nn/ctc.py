@@ -16,7 +16,7 @@ from thinflow.core.types import Array, InferredShapes
 Labels = tuple[int, ...]
 
 
-def _batch_size(inputs: Any, sequence_length: Any) -> Any:
+def _batch_size(inputs: Tensor, sequence_length: Tensor) -> int | None:
     return merge_dims(inputs.shape.with_rank(3)[1], sequence_length.shape.with_rank(1)[0])
 
 
@@ -26,7 +26,7 @@ def _sequences(inputs: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
     return [inputs[:length, row] for row, length in enumerate(lengths)]
 
 
-def _merged(labels: Any) -> Any:
+def _merged(labels: Sequence[int]) -> list[int]:
     return [label for place, label in enumerate(labels) if not place or label != labels[place - 1]]
 
 

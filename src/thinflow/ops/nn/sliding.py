@@ -8,6 +8,8 @@ from typing import Any
 
 from thinflow.compiler import prim
 from thinflow.compiler.extents import greatest
+from thinflow.compiler.ir import Value
+from thinflow.core.shapes import TensorShape
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Sliding:
         """That of the input."""
         return len(self.strides) + 2
 
-    def split(self, shape: Any) -> tuple[Any, list[Any], Any]:
+    def split(self, shape: Sequence[int | None] | TensorShape) -> tuple[Any, list[Any], Any]:
         """The batch size, the spatial sizes and the number of channels."""
         if len(shape) != self.rank:
             raise ValueError(f"Shape must be rank {self.rank} but is {list(shape)}")
@@ -53,7 +55,7 @@ class Sliding:
                 counts.append((room + stride) // stride)
         return counts
 
-    def _reach(self, axis: int, size: Any) -> Any:
+    def _reach(self, axis: int, size: int) -> int:
         return (size - 1) * self.dilations[axis] + 1
 
     def amounts(self, space: Sequence[Any], sizes: Sequence[Any]) -> Sequence[tuple[Any, Any]]:
@@ -67,11 +69,11 @@ class Sliding:
             pairs.append((needed // 2, needed - needed // 2))
         return pairs
 
-    def inward(self, x: Any) -> Any:
+    def inward(self, x: Value) -> Value:
         """A value with its channels last, as the primitives take it."""
         return prim.transpose(x, [0, *range(2, x.ndim), 1]) if self.channels_first else x
 
-    def outward(self, x: Any) -> Any:
+    def outward(self, x: Value) -> Value:
         """Undoes `inward`."""
         return prim.transpose(x, [0, -1, *range(1, x.ndim - 1)]) if self.channels_first else x
 
@@ -80,7 +82,9 @@ def is_channels_first(data_format: str) -> bool:
     return data_format.startswith("NC")
 
 
-def spatial_entries(values: Sequence[Any], name: str, rank: int, first: bool, unit: Any = 1) -> Any:
+def spatial_entries(
+    values: Sequence[Any], name: str, rank: int, first: bool, unit: Sequence[int] | int = 1
+) -> Any:
     """The spatial part of an attribute that has an entry for every axis of the input."""
     if len(values) != rank:
         raise ValueError(f"{name} must have {rank} entries, but is {list(values)}")

@@ -17,11 +17,11 @@ from thinflow.ops.common import axes as free
 from thinflow.ops.functions import array
 
 
-def _row_sum(x: Any) -> Any:
+def _row_sum(x: Value) -> Value:
     return prim.reduce("sum", x, [-1], keepdims=True)
 
 
-def _parts(logits: Any) -> tuple[Any, Any, Any]:
+def _parts(logits: Value) -> tuple[Any, Any, Any]:
     """The logits less each row's largest, their exponentials, and the rows' sums of those."""
     wide = prim.widen(logits)
     shifted = wide - prim.reduce("max", wide, [-1], keepdims=True)
@@ -29,11 +29,11 @@ def _parts(logits: Any) -> tuple[Any, Any, Any]:
     return shifted, exponentials, _row_sum(exponentials)
 
 
-def _summed(x: Any) -> Any:
+def _summed(x: Tensor) -> Tensor:
     return raw.Sum(x, array.as_indices(-1), keep_dims=True)
 
 
-def _through_softmax(probabilities: Any, upstream: Any) -> Any:
+def _through_softmax(probabilities: Tensor, upstream: Any) -> Tensor:
     return (upstream - _summed(upstream * probabilities)) * probabilities
 
 
@@ -67,7 +67,9 @@ class LogSoftmax:
         return upstream - _summed(upstream) * raw.Exp(node.logsoftmax)
 
 
-def _logits_gradient(node: Any, of_loss: Any, of_backprop: Any) -> Any:
+def _logits_gradient(
+    node: Application, of_loss: Tensor | None, of_backprop: Tensor | None
+) -> Tensor:
     if of_loss is None:
         return _through_softmax(raw.Softmax(node.features), of_backprop)
     result = array.expand_dims(of_loss, -1) * node.backprop

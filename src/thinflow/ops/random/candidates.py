@@ -29,11 +29,11 @@ def _shapes(true_classes: Tensor, *, num_true: int, num_sampled: int) -> Inferre
 
 def _sample(
     true_classes: np.ndarray,
-    state: Any,
+    state: Array,
     attrs: dict[str, Any],
     draw: Callable[[Draws], int],
     probability: Callable[[np.ndarray], np.ndarray],
-) -> Any:
+) -> tuple[Array, Array, Array]:
     count, limit = attrs["num_sampled"], attrs["range_max"]
     if ((true_classes < 0) | (true_classes >= limit)).any():
         raise ValueError(f"true_classes must be in the range [0, {limit})")
@@ -55,7 +55,7 @@ def _sample(
     return sampled, expected(true_classes), expected(sampled)
 
 
-def _uniform(true_classes: np.ndarray, state: Any, **attrs: Any) -> Sequence[Array]:
+def _uniform(true_classes: np.ndarray, state: Array, **attrs: Any) -> Sequence[Array]:
     limit = attrs["range_max"]
     return _sample(
         true_classes,
@@ -66,7 +66,7 @@ def _uniform(true_classes: np.ndarray, state: Any, **attrs: Any) -> Sequence[Arr
     )
 
 
-def _log_uniform(true_classes: np.ndarray, state: Any, **attrs: Any) -> Sequence[Array]:
+def _log_uniform(true_classes: np.ndarray, state: Array, **attrs: Any) -> Sequence[Array]:
     span = math.log1p(attrs["range_max"])
     return _sample(
         true_classes,

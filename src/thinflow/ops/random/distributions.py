@@ -34,34 +34,36 @@ _KEYED = "key: uint64, counter: uint64, alg: int32"
 _UNSUPPORTED = "Unsupported algorithm id: {}. A CPU has only Philox"
 
 
-def _check_algorithm(alg: Any) -> None:
+def _check_algorithm(alg: Array) -> None:
     if alg not in _PHILOX:
         raise UnimplementedError.of(_UNSUPPORTED.format(alg))
 
 
-def _check_lowered_algorithm(alg: Any) -> None:
+def _check_lowered_algorithm(alg: Value) -> None:
     known = prim.eq(alg, _PHILOX[0]) | prim.eq(alg, _PHILOX[1])
     prim.check(known, _UNSUPPORTED, alg, UnimplementedError)
 
 
-def _from_key(blocks: int, key: Any, counter: Any, alg: Any) -> Philox:
+def _from_key(blocks: int, key: Array, counter: Array, alg: Array) -> Philox:
     _check_algorithm(alg)
     if len(counter) < 2:
         raise ValueError(f"counter must have at least 2 elements, but has {len(counter)}")
     return Philox(int(key[0]), int(counter[1]) << 64 | int(counter[0]))
 
 
-def _lower_key(blocks: Any, key: Any, counter: Any, alg: Any) -> random_bits.Stream:
+def _lower_key(blocks: int, key: Value, counter: Value, alg: Value) -> random_bits.Stream:
     _check_lowered_algorithm(alg)
     return random_bits.Stream(key, prim.slice(counter, [0], [2]))
 
 
-def _from_variable(blocks: int, resource: Any, algorithm: Any) -> Philox:
+def _from_variable(blocks: int, resource: Array, algorithm: Array) -> Philox:
     _check_algorithm(algorithm)
     return seeds.reserve(resource, blocks)
 
 
-def _lower_variable(blocks: Any, resource: Any, algorithm: Any) -> random_bits.Stream:
+def _lower_variable(
+    blocks: Value, resource: LoweredVariable, algorithm: Value
+) -> random_bits.Stream:
     _check_lowered_algorithm(algorithm)
     return random_bits.reserve(resource, blocks)
 
@@ -105,7 +107,7 @@ def _define(
     *,
     output: str = "dtype",
     appends: bool = False,
-    **members: Any,
+    **members: object,
 ) -> None:
     """`draw(stream, shape, dtype, *parameters)` gives the result, as `lower` does in primitives.
 
@@ -127,14 +129,14 @@ def _define(
         require_sizes(sizes, "shape")
         return sizes + parameters[0].shape if appends and sizes is not None else sizes
 
-    def kernel(*arrays: Any, **attrs: Any) -> Array:
+    def kernel(*arrays: Array, **attrs: Any) -> Array:
         given, own, parameters = sort(arrays)
         sizes = (*given.tolist(), *(parameters[0].shape if appends else ()))
         stream = source.find(math.prod(sizes) * BLOCKS_PER_OUTPUT, *own)
         dtype = attrs[output].numpy
         return draw(stream, sizes, dtype, *parameters).astype(dtype, copy=False).reshape(sizes)
 
-    def lowered(*values: Any, **attrs: object) -> Value:
+    def lowered(*values: LoweredVariable | Value, **attrs: object) -> Value:
         assert lower is not None
         given, own, parameters = sort(values)
         sizes = prim.ints(given)
@@ -162,11 +164,13 @@ def _plain(convert: Callable[..., Any]) -> Callable[..., Any]:
     return lambda stream, shape, dtype: philox.sample(stream, math.prod(shape), convert, dtype)
 
 
-def _truncated(stream: Philox, shape: Any, dtype: Any) -> Any:
+def _truncated(stream: Philox, shape: Sequence[int], dtype: np.dtype) -> Array:
     return sampling.truncated_normal(stream, math.prod(shape), dtype)
 
 
-def _between(stream: Philox, shape: Any, dtype: Any, low: Any, high: Any) -> Any:
+def _between(
+    stream: Philox, shape: Sequence[int], dtype: np.dtype, low: Array, high: Array
+) -> Array:
     if low.ndim or high.ndim:
         raise ValueError(f"minval and maxval must be scalars, not {low.shape} and {high.shape}")
     if math.prod(shape) and low >= high:
@@ -184,7 +188,11 @@ _LIMITS = ", minval: dtype, maxval: dtype"
 
 
 def _every_source(
-    names: tuple[Any, ...], rules: Any, default: str, types: Any, rest: str = ""
+    names: tuple[Any, ...],
+    rules: Sequence[Callable[..., Any]],
+    default: str,
+    types: frozenset[DType],
+    rest: str = "",
 ) -> None:
     """One distribution with its own state, from a seed, and from a variable; and from a key."""
     own, seeded, stateful = names
@@ -232,7 +240,9 @@ _define(
 
 
 def _by_rejection(draw: Callable[..., Any]) -> Callable[..., Any]:
-    def drawn(stream: Philox, shape: Any, dtype: Any, *parameters: Any) -> Any:
+    def drawn(
+        stream: Philox, shape: Sequence[int], dtype: np.dtype | None, *parameters: Array
+    ) -> Array:
         return sampling.for_each_parameter(lambda *each: draw(stream, *each), shape, *parameters)
 
     return drawn
@@ -246,8 +256,8 @@ def _gamma_gradient(node: Application, upstream: Tensor) -> Gradients:
     return [None] * (len(node.inputs) - 1) + [raw.Sum(slope, samples)]
 
 
-def _bounded(stream: Philox, shape: Any, dtype: Any, *parameters: Any) -> Any:
-    def draw(*each: Any) -> Any:
+def _bounded(stream: Philox, shape: Sequence[int], dtype: np.dtype, *parameters: Array) -> Array:
+    def draw(*each: Array) -> Array:
         count = math.prod(np.broadcast_shapes(*(parameter.shape for parameter in parameters)))
         repeats = len(each[0]) // max(count, 1)
         return sampling.bounded_normal(stream, repeats, *(x[:: repeats or 1] for x in each))
@@ -435,7 +445,7 @@ class StatelessRandomGetKeyCounterAlg:
         return *random_bits.scrambled(seed), StatelessRandomGetAlg.lower()
 
 
-def _shuffled(value: Any, find: Callable[[int], Philox]) -> Any:
+def _shuffled(value: Array, find: Callable[[int], Philox]) -> Array:
     if value.size <= 1 or len(value) <= 1:
         return value
     return value[philox.permutation(find((len(value) + 2) // 4), len(value))]

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+
+from thinflow.core.types import Array
 
 MASK_64 = (1 << 64) - 1
 SCRAMBLING_KEY = 0x02461E29_3EC8F720
@@ -37,7 +39,7 @@ class Philox(NamedTuple):
         return cls(seed & MASK_64, (seed2 & MASK_64) << 64)
 
     @classmethod
-    def from_stateless_seed(cls, seed: Any) -> Philox:
+    def from_stateless_seed(cls, seed: Array) -> Philox:
         """The stream of a stateless op. Its seeds are scrambled, so that near ones are as good."""
         low, high = (int(part) & MASK_64 for part in seed)
         a, b, c, d = _block(SCRAMBLING_KEY, high << 64 | low)
@@ -115,11 +117,11 @@ def _block(key: int, counter: int) -> tuple[int, int, int, int]:
     return a, b, c, d
 
 
-def mantissa_bits(dtype: Any) -> int:
+def mantissa_bits(dtype: np.dtype | type) -> int:
     return {"float16": 10, "bfloat16": 7, "float32": 23, "float64": 52}[np.dtype(dtype).name]
 
 
-def uniform(words: np.ndarray, dtype: Any) -> np.ndarray:
+def uniform(words: np.ndarray, dtype: np.dtype | type) -> np.ndarray:
     """Floats in [0, 1) from the low bits of each word, or of each two words for float64."""
     bits = mantissa_bits(dtype)
     if bits > 32:
@@ -129,7 +131,7 @@ def uniform(words: np.ndarray, dtype: Any) -> np.ndarray:
     return scaled.astype(dtype, copy=False)
 
 
-def normal(words: np.ndarray, dtype: Any) -> np.ndarray:
+def normal(words: np.ndarray, dtype: np.dtype | type) -> np.ndarray:
     """Standard normal floats, two from each two uniform ones, by Box and Muller's transform."""
     wide = np.float64 if dtype == np.float64 else np.float32
     values = uniform(words, wide)
@@ -139,18 +141,18 @@ def normal(words: np.ndarray, dtype: Any) -> np.ndarray:
     return values.astype(dtype, copy=False)
 
 
-def integers(words: np.ndarray, dtype: Any) -> np.ndarray:
+def integers(words: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Integers of 32 or 64 bits with every value equally likely."""
     return words.view(dtype)
 
 
-def per_block(dtype: Any) -> int:
+def per_block(dtype: np.dtype | type) -> int:
     """How many numbers a block gives."""
     return 2 if np.dtype(dtype).itemsize == 8 else 4
 
 
 def sample(
-    generator: Philox, count: int, convert: Callable[..., np.ndarray], dtype: Any
+    generator: Philox, count: int, convert: Callable[..., np.ndarray], dtype: np.dtype | type
 ) -> np.ndarray:
     """The first `count` numbers that `uniform`, `normal` or `integers` makes of a stream."""
     width = per_block(dtype)

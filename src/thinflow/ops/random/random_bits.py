@@ -6,8 +6,10 @@ import math
 from typing import Any, NamedTuple
 
 from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
+from thinflow.ops.common.lowering import LoweredVariable
 from thinflow.ops.random import philox
 
 
@@ -17,34 +19,34 @@ class Stream(NamedTuple):
     key: Any
     counter: Any
 
-    def words(self, blocks: Any) -> Any:
+    def words(self, blocks: int) -> Any:
         """`uint32[blocks, 4]`."""
         return prim.philox(_halves(self.key), _halves(self.counter), blocks)
 
 
-def _halves(wide: Any) -> Any:
+def _halves(wide: Value) -> Value:
     shifted = prim.expand_dims(wide, 1) >> prim.constant([0, 32], dtypes.uint64)
     return prim.reshape(prim.convert(shifted, dtypes.uint32), [2 * wide.size])
 
 
-def _columns(values: Any) -> list[Any]:
+def _columns(values: Value) -> list[Any]:
     """The even and the odd elements."""
     pairs = prim.reshape(values, [values.size // 2, 2])
     return [prim.reshape(prim.slice_axis(pairs, 1, side, 1), [pairs.shape[0]]) for side in (0, 1)]
 
 
-def _joined(low: Any, high: Any) -> Any:
+def _joined(low: Value, high: Value) -> Value:
     return prim.convert(low, dtypes.uint64) | prim.convert(high, dtypes.uint64) << 32
 
 
-def scrambled(seed: Any) -> Stream:
+def scrambled(seed: Value) -> Stream:
     """The stream of a stateless op's two seeds."""
     key = prim.constant([philox.SCRAMBLING_KEY], dtypes.uint64)
     mixed = _joined(*_columns(Stream(key, prim.convert(seed, dtypes.uint64)).words(1)))
     return Stream(prim.slice(mixed, [0], [1]), mixed * prim.constant([0, 1], dtypes.uint64))
 
 
-def reserve(state: Any, blocks: Any) -> Stream:
+def reserve(state: LoweredVariable, blocks: Value | int) -> Stream:
     """Takes the next blocks of the stream in a variable, which holds the counter and the key."""
     stored = state.read()
     if stored.dtype.size != 8 or stored.ndim != 1 or stored.shape[0] < 3:
@@ -58,16 +60,16 @@ def reserve(state: Any, blocks: Any) -> Stream:
     return Stream(key, prim.slice(words, [0], [2]))
 
 
-def _enough(stream: Stream, count: Any, dtype: DType) -> Any:
+def _enough(stream: Stream, count: int, dtype: DType) -> Value:
     width = philox.per_block(dtype.numpy)
     return stream.words((count + width - 1) // width)
 
 
-def _first(values: Any, count: Any) -> Any:
+def _first(values: Value, count: int) -> Value:
     return prim.slice(prim.reshape(values, [values.size]), [0], [count])
 
 
-def _fractions(words: Any, dtype: DType) -> Any:
+def _fractions(words: Value, dtype: DType) -> Value:
     bits = philox.mantissa_bits(dtype.numpy)
     if dtype is dtypes.float64:
         high, low = _columns(words)
@@ -76,11 +78,11 @@ def _fractions(words: Any, dtype: DType) -> Any:
     return prim.convert(prim.bitcast(one_and_fraction, dtypes.float32) - 1, dtype)
 
 
-def uniform(stream: Stream, count: Any, dtype: DType) -> Any:
+def uniform(stream: Stream, count: int, dtype: DType) -> Value:
     return _first(_fractions(_enough(stream, count, dtype), dtype), count)
 
 
-def normal(stream: Stream, count: Any, dtype: DType) -> Any:
+def normal(stream: Stream, count: int, dtype: DType) -> Value:
     wide = dtype if dtype is dtypes.float64 else dtypes.float32
     first, second = _columns(_fractions(_enough(stream, count, dtype), wide))
     radius = prim.sqrt(-2 * prim.log(prim.max(first, philox.SMALLEST_FOR_LOG)))
@@ -89,14 +91,14 @@ def normal(stream: Stream, count: Any, dtype: DType) -> Any:
     return prim.convert(_first(pairs, count), dtype)
 
 
-def integers(stream: Stream, count: Any, dtype: DType) -> Any:
+def integers(stream: Stream, count: int, dtype: DType) -> Value:
     words = _enough(stream, count, dtype)
     return prim.bitcast(
         _first(_joined(*_columns(words)) if dtype.size == 8 else words, count), dtype
     )
 
 
-def between(stream: Stream, count: Any, dtype: DType, low: Any, high: Any) -> Any:
+def between(stream: Stream, count: int, dtype: DType, low: Value, high: Value) -> Value:
     if low.ndim or high.ndim:
         raise ValueError(f"minval and maxval must be scalars, not {low.shape} and {high.shape}")
     if count:

@@ -7,7 +7,7 @@ every round draws again for just those that were rejected.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,7 @@ def _until_accepted(results: Array, lanes: Array, attempt: Callable[[Array], Any
         lanes = lanes[~accepted]
 
 
-def truncated_normal(generator: Philox, count: int, dtype: Any) -> Array:
+def truncated_normal(generator: Philox, count: int, dtype: np.dtype) -> Array:
     """Standard normal values smaller than 2. Here a lane fills as many results as a block has."""
     width = philox.per_block(dtype)
     wide = np.float64 if width == 2 else np.float32
@@ -74,7 +74,9 @@ def truncated_normal(generator: Philox, count: int, dtype: Any) -> Array:
     return results.ravel()[:count].astype(dtype, copy=False)
 
 
-def for_each_parameter(draw: Callable[..., Array], shape: Any, *parameters: Array) -> Array:
+def for_each_parameter(
+    draw: Callable[..., Array], shape: Sequence[int], *parameters: Array
+) -> Array:
     """Calls `draw` on parameters with one entry a result, where a parameter's results adjoin."""
     parameters = np.broadcast_arrays(*parameters)
     own = parameters[0].shape
@@ -226,7 +228,7 @@ def bounded_normal(generator: Philox, count: int, *parameters: Array) -> Array:
     return results
 
 
-def _proposal(low: Any, high: Any, dtype: Any) -> tuple[int, Callable[[Array], Any]]:
+def _proposal(low: Any, high: Any, dtype: type) -> tuple[int, Callable[[Array], Any]]:
     """The blocks that one try takes, and what turns blocks into a row of candidates per try."""
     root = np.sqrt(low * low + 4)
 

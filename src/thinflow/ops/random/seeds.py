@@ -14,6 +14,7 @@ from thinflow.core.locks import in_forked_child, new_lock
 from thinflow.core.registry import Op
 from thinflow.core.resources import Cell
 from thinflow.core.shapes import TensorShape
+from thinflow.core.tensor import Tensor
 from thinflow.ops.random.philox import Philox
 
 DEFAULT_GLOBAL_SEED = 87654321
@@ -32,7 +33,7 @@ class _Global:
     lock = new_lock()
 
 
-def set_seed(seed: Any) -> None:
+def set_seed(seed: int | None) -> None:
     """Sets the global seed. Every seeded op then starts its sequence again."""
     seed = None if seed is None else int(seed)
     if context.graph is not None:
@@ -60,7 +61,7 @@ def global_seed() -> int | None:
     return _Global.seed if graph is None else graph.seed
 
 
-def get_seed(op_seed: Any) -> tuple[Any, Any]:
+def get_seed(op_seed: int | None) -> tuple[Any, Any]:
     """The two seeds for a new random op; both are `None` if neither kind of seed is set."""
     first = global_seed()
     if first is None and op_seed is None:
@@ -130,7 +131,9 @@ def reserve(state: Any, blocks: int) -> Philox:
     return generator
 
 
-def call_seeded(op: Op, inputs: list[Any], op_seed: Any, name: str | None, **attrs: Any) -> Any:
+def call_seeded(
+    op: Op, inputs: list[Any], op_seed: int | None, name: str | None, **attrs: object
+) -> Tensor | tuple[Tensor, Tensor, Tensor]:
     """Applies a stateful random op to tensors, under the global seed and `op_seed`."""
     seed, seed2 = get_seed(op_seed)
     if seed is None or op_seed is not None:

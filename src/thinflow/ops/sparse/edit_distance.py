@@ -15,7 +15,7 @@ from thinflow.ops.sparse import coordinates
 _SPARSE = "{0}_indices: int64, {0}_values: T, {0}_shape: int64".format
 
 
-def _sequences(indices: Any, values: Any, shape: Any) -> dict[tuple[int, ...], Any]:
+def _sequences(indices: Array, values: Array, shape: Array) -> dict[tuple[int, ...], Any]:
     coordinates.check_bounds(indices, shape)
     places: dict[tuple[int, ...], list[int]] = {}
     for place, key in enumerate(indices[:, :-1].tolist()):
@@ -23,7 +23,7 @@ def _sequences(indices: Any, values: Any, shape: Any) -> dict[tuple[int, ...], A
     return {key: values[chosen] for key, chosen in places.items()}
 
 
-def _distance(first: Any, second: Any) -> int:
+def _distance(first: Any, second: Array) -> int:
     row = steps = np.arange(len(second) + 1)
     for item in first:
         direct = np.append(row[0] + 1, np.minimum(row[1:] + 1, row[:-1] + (second != item)))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.core import dtypes, static
-from thinflow.core.dtypes import FLOATS, INDICES, NUMBERS, REALS
+from thinflow.core.dtypes import FLOATS, INDICES, NUMBERS, REALS, DType
 from thinflow.core.graph import Application
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import define_op, op, raw
@@ -137,7 +137,9 @@ def _divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return (x - np.fmod(x, y)) // y
 
 
-def _define_with_dense(name: str, function: Any, partials: Any) -> None:
+def _define_with_dense(
+    name: str, function: Callable[..., Any], partials: Callable[..., Any]
+) -> None:
     """`partials(upstream, x, y)` gives the gradients of the entries that met."""
 
     def shape(indices: Tensor, values: Tensor, dense_shape: Tensor, dense: Tensor) -> InferredShape:
@@ -165,7 +167,9 @@ _define_with_dense("SparseDenseCwiseMul", np.multiply, lambda g, x, y: (g * y, g
 _define_with_dense("SparseDenseCwiseDiv", _divide, lambda g, x, y: (g / y, g * (-x / (y * y))))
 
 
-def _reduced(shape: Any, axes: np.ndarray, keep_dims: bool) -> tuple[list[int], list[Any]]:
+def _reduced(
+    shape: Array | TensorShape, axes: np.ndarray, keep_dims: bool
+) -> tuple[list[int], list[Any]]:
     """The axes of the input that the result has, and its sizes along them."""
     gone = {normalize_axis(axis, len(shape)) for axis in axes.flat}
     kept = [axis for axis in range(len(shape)) if keep_dims or axis not in gone]
@@ -181,7 +185,12 @@ def _sum_gradient(node: Application, upstream: Tensor) -> Gradients:
     return None, raw.GatherNd(raw.Reshape(upstream, kept_shape), places), None, None
 
 
-def _define_reduction(name: str, ufunc: np.ufunc, allowed: Any, gradient: Any = None) -> None:
+def _define_reduction(
+    name: str,
+    ufunc: np.ufunc,
+    allowed: frozenset[DType],
+    gradient: Callable[..., Any] | None = None,
+) -> None:
     def sparse_kernel(
         indices: Array, values: Array, shape: Array, axes: Array, *, keep_dims: bool
     ) -> Sequence[Array]:
@@ -204,7 +213,7 @@ def _define_reduction(name: str, ufunc: np.ufunc, allowed: Any, gradient: Any = 
         known, listed = coordinates.known_sizes(shape), static.constant_value(axes)
         return UNKNOWN if listed is None or not known else _reduced(known, listed, keep_dims)[1]
 
-    def sparse_shape(*inputs: Any, keep_dims: bool) -> InferredShapes:
+    def sparse_shape(*inputs: Tensor, keep_dims: bool) -> InferredShapes:
         shape = dense_shape(*inputs, keep_dims=keep_dims)
         return parts_shapes(None if shape is UNKNOWN else len(shape))
 
@@ -275,10 +284,10 @@ class SparseTensorDenseMatMul:
         return reduce_groups(np.add, terms, indices[:, 0], shape[0])
 
     def gradient(node: Application, upstream: Tensor) -> Gradients:
-        def conjugate(tensor: Any, wanted: bool = True) -> Any:
+        def conjugate(tensor: Tensor, wanted: bool = True) -> Tensor:
             return raw.Conj(tensor) if wanted and tensor.dtype.is_complex else tensor
 
-        def adjoint(matrix: Any) -> Any:
+        def adjoint(matrix: Tensor) -> Tensor:
             return conjugate(raw.Transpose(matrix, [1, 0])) if node.adjoint_b else matrix
 
         of_values = of_b = None
@@ -308,7 +317,7 @@ def _scaled(totals: np.ndarray, segments: np.ndarray, kind: str) -> np.ndarray:
     return totals / divisors.reshape(-1, *[1] * (totals.ndim - 1))
 
 
-def _check_range(name: str, ids: np.ndarray, count: Any) -> None:
+def _check_range(name: str, ids: np.ndarray, count: Array | int) -> None:
     outside = (ids < 0) | (ids >= count)
     if outside.any():
         place = outside.argmax()
@@ -318,12 +327,14 @@ def _check_range(name: str, ids: np.ndarray, count: Any) -> None:
 def _define_segments(kind: str) -> None:
     name = f"SparseSegment{kind}"
 
-    def shape(data: Any, indices: Any, segments: Any, count: Any = None) -> InferredShape:
+    def shape(
+        data: Tensor, indices: Tensor, segments: Tensor, count: Tensor | None = None
+    ) -> InferredShape:
         indices.shape.with_rank(1).merge_with(segments.shape)
         known = None if count is None else static.constant_value(count)
         return [known] + data.shape.with_rank_at_least(1)[1:]
 
-    def kernel(data: Any, indices: Any, segments: Any, count: Any = None) -> Array:
+    def kernel(data: Array, indices: Array, segments: Array, count: Array | None = None) -> Array:
         if (segments[1:] < segments[:-1]).any():
             raise ValueError("segment ids are not increasing")
         count = segments.max(initial=-1) + 1 if count is None else count
@@ -344,12 +355,14 @@ def _define_segments(kind: str) -> None:
             result = getattr(raw, f"{name}Grad")(*arguments)
         return [result] + [None] * (len(node.inputs) - 1)
 
-    def spread(upstream: Array, indices: Array, segments: Array, count: Any) -> Array:
+    def spread(upstream: Array, indices: Array, segments: Array, count: Array | int) -> Array:
         _check_range("segment_ids", segments, len(upstream))
         _check_range("indices", indices, count)
         return reduce_groups(np.add, _scaled(upstream, segments, kind)[segments], indices, count)
 
-    def spread_sparsely(upstream: Any, indices: Any, segments: Any, count: Any) -> Sequence[Array]:
+    def spread_sparsely(
+        upstream: Array, indices: Array, segments: Array, count: Array
+    ) -> Sequence[Array]:
         _check_range("indices", indices, count)
         distinct, places = np.unique(indices, return_inverse=True)
         return spread(upstream, places, segments, len(distinct)), distinct
@@ -387,7 +400,7 @@ for _kind in ("Sum", "Mean", "SqrtN"):
 
 
 def _tally(
-    batch: np.ndarray, values: np.ndarray, limit: Any, weights: np.ndarray, binary: bool
+    batch: np.ndarray, values: np.ndarray, limit: Array | float, weights: np.ndarray, binary: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The distinct (batch index, value) pairs whose value is under the limit, and their counts."""
     if values.min(initial=0) < 0:
@@ -403,7 +416,7 @@ def _tally(
     return places, reduce_groups(np.add, amounts, groups, len(places))
 
 
-def _dense_rows(values: Any) -> tuple[Any, ...]:
+def _dense_rows(values: Array) -> tuple[Any, ...]:
     if values.ndim not in (1, 2):
         raise ValueError(f"The values to count must have rank 1 or 2, not {values.ndim}")
     return (
@@ -413,14 +426,14 @@ def _dense_rows(values: Any) -> tuple[Any, ...]:
     )
 
 
-def _sparse_rows(indices: Any, values: Any, shape: Any) -> tuple[Any, ...]:
+def _sparse_rows(indices: Array, values: Array, shape: Array) -> tuple[Any, ...]:
     if len(shape) not in (1, 2):
         raise ValueError(f"The values to count must have rank 1 or 2, not {len(shape)}")
     check_bounds(indices, shape)
     return indices[:, :-1], values, shape[:-1]
 
 
-def _ragged_rows(splits: Any, values: Any) -> tuple[Any, ...]:
+def _ragged_rows(splits: Array, values: Array) -> tuple[Any, ...]:
     return (
         rows.row_ids(rows.checked_lengths(splits, values.size))[:, None],
         values,
@@ -428,7 +441,9 @@ def _ragged_rows(splits: Any, values: Any) -> tuple[Any, ...]:
     )
 
 
-def _define_counts(layout: str, inputs: str, rows_of: Any, rank_of: Any) -> None:
+def _define_counts(
+    layout: str, inputs: str, rows_of: Callable[..., Any], rank_of: Callable[..., Any]
+) -> None:
     """`rows_of` gives the batch index of each value, the values, and the batch's shape."""
 
     def sparse_kernel(

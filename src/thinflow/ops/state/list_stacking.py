@@ -48,7 +48,7 @@ def rows_of(tensor: np.ndarray, element_shape: TensorShape) -> list[np.ndarray]:
     return [tensor[row, ...] for row in range(len(tensor))]
 
 
-def _row_shape(tensor: Any) -> Any:
+def _row_shape(tensor: Tensor) -> Tensor:
     """The shape of one row of a tensor, as a vector."""
     static = tensor.shape[1:]
     return array.as_indices(static) if static.is_fully_defined() else raw.Shape(tensor)[1:]
@@ -150,7 +150,7 @@ def scattered(items: TensorList, tensor: np.ndarray, indices: np.ndarray) -> Ten
     return items.with_items(changed)
 
 
-def _scattered_rows(node: Any, upstream: Any) -> Any:
+def _scattered_rows(node: Application, upstream: Tensor) -> Tensor:
     sizes = _row_shape(node.tensor)
     return raw.TensorListGather(upstream, node.indices, sizes, element_dtype=node.element_dtype)
 
@@ -159,7 +159,9 @@ _SCATTER = "tensor: element_dtype, indices: int32, element_shape: shape_type"
 
 
 class _Scatter(ListOp):
-    def shape(tensor: Any, indices: Any, element_shape: Any, count: Any = None) -> InferredShape:
+    def shape(
+        tensor: Tensor, indices: Tensor, element_shape: Tensor, count: Tensor | None = None
+    ) -> InferredShape:
         return _from_rows(tensor, element_shape)
 
     def kernel(
@@ -209,7 +211,9 @@ def _any_length(shape: TensorShape) -> TensorShape:
     return [None] + shape.with_rank_at_least(1)[1:]
 
 
-def concatenated(items: TensorList, shape: TensorShape, leading: Any = ()) -> tuple[Any, Any]:
+def concatenated(
+    items: TensorList, shape: TensorShape, leading: Sequence[int] = ()
+) -> tuple[Any, Any]:
     """The items joined along their first axis, and their lengths.
 
     `leading` has the lengths of the items that are not set.

@@ -39,7 +39,9 @@ def described_shape(sizes: np.ndarray) -> TensorShape:
     return TensorShape([None if n < 0 else n for n in sizes.tolist()]) if sizes.ndim else UNKNOWN
 
 
-def held_shape(handle: Any, dtype: DType | None = None, element_shape: Any = None) -> TensorShape:
+def held_shape(
+    handle: Tensor, dtype: DType | None = None, element_shape: Tensor | None = None
+) -> TensorShape:
     """The static shape of a list's items, with what an `element_shape` input adds."""
     held = handle.handle_data
     if held is not None and dtype is not None and held.dtype is not dtype:
@@ -50,12 +52,14 @@ def held_shape(handle: Any, dtype: DType | None = None, element_shape: Any = Non
     return shape.merge_with(constant_value_as_shape(element_shape))
 
 
-def require_fit(shape: TensorShape, item: Any) -> None:
+def require_fit(shape: TensorShape, item: Sequence[int] | TensorShape) -> None:
     if not shape.is_compatible_with(item):
         raise ValueError(f"An item of shape {item} does not fit a list of items of shape {shape}")
 
 
-def zero_item(items: TensorList, element_shape: TensorShape, others: Any = None) -> np.ndarray:
+def zero_item(
+    items: TensorList, element_shape: TensorShape, others: Sequence[Array | None] | None = None
+) -> np.ndarray:
     """What an item that is not set counts as. If need be, `others` give its shape."""
     shape = items.element_shape.merge_with(element_shape)
     if not shape.is_fully_defined():
@@ -69,7 +73,7 @@ def zero_item(items: TensorList, element_shape: TensorShape, others: Any = None)
     return full(shape.as_list(), zero_of(items.dtype.numpy))
 
 
-def zeros_for(handle: Any, dtype: DType) -> Any:
+def zeros_for(handle: Tensor, dtype: DType) -> Tensor:
     """A list as long as `handle` in which nothing is set, which is a gradient of zero."""
     sizes = raw.TensorListElementShape(handle, shape_type=dtypes.int32)
     return raw.TensorListReserve(sizes, raw.TensorListLength(handle), element_dtype=dtype)
@@ -273,7 +277,7 @@ class TensorListSetItem(ListOp):
     def shape(input_handle: Tensor, index: Tensor, item: Tensor) -> InferredShape:
         return _with_item(input_handle, item)
 
-    def kernel(input_handle: Any, index: Any, item: Any, **attrs: Any) -> TensorList:
+    def kernel(input_handle: Array, index: Array, item: Array, **attrs: Any) -> TensorList:
         items, place = list_of(input_handle, attrs["element_dtype"]), index.item()
         if place < 0 or not attrs["resize_if_index_out_of_bounds"]:
             require_index(items, place)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Callable
 from typing import Any
 
 import thinflow.ops.control.basics
@@ -24,7 +25,14 @@ RESOURCE_FORMS: dict[str, str] = {}
 """For each op that takes a reference variable, the op that does the same with a resource."""
 
 
-def _define(name: str, inputs: str, outputs: str, attrs: str, shape: Any, **members: Any) -> None:
+def _define(
+    name: str,
+    inputs: str,
+    outputs: str,
+    attrs: str,
+    shape: Callable[..., Any] | None,
+    **members: object,
+) -> None:
     define_op(name, inputs, outputs, attrs, {}, shape=shape, **members)
 
 

@@ -5,7 +5,7 @@ The scalar `flow` that these ops pass on carries no data. It only puts them in o
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -104,7 +104,7 @@ class TensorArrayV3(_Stateful):
     def shape(size: Tensor, *, dtype: DType, element_shape: TensorShape) -> InferredShapes:
         return Handle(element_shape, dtype), SCALAR
 
-    def kernel(size: Any, **attrs: Any) -> Sequence[object]:
+    def kernel(size: Array, **attrs: Any) -> Sequence[object]:
         if size.ndim or size < 0:
             raise ValueError(f"size must be a non-negative scalar, not {size}")
         options = {name: value for name, value in attrs.items() if isinstance(value, bool)}
@@ -196,7 +196,7 @@ class TensorArrayConcatV3(_Stateful):
         return concatenated(items, [None] + element_shape_except0)
 
 
-def _writer(name: str, inputs: str, placed: Any) -> None:
+def _writer(name: str, inputs: str, placed: Callable[..., Any]) -> None:
     """`placed` gives the indices and the items from the inputs."""
 
     def kernel(handle: Array, first: Array, second: Array, flow_in: Array, *, T: DType) -> Array:

@@ -52,7 +52,7 @@ class TensorList:
         """A list of the same kind, whose items are the rows of an array."""
         return _StackedList(self, rows) if len(rows) else self._changed(0, None, 0)
 
-    def _changed(self, length: int, root: Any, shift: int) -> TensorList:
+    def _changed(self, length: int, root: object, shift: int) -> TensorList:
         return TensorList(self.dtype, self.element_shape, self.max_length, length, root, shift)
 
     def with_items(self, items: Iterable[np.ndarray | None]) -> TensorList:
@@ -128,7 +128,7 @@ class TensorList:
         shape = self.element_shape.merge_with(other.element_shape)
         return TensorList(self.dtype, shape, self.max_length, self.length, root, shift)
 
-    def _lowered(self, shift: int) -> Any:
+    def _lowered(self, shift: int) -> tuple[Array | None, ...]:
         """The root of a tree that popping has left deeper than it need be."""
         root = self._root
         for _ in range(shift, self._shift, _BITS):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ def cell_of(resource: np.ndarray, dtype: DType | None = None) -> Cell:
     return cell
 
 
-def held_shape(resource: Any, dtype: DType | None = None) -> TensorShape:
+def held_shape(resource: Tensor, dtype: DType | None = None) -> TensorShape:
     """The static shape of the variable behind a handle."""
     handle = resource.handle_data
     if handle is None:
@@ -127,7 +127,7 @@ class AssignVariableOp(_Write):
         resource.write(value)
 
 
-def require_same_shape(present: Any, value: Any) -> None:
+def require_same_shape(present: Array | Value, value: Array | Value) -> None:
     if present.shape != value.shape:
         raise ValueError(
             f"Cannot update variable with shape {list(present.shape)} using a Tensor with shape "
@@ -154,7 +154,9 @@ def _assignment(name: str, combine: np.ufunc) -> None:
     _writer(name, inputs, "", {"dtype": NUMBERS}, kernel_checks_shapes=True, **rules)
 
 
-def _writer(name: str, inputs: str, attrs: str, allowed: Any, **members: Any) -> None:
+def _writer(
+    name: str, inputs: str, attrs: str, allowed: Mapping[str, Any], **members: object
+) -> None:
     define_op(name, inputs, "", attrs, allowed, effects=True, differentiable=False, **members)
 
 
@@ -238,7 +240,7 @@ class ResourceCountUpTo(_Write):
         return count
 
 
-def _sizes_of(resource: Any) -> Any:
+def _sizes_of(resource: Tensor) -> Tensor:
     static = held_shape(resource)
     if static.is_fully_defined():
         return array.as_indices(static, fresh=True)
@@ -382,7 +384,9 @@ class ResourceStridedSliceAssign(_Write):
     ) -> None:
         slicing.check_update(held_shape(ref, value.dtype), (begin, end, strides), value, masks)
 
-    def kernel(ref: Any, begin: Any, end: Any, strides: Any, value: Any, **masks: Any) -> None:
+    def kernel(
+        ref: Array, begin: Array, end: Array, strides: Array, value: Array, **masks: Any
+    ) -> None:
         with changing(cell_of(ref, masks["T"])) as present:
             present[slicing.array_key((begin, end, strides), masks)] = value
 

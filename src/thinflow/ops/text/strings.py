@@ -11,7 +11,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,10 +19,11 @@ from thinflow.columns import StringArray, Strings, characters, is_bulk, pieces
 from thinflow.columns.strings import patched
 from thinflow.core import static
 from thinflow.core.dtypes import INDICES
-from thinflow.core.registry import define_op, op
+from thinflow.core.registry import Op, define_op, op
 from thinflow.core.shapes import (
     SCALAR,
     UNKNOWN,
+    TensorShape,
     broadcast_shapes,
     normalize_axis,
     unknown_shape,
@@ -33,6 +34,9 @@ from thinflow.ops.common import axes as free
 from thinflow.ops.common import rows
 from thinflow.ops.common.rows import each
 
+if TYPE_CHECKING:
+    from thinflow.compiler.extents import Dim
+
 _UNIT = "unit: {'BYTE', 'UTF8_CHAR'} = 'BYTE'"
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
@@ -42,7 +46,7 @@ def per_string(
     attrs: str = "",
     inputs: str = "input: string",
     outputs: str = "output: string",
-    **allowed: Any,
+    **allowed: object,
 ) -> Callable[[Callable[..., Any]], Any]:
     """Defines, from its kernel, an op that gives one result for each element of its first input.
 
@@ -54,7 +58,7 @@ def per_string(
             setting.shape.assert_has_rank(0)
         return first.shape
 
-    def define(kernel: Callable[..., Any]) -> Any:
+    def define(kernel: Callable[..., Any]) -> Op:
         members = {"shape": shape, "kernel": kernel, "differentiable": False}
         alone = inputs.count(":") == 1
         members |= {"free_axes": free.leading(0), "takes_columns": True}
@@ -144,7 +148,9 @@ def _joined_rows(
     return rows.objects(list(map(between.join, table)))
 
 
-def _joined_shape(shape: Any, axes: Any, keep_dims: bool) -> tuple[list[int], list[Any]]:
+def _joined_shape(
+    shape: Sequence[Dim] | TensorShape, axes: Any, keep_dims: bool
+) -> tuple[list[int], list[Any]]:
     axes = [normalize_axis(axis, len(shape)) for axis in axes.flat]
     if len(set(axes)) < len(axes):
         raise ValueError(f"The axes to join repeat: {axes}")
@@ -192,7 +198,7 @@ class UnsortedSegmentJoin:
     takes_columns = True
     differentiable = False
 
-    def shape(inputs: Any, segment_ids: Any, num_segments: Any) -> InferredShape:
+    def shape(inputs: Tensor, segment_ids: Tensor, num_segments: Tensor) -> InferredShape:
         num_segments.shape.assert_has_rank(0)
         if not inputs.shape or not segment_ids.shape:
             return UNKNOWN
@@ -201,7 +207,7 @@ class UnsortedSegmentJoin:
         return [None if count is None else int(count), *inputs.shape[segment_ids.ndim :]]
 
     def kernel(
-        inputs: StringArray, segment_ids: Array, num_segments: Any, *, separator: str
+        inputs: StringArray, segment_ids: Array, num_segments: Array, *, separator: str
     ) -> StringArray:
         ids, inner = segment_ids.ravel(), inputs.shape[segment_ids.ndim :]
         if ids.size and not 0 <= ids.min() <= ids.max() < num_segments:
@@ -276,7 +282,7 @@ class StringSplitV2(_Split):
         return _as_sparse(*rows.joined(table))
 
 
-def _substring(text: Any, start: int, length: int) -> Any:
+def _substring(text: Sequence[bytes] | bytes, start: int, length: int) -> Any:
     if not -len(text) <= start <= len(text):
         raise ValueError(f"pos {start} is out of range for a string of length {len(text)}")
     start += len(text) * (start < 0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import functools
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -195,7 +196,7 @@ class StaticTable(Table):
 class DenseTable(Table):
     """A mutable map that is exported as the buckets of TensorFlow's open addressing."""
 
-    def __init__(self, empty_key: Any, deleted_key: Any = None, **attrs: Any) -> None:
+    def __init__(self, empty_key: Any, deleted_key: Array | None = None, **attrs: Any) -> None:
         self.key_shape, self._empty_key = empty_key.shape, empty_key
         super().__init__(attrs["key_dtype"], attrs["value_dtype"], attrs["value_shape"])
         self._bucket_count, self._load = attrs["initial_num_buckets"], attrs["max_load_factor"]
@@ -261,7 +262,9 @@ def _check_dtype(what: str, array: StringArray, dtype: DType) -> None:
         raise ValueError(f"The table's {what} must be {dtype.name}, not {found}")
 
 
-def _handle(key_dtype: DType, value_dtype: DType, key_shape: Any, value_shape: Any) -> Handle:
+def _handle(
+    key_dtype: DType, value_dtype: DType, key_shape: Any, value_shape: Sequence[int] | TensorShape
+) -> Handle:
     return Handle(
         TensorShape(key_shape), key_dtype, (Handle(TensorShape(value_shape), value_dtype),)
     )
@@ -270,12 +273,12 @@ def _handle(key_dtype: DType, value_dtype: DType, key_shape: Any, value_shape: A
 def _define_maker(name: str, kind: type[Table], inputs: str = "", attrs: str = "") -> None:
     """A table's three ops: for TensorFlow 1, one table for a node, and a new one for each call."""
 
-    def make(*keys: Any, **given: Any) -> Table:
+    def make(*keys: Array, **given: Any) -> Table:
         if kind is DenseTable:
             return DenseTable(*keys, **given)
         return kind(given["key_dtype"], given["value_dtype"], given.get("value_shape", ()))
 
-    def shape(*keys: Any, **given: Any) -> InferredShape:
+    def shape(*keys: Tensor, **given: Any) -> InferredShape:
         shapes = keys[0].shape if keys else (), given.get("value_shape", ())
         return _handle(given["key_dtype"], given["value_dtype"], *shapes)
 
@@ -286,7 +289,7 @@ def _define_maker(name: str, kind: type[Table], inputs: str = "", attrs: str = "
                 cell.write(box(make(*arrays[:-1], **given)))
             return cell.array
 
-    def old(*arrays: Any, **given: Any) -> Array:
+    def old(*arrays: Any, **given: object) -> Array:
         # Such a handle is two strings that name the table. Here it holds the table itself.
         return kept(*arrays, **given).repeat(2)
 
@@ -313,9 +316,16 @@ _define_maker(
 
 
 def _define_use(
-    name: str, method: Any, inputs: str = "", outputs: str = "", attrs: str = "", shape: Any = None
+    name: str,
+    method: Callable[..., Any] | str,
+    inputs: str = "",
+    outputs: str = "",
+    attrs: str = "",
+    shape: Callable[..., Any] | None = None,
 ) -> None:
-    def kernel(handle: np.ndarray, *arrays: Array, **given: object) -> Any:
+    def kernel(
+        handle: np.ndarray, *arrays: Array, **given: object
+    ) -> Array | int | tuple[Array, Array] | None:
         table = handle.flat[0]
         if not isinstance(table, Table):
             raise ValueError(f"The handle is of a {type(table).__name__}, not of a table")

@@ -105,7 +105,7 @@ def _encode(points: np.ndarray, splits: np.ndarray, attrs: dict[str, Any]) -> St
     return rows.objects([text.encode(attrs["output_encoding"]) for text in texts])
 
 
-def _splits_shape(input: Any) -> list[Any]:
+def _splits_shape(input: Tensor) -> list[Any]:
     count = input.shape.num_elements()
     return [None if count is None else count + 1]
 
