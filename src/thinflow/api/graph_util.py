@@ -8,6 +8,7 @@ from typing import Any
 from thinflow.core.context import building, context
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.errors import InvalidArgumentError
+from thinflow.core.graph import GlobalGraph
 
 __all__ = ["import_graph_def"]
 
@@ -39,13 +40,12 @@ def import_graph_def(
 def import_nodes(graph_def: Any, input_map: Any, scope: str, op_list: Any) -> Any:
     """The `Importer` that has added the nodes."""
     # `tf` lists this function, and a program that reads no graph should not wait for protobuf.
-    from thinflow.api.compat.v1._graphs import get_default_graph
     from thinflow.formats import protos
     from thinflow.persistence.graph_import import Importer, Library
 
     if not isinstance(graph_def, protos.GraphDef):
         raise TypeError(f"graph_def must be a GraphDef, not a {type(graph_def).__name__}.")
-    graph = get_default_graph()
+    graph = context.graph or GlobalGraph.current
     graph._check_not_finalized()
     prefix = context.name_scope
     if scope:
@@ -54,7 +54,7 @@ def import_nodes(graph_def: Any, input_map: Any, scope: str, op_list: Any) -> An
     given, given_nodes = {}, {}
     for key, value in (input_map or {}).items():
         node, _, index = key.partition(":")
-        if node.removeprefix("^") not in names:
+        if node.removeprefix("^") not in names and "$unbound_inputs_" not in node:
             raise ValueError(f"Attempted to map inputs that were not found in graph_def: [{key}]")
         if key.startswith("^"):
             given_nodes[key[1:]] = getattr(value, "op", value)

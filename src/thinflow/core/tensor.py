@@ -115,6 +115,8 @@ class Reference:
 class Tensor(Operand):
     """A typed n-dimensional value."""
 
+    _USE_EQUALITY = True
+    """Whether `==` compares elements. If not, it compares identities, and tensors can be keys."""
     # Keras recognises tensors by the name and module of a base class.
     __module__ = "tensorflow.python.framework.tensor"
 

@@ -329,8 +329,8 @@ class Importer:
         """Raises unless each given tensor has the dtype of the one that it replaces."""
         for reference, tensor in self.given.items():
             name, _, index = reference.partition(":")
-            node = self.nodes[name]
-            if isinstance(node.op_def, StandIn):
+            node = self.nodes.get(name)
+            if node is None or isinstance(node.op_def, StandIn):
                 continue
             if int(index or 0) >= len(node.outputs):
                 raise ValueError(f"input_map names {reference!r}, which is not in graph_def.")

@@ -28,6 +28,10 @@ class MutableHashTable(StoredTable):
         self._default_value = constant(default_value, self._value_dtype)
         self._checkpoint, self._is_anonymous = checkpoint, experimental_is_anonymous
         self._resource_handle = self.resource_handle
+        graph = getattr(self._resource_handle, "graph", None)
+        if checkpoint and graph is not None and not graph.building_function:
+            self._name = self._resource_handle.op.name
+            graph.add_to_collection("saveable_objects", self)
 
     def _create_resource(self) -> Any:
         if self._default_value.shape.rank == 0:

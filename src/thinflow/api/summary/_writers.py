@@ -70,7 +70,8 @@ class FileWriter(SummaryWriter):
             self.init()
 
     def _new_resource(self) -> Any:
-        return raw.SummaryWriter()
+        # In a session the node runs each time, and only a name makes that the same writer.
+        return raw.SummaryWriter(shared_name=context.graph and context.graph.unique_name("writer"))
 
     def _defaults(self, step: Any) -> dict[str, Any]:
         if self._closed:

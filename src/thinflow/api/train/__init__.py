@@ -28,6 +28,7 @@ _MODULES = {
     "persistence.checkpoint_state": "checkpoints_iterator get_checkpoint_state latest_checkpoint",
     "persistence.object_graph": "TrackableView",
     "persistence.options": "CheckpointOptions",
+    "api.train._coordinator": "Coordinator",
     "api.train._moving_averages": "ExponentialMovingAverage",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

@@ -207,6 +207,7 @@ _ROWS: dict[str, dict[str, str] | str] = {
     "ops.variable_scope": {
         "get_variable get_variable_scope variable_scope": "tf.compat.v1.",
         "variable_creator_scope": "tf.",
+        "_get_default_variable_store with_variable_store": "api.compat.v1._stores:",
     },
     "ops.variables": {"Variable": "tf."},
     "platform.test": {"TestCase is_built_with_rocm main": "tf.test."},

@@ -7,6 +7,8 @@ is a call of the public function that it stands for, which the library's fallbac
 from __future__ import annotations
 
 import operator
+import sys
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import DType
+from thinflow.core.graph import PACKAGE_FOLDER
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.tensor import Operand, SymbolicTensor, Tensor
@@ -101,8 +104,21 @@ _ORDERS = {
 
 
 def _compares_by_identity(tensor: object) -> bool:
-    """Outside functions, a graph's tensors serve as keys, as they did in TensorFlow 1."""
-    return type(tensor) is SymbolicTensor and not tensor.graph.building_function
+    """Outside functions, a graph's tensors and variables serve as keys, as in TensorFlow 1."""
+    handle = getattr(tensor, "_handle", tensor)
+    in_plain_graph = type(handle) is SymbolicTensor and not handle.graph.building_function
+    return in_plain_graph or not Tensor._USE_EQUALITY
+
+
+def _is_asked_by_user() -> bool:
+    """In thinflow's own code, `==` always compares elements."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_globals.get("__name__") in (
+        __name__,
+        quick_binary.__module__,
+    ):
+        frame = frame.f_back
+    return frame is None or not frame.f_code.co_filename.startswith(PACKAGE_FOLDER)
 
 
 def _equality(op: str, public: Binary, label: str, if_same: bool) -> Binary:
@@ -113,15 +129,20 @@ def _equality(op: str, public: Binary, label: str, if_same: bool) -> Binary:
 
     def general(self: Operand, other: object, name: str | None = None) -> Any:
         in_plain_graph = context.graph is not None and not context.graph.building_function
-        if other is None or in_plain_graph or _compares_by_identity(self):
+        by_identity = in_plain_graph or _compares_by_identity(self)
+        if other is None or (by_identity and _is_asked_by_user()):
             return (self is other) == if_same
         return compare(self, other)
 
-    return quick_binary(op, general)
+    quick = quick_binary(op, general)
+    return lambda self, other: (quick if Tensor._USE_EQUALITY else general)(self, other)
+
+
+_refuse_hashing = Operand.__hash__
 
 
 def _hash(self: Operand) -> int:
-    return id(self) if _compares_by_identity(self) else Operand.__hash__(self)
+    return id(self) if _compares_by_identity(self) else _refuse_hashing(self)
 
 
 def _invert(self: Tensor) -> Tensor:
@@ -150,5 +171,5 @@ def standard_operators() -> dict[str, Unary | Binary]:
 _METHODS = standard_operators()
 for _name, _function in _METHODS.items():
     setattr(Operand, f"__{_name}__", _function)
-SymbolicTensor.__hash__ = _hash  # type: ignore[method-assign]
+Operand.__hash__ = _hash  # type: ignore[method-assign]
 Tensor.OVERLOADABLE_OPERATORS = {f"__{name}__" for name in [*_METHODS, "getitem"]}

@@ -20,6 +20,7 @@ from thinflow.core.types import Array, InferredShapes
 FILE_OPS = frozenset(
     {
         "CreateSummaryFileWriter",
+        "FixedLengthRecordReaderV2",
         "InitializeTableFromTextFile",
         "InitializeTableFromTextFileV2",
         "MatchingFiles",
@@ -32,6 +33,9 @@ FILE_OPS = frozenset(
         "Save",
         "SaveSlices",
         "SaveV2",
+        "TFRecordReaderV2",
+        "TextLineReaderV2",
+        "WholeFileReaderV2",
         "WriteFile",
     }
 )

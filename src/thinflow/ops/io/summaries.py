@@ -82,8 +82,11 @@ class SummaryWriter:
     def shape() -> InferredShape:
         return SCALAR
 
-    def kernel() -> Resource:
+    def state() -> Resource:
         return EventFile()
+
+    def kernel(shared: np.ndarray, *, shared_name: str) -> Resource:
+        return shared[()] if shared_name else EventFile()
 
 
 def _define_use(name: str, inputs: str, action: Callable[..., None], attrs: str = "") -> None:

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from thinflow.core import dtypes, scopes
 from thinflow.core.context import context, init_scope
 from thinflow.core.graph import PACKAGE_FOLDER, GlobalGraph, Graph
 from thinflow.core.registry import raw
 from thinflow.core.shapes import Dimension, TensorShape, as_shape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, ShapeLike, TensorLike
+
+if TYPE_CHECKING:
+    from thinflow.composite.sparse import SparseTensor
 
 
 class GraphKeys:
@@ -36,6 +42,18 @@ class GraphKeys:
     TRAIN_OP = "train_op"
     UPDATE_OPS = "update_ops"
     WEIGHTS = "weights"
+    CONCATENATED_VARIABLES = "concatenated_variables"
+    COND_CONTEXT = "cond_context"
+    EVAL_STEP = "eval_step"
+    LOCAL_INIT_OP = "local_init_op"
+    LOCAL_RESOURCES = "local_resources"
+    READY_FOR_LOCAL_INIT_OP = "ready_for_local_init_op"
+    READY_OP = "ready_op"
+    RESOURCES = "resources"
+    SAVEABLE_OBJECTS = "saveable_objects"
+    SUMMARY_OP = "summary_op"
+    TRAINABLE_RESOURCE_VARIABLES = "trainable_resource_variables"
+    WHILE_CONTEXT = "while_context"
 
 
 class _Mode:
@@ -63,12 +81,41 @@ def disable_eager_execution() -> None:
         context.set(GlobalGraph.current, context.recorders)
 
 
-def enable_eager_execution() -> None:
+def enable_eager_execution(
+    config: Any = None, device_policy: int | None = None, execution_mode: int | None = None
+) -> None:
     """Undoes `disable_eager_execution`, if no op has been added since."""
+    if device_policy is not None or execution_mode:
+        raise NotImplementedError(
+            "enable_eager_execution takes neither device_policy nor execution_mode. Use "
+            "tf.config.experimental.set_device_policy and set_synchronous_execution."
+        )
+    apply_config(config)
     if context.graph is GlobalGraph.current:
         if context.graph.nodes:
             raise ValueError("enable_eager_execution must be called at program startup.")
         context.set(None, context.recorders)
+
+
+def apply_config(config: Any) -> None:
+    """Applies a `ConfigProto`'s number of threads. The rest tunes TensorFlow's own executor."""
+    if config is None:
+        return
+    from thinflow.api.config import threading
+    from thinflow.formats import protos
+
+    if not isinstance(config, protos.ConfigProto):
+        raise TypeError(f"config must be a ConfigProto, not a {type(config).__name__}.")
+    if config.intra_op_parallelism_threads > 0:
+        # As in TensorFlow, the first pool serves the whole process.
+        with contextlib.suppress(RuntimeError):
+            threading.set_intra_op_parallelism_threads(config.intra_op_parallelism_threads)
+
+
+def require_graph(what: str) -> None:
+    """Raises if ops would run at once, for a feature that needs a session."""
+    if context.graph is None:
+        raise RuntimeError(f"{what} is not supported when eager execution is enabled.")
 
 
 def executing_eagerly_outside_functions() -> bool:
@@ -129,11 +176,22 @@ def enable_v2_tensorshape() -> None:
     TensorShape.__getitem__, TensorShape.__iter__ = _index, _iterate  # type: ignore[method-assign]
 
 
+def disable_tensor_equality() -> None:
+    """`==` compares tensors and variables by identity, and they can be keys."""
+    Tensor._USE_EQUALITY = False
+
+
+def enable_tensor_equality() -> None:
+    """`==` compares the elements of tensors, except in the graphs of sessions."""
+    Tensor._USE_EQUALITY = True
+
+
 def disable_v2_behavior() -> None:
     """Graphs, reference variables and `Dimension`s, as in TensorFlow 1."""
     disable_eager_execution()
     disable_resource_variables()
     disable_v2_tensorshape()
+    disable_tensor_equality()
     disable_control_flow_v2()
 
 
@@ -142,22 +200,27 @@ def enable_v2_behavior() -> None:
     enable_eager_execution()
     enable_resource_variables()
     enable_v2_tensorshape()
+    enable_tensor_equality()
     enable_control_flow_v2()
 
 
-def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Any:
+def placeholder(dtype: DTypeLike, shape: ShapeLike = None, name: str | None = None) -> Tensor:
     """A tensor whose value a session is fed."""
     if context.graph is None:
         raise RuntimeError("tf.placeholder() is not compatible with eager execution.")
     return raw.Placeholder(dtype=dtype, shape=as_shape(shape), name=name)
 
 
-def placeholder_with_default(input: Any, shape: Any, name: str | None = None) -> Any:
+def placeholder_with_default(
+    input: TensorLike, shape: ShapeLike, name: str | None = None
+) -> Tensor:
     """A tensor that is `input` unless it is fed."""
     return raw.PlaceholderWithDefault(input, shape=as_shape(shape), name=name)
 
 
-def sparse_placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Any:
+def sparse_placeholder(
+    dtype: DTypeLike, shape: ShapeLike = None, name: str | None = None
+) -> SparseTensor:
     """A sparse tensor whose value a session is fed."""
     from thinflow.composite.sparse import SparseTensor
 
@@ -179,35 +242,26 @@ def sparse_placeholder(dtype: Any, shape: Any = None, name: str | None = None) -
     return made
 
 
-class name_scope(scopes.name_scope):
-    """Prefixes the names of new ops with `name`, or else with `default_name`."""
-
-    def __init__(
-        self, name: str | None, default_name: str | None = None, values: Any = None
-    ) -> None:
-        super().__init__((default_name or "") if name is None else name)
-
-
-def colocate_with(op: Any, ignore_existing: bool = False) -> Any:
+def colocate_with(op: object, ignore_existing: bool = False) -> scopes.device:
     """A scope whose ops are on the device of `op`."""
     return scopes.device(getattr(op, "device", None) or None)
 
 
-def add_to_collection(name: Any, value: Any) -> None:
+def add_to_collection(name: Hashable, value: object) -> None:
     """Appends to a collection of the default graph."""
     get_default_graph().add_to_collection(name, value)
 
 
-def add_to_collections(names: Any, value: Any) -> None:
+def add_to_collections(names: str | Iterable[Hashable], value: object) -> None:
     """Appends to several collections of the default graph."""
     get_default_graph().add_to_collections(names, value)
 
 
-def get_collection(key: Any, scope: str | None = None) -> list[Any]:
+def get_collection(key: Hashable, scope: str | None = None) -> list[Any]:
     """A copy of a collection of the default graph."""
     return get_default_graph().get_collection(key, scope)
 
 
-def get_collection_ref(key: Any) -> list[Any]:
+def get_collection_ref(key: Hashable) -> list[Any]:
     """The list that holds a collection of the default graph."""
     return get_default_graph().get_collection_ref(key)

@@ -3,69 +3,47 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from thinflow.api.compat.v1._graphs import get_default_graph
+from thinflow.api.compat.v1 import _values
+from thinflow.api.compat.v1._graphs import apply_config, get_default_graph
 from thinflow.core import dtypes, nest
+from thinflow.core.cancellation import CancellationManager
 from thinflow.core.composite_tensor import CompositeTensor
+from thinflow.core.context import context
 from thinflow.core.convert import make_eager
 from thinflow.core.default_session import defaults
+from thinflow.core.errors import CancelledError, DeadlineExceededError, InvalidArgumentError
 from thinflow.core.graph import Graph, Operation
-from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.tensor import SymbolicTensor
-from thinflow.formats import protos
+from thinflow.core.types import Array
 from thinflow.persistence.copying import static_shape
+from thinflow.persistence.frames import reached
 from thinflow.persistence.sessions import Runner
 
+_HOST = "/job:localhost/replica:0/task:0/device:CPU:0"
 
-class SparseTensorValue(NamedTuple):
-    """A sparse tensor as a session takes and gives it."""
-
-    indices: Any
-    values: Any
-    dense_shape: Any
+Nest = Any
+Feeds = Mapping[Any, Any]
 
 
-class IndexedSlicesValue(NamedTuple):
-    """`IndexedSlices` as a session takes and gives them."""
+class DeviceAttributes(NamedTuple):
+    """A device that a session can use."""
 
-    values: Any
-    indices: Any
-    dense_shape: Any
-
-
-class RaggedTensorValue(NamedTuple):
-    """A ragged tensor as a session takes and gives it."""
-
-    values: Any
-    row_splits: Any
-
-    def to_list(self) -> list[Any]:
-        """The rows as nested lists."""
-        items = getattr(self.values, "to_list", None) or self.values.tolist
-        values, splits = items(), self.row_splits
-        return [values[start:stop] for start, stop in zip(splits, splits[1:], strict=False)]
-
-
-def in_parts(value: Any) -> Any:
-    """A composite tensor as the tuple of its parts, and anything else as it is."""
-    if not isinstance(value, CompositeTensor):
-        return value
-    kinds: Any = (IndexedSlicesValue,) if isinstance(value, IndexedSlices) else ()
-    for kind in (*kinds, SparseTensorValue, RaggedTensorValue):
-        if all(hasattr(value, field) for field in kind._fields):
-            return kind(*(in_parts(getattr(value, field)) for field in kind._fields))
-    raise TypeError(f"A session cannot feed or fetch a {type(value).__name__}.")
+    name: str
+    device_type: str
 
 
 class Session:
     """Holds the variables and tables of one graph. Each kind of `run` is compiled once.
 
-    A `config` tunes TensorFlow's executor and placement, and changes no result. Of it, only the
-    number of threads applies here.
+    Of a `config`, the number of threads and the time limit apply. The rest tunes TensorFlow's
+    executor and placement, and changes no result.
     """
 
     def __init__(self, target: str = "", graph: Graph | None = None, config: Any = None) -> None:
@@ -73,17 +51,12 @@ class Session:
             raise NotImplementedError(f"A Session runs in this process, not at {target!r}.")
         if not isinstance(graph, Graph | None):
             raise TypeError(f"graph must be a tf.Graph, not a {type(graph).__name__}.")
-        if config is not None:
-            if not isinstance(config, protos.ConfigProto):
-                raise TypeError(f"config must be a ConfigProto, not a {type(config).__name__}.")
-            if config.intra_op_parallelism_threads > 0:
-                from thinflow.api.config import threading as threads
-
-                # As in TensorFlow, the first pool serves the whole process.
-                with contextlib.suppress(RuntimeError):
-                    threads.set_intra_op_parallelism_threads(config.intra_op_parallelism_threads)
+        apply_config(config)
+        self._config = config
+        self._timeout_ms = 0 if config is None else config.operation_timeout_in_ms
         self._graph = graph or get_default_graph()
         self._runner: Runner | None = Runner(self._graph)
+        self._closing = CancellationManager()
         self._scopes = contextlib.ExitStack()
 
     @property
@@ -98,9 +71,22 @@ class Session:
     def sess_str(self) -> str:
         return ""
 
+    @property
+    def _closed(self) -> bool:
+        return self._runner is None
+
     def close(self) -> None:
-        """Frees the variables and the compiled code."""
+        """Cancels the runs of other threads, and frees the variables and the compiled code."""
         self._runner = None
+        self._closing.start_cancel()
+
+    def list_devices(self) -> list[DeviceAttributes]:
+        """The devices of this process."""
+        from thinflow.api.config import list_logical_devices
+
+        found = list_logical_devices()
+        task = _HOST.partition("/device")[0]
+        return [DeviceAttributes(task + each.name, each.device_type) for each in found]
 
     @contextlib.contextmanager
     def as_default(self) -> Iterator[Self]:
@@ -115,57 +101,100 @@ class Session:
         self._scopes.enter_context(self._graph.as_default())
         return self._scopes.enter_context(self.as_default())
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(self, *exception: object) -> None:
         self._scopes.close()
         self.close()
 
     def run(
         self,
-        fetches: Any,
-        feed_dict: Mapping[Any, Any] | None = None,
+        fetches: Nest,
+        feed_dict: Feeds | None = None,
         options: Any = None,
         run_metadata: Any = None,
-    ) -> Any:
-        """The values of a nest of tensors, variables and names, with `None` for each node."""
-        runner = self._runner
-        if runner is None:
+    ) -> Nest:
+        """The values of a nest of tensors, variables and names, with `None` for each node.
+
+        `options` may set a time limit, and ask for the run's time and its graph in `run_metadata`.
+        """
+        if self._runner is None:
             raise RuntimeError("Attempted to use a closed Session.")
-        if options is not None and (options.trace_level or options.timeout_in_ms):
-            raise NotImplementedError("run does not support trace_level or timeout_in_ms.")
         if not self._graph.nodes and (nest.flatten(fetches) or feed_dict):
             raise RuntimeError("The Session graph is empty. Add operations to it before run().")
         feeds: list[SymbolicTensor] = []
-        arrays: list[np.ndarray] = []
+        arrays: list[Array] = []
         for key, value in feed_dict.items() if feed_dict else ():
             self._add_feed(key, value, feeds, arrays)
-        if type(fetches) is SymbolicTensor and fetches.op.graph is self._graph:
-            return _public(runner.plan(feeds, (fetches,))(arrays)[0], fetches)
-        leaves = nest.flatten(fetches)
-        if any(leaf is None for leaf in leaves):
-            raise TypeError("A fetch is None. It must be a tensor, an operation or a name.")
-        if any(isinstance(leaf, CompositeTensor) for leaf in leaves):
-            fetches = nest.map_structure(in_parts, fetches)
-            leaves = nest.flatten(fetches)
-        elements = [None if leaf is None else self._element(leaf, "fetch") for leaf in leaves]
-        tensors = [each for each in elements if type(each) is SymbolicTensor]
-        targets = [each for each in elements if type(each) is Operation]
-        results = map(_public, runner.plan(feeds, tensors, targets)(arrays), tensors)
-        values = [next(results) if type(each) is SymbolicTensor else None for each in elements]
-        return nest.pack_sequence_as(fetches, values)
+        tensors: list[SymbolicTensor] = []
+        targets: list[Operation] = []
+        rebuild = self._add_fetch(fetches, tensors, targets)
+        plan, outer = self._runner.plan(feeds, tensors, targets), context.cancellation
+        context.cancellation = (*outer, self._closing)
+        try:
+            if options is None and not self._timeout_ms:
+                return rebuild(plan(arrays))
+            started = time.time()
+            with _time_limit((options and options.timeout_in_ms) or self._timeout_ms):
+                results = plan(arrays)
+        finally:
+            context.cancellation = outer
+        if options is not None and run_metadata is not None:
+            nodes = _nodes_between(feeds, [*(tensor.op for tensor in tensors), *targets])
+            self._describe(options, run_metadata, started, nodes)
+        return rebuild(results)
+
+    def _describe(self, options: Any, run_metadata: Any, started: float, nodes: set[str]) -> None:
+        """The nodes are fused into one program, so that a run is timed as a whole."""
+        run_metadata.Clear()
+        if options.trace_level:
+            micros = round((time.time() - started) * 1e6)
+            run_metadata.step_stats.dev_stats.add(device=_HOST).node_stats.add(
+                node_name="run",
+                all_start_micros=round(started * 1e6),
+                op_end_rel_micros=micros,
+                all_end_rel_micros=micros,
+                timeline_label="run = Session.run()",
+            )
+        if options.output_partition_graphs:
+            whole = self._graph.as_graph_def()
+            used = [node for node in whole.node if node.name in nodes]
+            run_metadata.partition_graphs.add(node=used, library=whole.library)
 
     def make_callable(
-        self, fetches: Any, feed_list: Any = None, accept_options: bool = False
-    ) -> Callable[..., Any]:
+        self, fetches: Nest, feed_list: Sequence[Any] | None = None, accept_options: bool = False
+    ) -> Callable[..., Nest]:
         """The function that takes a value for each of `feed_list` and runs `fetches`."""
 
-        def call(*values: Any, **options: Any) -> Any:
+        def call(*values: object, **options: Any) -> Nest:
             if options and not accept_options:
                 raise TypeError("This callable was made without accept_options.")
             return self.run(fetches, dict(zip(feed_list or (), values, strict=True)), **options)
 
         return call
 
-    def _element(self, given: Any, role: str) -> Any:
+    def _make_callable_from_options(self, options: Any) -> Callable[..., list[Any]]:
+        """The function for a `CallableOptions`, through which Keras 2 runs graphs."""
+        names, fetches = list(options.feed), (list(options.fetch), list(options.target))
+        links = {each.to_tensor: each.from_tensor for each in options.tensor_connection}
+        run_options = options.run_options if options.HasField("run_options") else None
+
+        def call(*values: object, run_metadata: Any = None) -> list[Any]:
+            feeds = dict(zip(names, values, strict=True))
+            feeds |= self.run(links, feeds) if links else {}
+            return self.run(fetches, feeds, run_options, run_metadata)[0]
+
+        return call
+
+    def partial_run_setup(self, fetches: Nest, feeds: Nest = None) -> _PartialRun:
+        """The handle of one run, whose feeds and fetches `partial_run` takes a few at a time."""
+        return _PartialRun(self._graph, nest.flatten(fetches), nest.flatten(feeds or []))
+
+    def partial_run(
+        self, handle: _PartialRun, fetches: Nest, feed_dict: Feeds | None = None
+    ) -> Nest:
+        """Some results of a run. No node with state runs twice in it."""
+        return handle.advance(self, fetches, feed_dict or {})
+
+    def _element(self, given: object, role: str) -> Any:
         if type(given) is SymbolicTensor and given.op.graph is self._graph:
             return given
         try:
@@ -174,9 +203,40 @@ class Session:
             kind = ValueError if role == "fetch" and not isinstance(error, TypeError) else TypeError
             raise kind(f"Cannot interpret the {role} {given!r}: {error.args[0]}") from None
 
-    def _add_feed(self, key: Any, value: Any, feeds: list[Any], arrays: list[Any]) -> None:
+    def _add_fetch(
+        self, fetch: Nest, tensors: list[SymbolicTensor], targets: list[Operation]
+    ) -> Callable[[list[Array]], Nest]:
+        """Adds what a fetch needs, and gives what makes its value from the arrays of `tensors`."""
+        if type(fetch) is not SymbolicTensor:
+            if fetch is None:
+                raise TypeError("A fetch is None. It must be a tensor, an operation or a name.")
+            if nest.is_nested(fetch):
+                parts = [self._add_fetch(leaf, tensors, targets) for leaf in nest.flatten(fetch)]
+                return lambda arrays: nest.pack_sequence_as(fetch, [p(arrays) for p in parts])
+            if isinstance(fetch, CompositeTensor):
+                kind = _values.kind_of(fetch)
+                present = [part for part in _values.parts_of(fetch, kind) if part is not None]
+                some = self._add_fetch(present, tensors, targets)
+                missing = [None] * (len(_values.parts_of(fetch, kind)) - len(present))
+                return lambda arrays: kind(*some(arrays), *missing)
+        element, position = self._element(fetch, "fetch"), len(tensors)
+        if type(element) is Operation:
+            targets.append(element)
+            return lambda arrays: None
+        tensors.append(element)
+        if element.op.type == "GetSessionHandle":
+            from thinflow.api.compat.v1._session_tensors import TensorHandle
+
+            return lambda arrays: TensorHandle(arrays[position].item())
+        return lambda arrays: _public(arrays[position], element)
+
+    def _add_feed(
+        self, key: Nest, value: Any, feeds: list[SymbolicTensor], arrays: list[Array]
+    ) -> None:
         if isinstance(key, tuple | CompositeTensor):
-            for part, item in zip(in_parts(key), value, strict=True):
+            kind = tuple if isinstance(key, tuple) else _values.kind_of(key)
+            items = list(value) if kind is tuple else _values.parts_of(value, kind)
+            for part, item in zip(_values.parts_of(key, kind), items, strict=True):
                 if part is not None:
                     self._add_feed(part, item, feeds, arrays)
             return
@@ -184,7 +244,7 @@ class Session:
         if isinstance(value, SymbolicTensor):
             raise TypeError(f"The value of a feed cannot be a tf.Tensor, as it is for {key!r}.")
         if tensor.dtype is dtypes.string:
-            array = make_eager(value, dtypes.string)._value
+            array = np.asarray(make_eager(value, dtypes.string))
         else:
             # A copy, since a variable may keep it while the caller goes on changing the original.
             array = np.array(value, tensor.dtype.numpy, order="C")
@@ -198,13 +258,72 @@ class Session:
         arrays.append(array)
 
 
+@contextlib.contextmanager
+def _time_limit(milliseconds: int) -> Iterator[None]:
+    if milliseconds <= 0:
+        yield
+        return
+    deadline = CancellationManager()
+    timer = threading.Timer(milliseconds / 1000, deadline.start_cancel)
+    timer.start()
+    try:
+        with deadline.scope():
+            yield
+    except CancelledError:
+        if deadline.is_cancelled:
+            raise DeadlineExceededError.of(f"The run took more than {milliseconds} ms.") from None
+        raise
+    finally:
+        timer.cancel()
+
+
+def _nodes_between(feeds: Sequence[SymbolicTensor], roots: Sequence[Operation]) -> set[str]:
+    fed = set(map(id, feeds))
+
+    def needs(node: Operation) -> list[Operation]:
+        return [tensor.op for tensor in node.inputs if id(tensor) not in fed] + node.control_inputs
+
+    return {node.name for node in reached(roots, needs)}
+
+
+class _PartialRun:
+    """Keeps what was fed, and what nodes with state gave, to feed it to the later steps."""
+
+    def __init__(self, graph: Graph, fetches: list[Any], feeds: list[Any]) -> None:
+        self._graph = graph
+        self._open = {graph.as_graph_element(each).name for each in (*fetches, *feeds)}
+        self._known: dict[SymbolicTensor, Any] = {}
+
+    def advance(self, session: Session, fetches: Nest, feed_dict: Feeds) -> Nest:
+        fed = {self._graph.as_graph_element(key): value for key, value in feed_dict.items()}
+        wanted = [self._graph.as_graph_element(each) for each in nest.flatten(fetches)]
+        if stray := {each.name for each in (*fed, *wanted)} - self._open:
+            raise InvalidArgumentError.of(
+                f"{sorted(stray)} were not given to partial_run_setup, or have been used already."
+            )
+        self._open -= {each.name for each in (*fed, *wanted)}
+        self._known |= fed
+        names = _nodes_between(list(self._known), [getattr(each, "op", each) for each in wanted])
+        nodes = map(self._graph.get_operation_by_name, names)
+        outputs = [
+            tensor
+            for node in nodes
+            for tensor in node.outputs
+            if node.op_def.stateful or node.functions
+            if tensor.dtype.is_numpy_compatible and node.type not in ("Variable", "VariableV2")
+        ]
+        results, values = session.run((fetches, outputs), self._known)
+        self._known |= zip(outputs, values, strict=True)
+        return results
+
+
 def _without_last(sessions: tuple[object, ...], session: Session) -> list[Any]:
     rest = list(reversed(sessions))
     rest.remove(session)
     return rest[::-1]
 
 
-def _public(array: np.ndarray, tensor: SymbolicTensor) -> Any:
+def _public(array: Array, tensor: SymbolicTensor) -> Any:
     if not tensor.dtype.is_numpy_compatible:
         raise TypeError(f"{tensor.name} has dtype {tensor.dtype.name}, so it cannot be fetched.")
     return array.copy() if array.ndim else array[()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,25 +13,31 @@ from thinflow.api.compat.v1._graphs import (
     get_default_graph,
     resource_variables_enabled,
 )
+from thinflow.api.compat.v1._partitions import SaveSliceInfo, slice_of
 from thinflow.core import dtypes, variable
 from thinflow.core.context import context, init_scope
 from thinflow.core.convert import convert_to_tensor
-from thinflow.core.graph import Graph
+from thinflow.core.graph import Graph, Operation
+from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, ShapeLike, TensorLike
 from thinflow.core.variable import VariableAggregation, VariableSynchronization
 from thinflow.formats import protos
 from thinflow.ops.state.references import RESOURCE_FORMS
 from thinflow.persistence.copying import static_shape
-from thinflow.tracing.scopes import group
+from thinflow.tracing.scopes import control_dependencies, group
 
 _REFERENCE_FORMS = {resource: reference for reference, resource in RESOURCE_FORMS.items()}
+
+Target = variable.Variable | Tensor
+"""A variable, or the tensor that is its reference."""
 
 
 class RefVariable(variable.Variable):
     """A variable of TensorFlow 1. Its handle is the reference, and an update gives a tensor."""
 
-    def _allocate(self, value: Any, name: str, local: bool) -> None:
-        graph = context.graph
+    def _allocate(self, value: Tensor, name: str, local: bool) -> None:
         self._handle = raw.VariableV2(shape=self._shape, dtype=self._dtype, name=name)
         name = self._shared_name = self._unique_id = self._handle.op.name
         self._name, self._initial_value = self._handle.name, value
@@ -40,25 +47,33 @@ class RefVariable(variable.Variable):
         self._snapshot = raw.Identity(self._handle, name=f"{name}/read/")
         self._graph_element = self._handle
         keys = GraphKeys.GLOBAL_VARIABLES, GraphKeys.TRAINABLE_VARIABLES
-        graph.add_to_collections(keys[: 1 + self._trainable], self)
+        context.graph.add_to_collections(keys[: 1 + self._trainable], self)
 
-    def value(self) -> Any:
+    def _ref(self) -> Tensor:
+        return self._handle
+
+    def set_shape(self, shape: ShapeLike) -> None:
+        """Adds to what is known of the shape."""
+        super().set_shape(shape)
+        self._snapshot.set_shape(shape)
+
+    def value(self) -> Tensor:
         """The tensor that reads it."""
         return self._snapshot
 
-    def read_value(self) -> Any:
+    def read_value(self) -> Tensor:
         """A new read, under the present control dependencies."""
         return raw.Identity(self._handle, name="read")
 
-    def sparse_read(self, indices: Any, name: str | None = None) -> Any:
+    def sparse_read(self, indices: TensorLike, name: str | None = None) -> Tensor:
         """The rows at `indices`."""
         return raw.GatherV2(self._snapshot, indices, 0, name=name)
 
-    def gather_nd(self, indices: Any, name: str | None = None) -> Any:
+    def gather_nd(self, indices: TensorLike, name: str | None = None) -> Tensor:
         """The elements or slices at the index vectors in `indices`."""
         return raw.GatherNd(self._snapshot, indices, name=name)
 
-    def is_initialized(self, name: str | None = None) -> Any:
+    def is_initialized(self, name: str | None = None) -> Tensor:
         """Whether it has a value."""
         return raw.IsVariableInitialized(self._handle, name=name)
 
@@ -80,45 +95,62 @@ class Variable(metaclass=_MakesEitherKind):
 
     def __new__(
         cls,
-        initial_value: Any = None,
+        initial_value: TensorLike | Callable[[], TensorLike] | None = None,
         trainable: bool | None = None,
         collections: Sequence[str] | None = None,
         validate_shape: bool = True,
-        caching_device: Any = None,
+        caching_device: object = None,
         name: str | None = None,
         variable_def: Any = None,
-        dtype: Any = None,
-        expected_shape: Any = None,
+        dtype: DTypeLike | None = None,
+        expected_shape: ShapeLike = None,
         import_scope: str | None = None,
-        constraint: Any = None,
+        constraint: Callable[[Tensor], Tensor] | None = None,
         use_resource: bool | None = None,
-        synchronization: Any = VariableSynchronization.AUTO,
-        aggregation: Any = VariableAggregation.NONE,
-        shape: Any = None,
+        synchronization: VariableSynchronization = VariableSynchronization.AUTO,
+        aggregation: VariableAggregation = VariableAggregation.NONE,
+        shape: ShapeLike = None,
+        experimental_enable_variable_lifting: bool | None = None,
     ) -> Any:
         if variable_def is not None:
-            prefix = f"{import_scope}/" if import_scope else ""
-            graph = get_default_graph()
-            return from_proto(variable_def, lambda name: graph.as_graph_element(prefix + name))
+            return cls.from_proto(variable_def, import_scope)
+        if collections is not None and not isinstance(collections, list | tuple | set):
+            raise ValueError(f"collections must be a list, tuple or set, not {collections!r}.")
         with init_scope():
             outermost = context.graph
         resource = resource_variables_enabled() if use_resource is None else use_resource
-        kind = variable.Variable if resource or outermost is None else RefVariable
-        made = kind(
-            initial_value,
-            trainable,
-            validate_shape,
-            caching_device,
-            name,
+        create: Callable[..., variable.Variable] = variable.Variable
+        if not resource and outermost is not None:
+            # Only a call of `Variable` itself goes through the creator scopes.
+            create = RefVariable
+            for creator in variable._creators.stack:
+                create = functools.partial(creator, create)
+        made = create(
+            initial_value=initial_value,
+            trainable=trainable,
+            validate_shape=validate_shape,
+            caching_device=caching_device,
+            name=name,
             dtype=dtype,
             constraint=constraint,
             synchronization=synchronization,
             aggregation=aggregation,
             shape=shape,
+            experimental_enable_variable_lifting=experimental_enable_variable_lifting,
         )
+        if expected_shape is not None:
+            made.shape.assert_is_compatible_with(expected_shape)
         if context.graph is not None:
             _collect(made, outermost or context.graph, collections)
         return made
+
+    SaveSliceInfo = SaveSliceInfo
+
+    @staticmethod
+    def from_proto(variable_def: Any, import_scope: str | None = None) -> variable.Variable:
+        """The variable of the default graph whose nodes a `VariableDef` names."""
+        prefix, graph = f"{import_scope}/" if import_scope else "", get_default_graph()
+        return from_proto(variable_def, lambda name: graph.as_graph_element(prefix + name))
 
 
 def _collect(made: Any, graph: Graph, collections: Sequence[str] | None) -> None:
@@ -142,6 +174,7 @@ def to_proto(each: Any) -> Any:
         trainable=each.trainable,
         synchronization=each.synchronization.value,
         aggregation=each.aggregation.value,
+        save_slice_info_def=(place := slice_of(each)) and vars(place),
     )
 
 
@@ -158,6 +191,10 @@ def from_proto(message: Any, element: Callable[[str], Any]) -> Any:
         made._initializer = element(message.initializer_name)
     if message.initial_value_name:
         made._initial_value = element(message.initial_value_name)
+    if message.HasField("save_slice_info_def"):
+        place = message.save_slice_info_def
+        extents = map(list, (place.full_shape, place.var_offset, place.var_shape))
+        made._save_slice_info = SaveSliceInfo(place.full_name, *extents)
     made._trainable, made._constraint, made._validate_shape = message.trainable, None, True
     made._synchronization = VariableSynchronization(message.synchronization)
     made._aggregation = VariableAggregation(message.aggregation)
@@ -165,8 +202,8 @@ def from_proto(message: Any, element: Callable[[str], Any]) -> Any:
     return made
 
 
-def _lister(key: str) -> Callable[..., list[Any]]:
-    def variables(scope: str | None = None) -> list[Any]:
+def _lister(key: str) -> Callable[..., list[variable.Variable]]:
+    def variables(scope: str | None = None) -> list[variable.Variable]:
         return get_collection(key, scope)
 
     variables.__doc__ = f"The collection {key!r} of the default graph."
@@ -180,33 +217,34 @@ moving_average_variables = _lister(GraphKeys.MOVING_AVERAGE_VARIABLES)
 trainable_variables = _lister(GraphKeys.TRAINABLE_VARIABLES)
 
 
-def variables_initializer(var_list: Sequence[Any], name: str = "init") -> Any:
+def variables_initializer(var_list: Sequence[variable.Variable], name: str = "init") -> Operation:
     """The node that gives these variables their initial values."""
-    return group(*(each.initializer for each in var_list), name=name)
+    return group(*(each.initializer for each in var_list or ()), name=name)
 
 
-def global_variables_initializer() -> Any:
+def global_variables_initializer() -> Operation:
     """The node that initializes the global variables that exist by now."""
     return variables_initializer(global_variables())
 
 
-def local_variables_initializer() -> Any:
+def local_variables_initializer() -> Operation:
     """The node that initializes the local variables that exist by now."""
     return variables_initializer(local_variables())
 
 
-def tables_initializer(name: str = "init_all_tables") -> Any:
+def tables_initializer(name: str = "init_all_tables") -> Operation:
     """The node that fills the lookup tables."""
     return group(*get_collection(GraphKeys.TABLE_INITIALIZERS), name=name)
 
 
-def is_variable_initialized(variable: Any) -> Any:
+def is_variable_initialized(variable: variable.Variable) -> Any:
     """Whether the variable has a value."""
     return variable.is_initialized()
 
 
 def report_uninitialized_variables(
-    var_list: Sequence[Any] | None = None, name: str = "report_uninitialized_variables"
+    var_list: Sequence[variable.Variable] | None = None,
+    name: str = "report_uninitialized_variables",
 ) -> Any:
     """The names of the variables that have no value."""
     variables = global_variables() + local_variables() if var_list is None else var_list
@@ -215,7 +253,20 @@ def report_uninitialized_variables(
     return raw.GatherNd(names, raw.Where(missing), name=name)
 
 
-def _reference(ref: Any) -> Any:
+def assert_variables_initialized(
+    var_list: Sequence[variable.Variable] | None = None,
+) -> Tensor | None:
+    """A tensor whose computation fails if a variable has no value, or `None` without variables."""
+    variables = global_variables() + local_variables() if var_list is None else var_list
+    if not variables:
+        return None
+    # A rank is known without running anything, so each has to wait for a read.
+    with control_dependencies([raw.PreventGradient(each.read_value()) for each in variables]):
+        ranks = [raw.Rank(each) for each in variables]
+    return ranks[0] if len(ranks) == 1 else raw.Pack(ranks)
+
+
+def _reference(ref: Target) -> Any:
     """The reference that a variable or a tensor stands for, or `None` for a resource."""
     if isinstance(ref, RefVariable):
         return ref.handle
@@ -223,8 +274,8 @@ def _reference(ref: Any) -> Any:
 
 
 def assign(
-    ref: Any,
-    value: Any,
+    ref: Target,
+    value: TensorLike,
     validate_shape: bool | None = None,
     use_locking: bool | None = None,
     name: str | None = None,
@@ -235,8 +286,10 @@ def assign(
     return raw.Assign(reference, value, validate_shape=validate_shape, name=name)
 
 
-def _combination(method: str, op: str) -> Callable[..., Any]:
-    def update(ref: Any, value: Any, use_locking: Any = None, name: str | None = None) -> Any:
+def _combination(method: str, op: str) -> Callable[..., Tensor]:
+    def update(
+        ref: Target, value: TensorLike, use_locking: bool | None = None, name: str | None = None
+    ) -> Tensor:
         """Adds to a variable or subtracts from it, and gives the new value."""
         if (reference := _reference(ref)) is None:
             return getattr(ref, method)(value, name=name)
@@ -245,9 +298,13 @@ def _combination(method: str, op: str) -> Callable[..., Any]:
     return update
 
 
-def _scatter(op: str) -> Callable[..., Any]:
+def _scatter(op: str) -> Callable[..., Tensor]:
     def scatter(
-        ref: Any, indices: Any, updates: Any, use_locking: Any = None, name: str | None = None
+        ref: Target,
+        indices: TensorLike,
+        updates: TensorLike,
+        use_locking: bool | None = None,
+        name: str | None = None,
     ) -> Any:
         """Combines parts of a variable with `updates`, and gives the new value."""
         if (reference := _reference(ref)) is None:
@@ -267,7 +324,19 @@ scatter_nd_update, scatter_nd_add, scatter_nd_sub = (
 )
 
 
-def count_up_to(ref: Any, limit: int, name: str | None = None) -> Any:
+def batch_scatter_update(
+    ref: Target,
+    indices: TensorLike,
+    updates: TensorLike,
+    use_locking: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """`scatter_update` along the last axis of `indices`, whose others are those of a batch."""
+    slices = IndexedSlices(convert_to_tensor(updates, ref.dtype), convert_to_tensor(indices))
+    return ref.batch_scatter_update(slices, name=name)  # type: ignore[union-attr]
+
+
+def count_up_to(ref: Target, limit: int, name: str | None = None) -> Tensor:
     """Adds one to a variable and gives what it was. At `limit` it is an `OutOfRangeError`."""
     if (reference := _reference(ref)) is None:
         return raw.ResourceCountUpTo(ref.handle, limit=limit, T=ref.dtype, name=name)

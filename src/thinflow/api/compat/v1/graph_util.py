@@ -2,21 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from thinflow.api.graph_util import import_graph_def
+import thinflow.api as tf
 from thinflow.core.graph import Graph, Operation
 from thinflow.formats import protos
-from thinflow.ops.state.references import VARIABLES
+from thinflow.ops.state.references import RESOURCE_FORMS, VARIABLES
 from thinflow.persistence.frames import reached
 from thinflow.persistence.freezing import Freezer
 from thinflow.persistence.graph_import import Importer, Library
 
 __all__ = ["convert_variables_to_constants", "extract_sub_graph", "import_graph_def"]
-__all__ += ["remove_training_nodes"]
+__all__ += ["must_run_on_cpu", "remove_training_nodes", "tensor_shape_from_node_def_name"]
+
+
+def import_graph_def(
+    graph_def: Any,
+    input_map: Mapping[str, tf.Tensor] | None = None,
+    return_elements: Sequence[str] | None = None,
+    name: str | None = None,
+    op_dict: object = None,
+    producer_op_list: Any = None,
+) -> list[Any] | None:
+    """Adds the nodes of a `GraphDef` to the default graph, and gives those in `return_elements`."""
+    return tf.graph_util.import_graph_def(
+        graph_def, input_map, return_elements, name, producer_op_list
+    )
+
+
+def tensor_shape_from_node_def_name(graph: Graph, input_name: str) -> tf.TensorShape:
+    """The shape of a tensor that is named as among the inputs of a `NodeDef`."""
+    return graph.get_tensor_by_name(input_name if ":" in input_name else f"{input_name}:0").shape
+
+
+def must_run_on_cpu(node: Any, pin_variables_on_cpu: bool = False) -> bool:
+    """Whether TensorFlow would keep a node, or its `NodeDef`, off a GPU."""
+    node = getattr(node, "node_def", node)
+    if node.op == "Const":
+        return tf.as_dtype(node.attr["dtype"].type) in (tf.string, tf.int32)
+    if node.op in ("DynamicStitch", "ParallelDynamicStitch"):
+        return tf.as_dtype(node.attr["T"].type) is tf.int32
+    if node.op == "Cast":
+        return tf.as_dtype(node.attr["SrcT"].type) is tf.int32
+    return pin_variables_on_cpu and (node.op in VARIABLES or node.op in RESOURCE_FORMS)
 
 
 def _source(reference: str) -> str:

@@ -3,20 +3,22 @@
 import sys
 from types import ModuleType
 
-from thinflow.api.compat.v1._adapting import namespace
+from thinflow.api.compat.v1._inheriting import inherit
 
-_HERE = "api.compat.v1.saved_model"
-_NAMES = {
-    "Builder load simple_save": f"{_HERE}._sessions:",
-    "SavedModelBuilder": f"{_HERE}._sessions:Builder",
-    "build_signature_def build_tensor_info classification_signature_def "
-    "get_tensor_from_tensor_info predict_signature_def "
-    "regression_signature_def": f"{_HERE}._signatures:",
+_HOMES = {
+    "._sessions": "Builder load simple_save",
+    "._signatures": "MethodNameUpdater build_signature_def build_tensor_info "
+    "classification_signature_def get_tensor_from_tensor_info is_valid_signature "
+    "predict_signature_def regression_signature_def",
+    ".main_op": "main_op_with_restore",
+}
+_RENAMED = {
+    "SavedModelBuilder": "compat.v1.saved_model.Builder",
     "load_v2": "saved_model.load",
     "maybe_saved_model_directory": "saved_model.contains_saved_model",
 }
 
-__getattr__, __dir__ = namespace(__name__, "saved_model", _NAMES)
+__getattr__, __dir__ = inherit(__name__, "thinflow.api.saved_model", _HOMES, _RENAMED)
 
 LEGACY_INIT_OP_KEY = "legacy_init_op"
 MAIN_OP_KEY = "saved_model_main_op"

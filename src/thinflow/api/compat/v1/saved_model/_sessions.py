@@ -8,10 +8,12 @@ from typing import Any
 
 from thinflow.api import saved_model as names
 from thinflow.api.compat.v1._graphs import GraphKeys, get_collection
-from thinflow.api.compat.v1.train._saver import Saver, checkpoint_exists, import_with_saver
+from thinflow.api.compat.v1.saved_model._signatures import predict_signature_def, write_graphs
+from thinflow.api.compat.v1.train._checkpoint_files import checkpoint_exists
+from thinflow.api.compat.v1.train._saver import Saver, import_with_saver
 from thinflow.core import static
 from thinflow.core.errors import NotFoundError
-from thinflow.formats import filesystem, messages, protos
+from thinflow.formats import filesystem, protos
 from thinflow.persistence import model_files
 
 
@@ -114,22 +116,13 @@ class Builder:
 
     def save(self, as_text: bool = False) -> bytes:
         """Writes the graphs, and gives the path of their file."""
-        path = filesystem.join(self._folder, model_files.TEXT if as_text else model_files.BINARY)
-        content = (
-            messages.to_text(self._model).encode() if as_text else self._model.SerializeToString()
-        )
-        filesystem.replace_bytes(
-            path, content if as_text else b"".join(model_files.with_checksum(content))
-        )
-        return os.fsencode(path)
+        return os.fsencode(write_graphs(self._model, self._folder, as_text))
 
 
 def simple_save(
     session: Any, export_dir: Any, inputs: Any, outputs: Any, legacy_init_op: Any = None
 ) -> None:
     """Writes a model for serving, with one signature of tensors by key."""
-    from thinflow.api.compat.v1.saved_model._signatures import predict_signature_def
-
     signatures = {names.DEFAULT_SERVING_SIGNATURE_DEF_KEY: predict_signature_def(inputs, outputs)}
     with session.graph.as_default():
         assets = get_collection(GraphKeys.ASSET_FILEPATHS)

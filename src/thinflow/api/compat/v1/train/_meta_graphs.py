@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from thinflow.api.compat.v1 import _variables
+from thinflow.api.compat.v1.train.queue_runner import QueueRunner
 from thinflow.api.graph_util import import_nodes
 from thinflow.api.version import VERSION
 from thinflow.core.errors import InvalidArgumentError
@@ -48,8 +49,8 @@ def _collection_def(key: str, items: list[Any]) -> Any:
     first = items[0]
     if key in _OF_VARIABLES and all(isinstance(item, Variable) for item in items):
         field, values = "bytes_list", [_variables.to_proto(v).SerializeToString() for v in items]
-    elif hasattr(first, "saver_def"):
-        field, values = "bytes_list", [item.saver_def.SerializeToString() for item in items]
+    elif key in ("savers", "queue_runners"):
+        field, values = "bytes_list", [item.to_proto().SerializeToString() for item in items]
     elif all(hasattr(item, "graph") and hasattr(item, "name") for item in items):
         field, values = "node_list", [getattr(item, "_graph_element", item).name for item in items]
         values = [i.handle.name if _is_plain(i) else v for i, v in zip(items, values, strict=True)]
@@ -80,6 +81,7 @@ def from_meta_graph(
         return importer.tensor(name) if ":" in name else importer.node(name)
 
     variables: dict[str, Any] = {}
+    prefix = next((node.name.removesuffix(name) for name, node in importer.nodes.items()), "")
 
     def variable(content: bytes, key: str) -> Any:
         described = messages.parse_binary(protos.VariableDef, content, f"The collection {key!r}")
@@ -99,5 +101,42 @@ def from_meta_graph(
                     item = element(item)
                 elif field == "bytes_list" and key in _OF_VARIABLES:
                     item = variable(item, key)
+                elif key == "queue_runners":
+                    described = messages.parse_binary(protos.QueueRunnerDef, item, "A queue runner")
+                    item = QueueRunner(queue_runner_def=described, import_scope=prefix.rstrip("/"))
                 graph.add_to_collection(key, item)
     return element
+
+
+def cut_to_scope(message: Any, scope: str) -> None:
+    """Keeps the nodes and the items of collections that are in a name scope, without its prefix.
+
+    An input from outside the scope gets a name that `input_map` has to bind at the import.
+    """
+    prefix = f"{scope.rstrip('/')}/"
+
+    def inside(reference: str) -> str:
+        control, name = "^" * reference.startswith("^"), reference.removeprefix("^")
+        known = name.startswith(prefix)
+        return control + (name.removeprefix(prefix) if known else f"$unbound_inputs_{name}")
+
+    nodes = [node for node in message.graph_def.node if node.name.startswith(prefix)]
+    for node in nodes:
+        node.name, node.input[:] = inside(node.name), list(map(inside, node.input))
+        if "shared_name" in node.attr:
+            node.attr["shared_name"].s = node.attr["shared_name"].s.removeprefix(prefix.encode())
+    kept = protos.GraphDef(node=nodes)
+    message.graph_def.ClearField("node")
+    message.graph_def.MergeFrom(kept)
+    for key, collection in message.collection_def.items():
+        if collection.HasField("node_list"):
+            names = collection.node_list.value
+            names[:] = [inside(name) for name in names if name.startswith(prefix)]
+        elif key in _OF_VARIABLES:
+            described = map(protos.VariableDef.FromString, collection.bytes_list.value)
+            own = [each for each in described if each.variable_name.startswith(prefix)]
+            for each in own:
+                for field in ("variable", "initializer", "initial_value", "snapshot"):
+                    name = getattr(each, f"{field}_name")
+                    setattr(each, f"{field}_name", name.removeprefix(prefix))
+            collection.bytes_list.value[:] = [each.SerializeToString() for each in own]

@@ -1,0 +1,5 @@
+"""`tf.compat.v1.nn.rnn_cell`, which comes from Keras 2."""
+
+from thinflow.api.compat.v1._keras2 import members_of
+
+__getattr__ = members_of("__internal__.legacy.rnn_cell", "tf.compat.v1.nn.rnn_cell")
