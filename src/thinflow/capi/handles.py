@@ -12,7 +12,7 @@ from thinflow.capi.native_side import ffi, lib
 from thinflow.core.device_names import DeviceSpec
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import InvalidArgumentError
-from thinflow.core.tensor import EagerTensor
+from thinflow.core.tensor import EagerTensor, Tensor
 from thinflow.formats import protos
 from thinflow.runtime.devices import dlpack, inventory, placement
 from thinflow.runtime.devices.base import CpuDevice
@@ -120,7 +120,7 @@ def to_dlpack(tensor: EagerTensor) -> Any:
     return ffi.cast("void*", pointer)
 
 
-def from_dlpack(managed: Any, context: Any) -> EagerTensor:
+def from_dlpack(managed: Any, context: Any) -> Tensor:
     return dlpack.from_dlpack(_new_capsule(int(ffi.cast("uintptr_t", managed)), _FRESH, None))
 
 

@@ -115,7 +115,7 @@ def dlpack_device(tensor: EagerTensor) -> tuple[int, int]:
 
 
 def to_dlpack(tf_tensor: TensorLike) -> object:
-    """A capsule that shares a tensor's memory, and keeps it alive. Nothing may write to it."""
+    """A capsule that shares a tensor's memory, and keeps it alive."""
     tensor = convert_to_tensor(tf_tensor)
     if not isinstance(tensor, EagerTensor):
         raise InvalidArgumentError.of(f"to_dlpack needs a value, but {tensor!r} has none.")
