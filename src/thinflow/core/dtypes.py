@@ -17,6 +17,10 @@ _BY_KEY: dict[Any, DType] = {}
 class DType:
     """The type of a tensor's elements. It equals its name and its NumPy type."""
 
+    # Its hash is its number's, so that it finds an entry in a table of numbers. Dtypes also key the
+    # dispatch caches, where a method written in Python would show, so each holds a built-in one.
+    __slots__ = ("__dict__", "__hash__", "__weakref__")
+
     name: str
     as_datatype_enum: int
     kind: str
@@ -126,9 +130,6 @@ class DType:
         except TypeError:
             return False
 
-    # Dtypes key the dispatch caches, where a hash written in Python would show.
-    __hash__ = object.__hash__
-
     def __reduce__(self) -> tuple[Any, ...]:
         return as_dtype, (self.name,)
 
@@ -170,6 +171,7 @@ def _define(name: str, number: int, storage: Any, kind: str, *aliases: object) -
     base, reference = object.__new__(DType), object.__new__(DType)
     for made, suffix, offset in ((base, "", 0), (reference, "_ref", _REFERENCE_OFFSET)):
         made.name, made.as_datatype_enum = name + suffix, number + offset
+        made.__hash__ = made.as_datatype_enum.__hash__  # type: ignore[method-assign]
         made.kind, made.base_dtype = kind, base
         _BY_KEY[made.name] = _BY_KEY[made.as_datatype_enum] = made
     if storage is not None:

@@ -20,7 +20,7 @@ from thinflow.core.graph_collections import GraphCollections
 from thinflow.core.locks import new_lock
 from thinflow.core.opdef import Attrs, GradientRule, OpDef
 from thinflow.core.private_members import GraphMembers, NodeMembers
-from thinflow.core.shapes import SCALAR, UNKNOWN, as_shape
+from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape, as_shape
 from thinflow.core.tensor import EagerTensor, Handle, SymbolicTensor, Tensor, TensorMarker
 from thinflow.core.upward import upward
 
@@ -129,6 +129,16 @@ class Operation(Application, NodeMembers):
     @property
     def node_def(self) -> Any:
         return upward.serializer.node_to_proto(self)
+
+    def get_attr(self, name: str) -> Any:
+        """An attribute as TensorFlow gives it: tensors, shapes and functions as messages."""
+        value = super().get_attr(name)
+        first = value[0] if isinstance(value, list) and value else value
+        if not (isinstance(first, TensorShape | FuncGraph) or hasattr(first, "flat")):
+            return value
+        message = self.node_def.attr[name]
+        held = getattr(message, message.WhichOneof("value"))
+        return [*held.ListFields()[0][1]] if isinstance(value, list) else held
 
     def values(self) -> tuple[SymbolicTensor, ...]:
         """The outputs."""

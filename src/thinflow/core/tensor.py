@@ -168,6 +168,12 @@ class Tensor(Operand):
             )
         return self
 
+    def __bool__(self) -> bool:
+        """Libraries borrow this for their own classes that convert to tensors."""
+        raise TypeError(f"A {type(self).__name__} cannot be used as a Python `bool`.")
+
+    __nonzero__ = __bool__
+
     def __copy__(self) -> Tensor:
         return self
 

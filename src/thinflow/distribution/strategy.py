@@ -58,6 +58,9 @@ class RunOptions:
 class StrategyExtended:
     """The part of a strategy that libraries such as Keras use."""
 
+    _global_batch_size = True
+    """A batch's size counts the examples of all the replicas."""
+
     def __init__(
         self, strategy: Strategy, devices: Sequence[str], combiner: Combiner, worker: int
     ) -> None:

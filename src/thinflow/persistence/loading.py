@@ -14,7 +14,7 @@ from thinflow.core.asset import Asset
 from thinflow.core.context import building
 from thinflow.core.errors import AbortedError, NotFoundError, OpError
 from thinflow.core.tensor import EagerTensor
-from thinflow.core.trackable import ListWrapper, _DictWrapper
+from thinflow.core.trackable import ListWrapper, TrackableResource, _DictWrapper
 from thinflow.core.variable import Variable
 from thinflow.formats import filesystem
 from thinflow.formats.checkpoints import open_checkpoint
@@ -105,7 +105,7 @@ class ObjectLoader:
             if not self.options.experimental_skip_checkpoint:
                 self._restore(objects)
             for made in objects:
-                if isinstance(made, RestoredResource):
+                if isinstance(made, TrackableResource):
                     made._initialize()
         if self.options.experimental_load_function_aliases:
             aliases: dict[str, Any] = {}
@@ -258,7 +258,7 @@ def _capture(made: Any) -> Any:
         return made.handle
     if isinstance(made, Asset):
         return made.asset_path
-    if isinstance(made, RestoredResource):
+    if isinstance(made, TrackableResource):
         return made.resource_handle
     if isinstance(made, EagerTensor):
         return made

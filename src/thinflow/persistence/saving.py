@@ -11,7 +11,7 @@ from thinflow.core import dtypes, nest
 from thinflow.core.asset import Asset
 from thinflow.core.context import building, context
 from thinflow.core.tensor import EagerTensor, SymbolicTensor, variable_of
-from thinflow.core.trackable import SAVEDMODEL, Trackable, TrackableResource
+from thinflow.core.trackable import SAVEDMODEL, Trackable, TrackableFunction, TrackableResource
 from thinflow.core.variable import Variable
 from thinflow.core.version import VERSION
 from thinflow.formats import filesystem, protos
@@ -116,7 +116,9 @@ class _Model:
     def _refreshed(self, node: Any, children: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         if isinstance(node, Function | ConcreteFunction):
             return node, children
-        return node, children_of(node) | children
+        # An object may keep a function out of a SavedModel, as Keras does with its training step.
+        later = {n: c for n, c in children_of(node).items() if not isinstance(c, TrackableFunction)}
+        return node, later | children
 
     def _add_function(self, concrete: ConcreteFunction) -> int:
         self._traces[id(concrete)] = [concrete]

@@ -10,7 +10,7 @@ import logging
 import types
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from thinflow.compiler import statistics
 from thinflow.core import nest
@@ -19,6 +19,7 @@ from thinflow.core.context import building, context
 from thinflow.core.graph import PACKAGE_FOLDER
 from thinflow.core.locks import new_lock
 from thinflow.core.scopes import inside_function
+from thinflow.core.tensor import variable_of
 from thinflow.core.trackable import CHECKPOINT
 from thinflow.core.type_spec import TensorSpec, TypeSpec
 from thinflow.core.variable import Variable
@@ -40,6 +41,7 @@ from thinflow.tracing.tracebacks import drop_our_frames
 
 # A warning is due when this many of that many calls in a row have been traced.
 _TRACES, _CALLS = 5, 10
+_OF_HANDLE = ("_handle", "_cell", "_shape", "_graph_element", "_initializer", "_initial_value")
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 
 
@@ -89,10 +91,14 @@ def trace(
     def stand_in(name: str, leaf: Any) -> Any:
         if not isinstance(leaf, TypeSpec):
             return patterns.resolve(leaf)
-        value = add_parameters(graph, leaf, name, examples)
-        if isinstance(leaf, VariableSpec) and leaf.alias_id is not None:
-            return variables.setdefault(leaf.alias_id, value)
-        return value
+        if not isinstance(leaf, VariableSpec):
+            return add_parameters(graph, leaf, name, examples)
+        handle = next(examples, None)
+        value = add_parameters(graph, leaf, name, iter([handle]))
+        # Python code sees the name and other attributes of the variable that caused the trace.
+        if handle is not None and (given := variable_of(handle)) is not None:
+            vars(value).update(item for item in vars(given).items() if item[0] not in _OF_HANDLE)
+        return value if leaf.alias_id is None else variables.setdefault(leaf.alias_id, value)
 
     names = argument_names(signature, len(args))
     named = [*zip(names, args, strict=True), *sorted((kwargs or {}).items())]
@@ -155,6 +161,15 @@ def _forget(traces: list[ConcreteFunction], shortcuts: dict[Any, Any], _: Any) -
         if any(isinstance(leaf, ByIdentity) and leaf.get() is None for leaf in leaves):
             with contextlib.suppress(ValueError):
                 traces.remove(concrete)
+
+
+class FunctionSpec(NamedTuple):
+    fullargspec: inspect.FullArgSpec
+    input_signature: tuple[Any, ...] | None
+
+    @property
+    def arg_names(self) -> list[str]:
+        return self.fullargspec.args
 
 
 class Function(TracedCallable):
@@ -237,6 +252,16 @@ class Function(TracedCallable):
     @property
     def function_type(self) -> inspect.Signature:
         return self._signature
+
+    @property
+    def function_spec(self) -> FunctionSpec:
+        """The parameters in the older form, which Keras 2 reads."""
+        return FunctionSpec(inspect.getfullargspec(self), self._input_signature)
+
+    @property
+    def _concrete_variable_creation_fn(self) -> ConcreteFunction | None:
+        """The first trace, whose graph Keras 2 shows in TensorBoard."""
+        return self._traces[0] if self._traces else None
 
     @property
     def name(self) -> str:

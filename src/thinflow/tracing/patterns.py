@@ -163,6 +163,8 @@ def describe(arguments: Any, tensors: list[Any]) -> Any:
         if isinstance(value, TypeSpec):
             tensors.extend([None] * len(nest.flatten(value, expand_composites=True)))
             return value
+        if hasattr(type(value), "__tf_tracing_type__") and not isinstance(value, CompositeTensor):
+            return value.__tf_tracing_type__(None)
         if isinstance(value, Variable):
             tensors.append(value.handle)
             alias = aliases.setdefault(id(value.handle), len(aliases))
@@ -171,8 +173,6 @@ def describe(arguments: Any, tensors: list[Any]) -> Any:
             spec = value._type_spec
             tensors.extend(components(spec, value))
             return spec
-        if hasattr(type(value), "__tf_tracing_type__"):
-            return value.__tf_tracing_type__(None)
         if is_array_like(value):
             value = _from_array(value)
         if isinstance(value, Tensor):

@@ -120,6 +120,16 @@ class ArrayAssertions(absltest.TestCase):
             x, y = (_as_bytes(each) if each.dtype.kind in "OSU" else each for each in arrays)
             np.testing.assert_array_equal(x, y, err_msg=where)
 
+    def assertDictEqual(self, a: Any, b: Any, msg: Any = None) -> None:  # type: ignore[override]
+        """Two dicts have the same keys and equal values. Floats need only be near."""
+        try:
+            super().assertDictEqual(a, b, msg)
+        except (AssertionError, ValueError, TypeError):
+            self.assertCountEqual(a, b, msg)
+            for key in a:
+                is_float = self._array(a[key]).dtype.kind == "f"
+                (self.assertAllClose if is_float else self.assertAllEqual)(a[key], b[key], msg=key)
+
     def assertNotAllClose(
         self, a: Any, b: Any, rtol: float = 1e-6, atol: float = 1e-6, msg: Any = None
     ) -> None:

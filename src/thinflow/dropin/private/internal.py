@@ -19,8 +19,22 @@ _ROWS: dict[str, dict[str, str] | str] = {
         "ShardedVariable": "!parameter servers",
         "strategy_supports_no_merge_call variable_sync_on_read_context": "shims.strategies:",
     },
+    ".distribute.combinations": {
+        "generate": "shims.combinations:generate_for_strategies",
+        "central_storage_strategy_with_gpu_and_cpu central_storage_strategy_with_two_gpus "
+        "cloud_tpu_strategy default_strategy mirrored_strategy_with_gpu_and_cpu "
+        "mirrored_strategy_with_one_cpu mirrored_strategy_with_one_gpu "
+        "mirrored_strategy_with_two_cpus mirrored_strategy_with_two_gpus "
+        "mirrored_strategy_with_two_gpus_no_merge_call multi_worker_mirrored_2x1_cpu "
+        "multi_worker_mirrored_2x1_gpu multi_worker_mirrored_2x2_gpu one_device_strategy "
+        "one_device_strategy_gpu parameter_server_strategy_1worker_2ps_1gpu "
+        "parameter_server_strategy_1worker_2ps_cpu parameter_server_strategy_3worker_2ps_1gpu "
+        "parameter_server_strategy_3worker_2ps_cpu tpu_strategy tpu_strategy_one_core "
+        "tpu_strategy_packed_var": "shims.combinations:",
+    },
     ".distribute.interim": {"maybe_merge_call": "shims.strategies:"},
     ".eager_context": {"eager_mode": "shims.eager:"},
+    ".feature_column": {"StateManager": "!feature columns"},
     ".function": {"Function": "tracing.function:"},
     ".mixed_precision": {"register_loss_scale_wrapper": "shims.training:"},
     ".nest": {

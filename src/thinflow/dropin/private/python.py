@@ -197,7 +197,10 @@ _ROWS: dict[str, dict[str, str] | str] = {
     "ops.ragged.ragged_map_ops": {"map_fn": "shims.operations:ragged_map_fn"},
     "ops.ragged.ragged_tensor": {"RaggedTensor RaggedTensorSpec": "tf."},
     "ops.ragged.ragged_util": {"assert_splits_match": "shims.operations:"},
-    "ops.random_ops": {"random_normal random_uniform": "tf.compat.v1."},
+    "ops.random_ops": {
+        "random_normal random_uniform": "tf.compat.v1.",
+        "parameterized_truncated_normal": "shims.operations:",
+    },
     "ops.resource_variable_ops": {
         "BaseResourceVariable ResourceVariable": "tf.Variable",
         "VariableSpec": "tracing.patterns:",

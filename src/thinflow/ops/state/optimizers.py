@@ -15,7 +15,7 @@ import numpy as np
 from thinflow.compiler import ir, prim
 from thinflow.compiler.ir import Value
 from thinflow.compiler.prim.repeats import update_rows
-from thinflow.core.dtypes import FLOATS, INDICES, DType, as_dtype
+from thinflow.core.dtypes import INDICES, INEXACT, DType, as_dtype
 from thinflow.core.registry import define_op
 from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import Tensor
@@ -133,7 +133,7 @@ def _define(
         _declaration(variables, others),
         "",
         "use_locking: bool = False" + (flag and f", {flag}"),
-        {"T": FLOATS, "Tindices": INDICES},
+        {"T": INEXACT, "Tindices": INDICES},
         effects=True,
         differentiable=False,
         shape=shape,

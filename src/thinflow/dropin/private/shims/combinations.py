@@ -9,11 +9,12 @@ import itertools
 import re
 import types
 import unittest
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from absl.testing import parameterized
 
+from thinflow import api as tf
 from thinflow.core.graph import Graph
 from thinflow.dropin.private.shims import eager
 from thinflow.dropin.private.shims.inspection import getfullargspec
@@ -160,3 +161,54 @@ def generate(
 
 
 generate_in_modes = functools.partial(generate, test_combinations=(_Modes(),))
+
+
+class NamedDistribution(NamedObject):
+    """A strategy to test with, made when a test needs it. Without `make`, the test is skipped."""
+
+    def __init__(self, name: str, make: Callable[[], object] | None = None) -> None:
+        super().__init__(name, make)
+
+
+class _Strategies(TestCombination, ParameterModifier):
+    """Gives a test the strategy for each `NamedDistribution` among its arguments."""
+
+    def should_execute_combination(self, kwargs: Arguments) -> tuple[bool, str | None]:
+        lacking = any(isinstance(v, NamedDistribution) and not v._obj for v in kwargs.values())
+        return not (lacking or kwargs.get("required_gpus")), "It needs other devices or workers."
+
+    def parameter_modifiers(self) -> list[ParameterModifier]:
+        return [self, OptionalParameter("required_gpus")]
+
+    def modified_arguments(self, kwargs: Arguments, requested_parameters: list[str]) -> Arguments:
+        return {name: v() for name, v in kwargs.items() if isinstance(v, NamedDistribution)}
+
+
+generate_for_strategies = functools.partial(generate, test_combinations=(_Modes(), _Strategies()))
+
+
+def _on_two_cpus() -> object:
+    if len(tf.config.list_logical_devices("CPU")) < 2:
+        eager._reset_context()
+        halves = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(
+            tf.config.list_physical_devices("CPU")[0], halves
+        )
+    return tf.distribute.MirroredStrategy(["/cpu:0", "/cpu:1"])
+
+
+default_strategy = NamedDistribution("Default", lambda: tf.distribute.get_strategy())
+one_device_strategy = NamedDistribution(
+    "OneDeviceCPU", lambda: tf.distribute.OneDeviceStrategy("/cpu:0")
+)
+mirrored_strategy_with_one_cpu = NamedDistribution(
+    "Mirrored1CPU", lambda: tf.distribute.MirroredStrategy(["/cpu:0"])
+)
+mirrored_strategy_with_two_cpus = NamedDistribution("Mirrored2CPUs", _on_two_cpus)
+
+
+def __getattr__(name: str) -> NamedDistribution:
+    """The strategies for GPUs, TPUs and several processes, whose tests are skipped."""
+    if "strategy" not in name and "multi_worker" not in name:
+        raise AttributeError(name)
+    return NamedDistribution(name)

@@ -81,6 +81,9 @@ def make_decorator(
             decorator_func.__signature__ = inspect.signature(target)
         return decorator_func
     signature = _signature_from(decorator_argspec)
+    # The argspec of a bound method names `self`, which a call does not give.
+    if inspect.ismethod(unwrap(target)[1]) and decorator_argspec.args[:1] == ["self"]:
+        signature = signature.replace(parameters=list(signature.parameters.values())[1:])
     decorator_func.__signature__ = signature
     return decorator_func
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from thinflow.autodiff import custom
@@ -19,11 +19,12 @@ class _Present:
     def __init__(self, op: OpDef) -> None:
         self.rule = rule_of(op)[1]
 
-    def __call__(self, node: Application, *upstreams: object) -> Sequence[Any]:
+    def __call__(self, node: Application, *upstreams: object) -> Any:
         # Whoever wraps a rule may use any of its results.
         node.wanted = [True] * len(node.inputs)
         gradients = list(self.rule(node, list(upstreams)))
-        return gradients + [None] * (len(node.inputs) - len(gradients))
+        gradients += [None] * (len(node.inputs) - len(gradients))
+        return gradients if gradients[1:] else gradients[0]
 
 
 class _Entry:

@@ -43,6 +43,28 @@ def prevent_gradient(input: TensorLike, message: str = "", name: str | None = No
     return raw.PreventGradient(input, message=message, name=name)
 
 
+def parameterized_truncated_normal(
+    shape: TensorLike,
+    means: TensorLike = 0.0,
+    stddevs: TensorLike = 1.0,
+    minvals: TensorLike = -2.0,
+    maxvals: TensorLike = 2.0,
+    dtype: DTypeLike = tf.float32,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Normal numbers between bounds. A parameter is a scalar, or has an item for each row."""
+    with tf.name_scope(name or "parameterized_truncated_normal"):
+        shape = tf.cast(shape, tf.int32)
+        rows = tf.concat([[-1], tf.ones_like(shape[1:])], 0)
+        parameters = [
+            tf.broadcast_to(tf.reshape(tf.convert_to_tensor(each, dtype), rows), shape)
+            for each in (means, stddevs, minvals, maxvals)
+        ]
+        key = tf.random.uniform([2], 0, tf.int32.max, tf.int32, seed)
+        return tf.random.stateless_parameterized_truncated_normal(shape, key, *parameters)
+
+
 def pfor(
     loop_fn: Callable[[Tensor], Any],
     iters: TensorLike,

@@ -1,0 +1,1 @@
+"""`tf.tpu`. thinflow does not run on TPUs, but libraries import these names."""
