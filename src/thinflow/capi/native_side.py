@@ -7,6 +7,8 @@ import gc
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from thinflow.core import errors
 from thinflow.core.tensor import EagerTensor
 from thinflow.formats.tensors import dtype_from_enum
@@ -38,7 +40,7 @@ def new_tensor(tensor: Any) -> int:
     """A new `TF_Tensor`, or NULL for `None`. An integer is one already."""
     if tensor is None or type(tensor) is int:
         return tensor or 0
-    return objects.new_tensor(tensor.dtype.base_dtype.as_datatype_enum, tensor._value)
+    return objects.new_tensor(tensor.dtype.base_dtype.as_datatype_enum, np.asarray(tensor._value))
 
 
 def take_object(address: int) -> Any:
