@@ -166,7 +166,7 @@ FAMILIES = {
     "DecodeAndCropJpeg": "io.media_codecs",
     "DecodeBase64": "text.string_codecs",
     "DecodeBmp": "io.media_codecs",
-    "DecodeCSV": "text.string_codecs",
+    "DecodeCSV": "data.csv_fields",
     "DecodeCompressed": "text.string_codecs",
     "DecodeGif": "io.media_codecs",
     "DecodeImage": "io.media_codecs",

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import codecs
 import itertools
+import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
 from thinflow.core.errors import DataLossError, InvalidArgumentError, OpError
@@ -18,8 +19,10 @@ from thinflow.datasets.readers.buffers import Bulk
 from thinflow.formats import filesystem
 from thinflow.formats.records import open_decompressed, read_records
 from thinflow.ops.common import rows
+from thinflow.ops.data.csv_fields import csv_fields
 from thinflow.ops.data.datasets import Plan
-from thinflow.ops.text.string_codecs import csv_fields
+
+_RUN_BYTES = 1 << 17
 
 
 class Files(Bulk):
@@ -90,21 +93,28 @@ class Records(Files):
         return read_records(path, compression)
 
 
-def raw_lines(path: str, compression: str) -> Iterator[bytes]:
-    """The lines of a UTF-8 file with their endings, and without a byte-order mark."""
+def _runs_of_lines(path: str, compression: str) -> Iterator[bytes]:
+    """A UTF-8 file in pieces that end where a line does, and without a byte-order mark."""
     with open_decompressed(path, compression) as file, filesystem.translated_errors(path):
         first = file.readline()
         if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise InvalidArgumentError.of(f"{path} is UTF-16 text. Save it as UTF-8.")
         if first := first.removeprefix(codecs.BOM_UTF8):
             yield first
-        yield from file
+        # Each whole line is passed on before the next read, which may wait or meet damage.
+        while run := file.read1(_RUN_BYTES):  # type: ignore[attr-defined]
+            end = run.rfind(b"\n") + 1
+            if end:
+                yield run[:end]
+            if end < len(run):
+                yield run[end:] + file.readline()
 
 
 @reads("TextLineDataset")
 class Lines(Files):
     def read(self, path: str, compression: str) -> Iterator[bytes]:
-        return (line.translate(None, b"\r\n") for line in raw_lines(path, compression))
+        runs = (run.replace(b"\r", b"") for run in _runs_of_lines(path, compression))
+        return itertools.chain.from_iterable(run.removesuffix(b"\n").split(b"\n") for run in runs)
 
 
 @reads("FixedLengthRecordDatasetV2")
@@ -135,23 +145,34 @@ def csv_records(
     path: str, compression: str, delimiter: bytes, quoting: bool
 ) -> Iterator[tuple[int, bytes]]:
     """Each row, with the number of its first line. A row may span lines."""
+    return itertools.chain.from_iterable(_runs_of_records(path, compression, delimiter, quoting))
+
+
+def _runs_of_records(
+    path: str, compression: str, delimiter: bytes, quoting: bool
+) -> Iterator[Iterable[tuple[int, bytes]]]:
     # Only a quote at the start of a field opens one, so a stray quote spoils no more than its row.
     mark = re.escape(delimiter)
     field = rb'(?:"(?:[^"]|"")*+"|[^"%s][^%s]*+|)' % (mark, mark)
-    unfinished = re.compile(rb'(?:%s%s)*+"(?:[^"]|"")*+' % (field, mark))
-    lines = (part for line in raw_lines(path, compression) for part in line.splitlines(True))
-    numbered = enumerate(lines, 1)
-    for number, record in numbered:
-        while quoting and b'"' in record and unfinished.fullmatch(record):
-            more = [record]
-            for _, line in numbered:
-                more.append(line)
-                if b'"' in line:
-                    break
+    opens = re.compile(rb'(?:%s%s)*+"(?:[^"]|"")*+' % (field, mark)).fullmatch
+    number, first, parts = 1, 0, list[bytes]()
+    for run in _runs_of_lines(path, compression):
+        if not parts and not (quoting and b'"' in run):
+            yield enumerate(lines := run.splitlines(), number)
+            number += len(lines)
+            continue
+        records = []
+        for line in run.splitlines(True):
+            first = first if parts else number
+            if opens(b'"' + line) if parts else line.count(b'"') % 2 and opens(line):
+                parts.append(line)
             else:
-                raise InvalidArgumentError.of(f"{path}, line {number}: a quote is never closed.")
-            record = b"".join(more)
-        yield number, record.rstrip(b"\r\n")
+                records.append((first, b"".join([*parts, line]).rstrip(b"\r\n")))
+                parts = []
+            number += 1
+        yield records
+    if parts:
+        raise InvalidArgumentError.of(f"{path}, line {first}: a quote is never closed.")
 
 
 @reads("CSVDatasetV2")
@@ -168,7 +189,7 @@ class Csv(Files):
         records = csv_records(path, compression, plan.field_delim, plan.use_quote_delim)
         # With a single column, a blank line is a row whose value is missing.
         if len(plan.output_types) + len(plan.exclude_cols) > 1 or any(plan.select_cols):
-            records = (record for record in records if record[1])
+            records = filter(operator.itemgetter(1), records)
         return itertools.islice(records, int(plan.header), None)
 
     def _decoded(self, records: list[tuple[int, bytes]]) -> Block:

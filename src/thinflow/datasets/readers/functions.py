@@ -33,7 +33,13 @@ _PLAIN = frozenset(
     SplitV Slice StridedSlice Transpose Tile Pad PadV2 ReverseV2 Fill BroadcastTo GatherV2 Range
     ReadVariableOp ResourceGather ParseExampleV2 DecodeCSV DecodeRaw LookupTableFindV2""".split()  # noqa: SIM905
 )
-_MOVING_FAMILIES = ("data.parsing", "sparse.layout", "sparse.ragged", "text.string_codecs")
+_MOVING_FAMILIES = (
+    "data.parsing",
+    "data.csv_fields",
+    "sparse.layout",
+    "sparse.ragged",
+    "text.string_codecs",
+)
 _MOST_BYTES_IN_A_CALL = 8 << 20
 _FEWEST = 8
 """A block that fails is halved down to this size, and then goes through one element at a time."""

@@ -15,8 +15,9 @@ from thinflow.core.registry import op
 from thinflow.core.shapes import UNKNOWN, TensorShape
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, InferredShapes
-from thinflow.formats.examples import Column, read_examples, read_sequence_examples
+from thinflow.formats.examples import Column
 from thinflow.ops.common import rows
+from thinflow.ops.data.example_columns import read_examples, read_sequence_examples
 from thinflow.ops.text.strings import attribute_bytes
 
 _KINDS = frozenset({dtypes.float32, dtypes.int64, dtypes.string})
@@ -27,10 +28,10 @@ class _Batch:
 
     def __init__(self, serialized: np.ndarray, names: np.ndarray | None = None) -> None:
         self.shape = serialized.shape
-        self.records = serialized.ravel().tolist()
+        self.records = serialized
         self._names = [] if names is None else names.ravel().tolist()
-        if len(self._names) not in (0, len(self.records)):
-            raise ValueError(f"There are {len(self._names)} names for {len(self.records)} records")
+        if len(self._names) not in (0, serialized.size):
+            raise ValueError(f"There are {len(self._names)} names for {serialized.size} records")
 
     def fault(self, key: bytes, index: Any, problem: str) -> ValueError:
         record = rows.shown(self._names[index]) if self._names else index
@@ -41,6 +42,7 @@ class _Batch:
         if shape.rank and shape[0] is None:
             return self._padded(key, column, tuple(shape[1:]), default)
         size = shape.num_elements()
+        default = np.asarray(default)
         if default.size and default.shape != tuple(shape):
             raise ValueError(
                 f"The default of {key.decode()} has shape {default.shape}, not {shape}"
@@ -155,6 +157,7 @@ def _shapes(
 
 class _Parse:
     differentiable = False
+    takes_columns = True
 
     def shape(
         serialized: Tensor, *others: Sequence[Tensor] | Tensor, **attrs: Any

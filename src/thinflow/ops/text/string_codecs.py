@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import base64
 import binascii
-import re
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,14 +18,12 @@ from thinflow.core.errors import DataLossError
 from thinflow.core.registry import op
 from thinflow.core.shapes import SCALAR, UNKNOWN
 from thinflow.core.tensor import Tensor
-from thinflow.core.types import Array, ArrayLike, InferredShape, InferredShapes
+from thinflow.core.types import Array, ArrayLike, InferredShape
 from thinflow.formats import protos, tensors
 from thinflow.ops.common import axes as free
 from thinflow.ops.common import rows
 from thinflow.ops.common.rows import each
-from thinflow.ops.text.strings import attribute_bytes, per_string
-
-_CSV_TYPES = INDICES | STRING | {dtypes.float32, dtypes.float64}
+from thinflow.ops.text.strings import per_string
 
 
 def _formatter(
@@ -273,77 +270,6 @@ class ParseTensor:
 
     def kernel(serialized: Array, *, out_type: DType) -> Array:
         return parse_tensor(serialized.item(), out_type)
-
-
-def csv_fields(record: bytes, delimiter: bytes, quoting: bool) -> list[bytes]:
-    record = record.rstrip(b"\r\n")
-    if not (quoting and b'"' in record) and b"\n" not in record and b"\r" not in record:
-        return record.split(delimiter) if record else []
-    mark = re.escape(delimiter)
-    quoted, forbidden = (rb'"((?:[^"]|"")*+)"', b'"') if quoting else (rb"((?!))", b"")
-    field = re.compile(rb"(?:%s|([^%s%s\r\n]*+))(%s|\Z)" % (quoted, mark, forbidden, mark))
-    fields, position = [], 0
-    while match := field.match(record, position):
-        fields.append(match[2] if match[1] is None else match[1].replace(b'""', b'"'))
-        if not match[3]:
-            return fields
-        position = match.end()
-    raise ValueError(
-        f"Field {len(fields)} of {rows.shown(record)} is malformed. A field with a quote or a "
-        "line break has to be wholly in quotes, with each quote inside it doubled"
-    )
-
-
-def _csv_column(texts: Any, default: np.ndarray, dtype: DType, absent: set[bytes]) -> np.ndarray:
-    if absent.isdisjoint(texts):
-        return rows.objects(texts) if dtype is dtypes.string else numbers_from(texts, dtype)
-    present = np.array([text not in absent for text in texts])
-    if not default.size:
-        raise ValueError(f"it is required but missing in record {present.argmin()}")
-    column = np.broadcast_to(default.ravel(), len(texts)).copy()
-    column[present] = _csv_column([t for t in texts if t not in absent], default, dtype, absent)
-    return column
-
-
-@op(
-    "DecodeCSV",
-    "records: string, record_defaults: OUT_TYPE",
-    "output: OUT_TYPE",
-    "OUT_TYPE: list(type), field_delim: string = ',', use_quote_delim: bool = True, "
-    "na_value: string = '', select_cols: list(int) = []",
-    OUT_TYPE=_CSV_TYPES,
-)
-class DecodeCSV:
-    differentiable = False
-    free_axes = free.leading(0)
-
-    def shape(records: Tensor, record_defaults: list[Tensor]) -> InferredShapes:
-        for index, default in enumerate(record_defaults):
-            if (default.shape.with_rank_at_most(1).num_elements() or 0) > 1:
-                raise ValueError(f"Field {index} has several defaults. Give one or none")
-        return [records.shape] * len(record_defaults)
-
-    def kernel(records: Any, record_defaults: Any, **attrs: Any) -> Sequence[Array]:
-        delimiter, chosen = attribute_bytes(attrs["field_delim"]), attrs["select_cols"]
-        if len(delimiter) != 1:
-            raise ValueError(f"field_delim must be one byte, not {rows.shown(delimiter)}")
-        table = [csv_fields(text, delimiter, attrs["use_quote_delim"]) for text in records.flat]
-        if chosen:
-            table = [[fields[i] for i in chosen if i < len(fields)] for fields in table]
-        for index, fields in enumerate(table):
-            if len(fields) != len(record_defaults):
-                raise ValueError(
-                    f"Expect {len(record_defaults)} fields but have {len(fields)} in record "
-                    f"{index}, {rows.shown(records.flat[index])}, cut at {rows.shown(delimiter)}"
-                )
-        absent, columns = {b"", attribute_bytes(attrs["na_value"])}, []
-        for index, dtype in enumerate(attrs["OUT_TYPE"]):
-            try:
-                texts = [fields[index] for fields in table]
-                columns.append(_csv_column(texts, record_defaults[index], dtype, absent))
-            except ValueError as error:
-                raise ValueError(f"Field {index}: {error}") from None
-        return [column.reshape(records.shape) for column in columns]
 
 
 @per_string("DecodeJSONExample", "", "json_examples: string", "binary_examples: string")

@@ -14,8 +14,9 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.datasets.dataset import Dataset
 from thinflow.datasets.files import CsvDataset
 from thinflow.datasets.readers.files import csv_records
+from thinflow.ops.data.csv_fields import csv_fields
 from thinflow.ops.data.datasets import AUTOTUNE
-from thinflow.ops.text.string_codecs import csv_fields, numbers_from
+from thinflow.ops.text.string_codecs import numbers_from
 
 _NUMERIC_TYPES = (dtypes.int32, dtypes.int64, dtypes.float32, dtypes.float64)
 _OTHER_DELIMITERS = ";\t|,"
