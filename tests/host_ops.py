@@ -6,12 +6,10 @@ Each of them is a host step. An op that has a lowering is held to it, whether or
 _NAMES = """
     LinSpace
 
-
     InvertPermutation
 
-    CombinedNonMaxSuppression DrawBoundingBoxesV2 ExtractGlimpseV2 NonMaxSuppression
-    NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5
-    NonMaxSuppressionWithOverlaps StatelessSampleDistortedBoundingBox
+    DrawBoundingBoxesV2 ExtractGlimpseV2
+    StatelessSampleDistortedBoundingBox
 
     Qr Svd
 
@@ -33,20 +31,15 @@ _NAMES = """
     BesselJ0 BesselJ1 BesselY0 BesselY1 Betainc Dawsn Expint FresnelCos FresnelSin Igamma
     IgammaGradA Igammac Polygamma RandomGammaGrad SobolSample Spence Zeta
 
-    CTCBeamSearchDecoder CTCGreedyDecoder
-
     FractionalAvgPool FractionalAvgPoolGrad FractionalMaxPool FractionalMaxPoolGrad
-
-    StatelessMultinomial StatelessRandomGammaV3 StatelessShuffle StatelessTruncatedNormal
 
     RaggedFillEmptyRows SparseFillEmptyRows SparseFillEmptyRowsGrad SparseReorder SparseReshape
     SparseSlice SparseSliceGrad SparseSplit SparseToDense
 
     RaggedGather RaggedRange RaggedTensorToSparse RaggedTensorToTensor
 
-    RaggedBincount SparseDenseCwiseMul SparseReduceSum SparseSegmentMeanGrad
-    SparseSegmentMeanWithNumSegments SparseSegmentSqrtN SparseSegmentSqrtNGrad SparseSegmentSum
-    SparseSegmentSumGrad SparseSoftmax SparseTensorDenseAdd SparseTensorDenseMatMul
+    RaggedBincount SparseDenseCwiseMul SparseReduceSum
+    SparseSoftmax SparseTensorDenseAdd
 """
 
 HOST_OPS = frozenset(_NAMES.split())

@@ -142,6 +142,20 @@ def _to_half(e: Emitter, x: Reg) -> Reg:
     return (result | bits >> 16 & 0x8000).cast("trunc", "i16")
 
 
+def philox_rounds(low: Reg, high: Reg, keys: Sequence[Reg]) -> list[Reg]:
+    """The four words of the blocks at 128-bit counters, each in the low half of 64 bits.
+
+    There one instruction multiplies a word in full.
+    """
+    state = [low, low >> 32, high, high >> 32]
+    for _ in range(10):
+        p, q = ((state[2 * side] & 0xFFFFFFFF) * PHILOX_MULTIPLIERS[side] for side in (0, 1))
+        k0, k1 = (key.cast("zext", "i64") for key in keys)
+        state = [q >> 32 ^ state[1] ^ k0, q, p >> 32 ^ state[3] ^ k1, p]
+        keys = [key + step for key, step in zip(keys, PHILOX_KEY_STEPS, strict=True)]
+    return state
+
+
 def philox(e: Emitter, words: Sequence[Reg], position: Reg, lanes: int) -> Reg:
     """`lanes` random words from `position`, a multiple of 4, from the key's and counter's words."""
     blocks = lanes // 4
@@ -150,13 +164,6 @@ def philox(e: Emitter, words: Sequence[Reg], position: Reg, lanes: int) -> Reg:
     )
     low = e.counting(blocks) + (first + (position >> 2))
     high = e.compare("ult", low, first).cast("zext", "i64") + second
-    # Each word stays in the low half of 64 bits, where one instruction multiplies it in full.
-    state, keys = [low, low >> 32, high, high >> 32], list(words[:2])
-    for _ in range(10):
-        p, q = ((state[2 * side] & 0xFFFFFFFF) * PHILOX_MULTIPLIERS[side] for side in (0, 1))
-        k0, k1 = (key.cast("zext", "i64") for key in keys)
-        state = [q >> 32 ^ state[1] ^ k0, q, p >> 32 ^ state[3] ^ k1, p]
-        keys = [key + step for key, step in zip(keys, PHILOX_KEY_STEPS, strict=True)]
-    a, b, c, d = (word.cast("trunc", "i32") for word in state)
+    a, b, c, d = (word.cast("trunc", "i32") for word in philox_rounds(low, high, words[:2]))
     halves = e.shuffle(a, b, range(2 * blocks)), e.shuffle(c, d, range(2 * blocks))
     return e.shuffle(*halves, [lane % 4 * blocks + lane // 4 for lane in range(lanes)])

@@ -10,6 +10,7 @@ import numpy as np
 
 from thinflow.compiler import prim
 from thinflow.compiler.evaluate import identity_of
+from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES, NUMBERS, REALS, DType
@@ -107,6 +108,13 @@ def _require_sorted(ids: Value) -> None:
         prim.check(before <= after, "The segment ids are not increasing")
 
 
+def segment_count(ids: Value) -> Dim:
+    """How many segments sorted ids speak of. No bound is known, so compiled code is cut here."""
+    if not ids.size:
+        return 0
+    return prim.ints(prim.max(prim.reduce("max", ids, [0]), -1) + 1)
+
+
 def _sorted_shape(data: Tensor, segment_ids: Tensor) -> InferredShape:
     shape = data.shape.with_rank_at_least(1)
     shape[:1].assert_is_compatible_with(segment_ids.shape.with_rank(1))
@@ -130,7 +138,7 @@ def _family(name: str, kind: str, types: frozenset[DType], gradient: Callable[..
 
     def in_order(data: Value, segment_ids: Value) -> Value:
         _require_sorted(segment_ids)
-        count = prim.ints(prim.reduce("max", segment_ids, [0])) + 1 if segment_ids.size else 0
+        count = segment_count(segment_ids)
         result = _combine(kind, data, segment_ids, count, identity_of(kind, data.dtype))
         if name in ("Sum", "Prod"):
             return result

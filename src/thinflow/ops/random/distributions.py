@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,7 @@ import numpy as np
 from thinflow.compiler import prim
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
-from thinflow.core.dtypes import FLOATS, INDICES, REALS, DType
-from thinflow.core.errors import UnimplementedError
+from thinflow.core.dtypes import FLOATS, INDICES, DType
 from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.tensor import Tensor
@@ -21,79 +20,48 @@ from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
 from thinflow.ops.common.lowering import LoweredVariable
 from thinflow.ops.common.sizes import require_sizes, scalar, vector
 from thinflow.ops.functions import array
-from thinflow.ops.random import philox, random_bits, sampling, seeds
+from thinflow.ops.random import compiled, philox, random_bits, sampling
 from thinflow.ops.random.philox import Philox
 from thinflow.ops.random.seeds import BLOCKS_PER_OUTPUT
+from thinflow.ops.random.sources import (
+    KEY,
+    KEYED,
+    OWN,
+    PHILOX,
+    SEED,
+    SEED_TYPE,
+    SEEDS,
+    VARIABLE,
+    Source,
+    from_variable,
+    lower_variable,
+)
 
 _WORDS = INDICES | {dtypes.uint32, dtypes.uint64}
 _COUNTS = FLOATS | INDICES
-_PHILOX = (1, 3)
-_SEEDS = "seed: int = 0, seed2: int = 0"
-_SEED_TYPE = "Tseed: type = int64"
-_KEYED = "key: uint64, counter: uint64, alg: int32"
-_UNSUPPORTED = "Unsupported algorithm id: {}. A CPU has only Philox"
+# From this many results an eager call is compiled: drawn at once, and drawn by rejection.
+_MANY, _MANY_BY_REJECTION = 1 << 19, 1 << 13
 
 
-def _check_algorithm(alg: Array) -> None:
-    if alg not in _PHILOX:
-        raise UnimplementedError.of(_UNSUPPORTED.format(alg))
+def _lower_flat(stream: random_bits.Stream, sizes: Value, *rest: Any) -> list[Value]:
+    *parameters, lower, dtype = rest
+    return [lower(stream, prim.ints(sizes), dtype, *parameters)]
 
 
-def _check_lowered_algorithm(alg: Value) -> None:
-    known = prim.eq(alg, _PHILOX[0]) | prim.eq(alg, _PHILOX[1])
-    prim.check(known, _UNSUPPORTED, alg, UnimplementedError)
-
-
-def _from_key(blocks: int, key: Array, counter: Array, alg: Array) -> Philox:
-    _check_algorithm(alg)
-    if len(counter) < 2:
-        raise ValueError(f"counter must have at least 2 elements, but has {len(counter)}")
-    return Philox(int(key[0]), int(counter[1]) << 64 | int(counter[0]))
-
-
-def _lower_key(blocks: int, key: Value, counter: Value, alg: Value) -> random_bits.Stream:
-    _check_lowered_algorithm(alg)
-    return random_bits.Stream(key, prim.slice(counter, [0], [2]))
-
-
-def _from_variable(blocks: int, resource: Array, algorithm: Array) -> Philox:
-    _check_algorithm(algorithm)
-    return seeds.reserve(resource, blocks)
-
-
-def _lower_variable(
-    blocks: Value, resource: LoweredVariable, algorithm: Value
-) -> random_bits.Stream:
-    _check_lowered_algorithm(algorithm)
-    return random_bits.reserve(resource, blocks)
-
-
-@dataclass(frozen=True)
-class _Source:
-    """Where a stream comes from. Both functions take the blocks to use up, then its inputs."""
-
-    shapes: dict[str, Any]
-    find: Callable[..., Philox]
-    lower: Callable[..., random_bits.Stream]
-    flags: dict[str, Any]
-
-
-_OWN = _Source(
-    {"state": None},
-    lambda blocks, state: seeds.reserve(state, blocks),
-    lambda blocks, state: random_bits.reserve(state, blocks),
-    {"state": seeds.new_state},
-)
-_SEED = _Source(
-    {"seed": [2]},
-    lambda blocks, seed: Philox.from_stateless_seed(seed),
-    lambda blocks, seed: random_bits.scrambled(seed),
-    {},
-)
-_KEY = _Source({"key": [1], "counter": [None], "alg": []}, _from_key, _lower_key, {})
-_VARIABLE = _Source(
-    {"resource": None, "algorithm": []}, _from_variable, _lower_variable, {"effects": True}
-)
+def _draw_compiled(
+    lower: Callable[..., Value],
+    stream: Philox,
+    sizes: tuple[int, ...],
+    dtype: DType,
+    parameters: list[Array],
+) -> Array | None:
+    """The axes that the parameters lack become one, so that a compiled form serves every rank."""
+    lacking = len(sizes) - max((each.ndim for each in parameters), default=0)
+    if lacking < 0:
+        return None
+    flat = np.array([math.prod(sizes[:lacking]), *sizes[lacking:]], np.int64)
+    found = compiled.draw(_lower_flat, stream, [flat, *parameters], [dtype], lower, dtype)
+    return found[0].reshape(sizes) if found else None
 
 
 def _define(
@@ -101,18 +69,19 @@ def _define(
     inputs: str,
     attrs: str,
     types: dict[str, Any],
-    source: _Source,
+    source: Source,
     draw: Callable[..., Any],
     lower: Callable[..., Any] | None = None,
     *,
     output: str = "dtype",
     appends: bool = False,
+    compile_results_from: int = _MANY,
     **members: object,
 ) -> None:
     """`draw(stream, shape, dtype, *parameters)` gives the result, as `lower` does in primitives.
 
     The parameters are the inputs that are neither `shape` nor the source's. With `appends`, the
-    shape of the first is added to `shape`.
+    shape of the first is added to `shape`. Eager calls with enough results use `lower` too.
     """
     names = [entry.partition(":")[0] for entry in inputs.split(", ")] + ["state"]
 
@@ -133,16 +102,19 @@ def _define(
         given, own, parameters = sort(arrays)
         sizes = (*given.tolist(), *(parameters[0].shape if appends else ()))
         stream = source.find(math.prod(sizes) * BLOCKS_PER_OUTPUT, *own)
+        if lower is not None and math.prod(sizes) >= compile_results_from:
+            found = _draw_compiled(lower, stream, sizes, attrs[output], parameters)
+            if found is not None:
+                return found
         dtype = attrs[output].numpy
         return draw(stream, sizes, dtype, *parameters).astype(dtype, copy=False).reshape(sizes)
 
     def lowered(*values: LoweredVariable | Value, **attrs: object) -> Value:
         assert lower is not None
         given, own, parameters = sort(values)
-        sizes = prim.ints(given)
-        count = math.prod(sizes)
-        stream = source.lower(count * BLOCKS_PER_OUTPUT, *own)
-        return prim.reshape(lower(stream, count, attrs[output], *parameters), sizes)
+        sizes = [*prim.ints(given), *(parameters[0].shape if appends else ())]
+        stream = source.lower(math.prod(sizes) * BLOCKS_PER_OUTPUT, *own)
+        return prim.reshape(lower(stream, sizes, attrs[output], *parameters), sizes)
 
     shape_types = dict.fromkeys(("T", "S", "Tshape", "shape_dtype", "Tseed"), INDICES)
     define_op(
@@ -198,13 +170,13 @@ def _every_source(
     own, seeded, stateful = names
     dtype, allowed = f"dtype: type = {default}", {"dtype": types}
     if own:
-        _define(own, "shape: T", f"{_SEEDS}, dtype: type", allowed, _OWN, *rules)
-    attrs = f"{dtype}, T: type = int32, {_SEED_TYPE}"
-    _define(seeded, f"shape: T, seed: Tseed{rest}", attrs, allowed, _SEED, *rules)
+        _define(own, "shape: T", f"{SEEDS}, dtype: type", allowed, OWN, *rules)
+    attrs = f"{dtype}, T: type = int32, {SEED_TYPE}"
+    _define(seeded, f"shape: T, seed: Tseed{rest}", attrs, allowed, SEED, *rules)
     attrs = f"{dtype}, Tshape: type = int32"
-    _define(f"{seeded}V2", f"shape: Tshape, {_KEYED}{rest}", attrs, allowed, _KEY, *rules)
+    _define(f"{seeded}V2", f"shape: Tshape, {KEYED}{rest}", attrs, allowed, KEY, *rules)
     inputs = f"resource: resource, algorithm: int64, shape: shape_dtype{rest}"
-    _define(stateful, inputs, f"{dtype}, shape_dtype: type = int64", allowed, _VARIABLE, *rules)
+    _define(stateful, inputs, f"{dtype}, shape_dtype: type = int64", allowed, VARIABLE, *rules)
 
 
 _every_source(
@@ -218,7 +190,7 @@ _every_source(
 )
 _every_source(
     ("TruncatedNormal", "StatelessTruncatedNormal", "StatefulTruncatedNormal"),
-    [_truncated],
+    (_truncated, random_bits.truncated_normal),
     "float32",
     FLOATS,
 )
@@ -231,9 +203,9 @@ _every_source(
 _define(
     "RandomUniformInt",
     "shape: T, minval: Tout, maxval: Tout",
-    _SEEDS,
+    SEEDS,
     {"Tout": INDICES},
-    _OWN,
+    OWN,
     *_BETWEEN,
     output="Tout",
 )
@@ -281,71 +253,71 @@ def _bounded_gradient(node: Application, upstream: Tensor) -> Gradients:
     return None, None, *gradients
 
 
-_gamma, _poisson, _binomial = map(
-    _by_rejection,  # type: ignore[arg-type]
-    (sampling.gamma, sampling.poisson, sampling.binomial),
-)
-_define(
+_GAMMA = _by_rejection(sampling.gamma), random_bits.gamma
+_POISSON = _by_rejection(sampling.poisson), random_bits.poisson
+_BINOMIAL = _by_rejection(sampling.binomial), random_bits.binomial
+_define_by_rejection = functools.partial(_define, compile_results_from=_MANY_BY_REJECTION)
+_define_by_rejection(
     "RandomGamma",
     "shape: S, alpha: T",
-    _SEEDS,
+    SEEDS,
     {"T": FLOATS},
-    _OWN,
-    _gamma,
+    OWN,
+    *_GAMMA,
     output="T",
     appends=True,
     gradient=_gamma_gradient,
 )
-_define(
+_define_by_rejection(
     "StatelessRandomGammaV2",
     "shape: T, seed: Tseed, alpha: dtype",
-    _SEED_TYPE,
+    SEED_TYPE,
     {"dtype": FLOATS},
-    _SEED,
-    _gamma,
+    SEED,
+    *_GAMMA,
     gradient=_gamma_gradient,
 )
-_define(
+_define_by_rejection(
     "StatelessRandomGammaV3",
-    f"shape: shape_dtype, {_KEYED}, alpha: dtype",
+    f"shape: shape_dtype, {KEYED}, alpha: dtype",
     "shape_dtype: type = int32",
     {"dtype": FLOATS},
-    _KEY,
-    _gamma,
+    KEY,
+    *_GAMMA,
     gradient=_gamma_gradient,
 )
-_define(
+_define_by_rejection(
     "RandomPoissonV2",
     "shape: S, rate: R",
-    f"{_SEEDS}, R: type = float64, dtype: type = int64",
+    f"{SEEDS}, R: type = float64, dtype: type = int64",
     {"R": _COUNTS, "dtype": _COUNTS},
-    _OWN,
-    _poisson,
+    OWN,
+    *_POISSON,
     appends=True,
 )
-_define(
+_define_by_rejection(
     "StatelessRandomPoisson",
     "shape: T, seed: Tseed, lam: Rtype",
-    f"dtype: type, {_SEED_TYPE}",
+    f"dtype: type, {SEED_TYPE}",
     {"Rtype": _COUNTS, "dtype": _COUNTS},
-    _SEED,
-    _poisson,
+    SEED,
+    *_POISSON,
 )
 _TRIALS = "T: type = float64, dtype: type = int64"
-_define(
+_define_by_rejection(
     "StatelessRandomBinomial",
     "shape: S, seed: Tseed, counts: T, probs: T",
-    f"{_SEED_TYPE}, {_TRIALS}",
+    f"{SEED_TYPE}, {_TRIALS}",
     {"T": _COUNTS, "dtype": _COUNTS},
-    _SEED,
-    _binomial,
+    SEED,
+    *_BINOMIAL,
 )
 _define(
     "StatelessParameterizedTruncatedNormal",
     "shape: S, seed: Tseed, means: dtype, stddevs: dtype, minvals: dtype, maxvals: dtype",
-    _SEED_TYPE,
+    SEED_TYPE,
     {"dtype": FLOATS},
-    _SEED,
+    SEED,
     _bounded,
     gradient=_bounded_gradient,
 )
@@ -374,9 +346,23 @@ class StatefulRandomBinomial:
     ) -> Array:
         # TensorFlow reserves this much, for 100 tries at each result.
         reserved = 50 * (math.prod(shape.tolist()) + 3 * np.broadcast(*parameters).size)
-        stream = _from_variable(reserved * BLOCKS_PER_OUTPUT, resource, algorithm)
+        stream = from_variable(reserved * BLOCKS_PER_OUTPUT, resource, algorithm)
+        draw, lower = _BINOMIAL
+        if shape.prod() >= _MANY_BY_REJECTION:
+            found = _draw_compiled(lower, stream, tuple(shape.tolist()), dtype, [*parameters])
+            if found is not None:
+                return found
         with np.errstate(all="ignore"):
-            return _binomial(stream, shape.tolist(), None, *parameters).astype(dtype.numpy)
+            return draw(stream, shape.tolist(), None, *parameters).astype(dtype.numpy)
+
+    def lower(
+        resource: LoweredVariable, algorithm: Value, shape: Value, *parameters: Value, dtype: DType
+    ) -> Value:
+        sizes = prim.ints(shape)
+        own = prim.broadcast_shapes(*(each.shape for each in parameters))
+        reserved = 50 * (math.prod(sizes) + 3 * math.prod(own))
+        stream = lower_variable(reserved * BLOCKS_PER_OUTPUT, resource, algorithm)
+        return random_bits.binomial(stream, sizes, dtype, *parameters)
 
 
 @op("RngReadAndSkip", "resource: resource, alg: int32, delta: uint64", "value: int64")
@@ -391,7 +377,7 @@ class RngReadAndSkip:
 
     def lower(resource: LoweredVariable, alg: Value, delta: Value) -> Value:
         before = resource.read()
-        _lower_variable(delta * BLOCKS_PER_OUTPUT, resource, alg)
+        lower_variable(delta * BLOCKS_PER_OUTPUT, resource, alg)
         return prim.slice(before, [0], [3])
 
 
@@ -399,7 +385,7 @@ class RngReadAndSkip:
     "StatelessRandomGetKeyCounter",
     "seed: Tseed",
     "key: uint64, counter: uint64",
-    _SEED_TYPE,
+    SEED_TYPE,
     Tseed=INDICES,
 )
 class StatelessRandomGetKeyCounter:
@@ -425,14 +411,14 @@ class StatelessRandomGetAlg:
         return []
 
     def lower() -> Value:
-        return prim.constant(_PHILOX[0], dtypes.int32)
+        return prim.constant(PHILOX[0], dtypes.int32)
 
 
 @op(
     "StatelessRandomGetKeyCounterAlg",
     "seed: Tseed",
     "key: uint64, counter: uint64, alg: int32",
-    _SEED_TYPE,
+    SEED_TYPE,
     Tseed=INDICES,
 )
 class StatelessRandomGetKeyCounterAlg:
@@ -443,75 +429,3 @@ class StatelessRandomGetKeyCounterAlg:
 
     def lower(seed: Value) -> Sequence[Value]:
         return *random_bits.scrambled(seed), StatelessRandomGetAlg.lower()
-
-
-def _shuffled(value: Array, find: Callable[[int], Philox]) -> Array:
-    if value.size <= 1 or len(value) <= 1:
-        return value
-    return value[philox.permutation(find((len(value) + 2) // 4), len(value))]
-
-
-@op("RandomShuffle", "value: T", "output: T", _SEEDS)
-class RandomShuffle:
-    state = seeds.new_state
-
-    def shape(value: Tensor) -> InferredShape:
-        return value.shape
-
-    def kernel(value: Array, state: Array) -> Array:
-        return _shuffled(value, lambda blocks: seeds.reserve(state, blocks))
-
-
-@op("StatelessShuffle", f"value: T, {_KEYED}", "output: T")
-class StatelessShuffle:
-    def shape(value: Tensor, key: Tensor, counter: Tensor, alg: Tensor) -> InferredShape:
-        vector(key, "key", 1)
-        return value.shape
-
-    def kernel(value: Array, *stream: Array) -> Array:
-        return _shuffled(value, lambda blocks: _from_key(blocks, *stream))
-
-
-def _classes_shape(logits: Tensor, num_samples: Tensor, *seed: Tensor) -> InferredShape:
-    count = scalar(num_samples, "num_samples")
-    require_sizes([count], "num_samples")
-    for tensor in seed:
-        vector(tensor, "seed", 2)
-    return [logits.shape.with_rank(2)[0], count]
-
-
-@op(
-    "Multinomial",
-    "logits: T, num_samples: int32",
-    "output: output_dtype",
-    f"{_SEEDS}, output_dtype: type = int64",
-    T=REALS,
-    output_dtype=INDICES,
-)
-class Multinomial:
-    differentiable = False
-    state = seeds.new_state
-    shape = _classes_shape
-
-    def kernel(logits: Array, num_samples: Array, state: Array, *, output_dtype: DType) -> Array:
-        count = int(num_samples)
-        stream = seeds.reserve(state, len(logits) * -(-count // 4) * 8 * BLOCKS_PER_OUTPUT)
-        return sampling.categorical(stream, logits, count).astype(output_dtype.numpy)
-
-
-@op(
-    "StatelessMultinomial",
-    "logits: T, num_samples: int32, seed: Tseed",
-    "output: output_dtype",
-    f"{_SEED_TYPE}, output_dtype: type = int64",
-    T=REALS,
-    Tseed=INDICES,
-    output_dtype=INDICES,
-)
-class StatelessMultinomial:
-    differentiable = False
-    shape = _classes_shape
-
-    def kernel(logits: Array, num_samples: Array, seed: Array, *, output_dtype: DType) -> Array:
-        stream = Philox.from_stateless_seed(seed)
-        return sampling.categorical(stream, logits, int(num_samples)).astype(output_dtype.numpy)

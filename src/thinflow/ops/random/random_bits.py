@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from thinflow.compiler import prim
+from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
@@ -16,8 +18,13 @@ from thinflow.ops.random import philox
 class Stream(NamedTuple):
     """A key of one uint64, and a counter of two with the lower first."""
 
-    key: Any
-    counter: Any
+    key: Value
+    counter: Value
+
+    @property
+    def state(self) -> Value:
+        """The counter and then the key, which is how kernels take a stream."""
+        return prim.concat([self.counter, self.key], 0)
 
     def words(self, blocks: int) -> Any:
         """`uint32[blocks, 4]`."""
@@ -78,11 +85,13 @@ def _fractions(words: Value, dtype: DType) -> Value:
     return prim.convert(prim.bitcast(one_and_fraction, dtypes.float32) - 1, dtype)
 
 
-def uniform(stream: Stream, count: int, dtype: DType) -> Value:
+def uniform(stream: Stream, sizes: Sequence[Dim], dtype: DType) -> Value:
+    count = math.prod(sizes)
     return _first(_fractions(_enough(stream, count, dtype), dtype), count)
 
 
-def normal(stream: Stream, count: int, dtype: DType) -> Value:
+def normal(stream: Stream, sizes: Sequence[Dim], dtype: DType) -> Value:
+    count = math.prod(sizes)
     wide = dtype if dtype is dtypes.float64 else dtypes.float32
     first, second = _columns(_fractions(_enough(stream, count, dtype), wide))
     radius = prim.sqrt(-2 * prim.log(prim.max(first, philox.SMALLEST_FOR_LOG)))
@@ -91,18 +100,61 @@ def normal(stream: Stream, count: int, dtype: DType) -> Value:
     return prim.convert(_first(pairs, count), dtype)
 
 
-def integers(stream: Stream, count: int, dtype: DType) -> Value:
+def integers(stream: Stream, sizes: Sequence[Dim], dtype: DType) -> Value:
+    count = math.prod(sizes)
     words = _enough(stream, count, dtype)
     return prim.bitcast(
         _first(_joined(*_columns(words)) if dtype.size == 8 else words, count), dtype
     )
 
 
-def between(stream: Stream, count: int, dtype: DType, low: Value, high: Value) -> Value:
+def between(stream: Stream, sizes: Sequence[Dim], dtype: DType, low: Value, high: Value) -> Value:
+    count = math.prod(sizes)
     if low.ndim or high.ndim:
         raise ValueError(f"minval and maxval must be scalars, not {low.shape} and {high.shape}")
     if count:
         prim.check(low < high, "Need minval < maxval, but minval is {}", low)
     unsigned = dtypes.uint64 if dtype.size == 8 else dtypes.uint32
-    offsets = prim.rem(integers(stream, count, unsigned), prim.bitcast(high - low, unsigned))
+    offsets = prim.rem(integers(stream, sizes, unsigned), prim.bitcast(high - low, unsigned))
     return prim.bitcast(offsets, dtype) + low
+
+
+def _kernels() -> Any:
+    """Programs that draw only uniform and normal numbers start without the emitter."""
+    from thinflow.compiler.algorithms import sampling
+
+    return sampling
+
+
+def truncated_normal(stream: Stream, sizes: Sequence[Dim], dtype: DType) -> Value:
+    return _kernels().truncated_normal(stream.state, math.prod(sizes), dtype)
+
+
+def gamma(stream: Stream, sizes: Sequence[Dim], dtype: DType, alphas: Value) -> Value:
+    return prim.convert(_kernels().gamma(stream.state, sizes, alphas), dtype)
+
+
+def poisson(stream: Stream, sizes: Sequence[Dim], dtype: DType, rates: Value) -> Value:
+    if rates.dtype is dtypes.float16:
+        raise prim.NotLowerable("for float16 rates TensorFlow draws other numbers")
+    return prim.convert(_kernels().poisson(stream.state, sizes, rates), dtype)
+
+
+def binomial(
+    stream: Stream, sizes: Sequence[Dim], dtype: DType, counts: Value, chances: Value
+) -> Value:
+    if not chances.dtype.is_floating:
+        raise prim.NotLowerable("the probabilities are integers")
+    return prim.convert(_kernels().binomial(stream.state, sizes, counts, chances), dtype)
+
+
+def categorical(stream: Stream, logits: Value, count: Value, dtype: DType) -> list[Value]:
+    (rows, classes), draws = logits.shape, prim.ints(count)
+    if draws < 0 or (classes == 0 and rows * draws > 0):
+        raise ValueError(f"Cannot draw {draws} samples from {classes} classes")
+    targets = prim.reshape(uniform(stream, [rows, draws], dtypes.float64), [rows, draws])
+    return [_kernels().categorical(logits, targets, dtype)]
+
+
+def permutation(stream: Stream, size: Dim) -> Value:
+    return _kernels().permutation(integers(stream, [size - 1], dtypes.uint32))

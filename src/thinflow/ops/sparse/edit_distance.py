@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
 
 import numpy as np
 
+from thinflow.compiler import prim
+from thinflow.core import dtypes
 from thinflow.core.registry import op
 from thinflow.core.shapes import merge_dims, unknown_shape
 from thinflow.core.tensor import Tensor
@@ -13,17 +15,57 @@ from thinflow.core.types import Array, InferredShape
 from thinflow.ops.sparse import coordinates
 
 _SPARSE = "{0}_indices: int64, {0}_values: T, {0}_shape: int64".format
+# Up to this many items, NumPy is done before a kernel is loaded.
+_FEW = 256
 
 
-def _sequences(indices: Array, values: Array, shape: Array) -> dict[tuple[int, ...], Any]:
-    coordinates.check_bounds(indices, shape)
-    places: dict[tuple[int, ...], list[int]] = {}
-    for place, key in enumerate(indices[:, :-1].tolist()):
-        places.setdefault(tuple(key), []).append(place)
-    return {key: values[chosen] for key, chosen in places.items()}
+def _rows(indices: Array, values: Array, own_shape: Array, shape: Array) -> Array:
+    """The sequence that each item belongs to."""
+    coordinates.check_bounds(indices, own_shape)
+    return coordinates.flat_positions(indices[:, :-1], shape)
 
 
-def _distance(first: Any, second: Array) -> int:
+def _as_integers(first: Array, second: Array) -> list[Array]:
+    """Integers that are equal where the items are."""
+    if first.dtype.kind in "iub":
+        return [first.astype(np.int64), second.astype(np.int64)]
+    numbers: dict[object, int] = {}
+    return [
+        np.array([numbers.setdefault(item, len(numbers)) for item in items.tolist()], np.int64)
+        for items in (first, second)
+    ]
+
+
+def _grouped(rows: Array, items: Array, count: int) -> tuple[Array, Array]:
+    """The items by sequence, and where each sequence starts."""
+    starts = np.concatenate([[0], np.bincount(rows, minlength=count).cumsum()])
+    return items[np.argsort(rows, kind="stable")], starts
+
+
+def _edits(*sequences: Array) -> tuple[Array, Array]:
+    """The distance of each pair, and the length of its second."""
+    firsts, first_starts, seconds, second_starts = sequences
+    lengths = np.diff(second_starts)
+    if len(firsts) + len(lengths) <= _FEW:
+        pairs = zip(
+            np.split(firsts, first_starts[1:]), np.split(seconds, second_starts[1:]), strict=True
+        )
+        return np.array([_distance(*pair) for pair in pairs][:-1], np.int64), lengths
+    from thinflow.compiler.algorithms.alignment import COUNT_EDITS
+    from thinflow.compiler.cpu.standalone import run_kernel
+
+    (edits,) = run_kernel(
+        COUNT_EDITS,
+        sequences,
+        [prim.Buffer(lengths.shape, dtypes.int64)],
+        units=len(lengths),
+        cycles=4 * int(np.diff(first_starts) @ lengths),
+        scratch=[prim.Buffer(seconds.shape, dtypes.int32)],
+    )
+    return edits, lengths
+
+
+def _distance(first: Array, second: Array) -> int:
     row = steps = np.arange(len(second) + 1)
     for item in first:
         direct = np.append(row[0] + 1, np.minimum(row[1:] + 1, row[:-1] + (second != item)))
@@ -51,10 +93,14 @@ class EditDistance:
         return unknown_shape(rank and rank - 1)
 
     def kernel(*parts: Array, normalize: bool) -> Array:
-        hypotheses, truths = _sequences(*parts[:3]), _sequences(*parts[3:])
-        distances = np.zeros(np.maximum(parts[2], parts[5])[:-1], np.float32)
-        for key in hypotheses.keys() | truths.keys():
-            truth = truths.get(key, parts[4][:0])
-            edits = np.float32(_distance(hypotheses.get(key, ()), truth))
-            distances[key] = edits / np.float32(len(truth) if normalize else 1)
-        return distances
+        shape = np.maximum(parts[2], parts[5])[:-1]
+        first_rows, second_rows = (_rows(*each, shape) for each in (parts[:3], parts[3:]))
+        count = math.prod(shape.tolist())
+        firsts, seconds = _as_integers(parts[1], parts[4])
+        edits, lengths = _edits(
+            *_grouped(first_rows, firsts, count), *_grouped(second_rows, seconds, count)
+        )
+        distances = edits.astype(np.float32)
+        if normalize:
+            np.divide(distances, lengths.astype(np.float32), out=distances, where=edits > 0)
+        return distances.reshape(shape)

@@ -1,4 +1,4 @@
-"""Arithmetic, reductions, products and counts of sparse tensors, and sparse segment sums."""
+"""Arithmetic, reductions and counts of sparse tensors."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ import numpy as np
 from thinflow.core import dtypes, static
 from thinflow.core.dtypes import FLOATS, INDICES, NUMBERS, REALS, DType
 from thinflow.core.graph import Application
-from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.shapes import UNKNOWN, TensorShape, merge_dims, normalize_axis
 from thinflow.core.tensor import Tensor
@@ -247,156 +246,6 @@ class SparseSoftmax:
         indices, result = node.sp_indices, node.outputs[0]
         totals = raw.SparseReduceSum(indices, upstream * result, node.sp_shape, [-1])
         return None, (upstream - raw.GatherNd(totals, indices[:, :-1])) * result, None
-
-
-@op(
-    "SparseTensorDenseMatMul",
-    "a_indices: Tindices, a_values: T, a_shape: int64, b: T",
-    "product: T",
-    "Tindices: type = int64, adjoint_a: bool = False, adjoint_b: bool = False",
-    T=NUMBERS,
-    Tindices=INDICES,
-)
-class SparseTensorDenseMatMul:
-    def shape(
-        indices: Tensor,
-        values: Tensor,
-        shape: Tensor,
-        b: Tensor,
-        *,
-        adjoint_a: bool,
-        adjoint_b: bool,
-    ) -> InferredShape:
-        sizes(indices, values, shape)
-        height, depth = list(coordinates.known_sizes(shape).with_rank(2))[:: -1 if adjoint_a else 1]
-        b_depth, width = list(b.shape.with_rank(2))[:: -1 if adjoint_b else 1]
-        merge_dims(depth, b_depth)
-        return [height, width]
-
-    def kernel(
-        indices: Array, values: Array, shape: Array, b: Array, *, adjoint_a: bool, adjoint_b: bool
-    ) -> Array:
-        check_bounds(indices, shape)
-        if adjoint_a:
-            indices, shape, values = indices[:, ::-1], shape[::-1], _conjugate(values)
-        terms = (_conjugate(b.T) if adjoint_b else b)[indices[:, 1]]
-        terms *= values[:, None]
-        return reduce_groups(np.add, terms, indices[:, 0], shape[0])
-
-    def gradient(node: Application, upstream: Tensor) -> Gradients:
-        def conjugate(tensor: Tensor, wanted: bool = True) -> Tensor:
-            return raw.Conj(tensor) if wanted and tensor.dtype.is_complex else tensor
-
-        def adjoint(matrix: Tensor) -> Tensor:
-            return conjugate(raw.Transpose(matrix, [1, 0])) if node.adjoint_b else matrix
-
-        of_values = of_b = None
-        if node.needs_gradient(1):
-            row, column = (node.a_indices[:, axis ^ node.adjoint_a] for axis in (0, 1))
-            met = conjugate(raw.GatherV2(adjoint(node.b), column, 0))
-            of_values = conjugate(raw.Sum(raw.GatherV2(upstream, row, 0) * met, 1), node.adjoint_a)
-        if node.needs_gradient(3):
-            of_b = adjoint(
-                raw.SparseTensorDenseMatMul(
-                    *node.inputs[:3], upstream, adjoint_a=not node.adjoint_a
-                )
-            )
-        return None, of_values, None, of_b
-
-
-def _conjugate(array: np.ndarray) -> np.ndarray:
-    return array.conj() if array.dtype.kind == "c" else array
-
-
-def _scaled(totals: np.ndarray, segments: np.ndarray, kind: str) -> np.ndarray:
-    """Each row divided by the size of its segment, or by the root of it."""
-    if kind == "Sum":
-        return totals
-    counts = np.maximum(np.bincount(segments, minlength=len(totals)), 1)
-    divisors = (counts if kind == "Mean" else np.sqrt(counts)).astype(totals.dtype)
-    return totals / divisors.reshape(-1, *[1] * (totals.ndim - 1))
-
-
-def _check_range(name: str, ids: np.ndarray, count: Array | int) -> None:
-    outside = (ids < 0) | (ids >= count)
-    if outside.any():
-        place = outside.argmax()
-        raise ValueError(f"{name}[{place}] = {ids[place]} is out of range [0, {count})")
-
-
-def _define_segments(kind: str) -> None:
-    name = f"SparseSegment{kind}"
-
-    def shape(
-        data: Tensor, indices: Tensor, segments: Tensor, count: Tensor | None = None
-    ) -> InferredShape:
-        indices.shape.with_rank(1).merge_with(segments.shape)
-        known = None if count is None else static.constant_value(count)
-        return [known] + data.shape.with_rank_at_least(1)[1:]
-
-    def kernel(data: Array, indices: Array, segments: Array, count: Array | None = None) -> Array:
-        if (segments[1:] < segments[:-1]).any():
-            raise ValueError("segment ids are not increasing")
-        count = segments.max(initial=-1) + 1 if count is None else count
-        _check_range("segment_ids", segments, count)
-        _check_range("indices", indices, len(data))
-        picked = data[indices]
-        if data.itemsize == 2 and data.dtype.kind not in "iu":
-            picked = picked.astype(np.float32)  # A 16-bit total soon stops growing.
-        totals = reduce_groups(np.add, picked, segments, count)
-        return _scaled(totals, segments, kind).astype(data.dtype, copy=False)
-
-    def gradient(node: Application, upstream: Tensor) -> Gradients:
-        data_shape = raw.Shape(node.data)
-        arguments = upstream, node.indices, node.segment_ids, data_shape[0]
-        if node.sparse_gradient:
-            result = IndexedSlices(*getattr(raw, f"{name}GradV2")(*arguments), data_shape)  # type: ignore[call-arg]
-        else:
-            result = getattr(raw, f"{name}Grad")(*arguments)
-        return [result] + [None] * (len(node.inputs) - 1)
-
-    def spread(upstream: Array, indices: Array, segments: Array, count: Array | int) -> Array:
-        _check_range("segment_ids", segments, len(upstream))
-        _check_range("indices", indices, count)
-        return reduce_groups(np.add, _scaled(upstream, segments, kind)[segments], indices, count)
-
-    def spread_sparsely(
-        upstream: Array, indices: Array, segments: Array, count: Array
-    ) -> Sequence[Array]:
-        _check_range("indices", indices, count)
-        distinct, places = np.unique(indices, return_inverse=True)
-        return spread(upstream, places, segments, len(distinct)), distinct
-
-    def spread_gradient(node: Application, upstream: Tensor) -> Gradients:
-        forward = getattr(raw, f"{name}WithNumSegments")
-        count = raw.Shape(node.grad)[0]
-        return forward(upstream, node.indices, node.segment_ids, count), None, None, None
-
-    ids = "indices: Tidx, segment_ids: Tsegmentids"
-    attrs = "Tidx: type = int32, Tsegmentids: type = int32"
-    allowed = dict.fromkeys(("Tidx", "Tsegmentids", "Tnumsegments"), INDICES)
-    allowed["T"] = REALS if kind == "Sum" else FLOATS
-    for suffix, more_inputs, more_attrs in (
-        ("", "", ""),
-        ("WithNumSegments", ", num_segments: Tnumsegments", ", Tnumsegments: type = int32"),
-    ):
-        signature = f"data: T, {ids}{more_inputs}", "output: T"
-        own_attrs = f"{attrs}{more_attrs}, sparse_gradient: bool = False"
-        rules = {"shape": shape, "kernel": kernel, "gradient": gradient}
-        define_op(name + suffix, *signature, own_attrs, allowed, **rules)
-    signature = f"grad: T, {ids}, output_dim0: int32", "output: T"
-    rules = {"shape": shape, "kernel": spread, "gradient": spread_gradient}
-    define_op(f"{name}Grad", *signature, attrs, allowed, **rules)
-    signature = (
-        f"grad: T, {ids}, dense_output_dim0: int32",
-        "output: T, sorted_unique_indices: Tidx",
-    )
-    rules = {"shape": lambda *inputs: (shape(*inputs[:3]), [None]), "kernel": spread_sparsely}
-    define_op(f"{name}GradV2", *signature, attrs, allowed, **rules)
-
-
-for _kind in ("Sum", "Mean", "SqrtN"):
-    _define_segments(_kind)
 
 
 def _tally(
