@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thinflow.compiler.cpu.program import Program
+from thinflow.compiler.cpu.assembly import assemble
 from thinflow.compiler.cpu.rules import RULES
 from thinflow.compiler.ir import Builder
 from thinflow.compiler.prim import control
@@ -24,7 +24,7 @@ def compiled(function, *arrays):
     """What `function` gives for the arrays, as native code."""
     builder, results = built(function, *arrays)
     with builder.active():
-        program = Program(
+        program = assemble(
             builder, builder.main.parameters, control.own_results(results, builder.main)
         )
     outputs = [np.empty(result.shape, result.dtype.numpy) for result in results]

@@ -12,7 +12,7 @@ import pytest
 
 import thinflow as tf
 from thinflow.compiler import statistics
-from thinflow.compiler.cpu import buffers, driver, routine
+from thinflow.compiler.cpu import buffers, routine, tables, words
 from thinflow.core import ownership
 from thinflow.core.catalog import OPS
 from thinflow.runtime.profiling import Recorder
@@ -97,12 +97,12 @@ def by_an_optimizer(a, b, ids):
     ],
 )
 def test_a_step_that_touches_a_few_rows_costs_those_rows(step, dtype):
-    tables, expected = ([tf.Variable(np.ones([ROWS, 8], dtype)) for _ in "ab"] for _ in "12")
+    actual, expected = ([tf.Variable(np.ones([ROWS, 8], dtype)) for _ in "ab"] for _ in "12")
     function, ids = tf.function(step), tf.constant([4, 5, 9])
-    sample = tf.function(lambda: [tf.gather(table, ids) for table in tables])
+    sample = tf.function(lambda: [tf.gather(table, ids) for table in actual])
 
     def call():
-        return function(*tables, ids), sample()
+        return function(*actual, ids), sample()
 
     call(), call()
     with Recorder() as recorder:
@@ -110,7 +110,7 @@ def test_a_step_that_touches_a_few_rows_costs_those_rows(step, dtype):
     assert sum(entry.bytes_moved for entry in recorder.entries.values()) < ROWS
     for _ in range(3):
         step(*expected, ids)
-    np.testing.assert_allclose(tables, expected, rtol=1e-3)
+    np.testing.assert_allclose(actual, expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -133,7 +133,7 @@ def test_what_came_before_a_failed_check_has_happened(device):
 
 def test_a_stop_at_any_place_leaves_a_state_of_the_program(monkeypatch):
     """With no fuel, the driver returns wherever it may."""
-    monkeypatch.setattr(routine, "FUEL", 0)
+    monkeypatch.setattr(tables, "FUEL", 0)
     w, m, n = (tf.Variable(tf.zeros([40, 40])) for _ in range(3))
 
     def step(x):
@@ -161,7 +161,7 @@ def test_a_long_kernel_runs_in_parts_and_can_be_stopped(monkeypatch):
     square(x)
     monkeypatch.setattr(routine, "check_cancelled", lambda: stops.append(None))
     result = square(x)
-    assert len(stops) >= 2500**3 // 32 // driver.FUEL >= 2
+    assert len(stops) >= 2500**3 // 32 // words.FUEL >= 2
     np.testing.assert_array_equal(result[::499], x.numpy()[::499] @ x.numpy())
     monkeypatch.setattr(routine, "check_cancelled", lambda: signal.raise_signal(signal.SIGINT))
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -44,6 +44,10 @@ class Extent:
         self.hint: int = sum(c * math.prod(factors[f].hint for f in m) for m, c in terms.items())
         self._hash = hash(frozenset(terms.items()))
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Its hash is that of strings, which differs between processes."""
+        return Extent, (self.terms, self.factors)
+
     def __add__(self, other: Dim) -> Dim:
         if not isinstance(other, _NUMBERS):
             return NotImplemented
@@ -311,11 +315,24 @@ def source(size: Dim) -> str:
     return " + ".join("*".join(m if c == 1 and m else (str(c), *m)) for m, c in terms)
 
 
-def evaluator(sizes: Sequence[Dim | Shape]) -> Callable[[Mapping[str, int]], list[Any]]:
-    """A function from the symbols to these sizes. An item may also be a tuple of sizes."""
+class Evaluator:
+    """A function from the symbols to some sizes. It has those sizes, or their Python source."""
+
+    def __init__(self, sizes: list[Any] | str) -> None:
+        self._sizes = sizes
+        self._code = compile(sizes, "<sizes>", "eval") if isinstance(sizes, str) else None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Evaluator, (self._sizes,)
+
+    def __call__(self, symbols: Mapping[str, int]) -> list[Any]:
+        return self._sizes if self._code is None else eval(self._code, {}, symbols)  # type: ignore[return-value]
+
+
+def evaluator(sizes: Sequence[Dim | Shape]) -> Evaluator:
+    """An item may also be a tuple of sizes."""
     if all(is_static(item if isinstance(item, tuple) else (item,)) for item in sizes):
-        values = list(sizes)
-        return lambda symbols: values
+        return Evaluator(list(sizes))
 
     def text(item: Dim | Shape) -> str:
         return (
@@ -324,8 +341,7 @@ def evaluator(sizes: Sequence[Dim | Shape]) -> Callable[[Mapping[str, int]], lis
             else source(item)
         )
 
-    code = compile(f"[{','.join(map(text, sizes))}]", "<sizes>", "eval")
-    return lambda symbols: eval(code, {}, symbols)
+    return Evaluator(f"[{','.join(map(text, sizes))}]")
 
 
 def fill_in(text: str, symbols: Mapping[str, int]) -> str:

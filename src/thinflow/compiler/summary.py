@@ -1,26 +1,12 @@
-"""What a profile says about a kernel. It holds no values, so it keeps no weights alive."""
+"""Works out what a profile says about a kernel."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from thinflow.compiler.extents import Dim, Shape, hint
+from thinflow.compiler.extents import hint
 from thinflow.compiler.kernels import Chain, Kernel, Written
-
-if TYPE_CHECKING:
-    from thinflow.core.graph import Application
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Summary:
-    kind: str
-    shape: Shape
-    origins: tuple[Application, ...]
-    """The graph nodes that have a part in it."""
-    operations: Dim
-    bytes_moved: Dim
+from thinflow.compiler.statistics import Summary
 
 
 def summarize(kernel: Kernel) -> Summary:

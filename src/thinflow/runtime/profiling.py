@@ -13,7 +13,7 @@ from typing import Any
 
 from thinflow.compiler import extents, statistics
 from thinflow.compiler.cpu.routine import Instance
-from thinflow.compiler.summary import Summary
+from thinflow.compiler.statistics import Summary
 from thinflow.core.errors import AlreadyExistsError
 from thinflow.formats import filesystem
 

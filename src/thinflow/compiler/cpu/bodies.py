@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from thinflow.compiler.cpu.driver import ARENA, FAULT_WORD
 from thinflow.compiler.cpu.frame import Frame
+from thinflow.compiler.cpu.words import ARENA, FAULT_WORD
 from thinflow.compiler.kernels import Written
 from thinflow.compiler.native.translation import inline
 from thinflow.compiler.native.views import FAULT, View

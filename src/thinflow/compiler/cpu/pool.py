@@ -8,49 +8,12 @@ caller does the share of a worker that is asleep or descheduled, and waits only 
 from __future__ import annotations
 
 import contextlib
-import enum
 from collections.abc import Iterator
 
 from thinflow.compiler.cpu.emitter import Emitter, Module, Reg, Term, Variable
 from thinflow.compiler.cpu.target import Target
-from thinflow.compiler.cpu.threads import MOST_THREADS
+from thinflow.compiler.cpu.words import LINE, SHARE_FROM_CYCLES, Pool, Seat
 
-# Processors fetch cache lines in pairs, so words that different threads write are this far apart.
-LINE = 16
-
-
-class Pool(enum.IntEnum):
-    """Words of the pool's state."""
-
-    THREADS = 0
-    """How many to use, or 0 if Python has to start them first."""
-    ACQUIRE = 1
-    RELEASE = 2
-    YIELD = 3
-    BUSY = LINE
-    UNFINISHED = 2 * LINE
-    SEATS = 3 * LINE
-
-
-class Seat(enum.IntEnum):
-    """Words of one thread's state."""
-
-    RANGE = 0
-    """The next unit in the low half, and the end in the high half."""
-    KERNEL = 1
-    BASES = 2
-    PARAMETERS = 3
-    GRAIN = 4
-    PARTIES = 5
-    ASLEEP = 6
-    LOCK = 7
-    NUMBER = 8
-
-
-STATE_WORDS = Pool.SEATS + MOST_THREADS * LINE
-
-SHARE_FROM_CYCLES = 6000
-"""Below this, moving data between cores costs more than a second core saves."""
 _CYCLES_PER_CLAIM = 10_000
 # About a millisecond, which covers the Python between two steps of a training loop.
 _SPINS_BEFORE_SLEEP = 40_000

@@ -4,46 +4,26 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import ClassVar, Protocol
 
 import numpy as np
 
-from thinflow.compiler import extents, statistics
+from thinflow.compiler import extents
 from thinflow.compiler.cpu import buffers, jit
-from thinflow.compiler.cpu.codegen import emit
-from thinflow.compiler.cpu.driver import (
-    ARENA,
-    ARENA_HEADER_BYTES,
-    FUEL,
-    TABLE,
-    Code,
-    Header,
-    driver,
-)
-from thinflow.compiler.cpu.frame import Address, Helper
-from thinflow.compiler.cpu.pool import SHARE_FROM_CYCLES
-from thinflow.compiler.cpu.target import host
-from thinflow.compiler.extents import Dim, Extent
-from thinflow.compiler.ir import Origin, Value
-from thinflow.compiler.kernels import Kernel
-from thinflow.compiler.memory import Plan
+from thinflow.compiler.cpu.driver import driver
+from thinflow.compiler.cpu.words import ARENA, ARENA_HEADER_BYTES, SHARE_FROM_CYCLES, Code, Header
+from thinflow.compiler.ir import Origin
 from thinflow.compiler.prim.checks import CheckFailed, describe_failure
-from thinflow.compiler.schedule import Check, Control, Step
-from thinflow.compiler.summary import Summary, summarize
+from thinflow.compiler.statistics import Summary
 from thinflow.core.cancellation import check_cancelled
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import InternalError, OpError
 
 # Buffers whose distance is a multiple of a page would compete for the same sets of the cache.
 _STAGGER = 5 * buffers.ALIGNMENT
-TABLE_CONSTANT_BYTES = 2048
 FIRST_SLOT = 2
 """Among a call's arrays, the position of the first after the arena and the table."""
-
-
-def fits_table(constant: Value) -> bool:
-    return constant.holds_extents or constant.content.nbytes <= TABLE_CONSTANT_BYTES
 
 
 def aligned(size: int) -> int:
@@ -61,55 +41,49 @@ class Failure:
     """Of the value to report, whose address follows the check in the table."""
 
 
+@dataclass(eq=False)
 class Routine:
-    """`slots` has the array of each buffer that is neither in the arena nor a small constant."""
+    """A table in which only sizes and addresses are open. `link` fills in the addresses."""
 
-    def __init__(self, plan: Plan, slots: Mapping[Value, int]) -> None:
+    table: np.ndarray
+    units: dict[int, jit.Unit]
+    """The code whose address belongs at each of these positions."""
+    sizes: extents.Evaluator
+    """Gives the sizes in each of the arena's regions, the open words, and the open constants."""
+    regions: int
+    open_words: list[int]
+    open_constants: list[tuple[int, np.dtype, int]]
+    """The byte at which each starts in the table, its dtype and its number of elements."""
+    in_arena: np.ndarray
+    """The positions of the offsets into the arena, and then the region of each."""
+    failures: dict[int, Failure]
+    summaries: dict[int, Summary]
+    """Of each kernel, by its position in the table."""
+
+    def link(self) -> None:
         self.driver = driver()
-        self.failures: dict[int, Failure] = {}
-        self.summaries: dict[int, Summary] = {}
-        """Of each kernel, by its position in the table."""
-        writer = _Writer(self, plan, slots)
-        with statistics.timed("emit"):
-            writer.steps(plan.main.steps)
-        words = writer.finish()
-        with statistics.timed("LLVM"):
-            self._code = jit.load(list(writer.texts.values()))
-        for position, code in zip(writer.texts, self._code, strict=True):
-            words[position] = code.address
-        self._variable = [n for n, word in enumerate(words) if isinstance(word, Extent)]
-        self._regions = len(writer.sizes)
-        self._in_arena = np.array(writer.in_arena, np.intp).reshape(-1, 2).T
+        self._code = jit.link(list(self.units.values()))
+        self.table[list(self.units)] = [code.address for code in self._code]
+        self.table[Header.POOL] = self.driver.pool_address
         self._cycles = [position + 4 for position in self.summaries]
-        constants = writer.constants.items()
-        self._sized = [
-            (at, c.dtype.numpy, c.content.size) for c, at in constants if c.holds_extents
-        ]
-        self._sizes = extents.evaluator(
-            [
-                *(tuple(set(sizes)) for sizes in writer.sizes),
-                *(words[n] for n in self._variable),
-                *(size for c, _ in constants if c.holds_extents for size in c.content.flat),
-            ]
-        )
-        self._table = np.array(
-            [0 if isinstance(w, Extent) else min(w, 2**63 - 1) for w in words], np.int64
-        )
-        for constant, at in constants:
-            if not constant.holds_extents:
-                content = np.frombuffer(constant.content.tobytes(), np.uint8)
-                self._table.view(np.uint8)[at : at + len(content)] = content
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, table=np.array(state["table"]))
+        self.link()
 
     def instantiate(self, symbols: Mapping[str, int]) -> Instance:
-        table, sizes = self._table.copy(), self._sizes(symbols)
-        regions = [aligned(max(region)) + _STAGGER for region in sizes[: self._regions]]
+        table, sizes = self.table.copy(), self.sizes(symbols)
+        regions = [aligned(max(region)) + _STAGGER for region in sizes[: self.regions]]
         *starts, arena_bytes = itertools.accumulate(regions, initial=ARENA_HEADER_BYTES)
         if arena_bytes >= 1 << 60:
             raise MemoryError(f"the intermediate results would take {arena_bytes} bytes")
-        end = self._regions + len(self._variable)
-        table[self._variable] = sizes[self._regions : end]
-        table[self._in_arena[0]] += np.array(starts, np.int64)[self._in_arena[1]]
-        for at, dtype, count in self._sized:
+        end = self.regions + len(self.open_words)
+        table[self.open_words] = sizes[self.regions : end]
+        table[self.in_arena[0]] += np.array(starts, np.int64)[self.in_arena[1]]
+        for at, dtype, count in self.open_constants:
             table.view(np.uint8)[at:].view(dtype)[:count] = np.array(sizes[end : end + count])
             end += count
         table[Header.SHARES] = (table[self._cycles] >= SHARE_FROM_CYCLES).any()
@@ -199,98 +173,3 @@ class Instance:
             value = content[: failure.dtype.size].view(failure.dtype.numpy).reshape(())
         message = describe_failure(extents.fill_in(failure.message, self.symbols), value)
         return CheckFailed(failure.error.of(message), failure.origin)
-
-
-class _Writer:
-    def __init__(self, routine: Routine, plan: Plan, slots: Mapping[Value, int]) -> None:
-        self.routine, self.plan, self.slots, self.target = routine, plan, slots, host()
-        self.regions, self.sizes = plan.layout()
-        self.words: list[Dim] = [FUEL, 0, routine.driver.pool_address]
-        self.texts: dict[int, str] = {}
-        self.in_arena: list[tuple[int, int]] = []
-        self.constants: dict[Value, int] = {}
-        self._in_table: list[tuple[int, Value]] = []
-
-    def address(self, buffer: Value, offset: Dim = 0) -> None:
-        storage, position = self.plan.storage(buffer), len(self.words) + 1
-        outside = storage.outside
-        if outside is None:
-            self.in_arena.append((position, self.regions[storage]))
-            self.words += ARENA, offset
-        elif outside.op == "const" and fits_table(outside):
-            self._in_table.append((position, outside))
-            self.words += TABLE, offset
-        else:
-            self.words += self.slots[outside], offset
-
-    def jump(self, code: Code, *addresses: Value, target: int = 0) -> int:
-        """Gives the position of the jump's target, for `land`."""
-        self.words += int(code), target
-        position = len(self.words) - 1
-        for buffer in addresses:
-            self.address(buffer)
-        return position
-
-    def land(self, jump: int) -> None:
-        self.words[jump] = len(self.words)
-
-    def steps(self, steps: Sequence[Step]) -> None:
-        for step in steps:
-            if isinstance(step, Kernel):
-                self.kernel(step)
-            elif isinstance(step, Check):
-                self.check(step)
-            else:
-                assert isinstance(step, Control)
-                self.control(step)
-
-    def kernel(self, kernel: Kernel) -> None:
-        text, parameters, units, cycles = emit(kernel, self.target)
-        self.routine.summaries[len(self.words)] = summarize(kernel)
-        follows = self.plan.unbroken.get(kernel)
-        code = Code.RUN if follows is None else Code.RUN_AT_ONCE if follows else Code.RUN_WHOLE
-        end = self.jump(code)
-        self.texts[len(self.words)] = text
-        self.words += 0, units, cycles
-        for parameter in parameters:
-            if isinstance(parameter, Address):
-                self.address(parameter.buffer, parameter.offset)
-                continue
-            if isinstance(parameter, Helper):
-                self.texts[len(self.words)], parameter = parameter.text, 0
-            self.words.append(parameter)
-        self.land(end)
-
-    def check(self, check: Check) -> None:
-        node, (ok, *value) = check.node, check.buffers
-        dtype = value[0].dtype if value else None
-        self.routine.failures[len(self.words)] = Failure(
-            node.origin, node.message, node.error, dtype
-        )
-        self.jump(Code.CHECK, ok)
-        if value:  # A jump that changes nothing, to hold the address.
-            self.land(self.jump(Code.JUMP_IF_TRUE, *value))
-
-    def control(self, control: Control) -> None:
-        skip = self.jump(Code.JUMP_IF_FALSE, control.condition)
-        start = len(self.words)
-        self.steps(control.blocks[0].steps)
-        if control.is_loop:
-            self.jump(Code.JUMP_IF_TRUE, control.condition, target=start)
-            self.land(skip)
-            return
-        over = self.jump(Code.JUMP_IF_FALSE)
-        self.words += ARENA, 0  # This word is always 0 during a call.
-        self.land(skip)
-        self.steps(control.blocks[1].steps)
-        self.land(over)
-
-    def finish(self) -> list[Dim]:
-        """Ends the instructions, and makes room for the constants after them."""
-        self.words.append(int(Code.END))
-        for position, constant in self._in_table:
-            if constant not in self.constants:
-                self.constants[constant] = 8 * len(self.words)
-                self.words += [0] * (constant.size * constant.dtype.size // 8 + 1)
-            self.words[position] += self.constants[constant]
-        return self.words

@@ -9,6 +9,7 @@ import numpy as np
 
 from thinflow.compiler import prim
 from thinflow.compiler.cpu import buffers, jit
+from thinflow.compiler.cpu.assembly import assemble
 from thinflow.compiler.cpu.program import Program
 from thinflow.compiler.cpu.routine import Instance
 from thinflow.compiler.extents import symbol
@@ -77,4 +78,4 @@ def _program(
             sizes=sizes,
             options=options,
         )
-        return Program(builder, inputs, found)
+        return assemble(builder, inputs, found)

@@ -88,6 +88,12 @@ class Backend(Hashable, Protocol):
     stops_loops: bool
     """Whether a compiled loop can be cancelled."""
 
+    keeps_plans: bool
+    """Whether its programs can be pickled, to be kept on disk."""
+
+    def cache_key(self) -> object:
+        """Its `repr` shows all that the back end's programs depend on, besides their source."""
+
     def builder(self) -> Builder: ...
 
     def compile(self, compilation: Compilation) -> Program: ...

@@ -9,10 +9,11 @@ from typing import cast
 import numpy as np
 
 from thinflow.compiler import extents
-from thinflow.compiler.cpu import buffers
+from thinflow.compiler.cpu import buffers, driver
 from thinflow.compiler.cpu.program import Program
 from thinflow.compiler.cpu.routine import Instance
-from thinflow.compiler.cpu.rules import RULES
+from thinflow.compiler.cpu.target import host
+from thinflow.compiler.cpu.threads import thread_count
 from thinflow.compiler.ir import Builder
 from thinflow.compiler.prim import control, variables
 from thinflow.core.ownership import Block
@@ -25,9 +26,15 @@ _WORTH_ALIGNING = range(buffers.POOLED_FROM_BYTES, 8 << 20)
 
 
 class CpuBackend:
-    symbolic_sizes = free_reshapes = stops_loops = True
+    symbolic_sizes = free_reshapes = stops_loops = keeps_plans = True
+
+    def cache_key(self) -> object:
+        return host(), thread_count()
 
     def builder(self) -> Builder:
+        driver.compile_ahead()
+        from thinflow.compiler.cpu.rules import RULES
+
         return Builder(RULES)
 
     def compile(self, compilation: Compilation) -> _Program:
@@ -51,13 +58,15 @@ CPU: Backend = CpuBackend()
 
 class _Program:
     def __init__(self, compilation: Compilation) -> None:
+        from thinflow.compiler.cpu.assembly import assemble
+
         builder, results = compilation.builder, compilation.results
         assigned = {x for effect in builder.main.effects for x in variables.assigned_by(effect)}
         self._assigned = [home in assigned for home in compilation.homes]
         self._dtypes = [result.dtype for result in results]
         self._shapes = extents.evaluator([result.shape for result in results])
         parameters = [*compilation.tensors, *compilation.homes]
-        self._program = Program(builder, parameters, control.own_results(results, builder.main))
+        self._program = assemble(builder, parameters, control.own_results(results, builder.main))
 
     def prepare(
         self, weights: Sequence[Buffer], identities: Sequence[Hashable]

@@ -7,8 +7,6 @@ import functools
 from collections.abc import Callable
 from typing import TypeAlias
 
-import numpy as np
-
 from thinflow.compiler import prim
 from thinflow.compiler.extents import Dim, Shape, hint
 from thinflow.compiler.ir import NotLowerable, Value
@@ -64,19 +62,11 @@ class DenseList:
     def changed(self, **fields: object) -> DenseList:
         return dataclasses.replace(self, **fields)  # type: ignore[arg-type]
 
-    def to_host(self) -> Callable[..., TensorList]:
-        """A function from the length and the buffer, if it has one, to the list."""
+    def empty(self) -> TensorList:
+        """A list of its kind, on the host."""
         declared = self.declared and [size if type(size) is int else None for size in self.declared]
-        empty = TensorList(
-            self.dtype, TensorShape(declared), self.most if type(self.most) is int else -1
-        )
-
-        def build(length: np.ndarray, buffer: np.ndarray | None = None) -> TensorList:
-            if buffer is None:
-                return empty.resized(int(length))
-            return empty.with_rows(buffer[: int(length)])
-
-        return build
+        most = self.most if type(self.most) is int else -1
+        return TensorList(self.dtype, TensorShape(declared), most)
 
 
 def _merged(a: Partial, b: Partial) -> Partial:

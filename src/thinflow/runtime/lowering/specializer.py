@@ -5,60 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
-
-import numpy as np
 
 from thinflow.compiler import ir, prim
 from thinflow.compiler.extents import Dim, Shape, hint
 from thinflow.compiler.ir import Builder, NeedsValue, NotLowerable, Value
 from thinflow.core import dtypes
-from thinflow.core.dtypes import DType
 from thinflow.core.resources import Cell
 from thinflow.ops.state.tensor_list import TensorList
 from thinflow.runtime.flatten import Step
 from thinflow.runtime.lowering.dense_lists import DenseList
+from thinflow.runtime.lowering.descriptions import Constant, InputDescription, PinsNeeded, Refusal
 from thinflow.runtime.lowering.loops import NeedsLaps, lower_lap
 from thinflow.runtime.lowering.stand_ins import Lowering, Opaque, VariableState
 from thinflow.runtime.lowering.translation import BadOperands, Translator, is_part
-
-
-class Constant(NamedTuple):
-    array: np.ndarray
-    dtype: DType
-
-
-@dataclass(frozen=True)
-class InputDescription:
-    """What a segment may assume of one register. With only a dtype, it can only pass it on."""
-
-    dtype: DType
-    shape: Shape | None = None
-    """The shape of the tensor, of the variable's value, or of the list's items as one tensor."""
-    content: np.ndarray | None = None
-    cell: Cell | None = None
-    items: TensorList | None = None
-    frozen: bool = False
-    """Whether it is a captured tensor, which is the same in most calls."""
-
-
-class Refusal(NamedTuple):
-    """Why a step runs on the host."""
-
-    reason: str
-    in_laps: bool = False
-    """Whether it is a loop that the host only starts, and gives more room."""
-    as_eager_op: bool = False
-    """Whether it could compile, but only on its own."""
-    mistake: Exception | None = None
-    """What its lowering raised about its operands. If the kernel disagrees, that was a bug."""
-
-
-class PinsNeeded(Exception):
-    """Shapes depend on the content of these registers, each in some steps."""
-
-    def __init__(self, registers: dict[int, set[Step]]) -> None:
-        self.registers = registers
 
 
 @dataclass(frozen=True)
@@ -100,7 +59,7 @@ class Specializer:
         self._large_reads: dict[int, Step] = {}
         self._has_bad_operands = False
 
-    def lower(self, steps: Sequence[Step]) -> Lowered:
+    def lower(self, steps: Sequence[Step]) -> Lowered | PinsNeeded:
         written = self._translator.writes_of(steps).registers
         self._written = {self._given[n].cell for n in written if n in self._given}
         deferred: set[Step] = set()
@@ -122,7 +81,7 @@ class Specializer:
                 effect_blocked |= step.has_effects
             owners += [step] * (len(self._builder.guards) - len(owners))
         if self._pins:
-            raise PinsNeeded(self._pins)
+            return PinsNeeded(self._pins, list(self._builder.guards))
         # A value that is handed on keeps its variable from being updated in place meanwhile.
         used_later = {number for step in deferred for number in step.inputs}
         deferred.update(step for number, step in unused_reads.items() if number in used_later)

@@ -45,15 +45,9 @@ class BadOperands(NotLowerable):
         self.node, self.error, self.by_lowering = node, error, by_lowering
 
 
-def may_lower(node: Operation) -> bool:
-    """False where no shapes could help."""
-    op = node.op_def
-    if op in _CONTROL or op.name in dense_lists.RULES:
-        return True
-    return op.lower is not None and all(
-        dtype.name in ir.NATIVE or not dtype.is_numpy_compatible
-        for dtype in node.attrs.output_dtypes
-    )
+def is_part(value: Lowering) -> bool:
+    """Whether its size is known only once the call is over, so that nothing in it can use it."""
+    return isinstance(value, Value) and value.op == "part"
 
 
 @dataclass
@@ -63,11 +57,6 @@ class Writes:
     registers: set[int] = field(default_factory=set)
     nodes: dict[Operation, None] = field(default_factory=dict)
     """Those with a hidden variable."""
-
-
-def is_part(value: Lowering) -> bool:
-    """Whether its size is known only once the call is over, so that nothing in it can use it."""
-    return isinstance(value, Value) and value.op == "part"
 
 
 class Mark(NamedTuple):

@@ -19,7 +19,7 @@ from thinflow.runtime.backends.base import Backend, Buffer, Direct
 from thinflow.runtime.backends.cpu import CPU
 from thinflow.runtime.flatten import FlatGraph, Step, flatten
 from thinflow.runtime.interpreter import Interpreter, located, run_kernel_of, run_node
-from thinflow.runtime.lowering.specializer import Refusal
+from thinflow.runtime.lowering.descriptions import Refusal
 from thinflow.runtime.optimizers import compiling, flat_graph
 from thinflow.runtime.staging.control_flow import HostControl, lap_of
 from thinflow.runtime.staging.facts import GraphFacts, Runner, Values

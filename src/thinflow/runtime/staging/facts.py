@@ -9,7 +9,7 @@ from thinflow.core import dtypes
 from thinflow.ops.control.basics import Const
 from thinflow.runtime.backends.base import Backend, Buffer
 from thinflow.runtime.flatten import FlatGraph, Step
-from thinflow.runtime.lowering.specializer import Constant, Refusal
+from thinflow.runtime.lowering.descriptions import Constant, Refusal
 
 Values: TypeAlias = list[Buffer]
 """The registers of one call, by number. One that is dead or not yet set holds `None`."""

@@ -19,7 +19,7 @@ from thinflow.core.resources import Cell
 from thinflow.ops.state.tensor_list import TensorList
 from thinflow.runtime.backends.base import Buffer
 from thinflow.runtime.flatten import Step
-from thinflow.runtime.lowering.specializer import InputDescription
+from thinflow.runtime.lowering.descriptions import InputDescription
 from thinflow.runtime.staging.facts import MOST_SIZES, GraphFacts, Values
 from thinflow.runtime.staging.variants import CallKind
 

@@ -10,7 +10,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
 from thinflow.runtime.flatten import Step
-from thinflow.runtime.lowering.translation import may_lower
+from thinflow.runtime.lowering.descriptions import may_lower
 
 
 @dataclass

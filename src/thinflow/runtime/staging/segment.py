@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from threading import RLock
 from typing import TYPE_CHECKING
 
-from thinflow.compiler import extents, statistics
+import numpy as np
+
+from thinflow.compiler import statistics
+from thinflow.compiler.extents import Evaluator
 from thinflow.core.resources import Cell
 from thinflow.runtime.backends.base import (
     Backend,
     Buffer,
-    Compilation,
     Direct,
     Prepared,
     Program,
     SteadyCall,
 )
-from thinflow.runtime.lowering.specializer import Lowered
+from thinflow.runtime.flatten import Step
+from thinflow.runtime.lowering.descriptions import Refusal
 from thinflow.runtime.staging.facts import Values
 from thinflow.runtime.staging.inputs import Binding, content_of
-from thinflow.runtime.staging.outputs import Collector, Item, Outcome
+from thinflow.runtime.staging.sources import Outcome, Source
 from thinflow.runtime.staging.weights import Weights
 
 if TYPE_CHECKING:
@@ -31,53 +35,42 @@ if TYPE_CHECKING:
 _acquire, _release = operator.methodcaller("acquire"), operator.methodcaller("release")
 
 
+@dataclass(frozen=True)
+class SegmentPlan:
+    """What compiling gives. It holds nothing of one call or process, so it can be kept on disk."""
+
+    program: Program | None
+    weights: Sequence[int]
+    tensors: Sequence[int]
+    """The registers that the program takes, like `weights`."""
+    lists: Sequence[int]
+    """The places of the tensors that are the rows of a list."""
+    variables: Sequence[int | Cell]
+    """Those that a call locks: the register of each, or the cell if it is a hidden one."""
+    constants: Sequence[np.ndarray]
+    shapes: Evaluator
+    results: Sequence[tuple[int, int]]
+    """Each register that simply gets a result, with that result's number."""
+    others: Sequence[tuple[int, Source]]
+    replacements: Sequence[tuple[int, Source]]
+    """Each variable that gets a new array after the call, by its number."""
+    deferred: Sequence[Step]
+    refused: Mapping[Step, Refusal]
+    guards: Sequence[str]
+    """What the symbols have to satisfy, as Python source."""
+    guard_owners: Sequence[Step]
+    has_bad_operands: bool
+
+
 class Segment:
-    """Sets the `wanted` registers. Then `dead` ones can be cleared, and the `rest` has to run."""
+    """A plan in use. After a call the `dead` registers can be cleared, and the `rest` runs."""
 
     def __init__(
-        self,
-        backend: Backend,
-        lowered: Lowered,
-        wanted: Sequence[int],
-        lists: Iterable[int],
-        dead: Sequence[int],
-        rest: Sequence[Stage],
+        self, backend: Backend, plan: SegmentPlan, dead: Sequence[int], rest: Sequence[Stage]
     ) -> None:
-        self.backend, self.dead, self.rest = backend, dead, rest
-        builder, prologue = lowered.builder, lowered.builder.prologue
-        with_home = [x for x in lowered.variables if x.home is not None and not x.frozen]
-        locked = [*with_home, *(x for x in lowered.replaced if x.home is None)]
-        self.variables = [state.source for state in locked]
-        """Those that a call locks: the register of each, or the cell if it is a hidden one."""
-        tensors = {x: n for x, n in lowered.tensors.items() if x.scope is not prologue}
-        self.tensors = list(tensors.values())
-        self.lists = [place for place, n in enumerate(self.tensors) if n in lists]
-        """The places of the tensors that are the rows of a list."""
-        collector = Collector(backend, lowered, locked)
-        sources = {n: collector.find(lowered.registers[n]) for n in wanted}
-        self.results = [
-            (n, source.number)
-            for n, source in sources.items()
-            if isinstance(source, Item) and source.among == "results"
-        ]
-        """The registers that simply get a result, and its number."""
-        for register, _ in self.results:
-            del sources[register]
-        self.others = list(sources.items())
-        self.replacements = [
-            (locked.index(state), collector.find(state.read())) for state in lowered.replaced
-        ]
-        self.shapes = extents.evaluator(collector.shapes)
-        self.program: Program | None = None
-        if collector.results or builder.main.effects:
-            homes = [state.home for state in with_home if state.home is not None]
-            compilation = Compilation(builder, list(tensors), homes, collector.results)
-            self.program = backend.compile(compilation)
-        origins = {x.home: x.source for x in lowered.variables if isinstance(x.source, int)}
-        registers = [
-            origins[x] if x in origins else lowered.tensors[x] for x in prologue.parameters
-        ]
-        self.weights = Weights(backend, self.program, registers)
+        self.backend, self.plan, self.dead, self.rest = backend, plan, dead, rest
+        self.constants = list(map(backend.adopt, plan.constants))
+        self.weights = Weights(backend, plan.program, plan.weights)
         self._cells: tuple[Binding | None, list[Cell], list[RLock]] = None, [], []
         statistics.count("segments")
 
@@ -89,8 +82,8 @@ class Segment:
         """All threads take locks in one order: those of hidden variables last, and else by id."""
         owner, cells, locks = self._cells
         if owner is not binding:
-            cells = [binding.cells[x] if isinstance(x, int) else x for x in self.variables]
-            hidden = {x for x in self.variables if isinstance(x, Cell)}
+            cells = [binding.cells[x] if isinstance(x, int) else x for x in self.plan.variables]
+            hidden = {x for x in self.plan.variables if isinstance(x, Cell)}
             locks = [cell.lock for cell in sorted(cells, key=lambda x: (x in hidden, id(x)))]
             self._cells = binding, cells, locks
         return cells, locks
@@ -100,16 +93,16 @@ class Call:
     """A segment with every size known."""
 
     def __init__(self, segment: Segment, symbols: Mapping[str, int]) -> None:
-        self.segment = segment
-        self._run = segment.program and segment.program.instantiate(symbols)
-        self._shapes = segment.shapes(symbols)
+        self.segment, self._plan = segment, segment.plan
+        self._run = segment.plan.program and segment.plan.program.instantiate(symbols)
+        self._shapes = segment.plan.shapes(symbols)
 
     def __call__(self, binding: Binding, values: Values) -> None:
         segment = self.segment
         prepared = segment.weights.prepared
         if prepared is None or prepared.owner is not binding:
             prepared = segment.weights.prepare(binding, values)
-        if not segment.variables:
+        if not self._plan.variables:
             return self._compute(prepared, values, ())
         cells, locks = segment.cells_and_locks(binding)
         taken: list[RLock] = []
@@ -130,29 +123,38 @@ class Call:
         return unchanged
 
     def _compute(self, prepared: Prepared, values: Values, cells: Sequence[Cell]) -> None:
-        segment = self.segment
-        tensors = [values[n] for n in segment.tensors]
-        for place in segment.lists:
+        segment, plan = self.segment, self._plan
+        tensors = [values[n] for n in plan.tensors]
+        for place in plan.lists:
             tensors[place] = content_of(tensors[place]).rows  # type: ignore[attr-defined]
         results: Sequence[Buffer] = self._run(prepared.buffers, tensors, cells) if self._run else ()
-        for register, number in segment.results:
+        for register, number in plan.results:
             values[register] = results[number]
-        if segment.others or segment.replacements:
-            outcome = Outcome(values, tensors, prepared.weights, results, cells, self._shapes)
-            for register, source in segment.others:
+        if plan.others or plan.replacements:
+            outcome = Outcome(
+                segment.backend,
+                values,
+                tensors,
+                prepared.weights,
+                results,
+                cells,
+                segment.constants,
+                self._shapes,
+            )
+            for register, source in plan.others:
                 values[register] = source.fetch(outcome)
-            replacements = [(cells[n], source.fetch(outcome)) for n, source in segment.replacements]
+            replacements = [(cells[n], source.fetch(outcome)) for n, source in plan.replacements]
             for cell, value in replacements:
                 segment.backend.write(cell, value)
 
     def direct(self, binding: Binding, count: int, outputs: Sequence[int]) -> Direct | None:
         """For a function of this segment alone, whose first `count` values are its arguments."""
-        segment, numbers = self.segment, dict(self.segment.results)
-        if not (self._run and outputs) or segment.rest or segment.variables or segment.lists:
+        segment, plan, numbers = self.segment, self._plan, dict(self._plan.results)
+        if not (self._run and outputs) or segment.rest or plan.variables or plan.lists:
             return None
-        if max(segment.tensors, default=-1) >= count or not all(n in numbers for n in outputs):
+        if max(plan.tensors, default=-1) >= count or not all(n in numbers for n in outputs):
             return None
         results = tuple(numbers[n] for n in outputs)
         return self._run.direct(
-            SteadyCall(count, tuple(segment.tensors), results, segment.weights, binding)
+            SteadyCall(count, tuple(plan.tensors), results, segment.weights, binding)
         )

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import collections
+import functools
 import operator
 from collections.abc import Container, Hashable, Mapping, Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 from thinflow.compiler import ir, statistics
 from thinflow.compiler.cpu import jit
@@ -16,11 +15,12 @@ from thinflow.compiler.extents import Extent, hint, source
 from thinflow.core.context import building, context
 from thinflow.runtime.backends.base import Direct
 from thinflow.runtime.flatten import Step
-from thinflow.runtime.lowering.specializer import Lowered, PinsNeeded, Refusal, Specializer
+from thinflow.runtime.lowering.descriptions import PinsNeeded, Refusal
 from thinflow.runtime.staging.facts import GraphFacts, Runner, Values
 from thinflow.runtime.staging.inputs import MOST_CALLS, Binding, Inputs
 from thinflow.runtime.staging.partition import Phase, partition
-from thinflow.runtime.staging.segment import Call, Segment
+from thinflow.runtime.staging.plan_cache import PlanCache
+from thinflow.runtime.staging.segment import Call, Segment, SegmentPlan
 from thinflow.runtime.staging.variants import CallKind, Variant, Variants
 
 # How many variants a step may cause before it is taken out, and how many once another has been.
@@ -169,7 +169,7 @@ class Stage:
         kind, variants = inputs.kind(values, binding), self.variants
         found = variants.find(kind) if inputs is self._inputs else None
         if found is None or inputs is not self._inputs:
-            with jit.lock:
+            with jit.compiling():
                 if inputs is not self._inputs:
                     return None
                 found = self.variants.find(kind) or self._specialize(binding, kind, values)
@@ -199,34 +199,40 @@ class Stage:
             return None
         facts, inputs, backend = self._facts, self._inputs, self._facts.backend
         sizes = self.variants.generalize(kind) if backend.symbolic_sizes else kind.numbers
-        builder, given = backend.builder(), inputs.describe(values, binding, sizes)
-        specializer = Specializer(builder, given, facts.constants, self._withheld)
-        try:
-            with builder.active(), np.errstate(all="ignore"):
-                with statistics.timed("lower"):
-                    lowered = specializer.lower(self._native)
-                segment = self._assemble(lowered)
-        except PinsNeeded as need:
-            self._start_over(inputs.pinned | need.registers)
+        symbols = {source(size): hint(size) for size in sizes if isinstance(size, Extent)}
+        withheld = [n for n, step in enumerate(self._native) if step in self._withheld]
+        pattern = backend.cache_key(), kind.structure, kind.contents, sizes, inputs.held, withheld
+        plan = self._plans.load(pattern, symbols)
+        if plan is None:
+            builder, given = backend.builder(), inputs.describe(values, binding, sizes)
+            from thinflow.runtime.staging.assembly import plan_segment
+
+            plan = plan_segment(builder, facts, self._native, given, self._withheld, self._dying)
+            self._plans.store(pattern, plan)
+        if isinstance(plan, PinsNeeded):
+            self._start_over(inputs.pinned | plan.registers)
             return None
+        segment = self._segment_of(plan)
         # Shape rules judge by the sizes of this very call, so their verdict holds for no other.
-        if not lowered.has_bad_operands:
-            variant = Variant(kind, sizes, list(builder.guards), lowered.guard_owners, segment)
+        if not plan.has_bad_operands:
+            variant = Variant(kind, sizes, plan.guards, plan.guard_owners, segment)
             if self.variants.add(variant):
                 inputs.forget_calls()
-        return segment, {source(size): hint(size) for size in sizes if isinstance(size, Extent)}
+        return segment, symbols
 
-    def _assemble(self, lowered: Lowered) -> Segment:
-        deferred, refused = set(lowered.deferred), lowered.refused
-        used_later = {n for step in deferred for n in step.inputs}
-        made = [n for step in self._native if step not in deferred for n in step.outputs]
-        wanted = [n for n in made if n in used_later or n not in self._dying]
+    @functools.cached_property
+    def _plans(self) -> PlanCache:
+        return PlanCache(self._facts, self._native, sorted(self._dying))
+
+    def _segment_of(self, plan: SegmentPlan) -> Segment:
+        used_later = {n for step in plan.deferred for n in step.inputs}
         internal = {n for step in self._native for n in step.outputs}
         dead = [n for n in self._dying if n not in used_later and n not in internal]
-        ways = ((step, x.in_laps, x.as_eager_op, x.mistake is None) for step, x in refused.items())
-        key = tuple(lowered.deferred), frozenset(ways)
+        ways = (
+            (step, x.in_laps, x.as_eager_op, x.mistake is None) for step, x in plan.refused.items()
+        )
+        key = tuple(plan.deferred), frozenset(ways)
         if key not in self._rests:
             kept, depth = _AllBut(self._dying), self._depth + 1
-            self._rests[key] = stages_of(self._facts, lowered.deferred, refused, kept, depth)
-        backend, lists = self._facts.backend, self._inputs.lists
-        return Segment(backend, lowered, wanted, lists, dead, self._rests[key])
+            self._rests[key] = stages_of(self._facts, plan.deferred, plan.refused, kept, depth)
+        return Segment(self._facts.backend, plan, dead, self._rests[key])

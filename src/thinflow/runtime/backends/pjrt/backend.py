@@ -20,12 +20,15 @@ from thinflow.runtime.backends.pjrt.resident import Resident, as_array, as_resid
 
 
 class PjrtBackend:
-    symbolic_sizes = free_reshapes = stops_loops = False
+    symbolic_sizes = free_reshapes = stops_loops = keeps_plans = False
 
     def __init__(self, client: Client) -> None:
         self.client = client
         self._copies: weakref.WeakValueDictionary[Hashable, Resident]
         self._copies = weakref.WeakValueDictionary()
+
+    def cache_key(self) -> object:
+        return self.client.device.device_kind
 
     def builder(self) -> Builder:
         return StableHloBuilder()
