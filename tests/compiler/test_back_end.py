@@ -141,6 +141,20 @@ def test_the_cache_saves_compiling_and_damage_costs_only_time(model, run_script,
         path.write_bytes([b"", content[:-9], content[:40] + content[:39:-1]][number % 3])
     assert run() == ["True", "False", bits]
     assert run(tmp_path / "script.py" / "no folder") == ["True", "False", bits]
+    (tmp_path / "cache").chmod(0o777)
+    assert run() == ["True", "False", bits]
+
+
+def test_an_account_without_a_home_needs_no_cache(run_script, tmp_path):
+    run_script("""
+        import os, pwd
+        for name in ("HOME", "XDG_CACHE_HOME", "THINFLOW_CACHE_DIR"):
+            os.environ.pop(name, None)
+        pwd.getpwuid = {}.__getitem__
+        import tensorflow as tf
+        assert tf.function(lambda x: x * 2 + 1)(tf.ones([3])).numpy().tolist() == [3, 3, 3]
+    """)
+    assert [path.name for path in tmp_path.iterdir()] == ["script.py"]
 
 
 def test_the_cache_keeps_what_was_used_last(tmp_path, monkeypatch):

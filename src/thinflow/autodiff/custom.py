@@ -17,7 +17,7 @@ from thinflow.autodiff.values import (
     is_variable,
     zeros_like,
 )
-from thinflow.core import dtypes, nest
+from thinflow.core import dtypes, nest, signatures
 from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.context import context, recording_with
 from thinflow.core.convert import convert_to_tensor
@@ -55,7 +55,7 @@ class _Decorated:
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return inspect.signature(self._function)
+        return signatures.signature(self._function)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         if instance is None or not hasattr(self._function, "__get__"):
@@ -140,7 +140,7 @@ def _or_zeros(upstream: Any, output: Tensor) -> Any:
 
 
 def _takes_variables(function: Any) -> bool:
-    parameters = inspect.signature(function).parameters
+    parameters = signatures.signature(function).parameters
     return "variables" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 

@@ -6,6 +6,7 @@ import ctypes
 import hashlib
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 from thinflow.capi import build, declarations
@@ -20,12 +21,26 @@ def _start_own_library() -> None:
     )
     content = b"".join(path.read_bytes() for path in (*sources, Path(build.__file__)))
     digest = hashlib.sha256(content + os.fsencode(sys.executable + __file__)).hexdigest()[:16]
-    folder = cache.folder() / f"c-library-{digest}"
-    last_built = folder / "lib" / "libtensorflow_framework.so"
-    if not last_built.exists():
-        build.build_library(folder)
-    library = ctypes.CDLL(str(last_built), os.RTLD_GLOBAL)
+    try:
+        library = _load_from(cache.usable_folder() / f"c-library-{digest}")
+    except OSError:  # The cache cannot be written, or nothing may run from it.
+        with tempfile.TemporaryDirectory() as scratch:
+            library = _load_from(Path(scratch))
     library.TF_DeleteGraph(None)  # Any call connects it to this interpreter.
+
+
+def _load_from(folder: Path) -> ctypes.CDLL:
+    """Builds the library unless it is there and whole. Loading a damaged one would crash."""
+    paths = [folder / "lib" / f"libtensorflow{part}.so" for part in ("", "_framework")]
+    record = folder / "checksum"
+
+    def checksum() -> bytes:
+        return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
+
+    if not all(map(Path.exists, (*paths, record))) or record.read_bytes() != checksum():
+        build.build_library(folder)
+        record.write_bytes(checksum())
+    return [ctypes.CDLL(str(path), os.RTLD_GLOBAL) for path in paths][0]
 
 
 def load_ops(path: str) -> list[str]:

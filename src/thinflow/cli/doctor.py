@@ -48,13 +48,14 @@ def _compiler() -> Iterator[str]:
 def _cache() -> Iterator[str]:
     from thinflow.compiler.cpu import cache
 
-    folder = cache.folder()
-    sizes = [path.stat().st_size for path in folder.glob("*.o")]
-    yield f"{folder}: {len(sizes)} kernels, {sum(sizes) >> 20} of {cache.MOST_BYTES >> 20} MB"
     try:
+        folder = cache.usable_folder()
+        sizes = [path.stat().st_size for path in folder.glob("*.o")]
+        yield f"{folder}: {len(sizes)} kernels, {sum(sizes) >> 20} of {cache.MOST_BYTES >> 20} MB"
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        yield f"It cannot be written ({error.strerror}), so every process compiles again."
+        name = cache.folder() or "The cache"
+        yield f"{name} cannot be written ({error.strerror}), so every process compiles again."
         yield "Set THINFLOW_CACHE_DIR to a folder of your own."
 
 

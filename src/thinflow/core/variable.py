@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from thinflow.core import signatures
 from thinflow.core.context import context, init_scope, per_thread, recording_with
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.default_session import run_in_session
@@ -109,7 +110,7 @@ class _ThroughCreators(type):
 
 @functools.lru_cache(maxsize=8)
 def _parameters_of(cls: type[Variable]) -> inspect.Signature:
-    signature = inspect.signature(cls.__init__)
+    signature = signatures.signature(cls.__init__)
     return signature.replace(parameters=list(signature.parameters.values())[1:])
 
 

@@ -217,6 +217,12 @@ def open_for_writing(path: Path, append: bool = False) -> BinaryIO:
 
 
 def read_bytes(path: Path) -> bytes:
+    if (local := local_path(path)) is not None:  # A pipeline reads thousands of files a second.
+        try:
+            with open(local, "rb", buffering=0) as raw:
+                return raw.read()
+        except OSError as error:
+            raise translated(error, as_text(path)) from None
     with translated_errors(as_text(path)), open_for_reading(path) as file:
         return file.read()
 

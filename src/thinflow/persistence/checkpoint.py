@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import abc
 import functools
-import inspect
 import os
 import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from thinflow.core import dtypes
+from thinflow.core import dtypes, signatures
 from thinflow.core.context import context, init_scope, recording_with
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.default_session import session_for_checkpoints
@@ -109,7 +108,7 @@ class Checkpoint(AutoTrackable):
             path = prefix if isinstance(prefix, Tensor) else os.fsencode(prefix)
             _run(write_tensors(path, tensors))
         for callback in options.experimental_write_callbacks or ():
-            callback(*[prefix][: len(inspect.signature(callback).parameters)])
+            callback(*[prefix][: len(signatures.signature(callback).parameters)])
         return prefix if eager else convert_to_tensor(prefix)
 
     def save(self, file_prefix: Path, options: CheckpointOptions | None = None) -> str:

@@ -88,7 +88,7 @@ def read_saved_model(folder: Path) -> Any:
     if path.endswith(TEXT):
         model = messages.read_message(protos.SavedModel, path)
     else:
-        content = filesystem.read_bytes(path)
+        content = messages.read_content(path)
         _verify(content, path)
         model = messages.parse_binary(protos.SavedModel, content, path)
     if not model.meta_graphs:

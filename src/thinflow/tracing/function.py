@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from thinflow.compiler import statistics
-from thinflow.core import nest
+from thinflow.core import nest, signatures
 from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.context import building, context
 from thinflow.core.graph import PACKAGE_FOLDER
@@ -62,7 +62,7 @@ def signature_of(function: Any) -> inspect.Signature:
     code = getattr(function, "__code__", None)
     ours = code is not None and code.co_filename.startswith(PACKAGE_FOLDER)
     try:
-        return inspect.signature(function, follow_wrapped=ours)
+        return signatures.signature(function, follow_wrapped=ours)
     except ValueError:
         return _ANY_ARGUMENTS
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from thinflow.api._numerics import diagonals, elementary, factors, reductions
 from thinflow.api.linalg import _specs
+from thinflow.core import signatures
 from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import as_dtype
@@ -120,7 +121,7 @@ class LinearOperator(Module, CompositeTensor):
         if self._parameters() is not None:
             return dict(self._parameters())
         arguments, keywords = self._given()  # type: ignore[attr-defined]
-        bound = inspect.signature(type(self).__init__).bind(self, *arguments, **keywords)
+        bound = signatures.signature(type(self).__init__).bind(self, *arguments, **keywords)
         bound.apply_defaults()
         return dict(list(bound.arguments.items())[1:])
 

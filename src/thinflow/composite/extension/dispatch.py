@@ -47,7 +47,7 @@ def dispatch_for_api(api: Any, *signatures: dict[Any, Any]) -> Callable[[Any], A
         ]
         if not all(each and each.keys() <= set(names) for each in wanted):
             raise ValueError(f"Give types for some of {api.__name__}'s parameters: {names}.")
-        takes_name = "name" in inspect.signature(target).parameters
+        takes_name = "name" in signatures.signature(target).parameters
 
         def handler(function: object, args: Arguments, kwargs: Keywords) -> Any:
             bound = signature.bind(*args, **kwargs)

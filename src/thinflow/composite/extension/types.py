@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from thinflow.composite.extension import fields
-from thinflow.core import nest, type_spec
+from thinflow.core import nest, signatures, type_spec
 from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import NotDenseError
@@ -74,7 +74,7 @@ def _constructor(defaults: dict[str, Any], custom: Callable[..., None] | None) -
         if default is inspect.Parameter.empty and parameters[-1].default is not default:
             kind = inspect.Parameter.KEYWORD_ONLY  # type: ignore[assignment]
         parameters.append(inspect.Parameter(name, kind, default=default))
-    signature = inspect.signature(custom) if custom else inspect.Signature(parameters)
+    signature = signatures.signature(custom) if custom else inspect.Signature(parameters)
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         outermost = _CONSTRUCTING not in self.__dict__
@@ -144,7 +144,7 @@ class ExtensionType(_Record, CompositeTensor, metaclass=abc.ABCMeta):
         if _is_base:
             return
         cls._field_owner, cls._field_defaults = cls, dict(cls._field_defaults)
-        for name, kind in inspect.get_annotations(cls).items():
+        for name, kind in signatures.annotations_of(cls).items():
             if name in ("self", "Spec") or name.startswith(("_tf_extension_type", "_field_")):
                 raise ValueError(
                     f"The field annotations of {cls.__name__} use the reserved {name}."
