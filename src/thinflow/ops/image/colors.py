@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from thinflow.compiler import prim
 from thinflow.compiler.ir import Value
-from thinflow.core.dtypes import FLOATS, DType
+from thinflow.core.dtypes import FLOATS
 from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Gradients, InferredShape
 from thinflow.ops.common import axes as free
 from thinflow.ops.functions import array
+from thinflow.ops.image.pixels import recolored
 
 _FLOAT = "T: type = float32"
+Channels = Sequence[Value]
 
 
 def _three_channels(images: Tensor, *scalars: Tensor) -> InferredShape:
@@ -26,36 +29,54 @@ def _three_channels(images: Tensor, *scalars: Tensor) -> InferredShape:
     return shape[:-1] + [3]
 
 
-def _channels(images: Value) -> list[Any]:
-    return [prim.slice_axis(prim.widen(images), -1, index, 1) for index in range(3)]
+# The formulas take the functions that they use, since they also run on a kernel's registers.
 
 
-def _unit(x: Value) -> Value:
-    return prim.min(prim.max(x, 0), 1)
+def _unit(do: Any, x: Value) -> Value:
+    return do.min(do.max(x, 0), 1)
 
 
-def _hue_value_chroma(images: Value) -> tuple[Any, Any, Any]:
-    red, green, blue = _channels(images)
-    value = prim.max(prim.max(red, green), blue)
-    chroma = value - prim.min(prim.min(red, green), blue)
+def _hue_value_chroma(do: Any, channels: Channels) -> Channels:
+    red, green, blue = channels
+    value = do.max(do.max(red, green), blue)
+    chroma = value - do.min(do.min(red, green), blue)
     norm = 1 / chroma * (1 / 6)
-    others = prim.select(
-        prim.eq(green, value), norm * (blue - red) + 1 / 3, norm * (red - green) + 2 / 3
+    others = do.select(
+        do.eq(green, value), norm * (blue - red) + 1 / 3, norm * (red - green) + 2 / 3
     )
-    hue = prim.select(
-        chroma > 0, prim.select(prim.eq(red, value), norm * (green - blue), others), 0
-    )
-    return prim.select(hue < 0, hue + 1, hue), value, chroma
+    hue = do.select(chroma > 0, do.select(do.eq(red, value), norm * (green - blue), others), 0)
+    return do.select(hue < 0, hue + 1, hue), value, chroma
 
 
-def _saturation(value: Value, chroma: Value) -> Value:
-    return prim.select(value > 0, chroma / value, 0)
+def _saturation(do: Any, value: Value, chroma: Value) -> Value:
+    return do.select(value > 0, chroma / value, 0)
 
 
-def _colored(hue: Value, value: Value, chroma: Value, dtype: DType) -> Value:
+def _colored(do: Any, hue: Value, value: Value, chroma: Value) -> Channels:
     sixths = hue * 6
-    shares = prim.abs(sixths - 3) - 1, 2 - prim.abs(sixths - 2), 2 - prim.abs(sixths - 4)
-    return prim.convert(prim.concat([value - chroma * (1 - _unit(s)) for s in shares], -1), dtype)
+    shares = do.abs(sixths - 3) - 1, 2 - do.abs(sixths - 2), 2 - do.abs(sixths - 4)
+    return [value - chroma * (1 - _unit(do, share)) for share in shares]
+
+
+def _to_hsv(do: Any, channels: Channels, _: Value) -> Channels:
+    hue, value, chroma = _hue_value_chroma(do, channels)
+    return hue, _saturation(do, value, chroma), value
+
+
+def _from_hsv(do: Any, channels: Channels, _: Value) -> Channels:
+    hue, saturation, value = channels
+    return _colored(do, hue, value, saturation * value)
+
+
+def _turned(do: Any, channels: Channels, delta: Value) -> Channels:
+    hue, value, chroma = _hue_value_chroma(do, channels)
+    hue += delta
+    return _colored(do, hue - do.floor(hue), value, chroma)
+
+
+def _saturated(do: Any, channels: Channels, scale: Value) -> Channels:
+    hue, value, chroma = _hue_value_chroma(do, channels)
+    return _colored(do, hue, value, _unit(do, _saturation(do, value, chroma) * scale) * value)
 
 
 @op("RGBToHSV", "images: T", "output: T", _FLOAT, T=FLOATS)
@@ -64,8 +85,7 @@ class RGBToHSV:
     free_axes = free.leading(0, but=1)
 
     def lower(images: Value) -> Value:
-        hue, value, chroma = _hue_value_chroma(images)
-        return prim.convert(prim.concat([hue, _saturation(value, chroma), value], -1), images.dtype)
+        return recolored(_to_hsv, images)
 
     def gradient(node: Application, upstream: Tensor) -> Gradients:
         rgb, value = node.images, node.output[..., 2:]
@@ -91,8 +111,7 @@ class HSVToRGB:
     shape = _three_channels
 
     def lower(images: Value) -> Value:
-        hue, saturation, value = _channels(images)
-        return _colored(hue, value, saturation * value, images.dtype)
+        return recolored(_from_hsv, images)
 
 
 @op("AdjustHue", "images: T, delta: float32", "output: T", _FLOAT, T=FLOATS)
@@ -101,9 +120,7 @@ class AdjustHue:
     free_axes = free.leading(0, but=1)
 
     def lower(images: Value, delta: Value) -> Value:
-        hue, value, chroma = _hue_value_chroma(images)
-        hue += prim.convert(delta, hue.dtype)
-        return _colored(hue - prim.floor(hue), value, chroma, images.dtype)
+        return recolored(_turned, images, delta)
 
 
 @op("AdjustSaturation", "images: T, scale: float32", "output: T", _FLOAT, T=FLOATS)
@@ -112,9 +129,7 @@ class AdjustSaturation:
     free_axes = free.leading(0, but=1)
 
     def lower(images: Value, scale: Value) -> Value:
-        hue, value, chroma = _hue_value_chroma(images)
-        saturation = _unit(_saturation(value, chroma) * prim.convert(scale, hue.dtype))
-        return _colored(hue, value, saturation * value, images.dtype)
+        return recolored(_saturated, images, scale)
 
 
 @op("AdjustContrastv2", "images: T, contrast_factor: float32", "output: T", _FLOAT, T=FLOATS)

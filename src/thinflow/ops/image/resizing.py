@@ -20,7 +20,7 @@ from thinflow.core.types import Gradients, InferredShape
 from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import vector
 from thinflow.ops.functions import array
-from thinflow.ops.image import resampling
+from thinflow.ops.image import pixels, resampling
 from thinflow.ops.image.resampling import Taps
 
 _CORNERS = "align_corners: bool = False"
@@ -57,8 +57,13 @@ def _picked(images: Any, rows: Taps, columns: Taps) -> Any:
     return prim.take(prim.take(images, _row(rows.positions, 0), 1), _row(columns.positions, 0), 2)
 
 
-def _blended(images: Any, rows: Taps, columns: Taps) -> Any:
+def _blended(images: Value, rows: Taps, columns: Taps) -> Value:
+    return pixels.blended(images, rows, columns, _gathered_and_blended)
+
+
+def _gathered_and_blended(images: Value, *taps: Sequence[Value]) -> Value:
     """Adds a share of each difference, which unlike a weighted sum keeps flat regions exact."""
+    rows, columns = (Taps(*each) for each in taps)
     lines = []
     for side in (0, 1):
         line = prim.take(images, _row(rows.positions, side), 1)

@@ -1,0 +1,188 @@
+"""Loops over pixels of a few channels, which ordinary kernels would pick apart lane by lane."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from thinflow.compiler import prim
+from thinflow.compiler.cpu.elements import element_of, extreme
+from thinflow.compiler.cpu.emitter import Emitter, Reg
+from thinflow.compiler.cpu.target import host
+from thinflow.compiler.ir import Value
+from thinflow.compiler.native import Floats, Ints, View
+from thinflow.compiler.native.operations import Operation
+from thinflow.core import dtypes
+from thinflow.core.dtypes import as_dtype
+
+Formula = Callable[..., Sequence[Any]]
+"""(functions, three channels, a scalar) -> three channels. `functions` is `prim`, or is like it."""
+
+MOST_CHANNELS = 4
+_PIXELS_IN_A_UNIT = 1024
+
+
+class _OnRegisters:
+    """The functions of `prim` that a formula may use."""
+
+    def __init__(self, e: Emitter) -> None:
+        self.select, self.eq = e.select, Reg.equals
+        self.abs, self.floor = (functools.partial(e.intrinsic, name) for name in ("fabs", "floor"))
+        self.max = lambda x, y: extreme(e, "max", *e.alike(x, y))
+        self.min = lambda x, y: extreme(e, "min", *e.alike(x, y))
+
+
+def _picked(e: Emitter, vectors: Sequence[Reg], places: Sequence[int]) -> Reg:
+    """Some lanes of three vectors that are counted as one."""
+    lanes = vectors[0].lanes
+    first = e.shuffle(vectors[0], vectors[1], [place % (2 * lanes) for place in places])
+    later = [place - lanes if place >= 2 * lanes else lane for lane, place in enumerate(places)]
+    return e.shuffle(first, vectors[2], later)
+
+
+@Operation
+def _recolor(e: Emitter, out: View, pixels: View, scalar: Reg, formula: Formula) -> None:
+    lanes, scalar = host().lanes(4), scalar.cast("fptrunc", "float")
+    by_pixel = [place % 3 * lanes + place // 3 for place in range(3 * lanes)]
+
+    def convert(at: Reg, masked: bool) -> None:
+        starts = [at + part * lanes for part in range(3)]
+        masks = [e.first_lanes(pixels.length - each, lanes) if masked else None for each in starts]
+        places = [e.offset(pixels.pointer, "float", start) for start in starts]
+        read = [
+            e.load(place, "float", lanes, mask) for place, mask in zip(places, masks, strict=True)
+        ]
+        channels = [_picked(e, read, range(first, 3 * lanes, 3)) for first in range(3)]
+        results = formula(_OnRegisters(e), channels, e.splat(scalar, lanes))
+        for part, (start, mask) in enumerate(zip(starts, masks, strict=True)):
+            written = _picked(e, results, by_pixel[part * lanes :][:lanes])
+            e.store(e.offset(out.pointer, "float", start), written, mask)
+
+    whole = pixels.length - pixels.length % (3 * lanes)
+    with e.loop(0, whole, 3 * lanes) as at:
+        convert(at, False)
+    with e.when(whole < pixels.length):
+        convert(whole, True)
+
+
+def _recolor_some(unit: int, pixels: Floats, scalar: Floats, out: Floats, formula: Formula) -> None:
+    start = unit * 3 * _PIXELS_IN_A_UNIT
+    stop = min(start + 3 * _PIXELS_IN_A_UNIT, len(pixels))
+    _recolor(out[start:stop], pixels[start:stop], scalar[0], formula)
+
+
+def _recolor_by_channel(images: Value, scalar: Value, formula: Formula) -> list[Value]:
+    channels = [prim.slice_axis(images, -1, index, 1) for index in range(3)]
+    return [prim.concat(list(formula(prim, channels, prim.convert(scalar, images.dtype))), -1)]
+
+
+_RECOLOR = prim.Algorithm(_recolor_some, composition=_recolor_by_channel)
+
+
+def recolored(formula: Formula, images: Value, scalar: Value | None = None) -> Value:
+    """Applies a formula to each pixel of three channels."""
+    wide, scalar = (
+        prim.widen(images),
+        prim.constant(0, dtypes.float32) if scalar is None else scalar,
+    )
+    if wide.dtype is not dtypes.float32:
+        return _recolor_by_channel(wide, scalar, formula)[0]
+    count = math.prod(images.shape[:-1])
+    (result,) = prim.kernel(
+        _RECOLOR,
+        [wide, scalar],
+        [prim.Buffer(images.shape, dtypes.float32)],
+        units=(count + _PIXELS_IN_A_UNIT - 1) // _PIXELS_IN_A_UNIT,
+        cycles=4 * count,
+        options=[formula],
+    )
+    return prim.convert(result, images.dtype)
+
+
+@Operation
+def _blend_line(
+    e: Emitter,
+    out: View,
+    top: View,
+    bottom: View,
+    down: Reg,
+    columns: View,
+    shares: View,
+    channels: int,
+) -> None:
+    """One vector holds the channels of a pixel. The columns lie within the lines."""
+    element, lanes = element_of(as_dtype(top.dtype)), channels if channels > 1 else 0
+    widen = {"f": "fptrunc", "i": "sitofp", "u": "uitofp"}[top.dtype.kind]
+    count, down = columns.length // 2, down.cast("fptrunc", "float")
+    with e.loop(0, count) as x:
+        places = [columns.load(x + count * end) * channels for end in (0, 1)]  # type: ignore[operator]
+        across = e.load(e.offset(shares.pointer, "float", x + count), "float")
+        lines = []
+        for line in (top, bottom):
+            pointers = (e.offset(line.pointer, element, place) for place in places)
+            left, right = (e.load(each, element, lanes).cast(widen, "float") for each in pointers)
+            lines.append(left + (right - left) * across)
+        blended = lines[0] + (lines[1] - lines[0]) * down
+        e.store(e.offset(out.pointer, "float", x * channels), blended)
+
+
+def _blend_row(
+    unit: int,
+    images: Floats,
+    rows: Ints,
+    downs: Floats,
+    columns: Ints,
+    shares: Floats,
+    out: Floats,
+    height: int,
+    width: int,
+    channels: int,
+    _: object,
+) -> None:
+    count, line, wide = len(rows) // 2, width * channels, len(columns) // 2 * channels
+    y = unit % count
+    top, bottom = (
+        (unit // count * height + rows[y]) * line,
+        (unit // count * height + rows[count + y]) * line,
+    )
+    _blend_line(
+        out[unit * wide : (unit + 1) * wide],
+        images[top : top + line],
+        images[bottom : bottom + line],
+        downs[count + y],
+        columns,
+        shares,
+        channels,
+    )
+
+
+def _blend_by_gathering(images: Value, *others: Any) -> list[Value]:
+    return [others[-1](images, others[:2], others[2:4])]
+
+
+_BLEND = prim.Algorithm(_blend_row, composition=_blend_by_gathering)
+
+
+def blended(
+    images: Value, rows: Sequence[Value], columns: Sequence[Value], general: Callable[..., Value]
+) -> Value:
+    """Bilinear resizing, from the positions and the weights of two taps along each axis.
+
+    `general` does the same in other primitives, which is as fast for many channels.
+    """
+    batch, height, width, channels = images.shape
+    if not isinstance(channels, int) or not 0 < channels <= MOST_CHANNELS:
+        return general(images, rows, columns)
+    shape = batch, rows[0].shape[1], columns[0].shape[1], channels
+    (result,) = prim.kernel(
+        _BLEND,
+        [images, *rows, *columns],
+        [prim.Buffer(shape, dtypes.float32)],
+        units=shape[0] * shape[1],
+        cycles=8 * math.prod(shape[:3]),
+        sizes=[height, width],
+        options=[channels, general],
+    )
+    return result
