@@ -7,7 +7,9 @@ import sys
 import pytest
 
 import thinflow as tf
+from thinflow.cli import profile_report
 from thinflow.runtime.devices import diagnosis
+from thinflow.runtime.profiling import Recorder
 
 
 def test_inspect_a_model(command, model):
@@ -54,6 +56,31 @@ def test_a_program_is_profiled_apart_from_its_output(tmp_path):
     command = [sys.executable, "-m", "thinflow", "run", "--profile", tmp_path / "main.py"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout == "(64, 64)\n" and "MatMul" in done.stderr
+    assert "Outside functions: imports" in done.stderr.partition("What costs the most:")[2]
+
+
+def test_a_host_loop_and_its_body_are_counted_once(monkeypatch):
+    clock = [0]
+
+    def slow(x):
+        clock[0] += 10**12
+        return x
+
+    @tf.function
+    def loop(x):
+        for _ in tf.range(3):
+            x = tf.ensure_shape(tf.numpy_function(slow, [x], tf.float32), []) + 1
+        return x
+
+    loop(0.0)
+    monkeypatch.setattr(Recorder, "now", staticmethod(lambda: clock[0]))
+    with Recorder() as recorder:
+        loop(0.0)
+    times = {entry.ops: entry.nanoseconds for entry in recorder.entries.values()}
+    assert times["PyFunc"] == sum(times.values()) == 3 * 10**12 and "While" in times
+    heading, first = profile_report.cost_lines(recorder, True)
+    assert heading == "What costs the most:"
+    assert first.startswith(f"100.0%  PyFunc at {__file__}:") and "own Python" in first
 
 
 def test_the_profiler_of_the_api_writes_a_trace(tmp_path):

@@ -109,6 +109,20 @@ def test_an_iterator_goes_on_from_a_checkpoint(tmp_path, pipeline):
     assert rest(restored) == expected
 
 
+def test_a_position_in_the_first_layout_is_restored():
+    position = (
+        b'["Shuffle(Map(Map(Map(Concatenate(Range(), Range())))))",'
+        b"[[[[[2],[0],false],[],[]],[],[]],"
+        b"[87654321,18446744073709551616,2],[2870909127,63741594449649537562437484544,1],"
+        b'[null,[{"objects":[[],[{"bytes":"MQ=="}]]}]],1]]'
+    )
+    numbers = Dataset.range(2).concatenate(Dataset.range(2, 6))
+    words = numbers.map(tf.strings.as_string).map(tf.strings.split).map(lambda each: each[0])
+    iterator = words.shuffle(2, 1).as_numpy_iterator()
+    iterator.restore(tf.constant(position))
+    assert list(iterator) == [b"2", b"3", b"4", b"5", b"1"]
+
+
 def test_a_position_in_another_pipeline_is_refused():
     position = Dataset.range(9).batch(2).as_numpy_iterator().save()
     with pytest.raises(tf.errors.DataLossError, match="another pipeline"):

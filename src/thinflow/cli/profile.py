@@ -62,7 +62,7 @@ def profile(
     trace: Trace = None,
 ) -> None:
     """Show the time of each kernel and host step in one call of a model."""
-    from thinflow.cli.profile_report import compilation_line, profile_lines
+    from thinflow.cli.profile_report import compilation_line, cost_lines, profile_lines
     from thinflow.runtime.profiling import Recorder
 
     with errors_as_exit():
@@ -75,6 +75,7 @@ def profile(
                 call()
                 calls += 1
         print(*profile_lines(recorder, top, calls), compilation_line(first), sep="\n")
+        print(*cost_lines(recorder, False), sep="\n")
         if trace is not None:
             recorder.write_trace(trace)
 
@@ -102,7 +103,7 @@ def explain(
 @contextlib.contextmanager
 def profiled(top: int, trace: str | None) -> Iterator[None]:
     """Reports on a whole program when it ends, apart from the program's own output."""
-    from thinflow.cli.profile_report import compilation_line, profile_lines
+    from thinflow.cli.profile_report import compilation_line, cost_lines, profile_lines
     from thinflow.runtime.profiling import Recorder
 
     recorder = Recorder().start()
@@ -111,6 +112,7 @@ def profiled(top: int, trace: str | None) -> Iterator[None]:
     finally:
         recorder.stop()
         print(*profile_lines(recorder, top), compilation_line(recorder), sep="\n", file=sys.stderr)
+        print(*cost_lines(recorder, True), sep="\n", file=sys.stderr)
         if trace is not None:
             with errors_as_exit():
                 recorder.write_trace(trace)

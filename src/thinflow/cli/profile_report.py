@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from thinflow.cli.reporting import printable
 from thinflow.compiler.cpu import peak
 from thinflow.compiler.cpu.threads import thread_count
+from thinflow.core import dtypes
 from thinflow.runtime.profiling import Entry, Recorder
+
+_MOST_COSTS = 5
+_LEAST_SHARE = 0.02
+_TINY_NANOSECONDS = 3000
+_BOUND_BY_MEMORY = 0.6
 
 
 def _duration(nanoseconds: float) -> str:
@@ -49,6 +57,80 @@ def profile_lines(recorder: Recorder, top: int, calls: int = 1) -> Iterator[str]
 def compilation_line(recorder: Recorder) -> str:
     passes = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in recorder.passes.items())
     return f"Compilation: {passes or 'none'}"
+
+
+class _Cost(NamedTuple):
+    nanoseconds: float
+    what: str
+    why: str
+
+
+def _place(entries: list[Entry]) -> str:
+    """The user's line behind the costliest of some entries, if one is known."""
+    nodes = max(entries, key=lambda entry: entry.nanoseconds).nodes
+    source = next((node.source for node in nodes if getattr(node, "source", None)), None)
+    return f" at {source[0]}:{source[1]}" if source else ""
+
+
+def _why_on_the_host(entry: Entry) -> str:
+    op = entry.nodes[0].op_def
+    if op.name.startswith("IteratorGetNext"):
+        return "it waits for the input pipeline. Try cache(), prefetch() or num_parallel_calls"
+    if op.family.endswith("callbacks"):
+        return "it runs the program's own Python"
+    if op.has_functions:
+        return f"Python drives it, since {entry.detail}. Its body is counted apart"
+    if any(tensor.dtype is dtypes.string for tensor in entry.nodes[0].inputs):
+        return f"it works through strings, in {entry.calls} calls"
+    return f"it runs outside compiled code, since {entry.detail}"
+
+
+def _why_a_kernel(entries: list[Entry]) -> str:
+    total = Entry(entries[0].kind, (), "")
+    for field in ("calls", "nanoseconds", "operations", "bytes_moved"):
+        setattr(total, field, sum(getattr(entry, field) for entry in entries))
+    if total.nanoseconds < _TINY_NANOSECONDS * total.calls:
+        return f"it is {total.calls} runs of tiny kernels, which a larger batch would make fewer"
+    seconds = total.nanoseconds / 1e9
+    if total.kind == "product":
+        share = total.operations / seconds / peak.operations_per_second()
+        return f"it is arithmetic, at {share:.0%} of this machine's peak"
+    share = total.bytes_moved / seconds / peak.bytes_per_second()
+    if share >= _BOUND_BY_MEMORY:
+        return f"it moves {total.bytes_moved / 1e6:.0f} MB, as fast as memory allows"
+    return f"it computes much for each byte, and uses {share:.0%} of memory's speed"
+
+
+def cost_lines(recorder: Recorder, whole_program: bool) -> Iterator[str]:
+    """The few things that cost the most, each with its reason. Like kernels count as one."""
+    groups: dict[tuple[str, str, str], list[Entry]] = collections.defaultdict(list)
+    for entry in recorder.entries.values():
+        groups[entry.kind, entry.ops, entry.detail * (entry.kind == "host")].append(entry)
+    costs = [
+        _Cost(
+            sum(entry.nanoseconds for entry in entries),
+            (ops or kind) + _place(entries),
+            _why_on_the_host(entries[0]) if kind == "host" else _why_a_kernel(entries),
+        )
+        for (kind, ops, _), entries in groups.items()
+    ]
+    if whole_program:
+        compiling = sum(recorder.passes.values()) * 1e9
+        costs += [
+            _Cost(
+                compiling, "Compilation", "each function compiles once, and again for new shapes"
+            ),
+            _Cost(
+                recorder.elsewhere,
+                "Outside functions",
+                "imports, tracing, small eager ops, waiting and the program's own Python",
+            ),
+        ]
+    total = sum(cost.nanoseconds for cost in costs)
+    yield "What costs the most:"
+    for cost in sorted(costs, reverse=True)[:_MOST_COSTS]:
+        if cost.nanoseconds > _LEAST_SHARE * total:
+            yield printable(f"{cost.nanoseconds / total:6.1%}  {cost.what}: {cost.why}.")
 
 
 def explanation_lines(recorder: Recorder) -> Iterator[str]:

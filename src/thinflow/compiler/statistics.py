@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,13 +24,24 @@ def count(event: str) -> None:
     counts[event] += 1
 
 
+class _Compiling(threading.local):
+    """The time that the calling thread has spent in passes."""
+
+    nanoseconds = 0
+
+
+compiling = _Compiling()
+
+
 @contextlib.contextmanager
 def timed(name: str) -> Iterator[None]:
-    start = time.perf_counter()
+    start, before = time.perf_counter_ns(), compiling.nanoseconds
     try:
         yield
     finally:
-        seconds[name] += time.perf_counter() - start
+        spent = time.perf_counter_ns() - start
+        seconds[name] += spent / 1e9
+        compiling.nanoseconds = before + spent
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -50,17 +50,23 @@ class Recorder:
         """In the order in which they first ran."""
         self.passes: dict[str, float] = {}
         self._events: collections.deque[Any] = collections.deque(maxlen=_MOST_EVENTS)
+        self.elsewhere = 0
+        """The time that the recording's own thread spent on other things."""
+        self._by_thread: collections.Counter[int] = collections.Counter()
         self._sizes: dict[Summary, Any] = {}
 
     def start(self) -> Recorder:
         if Instance.observer is not None:
             raise AlreadyExistsError.of("A profiler is already running.")
         self._passes_before = dict(statistics.seconds)
+        self._begun = self.begin()
         Instance.observer = self
         return self
 
     def stop(self) -> None:
         Instance.observer = None
+        elapsed = self.now() - self._begun[0]
+        self.elsewhere = max(elapsed - self._accounted() + self._begun[1], 0)
         before = self._passes_before
         spent = {name: total - before.get(name, 0) for name, total in statistics.seconds.items()}
         self.passes = {name: seconds for name, seconds in spent.items() if seconds}
@@ -83,14 +89,25 @@ class Recorder:
         entry.bytes_moved += moved
         self._count(entry, start, end)
 
-    def host_step(self, node: Any, reason: str, start: int, end: int) -> None:
+    def begin(self) -> tuple[int, int]:
+        """When a host step starts, and how much of its thread's time is accounted for by then."""
+        return self.now(), self._accounted()
+
+    def host_step(self, node: Any, reason: str, begun: tuple[int, int]) -> None:
+        """A step that runs a function, as a loop does, counts only what that did not."""
+        end, inside = self.now(), self._accounted() - begun[1]
         if node not in self.entries:
             self.entries[node] = Entry("host", (node,), reason)
-        self._count(self.entries[node], start, end)
+        self._count(self.entries[node], begun[0], end, inside)
 
-    def _count(self, entry: Entry, start: int, end: int) -> None:
+    def _accounted(self) -> int:
+        return self._by_thread[threading.get_ident()] + statistics.compiling.nanoseconds
+
+    def _count(self, entry: Entry, start: int, end: int, inside: int = 0) -> None:
+        own = max(end - start - inside, 0)
         entry.calls += 1
-        entry.nanoseconds += end - start
+        entry.nanoseconds += own
+        self._by_thread[threading.get_ident()] += own
         self._events.append((entry, start, end, threading.get_native_id()))
 
     def span(self, name: str, details: Mapping[str, Any], start: int, end: int) -> None:

@@ -14,6 +14,16 @@ from thinflow.compiler.cpu.target import host
 from thinflow.compiler.cpu.words import LINE, STATE_WORDS, Pool, Seat
 from thinflow.core.locks import in_forked_child
 
+_ALONE_KEY = ctypes.c_void_p(
+    ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_tss_alloc", ctypes.pythonapi))()
+)
+ctypes.pythonapi.PyThread_tss_create(_ALONE_KEY)
+
+
+def work_alone() -> None:
+    """Keeps the calling thread's kernels off the pool, for when its like already fill the cores."""
+    ctypes.pythonapi.PyThread_tss_set(_ALONE_KEY, _ALONE_KEY)
+
 
 def _write() -> str:
     from thinflow.compiler.cpu.driver_code import driver_text
@@ -58,6 +68,8 @@ class Driver:
             (Pool.ACQUIRE, api.PyThread_acquire_lock),
             (Pool.RELEASE, api.PyThread_release_lock),
             (Pool.YIELD, yielding),
+            (Pool.GET_LOCAL, api.PyThread_tss_get),
+            (Pool.ALONE_KEY, _ALONE_KEY),
         ):
             self._state[word] = ctypes.cast(function, ctypes.c_void_p).value or 0
 

@@ -81,7 +81,11 @@ def flushing_subnormals(e: Emitter, target: Target) -> Iterator[None]:
 
 def take_pool(e: Emitter, pool: Reg) -> Reg:
     """Whether the caller now has the pool to itself."""
-    return _replace(e, pool, Pool.BUSY, 0, 1)
+    get_local, key = (e.word(pool, int(word), "ptr") for word in (Pool.GET_LOCAL, Pool.ALONE_KEY))
+    taken = Variable(e.call(get_local, "i64", 0, key).equals(0))
+    with e.when(taken.value, taken):
+        taken.value = _replace(e, pool, Pool.BUSY, 0, 1)
+    return taken.value
 
 
 def give_back_pool(e: Emitter, pool: Reg) -> None:

@@ -50,6 +50,9 @@ class Pool(enum.IntEnum):
     ACQUIRE = 1
     RELEASE = 2
     YIELD = 3
+    GET_LOCAL = 4
+    ALONE_KEY = 5
+    """Names a word of each thread's own, which is set if that thread is not to use the pool."""
     BUSY = LINE
     UNFINISHED = 2 * LINE
     SEATS = 3 * LINE

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from thinflow.compiler.cpu.threads import thread_count
 from thinflow.core.errors import InvalidArgumentError, OutOfRangeError
 from thinflow.core.settings import Settings
 from thinflow.core.types import Array
@@ -161,7 +162,11 @@ class ParallelMap(Map):
         if self.process != os.getpid():  # A forked child has none of the threads.
             from concurrent.futures import ThreadPoolExecutor
 
-            self.pool, self.process = ThreadPoolExecutor(self.threads, "thinflow-map"), os.getpid()
+            from thinflow.compiler.cpu.driver import work_alone
+
+            prepare = work_alone if self.threads >= thread_count() else None
+            self.pool = ThreadPoolExecutor(self.threads, "thinflow-map", prepare)
+            self.process = os.getpid()
             for task in self.tasks:
                 self._start(task)
         while len(self.tasks) < self.depth:

@@ -154,13 +154,13 @@ class Stage:
         statistics.counts["host steps"] += len(self.host)
         observer = Instance.observer
         for step, run, reason, dead in self.host:
-            start = observer.now() if observer else 0
+            begun = observer.begin() if observer else (0, 0)
             outputs = step.outputs
             values[outputs.start : outputs.stop] = run([values[n] for n in step.inputs])
             for register in dead:
                 values[register] = None  # type: ignore[call-overload]
             if observer:
-                observer.host_step(step.node, reason, start, observer.now())
+                observer.host_step(step.node, reason, begun)
 
     def _choose(
         self, inputs: Inputs, binding: Binding, key: Hashable, values: Values
