@@ -1,5 +1,9 @@
 """Sparse products, suppression, CTC and samplers, at sizes that reach all of their kernels."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -163,6 +167,7 @@ def eagerly(tf, function, *arguments):
     return [function(*arguments) for _ in range(2)]
 
 
+ROWS, SORTED_IDS = normal(1000, 9), np.sort(NUMBERS.integers(700, size=1000))
 TRUE = i64([[1, 7], [300, 7]])
 WEIGHTS = list(np.linspace(1.0, 30.0, 700))
 # One row, since TensorFlow starts the stream anew for the rows that each thread takes.
@@ -185,6 +190,11 @@ test_program_matches_tensorflow = program_tests(
             sparse_rows(tf, [150, 99], [b"a", b"c"]),
             False,
         ),
+        *both_ways(lambda tf: tf.math.segment_max(ROWS, tf.identity(SORTED_IDS))),
+        *both_ways(lambda tf: tf.math.segment_mean(ROWS, SORTED_IDS[::-1])),
+        *both_ways(lambda tf: tf.sparse.segment_sqrt_n(ROWS, SORTED_IDS[::-1], SORTED_IDS)),
+        lambda tf: in_function(tf, tf.math.segment_sum, ROWS, SORTED_IDS),
+        lambda tf: in_function(tf, tf.sparse.segment_mean, ROWS, SORTED_IDS[::-1], SORTED_IDS),
         *both_ways(lambda tf: tf.random.shuffle(tf.range(5000), seed=2)),
         *both_ways(lambda tf: tf.random.shuffle(tf.reshape(tf.range(12), [6, 2]), seed=2)),
         *both_ways(lambda tf: tf.random.categorical(LOGITS, 7, seed=2)),
@@ -206,6 +216,20 @@ test_program_matches_tensorflow = program_tests(
         lambda tf: tf.random.Generator.from_seed(1, "philox").binomial([5000, 2], [9.0, 99.0], 0.4),
     ]
 )
+
+
+def test_large_eager_ops_with_equal_signatures_keep_their_own_code():
+    """The second of each pair finds the first in the cache on disk, unless their keys differ."""
+    program = """if True:
+        import numpy as np, thinflow as tf
+        assert tf.reduce_min(tf.random.uniform([1 << 19])) >= 0
+        assert tf.reduce_min(tf.random.normal([1 << 19])) < 0
+        rows, ids = np.ones([9000, 2], "f"), np.zeros(9000, "i")
+        assert tf.math.segment_sum(rows, ids)[0, 0] == 9000
+        assert tf.math.segment_mean(rows, ids)[0, 0] == 1
+    """
+    environment = {name: value for name, value in os.environ.items() if name != "THINFLOW_VERIFY"}
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True)
 
 
 @pytest.mark.parametrize("width", [1, 2, 7, 30])

@@ -276,16 +276,11 @@ def binomial(stream: Value, shape: Sequence[Dim], counts: Value, chances: Value)
 
 
 def _categorical(
-    row: int, logits: Floats, targets: Floats, chosen: Ints, room: Floats, classes: int, count: int
+    row: int, targets: Floats, chosen: Ints, room: Floats, classes: int, count: int
 ) -> None:
-    own, totals = logits[row * classes :][:classes], room[row * classes :][:classes]
-    top, total = -math.inf, 0.0
-    for logit in own:
-        top = max(top, logit if logit < math.inf else top)
-    for at, logit in enumerate(own):
-        if abs(logit) < math.inf:
-            total += exp(logit - top)
-        totals[at] = total
+    totals, total = room[row * classes :][:classes], 0.0
+    for at, weight in enumerate(totals):
+        totals[at] = total = total + weight
     for draw in range(row * count, (row + 1) * count):
         low, left, target = 0, classes, targets[draw] * total
         while left > 0:
@@ -301,13 +296,18 @@ def categorical(logits: Value, targets: Value, dtype: DType) -> Value:
     Logits that are not finite are never drawn.
     """
     (rows, classes), count = logits.shape, targets.shape[1]
+    logits = (
+        prim.widen(logits) if logits.dtype.is_floating else prim.convert(logits, dtypes.float64)
+    )
+    finite = prim.abs(logits) < math.inf
+    top = prim.reduce("max", prim.select(finite, logits, -math.inf), [1], True)
+    wide, top = (prim.convert(x, dtypes.float64) for x in (logits, top))
     return prim.kernel(
         _CATEGORICAL,
-        [logits if logits.dtype.is_floating else prim.convert(logits, dtypes.float64), targets],
-        [prim.Buffer(targets.shape, dtype)],
+        [targets],
+        [prim.Buffer(targets.shape, dtype), prim.select(finite, prim.exp(wide - top), 0)],
         units=rows,
-        cycles=25 * logits.size + 50 * targets.size,
-        scratch=[prim.Buffer(logits.shape, dtypes.float64)],
+        cycles=5 * logits.size + 50 * targets.size,
         sizes=(classes, count),
     )[0]
 

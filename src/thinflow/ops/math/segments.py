@@ -19,11 +19,14 @@ from thinflow.core.registry import Op, define_op, op, raw
 from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, Gradients, InferredShape
+from thinflow.ops.common import compiled
 from thinflow.ops.common.elementwise import conj
 from thinflow.ops.common.sizes import scalar
 from thinflow.ops.functions import array
 
 _COUNTS = INDICES | {dtypes.float32, dtypes.float64}
+# NumPy scatters slowly, so compiled code soon pays.
+_COMPILE_SORTED_FROM = 1 << 13
 
 
 def _count(num_segments: Any, name: str = "num_segments") -> Any:
@@ -109,16 +112,38 @@ def _require_sorted(ids: Value) -> None:
 
 
 def segment_count(ids: Value) -> Dim:
-    """How many segments sorted ids speak of. No bound is known, so compiled code is cut here."""
-    if not ids.size:
-        return 0
-    return prim.ints(prim.max(prim.reduce("max", ids, [0]), -1) + 1)
+    """How many segments sorted ids speak of.
+
+    It has no bound, so with many ids that depend on data the op's kernel has to count them.
+    """
+    return prim.ints(prim.max(prim.reduce("max", ids, [0]), -1) + 1) if ids.size else 0
+
+
+def last_segment(ids: Array) -> Array:
+    """`segment_count` in a kernel. If the ids are not sorted, a later check says so."""
+    return np.array(max(int(ids[-1]) + 1, 0) if ids.size else 0, np.int64)
 
 
 def _sorted_shape(data: Tensor, segment_ids: Tensor) -> InferredShape:
     shape = data.shape.with_rank_at_least(1)
     shape[:1].assert_is_compatible_with(segment_ids.shape.with_rank(1))
     return [None] + shape[1:]
+
+
+def _in_order(data: Value, segment_ids: Value, count: Dim, name: str, kind: str) -> Value:
+    _require_sorted(segment_ids)
+    result = _combine(kind, data, segment_ids, count, identity_of(kind, data.dtype))
+    if name in ("Sum", "Prod"):
+        return result
+    sizes = _combine("add", prim.full(segment_ids.shape, 1, dtypes.int32), segment_ids, count, 0)
+    sizes = prim.reshape(sizes, (count, *[1] * (data.ndim - 1)))
+    if name == "Mean":
+        return result / prim.convert(prim.max(sizes, 1), data.dtype)
+    return prim.select(sizes > 0, result, 0)
+
+
+def _for_kernel(data: Value, segment_ids: Value, count: Value, *names: str) -> list[Value]:
+    return [_in_order(data, segment_ids, prim.ints(count), *names)]
 
 
 def _family(name: str, kind: str, types: frozenset[DType], gradient: Callable[..., Any]) -> None:
@@ -136,27 +161,21 @@ def _family(name: str, kind: str, types: frozenset[DType], gradient: Callable[..
         _require_sorted(segment_ids)
         return unsorted(data, segment_ids, num_segments)
 
-    def in_order(data: Value, segment_ids: Value) -> Value:
-        _require_sorted(segment_ids)
-        count = segment_count(segment_ids)
-        result = _combine(kind, data, segment_ids, count, identity_of(kind, data.dtype))
-        if name in ("Sum", "Prod"):
-            return result
-        sizes = _combine(
-            "add", prim.full(segment_ids.shape, 1, dtypes.int32), segment_ids, count, 0
-        )
-        sizes = prim.reshape(sizes, (count, *[1] * (data.ndim - 1)))
-        if name == "Mean":
-            return result / prim.convert(prim.max(sizes, 1), data.dtype)
-        return prim.select(sizes > 0, result, 0)
+    def kernel(data: Array, segment_ids: Array, *, T: DType) -> Array:
+        call = _for_kernel, [data, segment_ids, last_segment(segment_ids)], [T], name, kind
+        is_large = data.size >= _COMPILE_SORTED_FROM
+        return ((is_large and compiled.run(*call)) or compiled.evaluate(*call))[0]
+
+    def lower_sorted(data: Value, segment_ids: Value) -> Value:
+        return _in_order(data, segment_ids, segment_count(segment_ids), name, kind)
 
     def rule(node: Application, upstream: Tensor) -> Gradients:
         return gradient(node, upstream), *[None] * (len(node.inputs) - 1)
 
     inputs = "data: T, segment_ids: Tindices"
     allowed = {"T": types, "Tindices": INDICES | {dtypes.int16}, "Tnumsegments": INDICES}
-    rules = {"shape": _sorted_shape, "lower": in_order, "gradient": rule, "compile_from": math.inf}
-    define_op(f"Segment{name}", inputs, "output: T", "", allowed, **rules)
+    rules = {"shape": _sorted_shape, "kernel": kernel, "lower": lower_sorted, "gradient": rule}
+    define_op(f"Segment{name}", inputs, "output: T", "", allowed, compile_from=math.inf, **rules)
     if name != "Mean":
         inputs += ", num_segments: Tnumsegments"
         signature = inputs, "output: T", "Tnumsegments: type = int32", allowed

@@ -19,7 +19,7 @@ from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, InferredShapes
 from thinflow.formats import filesystem
 from thinflow.ops.common.lowering import LoweredVariable
-from thinflow.ops.random import compiled, random_bits, seeds
+from thinflow.ops.random import random_bits, seeds
 from thinflow.ops.random.sampling import Draws
 
 _BLOCKS_PER_CANDIDATE = 512
@@ -92,7 +92,7 @@ def _sample(
     stream, found = seeds.reserve(state, count * _BLOCKS_PER_CANDIDATE), None
     if in_kernel is not None and count >= _MANY:
         options = in_kernel, count, limit, attrs["unique"]
-        found = compiled.draw(_lower_draws, stream, alias, [dtypes.int64] * 2, *options)
+        found = random_bits.draw_compiled(_lower_draws, stream, alias, [dtypes.int64] * 2, *options)
     sampled, tries = found or _drawn(functools.partial(draw, Draws(stream)), count, attrs["unique"])
 
     def expected(classes: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, InferredShape
 from thinflow.ops.common.lowering import LoweredVariable
 from thinflow.ops.common.sizes import require_sizes, scalar, vector
-from thinflow.ops.random import compiled, philox, random_bits, sampling, seeds
+from thinflow.ops.random import philox, random_bits, sampling, seeds
 from thinflow.ops.random.philox import Philox
 from thinflow.ops.random.random_bits import Stream
 from thinflow.ops.random.seeds import BLOCKS_PER_OUTPUT
@@ -37,7 +37,9 @@ def _shuffled(value: Array, find: Callable[[int], Philox]) -> Array:
         return value
     stream, size, found = find((len(value) + 2) // 4), len(value), None
     if size >= _MANY_ROWS:
-        found = compiled.draw(_lower_order, stream, [np.array(size)], [prim.position_dtype(size)])
+        found = random_bits.draw_compiled(
+            _lower_order, stream, [np.array(size)], [prim.position_dtype(size)]
+        )
     return value.take(found[0] if found else philox.permutation(stream, size), 0)
 
 
@@ -91,7 +93,9 @@ def _classes_shape(logits: Tensor, num_samples: Tensor, *seed: Tensor) -> Inferr
 
 def _classes(stream: Philox, logits: Array, count: Array, dtype: DType) -> Array:
     if logits.size + len(logits) * int(count) >= _MANY_LOGITS:
-        found = compiled.draw(random_bits.categorical, stream, [logits, count], [dtype], dtype)
+        found = random_bits.draw_compiled(
+            random_bits.categorical, stream, [logits, count], [dtype], dtype
+        )
         if found:
             return found[0]
     return sampling.categorical(stream, logits, int(count)).astype(dtype.numpy)

@@ -20,7 +20,7 @@ from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
 from thinflow.ops.common.lowering import LoweredVariable
 from thinflow.ops.common.sizes import require_sizes, scalar, vector
 from thinflow.ops.functions import array
-from thinflow.ops.random import compiled, philox, random_bits, sampling
+from thinflow.ops.random import philox, random_bits, sampling
 from thinflow.ops.random.philox import Philox
 from thinflow.ops.random.seeds import BLOCKS_PER_OUTPUT
 from thinflow.ops.random.sources import (
@@ -40,7 +40,7 @@ from thinflow.ops.random.sources import (
 _WORDS = INDICES | {dtypes.uint32, dtypes.uint64}
 _COUNTS = FLOATS | INDICES
 # From this many results an eager call is compiled: drawn at once, and drawn by rejection.
-_MANY, _MANY_BY_REJECTION = 1 << 19, 1 << 13
+_MANY, _MANY_BY_REJECTION = 1 << 18, 1 << 13
 
 
 def _lower_flat(stream: random_bits.Stream, sizes: Value, *rest: Any) -> list[Value]:
@@ -60,7 +60,9 @@ def _draw_compiled(
     if lacking < 0:
         return None
     flat = np.array([math.prod(sizes[:lacking]), *sizes[lacking:]], np.int64)
-    found = compiled.draw(_lower_flat, stream, [flat, *parameters], [dtype], lower, dtype)
+    found = random_bits.draw_compiled(
+        _lower_flat, stream, [flat, *parameters], [dtype], lower, dtype
+    )
     return found[0].reshape(sizes) if found else None
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from thinflow.compiler import prim
@@ -11,6 +11,8 @@ from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
+from thinflow.core.types import Array
+from thinflow.ops.common import compiled
 from thinflow.ops.common.lowering import LoweredVariable
 from thinflow.ops.random import philox
 
@@ -117,6 +119,22 @@ def between(stream: Stream, sizes: Sequence[Dim], dtype: DType, low: Value, high
     unsigned = dtypes.uint64 if dtype.size == 8 else dtypes.uint32
     offsets = prim.rem(integers(stream, sizes, unsigned), prim.bitcast(high - low, unsigned))
     return prim.bitcast(offsets, dtype) + low
+
+
+def _with_stream(state: Value, *rest: Any) -> Sequence[Value]:
+    *arguments, lowering = rest
+    return lowering(Stream(prim.slice(state, [2], [1]), prim.slice(state, [0], [2])), *arguments)
+
+
+def draw_compiled(
+    lowering: compiled.Lowering,
+    stream: philox.Philox,
+    inputs: Sequence[Array],
+    results: Sequence[DType],
+    *options: Hashable,
+) -> list[Array] | None:
+    """`compiled.run` for a lowering that takes a stream first."""
+    return compiled.run(_with_stream, [stream.state(), *inputs], results, *options, lowering)
 
 
 def _kernels() -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,15 +13,17 @@ from thinflow.compiler.algorithms.sparse import sum_picked_rows
 from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes, static
-from thinflow.core.dtypes import FLOATS, INDICES, NUMBERS, REALS
+from thinflow.core.catalog import OPS
+from thinflow.core.dtypes import FLOATS, INDICES, NUMBERS, REALS, DType
 from thinflow.core.graph import Application
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.shapes import merge_dims
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, Gradients, InferredShape
+from thinflow.ops.common import compiled
 from thinflow.ops.common.elementwise import is_half
-from thinflow.ops.math.segments import segment_count
+from thinflow.ops.math.segments import last_segment, segment_count
 from thinflow.ops.sparse import coordinates
 from thinflow.ops.sparse.coordinates import (
     check_bounds,
@@ -163,10 +166,19 @@ def _neighbours(vector: Value) -> list[Value]:
     return [prim.slice_axis(vector, 0, start, vector.size - 1) for start in (0, 1)]
 
 
+def _for_kernel(data: Value, indices: Value, segments: Value, count: Value, op: str) -> list[Value]:
+    return [OPS[op].lower(data, indices, segments, count)]
+
+
 def _define_segments(kind: str) -> None:
     name = f"SparseSegment{kind}"
 
-    def kernel(data: Array, indices: Array, segments: Array, *given: Array) -> Array:
+    def kernel(data: Array, indices: Array, segments: Array, *given: Array, T: DType) -> Array:
+        if not given and max(data.size, indices.size) >= _COMPILE_FROM:
+            inputs = data, indices, segments, last_segment(segments)
+            found = compiled.run(_for_kernel, inputs, [T], name)
+            if found:
+                return found[0]
         if (segments[1:] < segments[:-1]).any():
             raise ValueError("segment ids are not increasing")
         count = given[0] if given else segments.max(initial=-1) + 1
@@ -247,6 +259,7 @@ def _define_segments(kind: str) -> None:
         signature = f"data: T, {ids}{more_inputs}", "output: T"
         own_attrs = f"{attrs}{more_attrs}, sparse_gradient: bool = False"
         rules = common | {"kernel": kernel, "lower": lower, "gradient": gradient}
+        rules["compile_from"] = _COMPILE_FROM if suffix else math.inf
         define_op(name + suffix, *signature, own_attrs, allowed, **rules)
     signature = f"grad: T, {ids}, output_dim0: int32", "output: T"
     rules = common | {"kernel": spread, "lower": lower_spread, "gradient": spread_gradient}
