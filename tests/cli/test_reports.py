@@ -50,6 +50,15 @@ def test_explain_gives_the_reason_for_a_host_step(command, model):
     assert "no dtype string" in report and "GatherV2" in report
 
 
+def test_explain_estimates_what_many_threads_would_gain(tmp_path):
+    module = tf.Module()
+    module.f = tf.function(lambda x: tf.reduce_sum(tf.sin(x)), [tf.TensorSpec([1 << 23])])
+    tf.saved_model.save(module, tmp_path, module.f.get_concrete_function())
+    command = [sys.executable, "-m", "thinflow", "explain", tmp_path, "--threads", "32"]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "Estimated on 32 threads" in report and "2048 units" in report
+
+
 def test_a_program_is_profiled_apart_from_its_output(tmp_path):
     source = "import tensorflow as tf\nprint(tf.function(lambda x: x @ x)(tf.eye(64)).shape)"
     (tmp_path / "main.py").write_text(source)

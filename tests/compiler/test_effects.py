@@ -243,7 +243,7 @@ def test_a_list_grows_in_few_laps(limit):
 
 
 def test_memory_that_one_large_call_needed_is_given_back():
-    f = tf.function(lambda x: tf.nn.softmax(x @ tf.transpose(x), 0) @ x, [tf.TensorSpec([None, 2])])
+    f = tf.function(lambda x: tf.cumsum(x @ tf.transpose(x), 0) @ x, [tf.TensorSpec([None, 2])])
     f(tf.ones([9, 2])), f(tf.ones([3000, 2]))
     assert max(map(len, buffers.arenas)) > 1 << 22
     for _ in range(600):

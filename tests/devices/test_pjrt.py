@@ -8,6 +8,7 @@ import pytest
 
 import thinflow as tf
 from oracle import floats
+from thinflow.compiler.stablehlo.module import Module
 from thinflow.runtime.backends.pjrt.client import Client
 
 XLA = "XLA_CPU:0"
@@ -244,3 +245,33 @@ def test_the_cpu_path_never_loads_jax(run_script):
             tf.function(tf.sin)(1.0)
         assert "jax" not in sys.modules
     """)
+
+
+@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16])
+def test_products_and_convolutions_of_a_mixed_step_stay_in_16_bits(dtype, monkeypatch):
+    shapes = (3, 3, 4, 8), (3, 3, 8, 2), (3, 3, 4, 8), (8, 5)
+    weights, x = [tf.constant(floats(*shape)) for shape in shapes], floats(2, 9, 9, 4)
+
+    def step(x, weights):
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            plain, depthwise, grouped, dense = (tf.cast(w / 4, dtype) for w in weights)
+            y = tf.nn.conv2d(tf.cast(x, dtype), plain, 2, "SAME")
+            y = tf.nn.conv2d(
+                tf.nn.depthwise_conv2d(y, depthwise, [1] * 4, "SAME"),
+                grouped[..., :4, :],
+                1,
+                "SAME",
+            )
+            loss = tf.reduce_sum(tf.cast(tf.einsum("bhwc,cd->bhwd", y, dense), tf.float32) ** 2)
+        return tape.gradient(loss, weights)
+
+    modules, build = [], Module.__init__
+    monkeypatch.setattr(Module, "__init__", lambda m, *a: modules.append(m) or build(m, *a))
+    with tf.device(XLA):
+        found = tf.function(step)(x, weights)
+    lines = [line for module in modules for line in module.text.splitlines()]
+    products = [line for line in lines if "dot_general" in line or "convolution" in line]
+    assert len(products) == 11 and not any("f32" in line for line in products)
+    for ours, expected in zip(found, tf.function(step)(x, weights), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=0.02 * np.abs(expected).max())

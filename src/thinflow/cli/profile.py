@@ -87,17 +87,24 @@ def explain(
     tags: Tags = None,
     fetch: Fetch = None,
     size: Size = 1,
+    threads: Annotated[int, Option(min=0, help="Also estimate the speed-up on this many.")] = 0,
 ) -> None:
     """Show which ops of a model share a kernel, and which run on the host and why."""
-    from thinflow.cli.profile_report import explanation_lines
+    from thinflow.cli.profile_report import explanation_lines, scaling_lines
+    from thinflow.compiler.cpu.threads import plan_for, set_threads
     from thinflow.runtime.profiling import Recorder
 
     with errors_as_exit():
+        if threads:
+            plan_for(threads)
+            set_threads(1)
         call = _call(model, inputs, signature, tags, fetch, size)
         call()  # What is computed once from the weights is no part of a call.
         with Recorder() as recorder:
             call()
         print(*explanation_lines(recorder), sep="\n")
+        if threads:
+            print(*scaling_lines(recorder, threads), sep="\n")
 
 
 @contextlib.contextmanager

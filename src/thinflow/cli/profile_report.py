@@ -9,6 +9,7 @@ from typing import NamedTuple
 from thinflow.cli.reporting import printable
 from thinflow.compiler.cpu import peak
 from thinflow.compiler.cpu.threads import thread_count
+from thinflow.compiler.cpu.words import SHARE_FROM_CYCLES
 from thinflow.core import dtypes
 from thinflow.runtime.profiling import Entry, Recorder
 
@@ -16,6 +17,8 @@ _MOST_COSTS = 5
 _LEAST_SHARE = 0.02
 _TINY_NANOSECONDS = 3000
 _BOUND_BY_MEMORY = 0.6
+# Handing out a kernel and waiting for it moves a few cache lines between cores, one after another.
+_NANOSECONDS_TO_SHARE = 1000
 
 
 def _duration(nanoseconds: float) -> str:
@@ -141,3 +144,26 @@ def explanation_lines(recorder: Recorder) -> Iterator[str]:
         yield from (printable(f"        {node.type} {node.name}") for node in entry.nodes)
     on_host = sum(entry.kind == "host" for entry in recorder.entries.values())
     yield f"{len(recorder.entries) - on_host} kernels and {on_host} host steps"
+
+
+def _on_threads(entry: Entry, threads: int) -> float:
+    """The nanoseconds that it would take, if the threads had its units in equal numbers."""
+    parties = min(threads, entry.units, 2 * entry.cycles // SHARE_FROM_CYCLES)
+    if parties < 2:
+        return entry.nanoseconds
+    rounds = -(-entry.units // parties)
+    return entry.nanoseconds * rounds / entry.units + entry.calls * _NANOSECONDS_TO_SHARE
+
+
+def scaling_lines(recorder: Recorder, threads: int) -> Iterator[str]:
+    """An estimate for this many threads, from a recording that was made on one."""
+    times = {entry: _on_threads(entry, threads) for entry in recorder.entries.values()}
+    alone, shared = sum(entry.nanoseconds for entry in times), sum(times.values())
+    yield f"Measured on 1 thread: {_duration(alone)}"
+    yield (
+        f"Estimated on {threads} threads: {_duration(shared)}, {alone / max(shared, 1):.1f} times "
+        "as fast, if memory keeps up. These would lose the most:"
+    )
+    for entry in sorted(times, key=lambda each: each.nanoseconds / threads - times[each])[:5]:
+        kernel = f"{entry.kind} {entry.detail}: {entry.ops}"
+        yield printable(f"{_duration(times[entry]):>11} {entry.units:6} units  {kernel}")

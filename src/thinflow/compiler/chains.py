@@ -26,7 +26,7 @@ _MOST_PARTS = 8
 def _rows_of(kernel: Kernel) -> Dim | None:
     """For a large reduction along rows, their number."""
     reduction = kernel.reduction
-    if reduction is None or not reduction.along_rows:
+    if reduction is None or not reduction.along_rows or kernel.in_scalars:
         return None
     rows, size = (math.prod(v.extent for v in vs) for vs in (kernel.variables, reduction.variables))
     large = is_static([size]) and size in _ROW_SIZES and hint(rows) * size >= _FROM_ELEMENTS
@@ -37,7 +37,9 @@ def _row_variables(kernel: Kernel, rows: Dim) -> list[Var] | None:
     """The outermost variables, if they count just those rows as one loop."""
     if kernel.product or kernel.serial or any(e.op in ("philox", "reload") for e in kernel.exprs):
         return None
-    if not is_static([kernel.length]):
+    if kernel.reduction and kernel.reduction.remaining:
+        return None
+    if kernel.in_scalars or not is_static([kernel.length]):
         return None
     for count in range(1, len(kernel.variables) + 1):
         outer = kernel.variables[:count]

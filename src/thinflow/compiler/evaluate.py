@@ -201,7 +201,8 @@ def _reduce(node: Value, x: Array, kind: str, axes: Sizes) -> Array:
     return COMBINERS[kind].reduce(x, axes, dtype, initial=identity_of(kind, node.dtype))
 
 
-def _dot(node: Value, a: Array, b: Array, batch: int, contracted: int) -> Array:
+def _dot(node: Value, a: Array, b: Array, batch: int, contracted: int, accumulator: DType) -> Array:
+    a, b = (x.astype(accumulator.numpy, copy=False) for x in (a, b))
     count, depth = math.prod(a.shape[:batch]), math.prod(a.shape[a.ndim - contracted :])
     rows = math.prod(a.shape[batch : a.ndim - contracted])
     columns = math.prod(b.shape[batch + contracted :])

@@ -36,13 +36,20 @@ class Factor(NamedTuple):
 
 
 class Extent:
-    __slots__ = ("_hash", "factors", "hint", "terms")
+    __slots__ = ("_hash", "_hint", "factors", "terms")
 
     def __init__(self, terms: dict[Monomial, int], factors: Mapping[str, Factor]) -> None:
         self.terms = terms
         self.factors = factors
-        self.hint: int = sum(c * math.prod(factors[f].hint for f in m) for m, c in terms.items())
-        self._hash = hash(frozenset(terms.items()))
+        self._hint: int | None = None
+        self._hash = 0
+
+    @property
+    def hint(self) -> int:
+        if self._hint is None:
+            terms, factors = self.terms.items(), self.factors
+            self._hint = sum([c * math.prod([factors[f].hint for f in m]) for m, c in terms])
+        return self._hint
 
     def __reduce__(self) -> tuple[object, ...]:
         """Its hash is that of strings, which differs between processes."""
@@ -51,6 +58,8 @@ class Extent:
     def __add__(self, other: Dim) -> Dim:
         if not isinstance(other, _NUMBERS):
             return NotImplemented
+        if type(other) is int and other == 0:
+            return self
         terms = dict(self.terms)
         for monomial, coefficient in _terms(other).items():
             terms[monomial] = terms.get(monomial, 0) + coefficient
@@ -59,6 +68,10 @@ class Extent:
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, _NUMBERS):
             return NotImplemented
+        if type(other) is int:
+            if other in (0, 1):
+                return self if other else 0
+            return Extent({m: c * other for m, c in self.terms.items()}, self.factors)
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in _terms(other).items():
@@ -138,6 +151,7 @@ class Extent:
         return float(int(self))
 
     def __hash__(self) -> int:
+        self._hash = self._hash or hash(frozenset(self.terms.items()))
         return self._hash
 
     def __repr__(self) -> str:
@@ -162,10 +176,10 @@ def _simplest(terms: dict[Monomial, int], *operands: Dim) -> Dim:
     terms = {monomial: c for monomial, c in terms.items() if c}
     if not any(terms):
         return terms.get((), 0)
-    factors: dict[str, Factor] = {}
+    factors: Mapping[str, Factor] = {}
     for operand in operands:
-        if isinstance(operand, Extent):
-            factors.update(operand.factors)
+        if isinstance(operand, Extent) and operand.factors is not factors:
+            factors = {**factors, **operand.factors} if factors else operand.factors
     return Extent(terms, factors)
 
 
@@ -186,9 +200,8 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
 
 def _divide_by_number(a: Extent, divisor: int) -> Dim:
     """Equal quotients get one spelling as far as is easy, so that they cancel."""
-    lowest, highest = _lowest(a), -_lowest(-a)
-    if highest - lowest < divisor and lowest // divisor == highest // divisor:
-        return int(lowest // divisor)
+    if is_bounded(a) and (lowest := _lowest(a) // divisor) == -_lowest(-a) // divisor:
+        return int(lowest)
     whole = _simplest({m: c // divisor for m, c in a.terms.items()}, a)
     rest = a - whole * divisor
     if not isinstance(rest, Extent):
@@ -256,6 +269,9 @@ def exact_quotient(a: Dim, b: Dim) -> Dim | None:
         return a // b if b and a % b == 0 else None
     if same(b, 0):
         return None
+    if isinstance(a, Extent) and not isinstance(b, Extent):
+        whole = all(c % b == 0 for c in a.terms.values())
+        return Extent({m: c // int(b) for m, c in a.terms.items()}, a.factors) if whole else None
     lead, divisor = max(_terms(b).items(), key=_graded)
     quotient: Dim = 0
     rest = a
@@ -300,7 +316,9 @@ def never_negative(size: Dim) -> bool:
 
 def is_bounded(size: Dim) -> bool:
     """Whether it stays between two numbers whatever the symbols are, as a remainder does."""
-    return _lowest(size) + _lowest(-size) > -math.inf
+    signs = {c > 0 for m, c in _terms(size).items() if m}
+    choices = isinstance(size, Extent) and any("max" in f for m in size.terms for f in m)
+    return (len(signs) != 1 or choices) and _lowest(size) + _lowest(-size) > -math.inf
 
 
 def is_static(sizes: Iterable[Dim]) -> bool:

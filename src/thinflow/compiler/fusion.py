@@ -16,7 +16,15 @@ from thinflow.compiler.evaluate import TRANSCENDENTAL
 from thinflow.compiler.extents import hint
 from thinflow.compiler.forms import Index, unsplit
 from thinflow.compiler.ir import Scope, Value
-from thinflow.compiler.primitives import ANCHORS, LEAVES, PIECEWISE, POINTWISE, RENAMES, VIEWS
+from thinflow.compiler.primitives import (
+    ALONG_ONE_AXIS,
+    ANCHORS,
+    LEAVES,
+    PIECEWISE,
+    POINTWISE,
+    RENAMES,
+    VIEWS,
+)
 from thinflow.compiler.simplify import uniform
 from thinflow.compiler.sites import (
     Group,
@@ -111,7 +119,7 @@ class Fusion:
 
     def _fused(self, value: Value, sites: list[Site]) -> bool:
         """Has the kernels that need the value compute it, if they can and should."""
-        if value.op in PIECEWISE or value.op == "scan":
+        if value.op in PIECEWISE or value.op in ALONG_ONE_AXIS:
             return False
         if value.op in VIEWS or value.op == "take":
             fits = value not in self.kept and all(self._view_fits(value, site) for site in sites)

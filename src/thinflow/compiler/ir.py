@@ -99,6 +99,10 @@ class Value:
     """How many leading axes both operands of a product share."""
     summed = _Field[int]()
     """How many axes a product sums over: the left operand's last, and the right one's next."""
+    accumulator = _Field[DType]()
+    """The dtype in which a product is summed, before it is rounded to that of its operands."""
+    chunk = _Field[int]()
+    """How many elements are combined before the next result begins afresh."""
     number = _Field[int]()
     """Which result of its argument a `result` is, or which of its buffers an `output` is."""
     scopes = _Field[tuple[Scope, ...]]()
@@ -205,6 +209,8 @@ class Builder:
         self.guards: dict[str, None] = {}
         self.origin: Origin = None
         self.count = 0
+        self.originals: dict[Value, Value] = {}
+        """For what a rule made of a dot or a reduction, the node whose elements it has."""
         self._shared: dict[Hashable, Value] = {}
 
     @contextlib.contextmanager
@@ -255,9 +261,14 @@ class Builder:
         if known is not None:
             return known
         scope = self.scope_for(value.args, value.params)
+        count = self.count
         for rule in self.rules.get(value.op, ()):
             replacement = rule(value, *value.args, *value.params)
             if replacement is not None:
+                made = replacement.args[0] if replacement.op == "reshape" else replacement
+                if value.op in ("dot", "reduce") and made.index > count:
+                    value.index, value.scope, value.origin = made.index, made.scope, made.origin
+                    self.originals[made] = value
                 self._shared[key] = replacement
                 return replacement
         return self._share(key, value, scope)

@@ -61,6 +61,8 @@ class Reduction:
     term: Expr
     along_rows: bool
     """Whether it includes the operand's last axis, which decides the order of a sum."""
+    remaining: Expr | None = None
+    """For an axis that is cut into chunks, how much of it is left from this chunk's start."""
 
 
 @dataclass
@@ -90,6 +92,8 @@ class Kernel:
     """Variables whose iterations may touch the same element, so must run in order."""
     origins: dict[Origin, None] = field(default_factory=dict)
     """Every graph node that has a part in it."""
+    in_scalars: bool = False
+    """Whether no loop outside the reduction is worth vectors, since each would gather."""
     length: Dim = 1
     """The one extent that may be 0 in some calls, which then skip the kernel."""
 

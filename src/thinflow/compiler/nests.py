@@ -21,7 +21,7 @@ from thinflow.compiler.kernels import (
     Store,
     Written,
 )
-from thinflow.compiler.primitives import POINTWISE, RENAMES
+from thinflow.compiler.primitives import ALONG_ONE_AXIS, POINTWISE, RENAMES
 from thinflow.compiler.simplify import uniform
 from thinflow.compiler.sites import Group, Inner, Site, by_stride, unrenamed
 from thinflow.core import dtypes
@@ -141,18 +141,24 @@ class _Nest:
         position = group.position.current()
         if root.op == "scatter" and group.part:
             content = self._combined(others[0], position, content)
-        elif root.op == "scan":
-            assert group.anchor and group.anchor.inner
-            kernel.reduction = Reduction(
-                root.combiner, group.anchor.inner.variables, content, False
-            )
-            content = self.expr("total", root.dtype)
-            if all(same(size, 1) for size in root.shape[root.axis + 1 :]):
-                kernel.serial = kernel.variables[-1:]
+        elif root.op in ALONG_ONE_AXIS:
+            content = self._along_one_axis(content)
         buffer = root if group.buffer is None else group.buffer
-        kernel.stores.append(Store(buffer, position, content, reduced=root.op == "scan"))
+        kernel.stores.append(Store(buffer, position, content, reduced=root.op.startswith("scan")))
         kernel.origins[root.origin] = None
         return kernel
+
+    def _along_one_axis(self, term: Expr) -> Expr:
+        kernel, root, anchor = self.kernel, self.group.root, self.group.anchor
+        assert anchor is not None and anchor.inner is not None
+        is_last = all(same(size, 1) for size in root.shape[root.axis + 1 :])
+        along_rows, left = is_last and root.op == "reduce_chunks", anchor.inner.remaining
+        remaining = None if left is None else self.position(left)
+        kernel.reduction = Reduction(
+            root.combiner, anchor.inner.variables, term, along_rows, remaining
+        )
+        kernel.in_scalars = is_last
+        return self.expr("total", root.dtype)
 
     def _combined(self, row: Expr, position: Form, new: Expr) -> Expr:
         """What a scatter stores: the old element if the row is out of range."""

@@ -136,7 +136,11 @@ def _reduce(result: Sizes, x: Sizes, combiner: str, axes: Sizes) -> bool:
     return result == kept and list(axes) == sorted(set(axes)) and len(kept) + len(axes) == len(x)
 
 
-def _dot(result: Sizes, a: Sizes, b: Sizes, batch: int, summed: int) -> bool:
+def _reduce_chunks(result: Sizes, x: Sizes, combiner: str, axis: int, chunk: int) -> bool:
+    return result == (*x[:axis], -(-x[axis] // chunk), *x[axis + 1 :])
+
+
+def _dot(result: Sizes, a: Sizes, b: Sizes, batch: int, summed: int, *accumulator: object) -> bool:
     rows = len(a) - summed
     paired = (*a[:batch], *a[rows:]) == b[: batch + summed]
     return paired and result == (*a[:rows], *b[batch + summed :])
@@ -187,7 +191,7 @@ define("scatter", Kind.PIECEWISE, _scatter, "combiner")
 define("reduce", Kind.ANCHOR, _reduce, "combiner axes")
 define("scan", Kind.WHOLE, lambda result, x, combiner, axis: result == x, "combiner axis")
 define("argsort", Kind.WHOLE, _alike(1), keeps_dtype=False)
-define("dot", Kind.WHOLE, _dot, "batch summed")
+define("dot", Kind.WHOLE, _dot, "batch summed accumulator")
 
 define("kernel", Kind.WRITTEN, _anything, "algorithm launch", keeps_dtype=False)
 define("check", Kind.EFFECT, _anything, "message error")
@@ -196,8 +200,10 @@ define("branch loop", Kind.CONTROL, _anything, "scopes", keeps_dtype=False)
 
 # These belong to one back end each, whose rules make them.
 define("tiled_dot", Kind.ANCHOR, _tiled_dot, "batch summed")
+define("reduce_chunks", Kind.WHOLE, _reduce_chunks, "combiner axis chunk")
+define("scan_chunks", Kind.WHOLE, lambda result, x, *fields: result == x, "combiner axis chunk")
 define("window", Kind.WHOLE, _window, "combiner sizes strides dilations")
-define("convolution", Kind.WHOLE, _anything, "layout strides padding dilations groups")
+define("convolution", Kind.WHOLE, _anything, "layout strides padding dilations groups accumulator")
 
 LEAVES = of_kind(Kind.LEAF)
 POINTWISE = of_kind(Kind.POINTWISE)
@@ -207,3 +213,5 @@ ANCHORS = of_kind(Kind.ANCHOR)
 """A kernel has at most one of these, and what follows it there is its epilogue."""
 PIECEWISE = of_kind(Kind.PIECEWISE) | {"loop"}
 """A loop is among them since each of its variables gets a first value."""
+ALONG_ONE_AXIS = frozenset({"scan", "scan_chunks", "reduce_chunks"})
+"""Each of these is the root of its kernel, and has no epilogue."""

@@ -15,6 +15,7 @@ from thinflow.compiler import prim
 from thinflow.compiler.extents import Shape, hint, same, same_shape
 from thinflow.compiler.ir import Rule, Value, make
 from thinflow.compiler.primitives import POINTWISE
+from thinflow.core.dtypes import DType
 
 RULES: dict[str, list[Rule]] = {}
 
@@ -184,6 +185,8 @@ def small_power(node: Value, x: Value, y: Value) -> Value | None:
 
 # Enough terms that a partial sum is worth storing.
 _PARTIAL_SUM = 256
+# What is left of a tensor without its first axis is worth sharing too from this many elements.
+_LARGE_SLAB = 1 << 16
 
 
 @rewrite("reduce")
@@ -191,9 +194,18 @@ def reduce_in_two_steps(node: Value, x: Value, kind: str, axes: tuple[int, ...])
     """Leaves the first axis for last, so that threads can share it. It reorders the sum."""
     if len(axes) < 2 or math.prod(x.shape[axis] for axis in axes[1:]) < _PARTIAL_SUM:
         return None
-    rest = [size for axis, size in enumerate(x.shape) if axis not in axes[1:]]
-    partial = make("reduce", [x], rest, x.dtype, combiner=kind, axes=axes[1:])
-    return make("reduce", [partial], node.shape, x.dtype, combiner=kind, axes=axes[:1])
+    later = 2 if len(axes) > 2 and math.prod(x.shape[axes[1] :]) >= _LARGE_SLAB else 1
+    rest = [size for axis, size in enumerate(x.shape) if axis not in axes[later:]]
+    partial = make("reduce", [x], rest, x.dtype, combiner=kind, axes=axes[later:])
+    return make("reduce", [partial], node.shape, x.dtype, combiner=kind, axes=axes[:later])
+
+
+@rewrite("scan")
+def count_along(node: Value, x: Value, kind: str, axis: int) -> Value | None:
+    """Running sums of one whole number are its multiples, as in Keras's causal masks."""
+    if kind != "add" or not x.dtype.is_integer or uniform(x) is None:
+        return None
+    return (prim.iota(x.shape, axis, x.dtype) + 1) * x
 
 
 # Beyond this the products of all steps would no longer stay in the last-level cache.
@@ -202,7 +214,7 @@ _MOST_HOISTED_ELEMENTS = 1 << 23
 
 @rewrite("dot")
 def multiply_all_steps_at_once(
-    node: Value, a: Value, b: Value, batch: int, summed: int
+    node: Value, a: Value, b: Value, batch: int, summed: int, accumulator: DType
 ) -> Value | None:
     """`xs[t] @ w` in a loop is `(xs @ w)[t]`, and one tall product is far faster than many thin."""
     row = a.args[0] if a.op == "reshape" else a

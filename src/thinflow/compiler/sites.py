@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from thinflow.compiler.extents import Dim, Shape, exact_quotient, hint, same
 from thinflow.compiler.forms import ZERO, Form, Index, Var, flatten, merge_loops, unsplit
 from thinflow.compiler.ir import Value
-from thinflow.compiler.primitives import PIECEWISE, POINTWISE, RENAMES
+from thinflow.compiler.primitives import ALONG_ONE_AXIS, PIECEWISE, POINTWISE, RENAMES
 from thinflow.compiler.simplify import uniform
 
 # Below this many elements, gathering them is cheaper than a kernel that transposes tiles.
@@ -79,6 +79,7 @@ class Inner:
     at: Sequence[Form] = ()
     """The anchor's own coordinates."""
     panel: Form = ZERO
+    remaining: Form | None = None
 
 
 @dataclass(eq=False)
@@ -289,8 +290,8 @@ def groups_of(root: Value, carried: Sequence[int]) -> Iterator[Group]:
 
 
 def _pieces(root: Value, carried: Sequence[int]) -> Iterator[tuple[Group, Shape]]:
-    if root.op == "scan":
-        yield _scanned(root), root.shape
+    if root.op in ALONG_ONE_AXIS:
+        yield _along_one_axis(root), root.shape
     elif root.op not in PIECEWISE:
         yield _block(Group(root), root), root.shape
     elif root.op == "loop":
@@ -362,13 +363,20 @@ def _scattered(root: Value) -> Group:
     return group
 
 
-def _scanned(root: Value) -> Group:
-    group, axis, inner = Group(root), root.axis, Inner([])
-    others = [1 if number == axis else size for number, size in enumerate(root.shape)]
-    at = list(space(others, "i", group.variables).coordinates)
-    at[axis] = space([root.shape[axis]], "r", inner.variables).coordinates[0]
-    index = Index(root.shape, at)
-    group.position = index.flat
+def _along_one_axis(root: Value) -> Group:
+    group, axis, (x,), inner = Group(root), root.axis, root.args, Inner([])
+    length = x.shape[axis]
+    chunk, count = (
+        (length, 1) if root.op == "scan" else (root.chunk, (length - 1) // root.chunk + 1)
+    )
+    outer = space((*x.shape[:axis], count, *x.shape[axis + 1 :]), "i", group.variables)
+    at, number = list(outer.coordinates), outer.coordinates[axis]
+    at[axis] = space([chunk], "r", inner.variables).coordinates[0].plus(number, chunk)
+    for var in number.terms:
+        var.splittable = False
+        inner.remaining = None if same(count * chunk, length) else Form(length, {var: -chunk})
+    index = Index(x.shape, at)
+    group.position = outer.flat if root.op == "reduce_chunks" else index.flat
     group.anchor = Site(group, root, index, inner=inner)
-    group.tops = [Site(group, root.args[0], index, reduced=True, moved_only=False)]
+    group.tops = [Site(group, x, index, reduced=True, moved_only=False)]
     return group

@@ -54,3 +54,6 @@ class Summary:
     """The graph nodes that have a part in it."""
     operations: Dim
     bytes_moved: Dim
+    units: Dim = 1
+    """How many pieces threads can share, once the kernel has been emitted."""
+    cycles: Dim = 0

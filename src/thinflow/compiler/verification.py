@@ -116,6 +116,8 @@ def _outside(kernel: Kernel) -> str | None:
     loops.update(kernel.product.depth if kernel.product else ())
     if any(hint(var.extent) == 0 for var in loops):
         return None
+    if kernel.reduction and kernel.reduction.remaining:  # Its last chunk is cut short.
+        return None
     accesses: list[Load | Store] = [x for x in kernel.exprs if isinstance(x, Load)]
     for access in [*accesses, *kernel.stores]:
         free = [var for var in access.form.terms if var.value is None and var not in loops]

@@ -33,6 +33,9 @@ class Entry:
     nanoseconds: int = 0
     operations: int = 0
     bytes_moved: int = 0
+    units: int = 1
+    """Like `cycles`, it is that of the kernel's latest run."""
+    cycles: int = 0
 
     @property
     def ops(self) -> str:
@@ -78,13 +81,20 @@ class Recorder:
 
     def kernel(self, summary: Summary, symbols: Mapping[str, int], start: int, end: int) -> None:
         if summary not in self._sizes:
-            sizes = tuple(summary.shape), summary.operations, summary.bytes_moved
+            sizes = (
+                tuple(summary.shape),
+                summary.operations,
+                summary.bytes_moved,
+                summary.units,
+                summary.cycles,
+            )
             self._sizes[summary] = extents.evaluator(sizes)
-        shape, operations, moved = self._sizes[summary](symbols)
+        shape, operations, moved, units, cycles = self._sizes[summary](symbols)
         if summary not in self.entries:
             detail = "x".join(map(str, shape)) or "scalar"
             self.entries[summary] = Entry(summary.kind, summary.origins, detail)
         entry = self.entries[summary]
+        entry.units, entry.cycles = units, cycles
         entry.operations += operations
         entry.bytes_moved += moved
         self._count(entry, start, end)

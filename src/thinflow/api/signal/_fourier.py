@@ -6,12 +6,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from thinflow import api as tf
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
 from thinflow.ops.functions.array import dims
 
+# Up to this length, one product with the cosines is faster than a Fourier transform.
+_SHORT = 256
 _COMPLEX_OF = {dtypes.float32: dtypes.complex64, dtypes.float64: dtypes.complex128}
 
 
@@ -127,6 +132,13 @@ def _twiddles(count: Any, sign: int, dtype: Any) -> Any:
     return tf.complex(tf.cos(angles), tf.sin(angles))
 
 
+def _cosine_sums(x: Tensor, count: int | Tensor) -> Tensor:
+    if isinstance(count, int) and 0 < count <= _SHORT and x.dtype in _COMPLEX_OF:
+        cosines = np.cos(np.outer(np.arange(count) + 0.5, np.arange(count)) * (math.pi / count))
+        return raw.Einsum([x, tf.constant(cosines, x.dtype)], equation="...i,ij->...j")
+    return tf.math.real(rfft(x, [2 * count])[..., :count] * _twiddles(count, -1, x.dtype))
+
+
 def dct(
     input: Any,
     type: int = 2,
@@ -154,9 +166,8 @@ def dct(
         result = dct(at_least(x, [2 * count]))[..., 1::2]
         return tf.multiply(result, scale if norm else 1, name=name)
     if type == 2:
-        waves = rfft(x, [2 * count])[..., :count] * _twiddles(count, -1, x.dtype)
         weights = 2 * tf.where(is_first, scale * math.sqrt(0.5), scale) if norm else 2
-        return tf.multiply(tf.math.real(waves), weights, name=name)
+        return tf.multiply(_cosine_sums(x, count), weights, name=name)
     if norm:
         x *= tf.where(is_first, scale * math.sqrt(2), scale)
     waves = tf.cast(x, _COMPLEX_OF[x.dtype]) * _twiddles(count, 1, x.dtype)

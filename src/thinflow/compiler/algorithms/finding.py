@@ -135,13 +135,15 @@ def _deal(unit: int, parts: Ints, order: Ints, starts: Ints, counts: Ints) -> No
         counts[part] += 1
 
 
+def deal(parts: Value, count: int) -> list[Value]:
+    """The positions in a vector in the order of their parts, and each part's start and length."""
+    results = [prim.Buffer(shape, dtypes.int64) for shape in (parts.shape, [count], [count])]
+    return prim.kernel(_DEAL, [parts], results, cycles=8 * parts.size)
+
+
 def partition(rows: Value, parts: Value, count: int) -> list[Value]:
     """For each of `count` parts, the rows that the vector `parts` gives to it, in their order."""
-    inside = prim.min(prim.max(parts, 0), count - 1)
-    sizes = [prim.Buffer([count], dtypes.int64)] * 2
-    order, starts, counts = prim.kernel(
-        _DEAL, [inside], [prim.Buffer(parts.shape, dtypes.int64), *sizes], cycles=8 * parts.size
-    )
+    order, starts, counts = deal(prim.min(prim.max(parts, 0), count - 1), count)
     dealt = prim.take(rows, order)
     return [prim.part(dealt, _item(counts, n), _item(starts, n)) for n in range(count)]
 

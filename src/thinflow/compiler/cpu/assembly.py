@@ -7,11 +7,13 @@ import os
 from collections.abc import Sequence
 
 from thinflow.compiler import statistics
+from thinflow.compiler.blocks.splicing import compute_in_blocks
 from thinflow.compiler.cpu import jit
 from thinflow.compiler.cpu.program import Program
 from thinflow.compiler.cpu.prologue import Hoisted, Prologue
 from thinflow.compiler.cpu.routine import FIRST_SLOT, Routine
 from thinflow.compiler.cpu.tables import fits_table, write_routine
+from thinflow.compiler.cpu.threads import planned_threads
 from thinflow.compiler.ir import Builder, Value
 from thinflow.compiler.kernels import Written
 from thinflow.compiler.memory import Plan, buffers_read
@@ -23,6 +25,7 @@ def assemble(builder: Builder, parameters: Sequence[Value], results: Sequence[Va
     """Computes `results`, which `control.own_results` gave, from `parameters` of the main scope."""
     statistics.count("compilations")
     with statistics.timed("fuse"):
+        compute_in_blocks(builder, results, planned_threads())
         before, steps = schedule(builder, results)
     outputs = [buffer_of(result) for result in results]
     needed = dict.fromkeys(x for x in buffers_read(steps) if x.scope is builder.prologue)

@@ -19,8 +19,10 @@ from thinflow.compiler.kernels import Kernel, Load, Reduction
 from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
 
-# Threads share the outermost loop that has this many steps, which is enough to balance them.
+# Threads share the outermost loop that has this many steps, which is enough to balance a few.
 _ENOUGH_UNITS = 16
+# From this many cycles, outer loops are shared as one until they have enough steps for any number.
+_LONG_CYCLES, _MANY_UNITS = 100_000, 256
 # A sum of more float32 terms than this, in each lane, is kept in float64.
 _MOST_NARROW_TERMS = 256
 # The loops of a window up to 5 by 5 are unrolled.
@@ -49,7 +51,9 @@ class LoopNest:
         self.lanes = frame.target.lanes(max(store.buffer.dtype.size for store in kernel.stores))
         self.in_rows = reduction is not None and reduction.along_rows
         self.across = self._transposed_loop()
-        innermost = self.loops[-1] if self.loops and not self.in_rows else None
+        innermost = (
+            self.loops[-1] if self.loops and not (self.in_rows or kernel.in_scalars) else None
+        )
         self.vector = None if innermost is None or innermost.var in kernel.serial else innermost
         self.width = self._width()
         self.strip = 0 if is_part else self._strip_width()
@@ -61,11 +65,44 @@ class LoopNest:
         self.shared = max(
             shareable, key=lambda loop: min(hint(self._units(loop)), _ENOUGH_UNITS), default=None
         )
-        self.units = 1 if self.shared is None else self._units(self.shared)
         vectors = self.terms * math.prod(self._steps(loop) for loop in self.loops)
         if self.in_rows:
             vectors = math.prod(loop.extent for loop in self.loops) * (self.terms // self.lanes + 3)
         self.cycles = vectors * (2 + work(kernel) // 2)
+        self.leading: list[Loop] = []
+        """The loops outside `shared` whose steps also count as units."""
+        if self.shared is not None and hint(self.cycles) >= _LONG_CYCLES:
+            self._share_more(shareable, self.shared)
+        self.units = math.prod(
+            self._units(x) for x in (*self.leading, self.shared) if x is not None
+        )
+        self.first, self.last = frame.first, frame.last
+        """The units of `shared` that are to be done."""
+
+    def _share_more(self, shareable: list[Loop], shared: Loop) -> None:
+        if hint(self._units(shared)) >= _MANY_UNITS:
+            return
+        special = [x for x in shareable if x in (self.banded, self.across, self.vector)]
+        chosen: list[Loop] = []
+        for loop in [x for x in shareable if x not in special] + special[:1]:
+            if math.prod(hint(x.extent) for x in chosen) < _MANY_UNITS:
+                chosen.append(loop)
+        if math.prod(hint(self._units(x)) for x in chosen) > hint(self._units(shared)):
+            *self.leading, self.shared = chosen
+
+    @contextlib.contextmanager
+    def _leading_loops(self, root: Cursor) -> Iterator[Cursor]:
+        """Visits each step of the leading loops that has some of this call's units."""
+        if not self.leading or self.shared is None:
+            yield root
+            return
+        e, frame = self.e, self.frame
+        each = frame.parameter(self._units(self.shared))
+        with e.loop(frame.first // each, (frame.last - 1) // each + 1, nonempty=True) as step:
+            self.first = e.intrinsic("smax", frame.first - step * each, 0)
+            self.last = e.least(frame.last - step * each, each)
+            indices = frame.coordinates(step, self.leading)
+            yield root.at({x.var: index for x, index in zip(self.leading, indices, strict=True)})
 
     def _granule(self, loop: Loop) -> int:
         if loop is self.banded:
@@ -144,12 +181,16 @@ class LoopNest:
     def _outer_loops(self, root: Cursor) -> Iterator[Cursor]:
         """A band of rows is read from end to end, while each panel gets a run of whole lines."""
         e, banded = self.e, self.banded
-        outer = [loop for loop in self.loops if loop not in (self.vector, self.across, banded)]
+        outer = [
+            loop
+            for loop in self.loops
+            if loop not in (self.vector, self.across, banded, *self.leading)
+        ]
         if banded is None:
             with self._nested(root, outer) as cursor:
                 yield cursor
             return
-        start, stop = self._bounds(banded)
+        start, stop = self._bounds(banded, root)
         with (
             self._nested(root, outer[:-1]) as place,
             e.loop(start, stop, _BAND, nonempty=True) as first,
@@ -159,7 +200,10 @@ class LoopNest:
             yield cursor.at({banded.var: row})
 
     def emit(self, root: Cursor | None = None) -> None:
-        with self._outer_loops(root or Cursor(self.frame)) as cursor:
+        with (
+            self._leading_loops(root or Cursor(self.frame)) as top,
+            self._outer_loops(top) as cursor,
+        ):
             if self.across is not None:
                 self._transpose(cursor)
             elif self.strip:
@@ -171,14 +215,16 @@ class LoopNest:
             else:
                 self._element(cursor)
 
-    def _bounds(self, loop: Loop) -> tuple[Term, Reg]:
-        frame, granule = self.frame, self._granule(loop)
-        if loop is not self.shared:
-            return 0, frame.size(loop.extent, loop.var)
-        if granule == 1:
-            return frame.first, frame.last
-        stop = self.e.least(frame.last * granule, frame.size(loop.extent, loop.var))
-        return frame.first * granule, stop
+    def _bounds(self, loop: Loop, cursor: Cursor) -> tuple[Term, Reg]:
+        granule, reduction = self._granule(loop), self.kernel.reduction
+        if loop is self.shared and granule == 1:
+            return self.first, self.last
+        extent = self.frame.size(loop.extent, loop.var)
+        if loop is self.shared:
+            return self.first * granule, self.e.least(self.last * granule, extent)
+        if reduction and reduction.remaining and loop in self.reducing:
+            return 0, self.e.least(extent, cursor.value(reduction.remaining))
+        return 0, extent
 
     @contextlib.contextmanager
     def _nested(
@@ -186,7 +232,7 @@ class LoopNest:
     ) -> Iterator[Cursor]:
         with contextlib.ExitStack() as entered:
             for loop in loops:
-                opened = self.e.loop(*self._bounds(loop), 1, *carried, nonempty=True)
+                opened = self.e.loop(*self._bounds(loop, cursor), 1, *carried, nonempty=True)
                 cursor = cursor.at({loop.var: entered.enter_context(opened)})
             yield cursor
 
@@ -201,8 +247,9 @@ class LoopNest:
         bounds: tuple[Term, Reg] | None = None,
     ) -> None:
         """Steps through `loop` by `width` elements, and through what is left under a mask."""
-        e, (start, stop) = self.e, bounds or self._bounds(loop)
-        whole = exact_quotient(loop.extent, width) is not None
+        e, (start, stop) = self.e, bounds or self._bounds(loop, cursor)
+        cut = self.kernel.reduction and self.kernel.reduction.remaining and loop in self.reducing
+        whole = exact_quotient(loop.extent, width) is not None and not cut
         if not (is_static([loop.extent]) and loop.extent < width):
             end = stop if whole else stop & -width
             with e.loop(start, end, width, *carried, nonempty=whole) as first:
@@ -220,7 +267,11 @@ class LoopNest:
         if reduction is None:
             return cursor.store(stores)
         lanes = 2 * self.frame.target.lanes(reduction.term.dtype.size) if self.in_rows else 1
-        for kept in self._by_total_dtype(reduction, lanes):
+        shared_by = lanes
+        if self.in_rows and is_static([extent := self.reducing[-1].extent]):
+            # Lanes beyond a short row would only ever hold the identity.
+            lanes = min(lanes, max(1 << (int(extent) - 1).bit_length(), 2))
+        for kept in self._by_total_dtype(reduction, shared_by):
             total = self._reduce(cursor, reduction, kept, lanes if self.in_rows else cursor.lanes)
             cursor.at({TOTAL: total}).store(stores)
 
@@ -253,7 +304,7 @@ class LoopNest:
         """Keeps the totals of a strip of columns in memory. Each is summed as `_reduce` would."""
         e, reduction, columns = self.e, self.kernel.reduction, self.vector
         assert reduction is not None and columns is not None
-        element, (start, stop) = stored_as(kept), self._bounds(columns)
+        element, (start, stop) = stored_as(kept), self._bounds(columns, cursor)
         totals = e.stack(self.strip, element)
 
         def slot(place: Cursor) -> Reg:
@@ -316,7 +367,9 @@ class LoopNest:
         assert self.across is not None and self.vector is not None
         e, side, (load,), (store,) = self.e, self.lanes, self.kernel.loads(), self.kernel.stores
         element, read, written = stored_as(load.dtype), self.across, self.vector
-        (first_column, columns), (first_row, rows) = self._bounds(read), self._bounds(written)
+        (first_column, columns), (first_row, rows) = (
+            self._bounds(x, cursor) for x in (read, written)
+        )
         with (
             e.loop(first_column, columns, side, nonempty=True) as column,
             e.loop(first_row, rows, side, nonempty=True) as row,

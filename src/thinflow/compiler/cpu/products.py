@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Sequence
 from typing import TypeVar
 
 from thinflow.compiler.cpu.elements import element_of
 from thinflow.compiler.cpu.emitter import Reg, Term, Variable
 from thinflow.compiler.cpu.frame import TOTAL, Cursor, Frame, Helper
 from thinflow.compiler.cpu.loops import LINE_BYTES, work
+from thinflow.compiler.cpu.threads import planned_threads
 from thinflow.compiler.cpu.tiles import most_rows, tile_functions
 from thinflow.compiler.extents import Dim, exact_quotient, hint, is_static, same
 from thinflow.compiler.forms import Form, Loop, Var, merge_loops
@@ -24,7 +24,7 @@ from thinflow.compiler.ir import Value
 _MOST_BLOCK_ROWS = 96
 # This much of a panel, and the next that is being fetched, fit any second-level cache.
 _PANEL_BYTES = 1 << 17
-_ENOUGH_UNITS = 16
+_UNITS_PER_THREAD = 8
 _Size = TypeVar("_Size", int, Dim)
 _NOTHING = Loop(Var("none", 1), 1)
 
@@ -62,10 +62,11 @@ class ProductNest:
     def _block_rows(self, others: int) -> int:
         """Whole tiles, in blocks of nearly equal height, and enough of them to share."""
         most = _MOST_BLOCK_ROWS // self.tile_rows
-        if not is_static([self.height]):
-            return most // 2 * self.tile_rows
         tiles = _ceil(hint(self.height), self.tile_rows)
-        blocks = max(_ceil(tiles, most), min(_ceil(_ENOUGH_UNITS, others), _ceil(tiles, 3)))
+        wanted = _ceil(_UNITS_PER_THREAD * max(planned_threads(), 2), others)
+        if not is_static([self.height]):
+            return min(most // 2, max(tiles // wanted, 3)) * self.tile_rows
+        blocks = max(_ceil(tiles, most), min(wanted, _ceil(tiles, 3)))
         blocks += blocks > 1 and blocks * others % 2
         return _ceil(tiles, blocks) * self.tile_rows
 
@@ -77,14 +78,6 @@ class ProductNest:
             return 1, _ceil(inner, _ceil(inner, most))
         # A step past any extent, since cutting the inner loop here would reorder the sum.
         return _ceil(outer, _ceil(outer, most // inner)), 1 << 60
-
-    def _coordinates(self, position: Reg, loops: Sequence[Loop]) -> list[Reg]:
-        found = []
-        for loop in loops[:0:-1]:
-            extent = self.frame.size(loop.extent, loop.var)
-            found.append(position % extent)
-            position //= extent
-        return [position, *found[::-1]][: len(loops)]
 
     def emit(self) -> None:
         e, frame, product = self.e, self.frame, self.product
@@ -125,14 +118,14 @@ class ProductNest:
             with e.when(block.differs(listed.value), listed):
                 listed.value = block
                 self._list_rows(first_row, rows)
-            indices = self._coordinates(e.reg(batch), self.batch)
+            indices = frame.coordinates(e.reg(batch), self.batch)
             cursor = root.at({loop.var: i for loop, i in zip(self.batch, indices, strict=True)})
             self._block(cursor, panel, rows)
 
     def _list_rows(self, first: Reg, count: Reg) -> None:
         """Notes each row's coordinates, and where it starts in the left operand."""
         e, frame = self.e, self.frame
-        at = [Variable(index) for index in self._coordinates(first, self.rows)]
+        at = [Variable(index) for index in frame.coordinates(first, self.rows)]
         with e.loop(0, count, 1, *at, nonempty=True) as row:
             offset = e.constant(0)
             for loop, index, place in zip(self.rows, at, self.places, strict=True):

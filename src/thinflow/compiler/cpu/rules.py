@@ -5,15 +5,20 @@ from __future__ import annotations
 import math
 
 from thinflow.compiler import prim, simplify
-from thinflow.compiler.cpu import tiles, winograd
+from thinflow.compiler.cpu import sharing, tiles, winograd
 from thinflow.compiler.cpu.target import host
 from thinflow.compiler.extents import Dim, exact_quotient, hint, is_static, same
 from thinflow.compiler.ir import Rule, Value, make
 from thinflow.compiler.primitives import RENAMES, VIEWS
 from thinflow.compiler.simplify import rewrite
+from thinflow.compiler.sites import unrenamed
+from thinflow.core.dtypes import DType
 
 RULES: dict[str, list[Rule]] = {op: list(rules) for op, rules in simplify.RULES.items()}
 RULES["conv"] = [winograd.convolve]
+RULES["reduce"].append(sharing.reduce_in_chunks)
+RULES["scan"].append(sharing.scan_in_chunks)
+RULES["scatter"] = [sharing.scatter_by_destination]
 
 # From this many rows, a copy into panels costs less than reading the operand with a stride.
 _PACK_FROM_ROWS = 32
@@ -34,8 +39,29 @@ def sort_by_digits(node: Value, x: Value) -> Value | None:
     return first_in_order(x, x.shape[-1])
 
 
+def _widened(x: Value) -> Value:
+    """Converts below the views of a dot's operand, which the tile follows at no cost."""
+    if x.op not in ("reshape", "transpose"):
+        return prim.widen(x)
+    wide = _widened(x.args[0])
+    return make(x.op, [wide], x.shape, wide.dtype, **x.fields)
+
+
 @rewrite("dot", into=RULES)
-def multiply_and_sum(node: Value, a: Value, b: Value, batch: int, summed: int) -> Value | None:
+def multiply_in_the_accumulator(
+    node: Value, a: Value, b: Value, batch: int, summed: int, accumulator: DType
+) -> Value | None:
+    """The tile has no arithmetic for 16-bit floats."""
+    if node.dtype is accumulator:
+        return None
+    wide = make("dot", [_widened(a), _widened(b)], node.shape, accumulator, **node.fields)
+    return prim.convert(wide, node.dtype)
+
+
+@rewrite("dot", into=RULES)
+def multiply_and_sum(
+    node: Value, a: Value, b: Value, batch: int, summed: int, accumulator: DType
+) -> Value | None:
     """With one column there is no tile to fill, and integers have none."""
     columns, depth = b.shape[batch + summed :], b.shape[batch : batch + summed]
     if node.dtype.is_floating and math.prod(columns) != 1 and not same(math.prod(depth), 1):
@@ -47,12 +73,19 @@ def multiply_and_sum(node: Value, a: Value, b: Value, batch: int, summed: int) -
 
 
 @rewrite("dot", into=RULES)
-def share_a_deep_product(node: Value, a: Value, b: Value, batch: int, summed: int) -> Value | None:
+def share_a_deep_product(
+    node: Value, a: Value, b: Value, batch: int, summed: int, accumulator: DType
+) -> Value | None:
     """Sums each step of the first summed axis apart, as a filter's gradient needs. It reorders."""
-    if batch or summed < 2 or math.prod(b.shape[1:summed]) < 256 or node.size > _FEW_RESULTS:
+    if batch or summed < 2 or unrenamed(a).op == "unfold":  # A convolution's rows are enough.
+        return None
+    if node.size > _FEW_RESULTS or math.prod(b.shape[1:summed]) < 256:
         return None
     rest = range(1 - summed, 0), range(1, summed)
     return prim.reduce("sum", prim.dot(a, b, rest, ([-summed], [0])), [0])
+
+
+RULES["dot"].append(sharing.multiply_in_chunks)
 
 
 def panel_width(rows: Dim, columns: Dim, item_bytes: int) -> int:
@@ -119,7 +152,9 @@ def _in_bands(a: Value, summed: int, columns: Dim) -> Value:
 
 
 @rewrite("dot", into=RULES)
-def multiply_tiles(node: Value, a: Value, b: Value, batch: int, summed: int) -> Value | None:
+def multiply_tiles(
+    node: Value, a: Value, b: Value, batch: int, summed: int, accumulator: DType
+) -> Value | None:
     front, columns = b.shape[: batch + summed], math.prod(b.shape[batch + summed :])
     rows = math.prod(a.shape[batch : a.ndim - summed])
     once = b.scope.depth < max(a.scope.depth, 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -106,7 +107,7 @@ class _Writer:
 
     def kernel(self, kernel: Kernel) -> None:
         text, parameters, units, cycles = emit(kernel, self.target)
-        self.summaries[len(self.words)] = summarize(kernel)
+        self.summaries[len(self.words)] = replace(summarize(kernel), units=units, cycles=cycles)
         follows = self.plan.unbroken.get(kernel)
         code = Code.RUN if follows is None else Code.RUN_AT_ONCE if follows else Code.RUN_WHOLE
         end = self.jump(code)

@@ -10,6 +10,7 @@ from thinflow.compiler.cpu import cores
 
 MOST_THREADS = 256
 _requested = 0
+_planned = 0
 _workers: list[cores.Claim] = []
 when_changed: list[Callable[[], None]] = []
 
@@ -38,6 +39,17 @@ def get_threads() -> int:
 
 def thread_count() -> int:
     return min(_requested or _available(), MOST_THREADS)
+
+
+def plan_for(count: int) -> None:
+    """Has new code cut its work as if for this many threads. 0 means those that it runs on."""
+    global _planned
+    _planned = count
+
+
+def planned_threads() -> int:
+    """What decides how finely work is cut, where that changes no bit."""
+    return _planned or thread_count()
 
 
 @functools.cache

@@ -73,6 +73,7 @@ def convolve(
     even = [
         (a, b + (size + 1) // 2 * 2 - size) for (a, b), size in zip(padding, space, strict=True)
     ]
+    dtype, x, filters = x.dtype, prim.widen(x), prim.widen(filters)
     padded = prim.pad(x, [(0, 0), *even, (0, 0)])
     inputs = _transformed_inputs(padded)
     inputs = prim.reshape(inputs, (*inputs.shape[:2], 16, *inputs.shape[4:]))
@@ -80,4 +81,5 @@ def convolve(
     weights = prim.dot(mixture, prim.reshape(filters, (9, *filters.shape[2:])), ([1], [0]))
     products = prim.dot(inputs, weights, ([-1], [1]), ([2], [0]))
     whole = _transformed_outputs(mend_tiles(products, padded, filters))
-    return prim.slice(whole, (0, 0, 0, 0), (x.shape[0], *space, filters.shape[-1]))
+    shape = (x.shape[0], *space, filters.shape[-1])
+    return prim.convert(prim.slice(whole, (0, 0, 0, 0), shape), dtype)

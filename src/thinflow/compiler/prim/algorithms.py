@@ -20,7 +20,7 @@ from thinflow.compiler.ir import (
     wrap,
 )
 from thinflow.compiler.prim.constants import constant, ints
-from thinflow.compiler.prim.elementwise import HALVES, convert, widen
+from thinflow.compiler.prim.elementwise import accumulator_of, convert, widen
 from thinflow.compiler.prim.layout import slice_axis
 from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
@@ -95,7 +95,10 @@ def kernel(
     elif algorithm.reference and (builder is None or folds):
         arrays = algorithm.reference(*(x.content for x in operands), *sizes, *options)
         found = [
-            wrap(np.asarray(array, _wide(like).numpy).reshape(like.shape), _wide(like))
+            wrap(
+                np.asarray(array, accumulator_of(like.dtype).numpy).reshape(like.shape),
+                accumulator_of(like.dtype),
+            )
             for array, like in zip(arrays, results, strict=True)
         ]
     elif algorithm.composition is not None:
@@ -103,10 +106,6 @@ def kernel(
     else:
         raise NotLowerable(f"this device has no form for the kernel {algorithm}")
     return [convert(value, like.dtype) for value, like in zip(found, results, strict=False)]
-
-
-def _wide(buffer: Buffer | Value) -> DType:
-    return dtypes.float32 if buffer.dtype in HALVES else buffer.dtype
 
 
 def _foldable(
@@ -134,7 +133,7 @@ def _launch(
     own = [
         Value("copy", [x], x.shape, x.dtype)
         if isinstance(x, Value)
-        else Value("undefined", (), x.shape, _wide(x))
+        else Value("undefined", (), x.shape, accumulator_of(x.dtype))
         for x in buffers
     ]
     args = [*inputs, *(builder.place(buffer, scope) for buffer in own)]

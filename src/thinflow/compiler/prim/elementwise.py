@@ -43,6 +43,11 @@ def widen(x: _Widened) -> _Widened:
     return convert(x, dtypes.float32) if isinstance(x, Value) and x.dtype in HALVES else x  # type: ignore[return-value]
 
 
+def accumulator_of(dtype: DType) -> DType:
+    """The dtype in which products of this one are summed."""
+    return dtypes.float32 if dtype in HALVES else dtype
+
+
 def in_float32(formula: Callable[..., Value]) -> Callable[..., Value]:
     """Decorates a formula of several steps so that 16-bit floats are rounded only at its end."""
 

@@ -8,7 +8,7 @@ from thinflow.compiler.evaluate import identity_of
 from thinflow.compiler.extents import same
 from thinflow.compiler.ir import Value, make
 from thinflow.compiler.prim.constants import full, position_dtype
-from thinflow.compiler.prim.elementwise import convert, widen
+from thinflow.compiler.prim.elementwise import accumulator_of, convert, widen
 from thinflow.compiler.prim.layout import axis_of, broadcast, broadcast_shapes, reshape, transpose
 
 Axes = Sequence[int]
@@ -68,11 +68,11 @@ def dot(
     shape = [a.shape[axis] for axis in a_batch + a_free] + columns
     if a.size == 0 or b.size == 0:
         return full(shape, 0, a.dtype)
-    left = transpose(widen(a), a_batch + a_free + a_sum)
-    right = transpose(widen(b), b_batch + b_sum + b_free)
+    left = transpose(a, a_batch + a_free + a_sum)
+    right = transpose(b, b_batch + b_sum + b_free)
     right = reshape(right, [a.shape[axis] for axis in a_batch + a_sum] + columns)
-    result = make("dot", [left, right], shape, left.dtype, batch=len(a_batch), summed=len(a_sum))
-    return convert(result, a.dtype)
+    fields = {"batch": len(a_batch), "summed": len(a_sum), "accumulator": accumulator_of(a.dtype)}
+    return make("dot", [left, right], shape, a.dtype, **fields)
 
 
 def matmul(a: Value, b: Value, transpose_a: bool = False, transpose_b: bool = False) -> Value:

@@ -71,10 +71,11 @@ def conv(
     rank, dtype = x.ndim - 2, x.dtype
     if filters.ndim != x.ndim or filters.shape[-2] * groups != x.shape[-1]:
         raise ValueError(f"A filter {list(filters.shape)} does not fit an input {list(x.shape)}")
-    x, filters, dilations = widen(x), widen(filters), dilations or (1,) * rank
+    dilations = dilations or (1,) * rank
     result = _by_target("conv", x, filters, strides, padding, dilations, groups)
     if result is not None:
-        return convert(result, dtype)
+        return result
+    x, filters = widen(x), widen(filters)  # Before the windows, which repeat each element.
     patches = _windows(x, filters.shape[:rank], strides, padding, dilations)
     shape = (*patches.shape[: rank + 1], filters.shape[-1])
     taps = range(rank + 1, 2 * rank + 1)
@@ -101,11 +102,12 @@ def conv_filter_gradient(
 ) -> Value:
     """The gradient of `conv` for a filter with these spatial `sizes`."""
     rank, dtype = x.ndim - 2, x.dtype
-    x, upstream, dilations = widen(x), widen(upstream), dilations or (1,) * rank
+    dilations = dilations or (1,) * rank
     arguments = x, upstream, sizes, strides, padding, dilations, groups
     result = _by_target("conv_filter_gradient", *arguments)
     if result is not None:
-        return convert(result, dtype)
+        return result
+    x, upstream = widen(x), widen(upstream)
     patches = _windows(x, sizes, strides, padding, dilations)
     places = range(rank + 1)
     if patches.shape[: rank + 1] != upstream.shape[:-1]:

@@ -259,7 +259,10 @@ def _precision() -> str:
 
 
 @_prints("dot")
-def _dot(w: Writer, node: Value, a: Ref, b: Ref, batch: int, summed: int) -> Ref:
+def _dot(
+    w: Writer, node: Value, a: Ref, b: Ref, batch: int, summed: int, accumulator: DType
+) -> Ref:
+    """XLA sums 16-bit floats in float32 by itself, so only operands and result have a type."""
     axes = {
         "lhs_batching": range(batch),
         "rhs_batching": range(batch),
@@ -285,7 +288,9 @@ def _convolution(
     padding: Sequence[Sizes],
     dilations: Sizes,
     groups: int,
+    accumulator: DType,
 ) -> Ref:
+    over_batch = layout.startswith("[f")  # In a filter's gradient, channels stand for the batch.
     space = ", ".join(map(str, range(len(strides))))
     return w.op(
         "convolution",
@@ -295,7 +300,7 @@ def _convolution(
         window_strides=array(strides),
         padding=pairs(padding),
         rhs_dilation=array(dilations),
-        feature_group_count=f"{groups} : i64",
-        batch_group_count="1 : i64",
+        feature_group_count=f"{1 if over_batch else groups} : i64",
+        batch_group_count=f"{groups if over_batch else 1} : i64",
         precision_config=_precision(),
     )

@@ -69,7 +69,14 @@ def whole_convolution(
         return None
     fields = _fields("[b, *, f]x[*, i, o]->[b, *, f]", strides, padding, dilations, groups)
     shape = x.shape[0], *places, filters.shape[-1]
-    return make("convolution", [x, filters], shape, x.dtype, **fields)
+    return make(
+        "convolution",
+        [x, filters],
+        shape,
+        x.dtype,
+        accumulator=prim.accumulator_of(x.dtype),
+        **fields,
+    )
 
 
 @rewrite("conv_filter_gradient", into=RULES)
@@ -83,7 +90,7 @@ def whole_filter_gradient(
     groups: int,
 ) -> Value | None:
     """It is a convolution over the batch, in which strides and dilations change places."""
-    if groups != 1 or min(*strides, *dilations, x.size, upstream.size) < 1:
+    if min(*strides, *dilations, x.size, upstream.size) < 1:
         return None
     places = _places(x, sizes, strides, padding, dilations)
     if upstream.shape[:-1] != (x.shape[0], *places) or not x.dtype.is_floating:
@@ -93,9 +100,16 @@ def whole_filter_gradient(
         (pad[0], (count - 1) * step + (size - 1) * gap + 1 - whole - pad[0])
         for whole, size, count, step, pad, gap in axes
     ]
-    fields = _fields("[f, *, b]x[i, *, o]->[*, b, f]", dilations, reached, strides, 1)
-    shape = *sizes, x.shape[-1], upstream.shape[-1]
-    return make("convolution", [x, upstream], shape, x.dtype, **fields)
+    fields = _fields("[f, *, b]x[i, *, o]->[*, b, f]", dilations, reached, strides, groups)
+    shape = *sizes, x.shape[-1] // groups, upstream.shape[-1]
+    return make(
+        "convolution",
+        [x, upstream],
+        shape,
+        x.dtype,
+        accumulator=prim.accumulator_of(x.dtype),
+        **fields,
+    )
 
 
 @rewrite("reduce", into=RULES)

@@ -13,7 +13,7 @@ from thinflow.compiler.cpu import buffers, driver
 from thinflow.compiler.cpu.program import Program
 from thinflow.compiler.cpu.routine import Instance
 from thinflow.compiler.cpu.target import host
-from thinflow.compiler.cpu.threads import thread_count
+from thinflow.compiler.cpu.threads import planned_threads
 from thinflow.compiler.ir import Builder
 from thinflow.compiler.prim import control, variables
 from thinflow.core.ownership import Block
@@ -29,7 +29,7 @@ class CpuBackend:
     symbolic_sizes = free_reshapes = stops_loops = keeps_plans = True
 
     def cache_key(self) -> object:
-        return host(), thread_count()
+        return host(), planned_threads()
 
     def builder(self) -> Builder:
         driver.compile_ahead()
