@@ -106,11 +106,11 @@ def model(tmp_path_factory):
     return folder
 
 
-def test_fifty_batch_sizes_compile_at_most_three_times(model):
+def test_fifty_batch_sizes_compile_once_for_one_row_and_once_for_more(model):
     loaded, x = tf.saved_model.load(model), np.random.default_rng(0).random([50, 6, 6, 2], "f")
     before = count("compilations")
     results = [loaded.f(x[:size]) for size in range(1, 51)]
-    assert 1 <= count("compilations") - before <= 3
+    assert count("compilations") - before == 2
     for result in results:
         np.testing.assert_allclose(result, results[-1][: len(result)], rtol=1e-5)
 

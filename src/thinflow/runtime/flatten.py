@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from thinflow.core.dtypes import DType, resource
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.graph import FuncGraph, Operation
+from thinflow.core.shapes import TensorShape
 from thinflow.ops.control.basics import PASSES_THROUGH
 from thinflow.ops.control.functional import CALLS, WHILES
 
@@ -69,6 +70,8 @@ class FlatGraph:
     """Of the inputs."""
     captured_from: int
     """The first input that is a capture, and so is the same in most calls."""
+    shapes: Sequence[TensorShape] = ()
+    """What the signature says of the first inputs."""
     unchanged: dict[tuple[int, DType], int] = field(default_factory=dict)
     """The source of each bitcast's result, by its dtype. So quantized ops pass plain integers."""
 
@@ -76,6 +79,7 @@ class FlatGraph:
 def flatten(graph: FuncGraph) -> FlatGraph:
     dtypes = [tensor.dtype.base_dtype for tensor in graph.inputs]
     flat = FlatGraph(graph.name, len(dtypes), len(dtypes), [], [], dtypes, len(graph.parameters))
+    flat.shapes = [tensor.shape for tensor in graph.parameters]
     flat.outputs = _inline(flat, graph, range(flat.arity))
     flat.steps = prune(flat.steps, flat.outputs)
     return flat

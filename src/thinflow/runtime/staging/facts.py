@@ -34,14 +34,28 @@ class GraphFacts:
         """The registers that are known from the start to hold ever other sizes."""
         self.sizes = set(self.open_sizes)
         """The registers that follow from shapes alone, on which later shapes are apt to depend."""
+        self._shapes = dict(enumerate(flat.shapes))
+        is_open = any(map(self.open_axes, self._shapes))
         for step in flat.steps:
             attrs = step.node.attrs
+            if is_open:
+                self._shapes.update(
+                    zip(step.outputs, (x.shape for x in step.node.outputs), strict=False)
+                )
             self.dtypes.update(zip(step.outputs, attrs.output_dtypes, strict=False))
             if step.node.op_def is Const:
                 self.constants[step.outputs.start] = Constant(attrs["value"], attrs["dtype"])
             else:
                 self.steps.append(step)
                 self._note_sizes(step)
+
+    def open_axes(self, register: int) -> list[int]:
+        """Those whose size the signature leaves open, so that their first code serves any size.
+
+        Rows of a known length make better kernels, so a last axis waits until it is seen to vary.
+        """
+        sizes = self._shapes[register]._dims if register in self._shapes else None
+        return [axis for axis, size in enumerate((sizes or ())[:-1] or sizes or ()) if size is None]
 
     def _note_sizes(self, step: Step) -> None:
         node = step.node

@@ -62,8 +62,9 @@ class _Part(NamedTuple):
     numbers: Sequence[int] = ()
     """The sizes in its shape, or in its content if that is given."""
     content: bytes | None = None
-    is_open: bool = False
-    """Whether its first number is sure to vary."""
+    is_free: bool = False
+    """Whether its first number is sure to vary, and equals others only by chance."""
+    open_axes: Sequence[int] = ()
 
 
 def content_of(value: Buffer) -> object:
@@ -165,7 +166,7 @@ class Inputs:
                 kind = items.dtype, items.element_shape._dims, items.max_length
                 description = InputDescription(dtypes.variant, shape, items=items)
                 return _Part(
-                    register, description, (kind, rows is None, len(shape)), shape, is_open=True
+                    register, description, (kind, rows is None, len(shape)), shape, is_free=True
                 )
         return _Part(register, InputDescription(dtypes.variant))
 
@@ -174,8 +175,8 @@ class Inputs:
         description = InputDescription(facts.dtypes[register].base_dtype, content=content.copy())
         are_sizes = description.dtype in dtypes.INDICES and content.size <= MOST_SIZES
         if are_sizes and facts.backend.symbolic_sizes:
-            numbers, is_open = content.ravel().tolist(), register in facts.open_sizes
-            return _Part(register, description, content.shape, numbers, is_open=is_open)
+            numbers, is_free = content.ravel().tolist(), register in facts.open_sizes
+            return _Part(register, description, content.shape, numbers, is_free=is_free)
         return _Part(register, description, content.shape, content=content.tobytes())
 
     def _parts(self, values: Values, binding: Binding) -> Iterator[_Part]:
@@ -197,16 +198,19 @@ class Inputs:
                 yield self._pinned_part(n, content)
             else:
                 description = InputDescription(dtype, value.shape, frozen=n in binding.shapes)
-                yield _Part(n, description, len(value.shape), value.shape)
+                axes = () if description.frozen else self._facts.open_axes(n)
+                yield _Part(n, description, len(value.shape), value.shape, open_axes=axes)
 
     def kind(self, values: Values, binding: Binding) -> CallKind:
         parts = list(self._parts(values, binding))
         firsts = itertools.accumulate((len(part.numbers) for part in parts), initial=0)
+        placed = list(zip(firsts, parts, strict=False))
         return CallKind(
             tuple(part.structure for part in parts),
             {part.register: part.content for part in parts if part.content is not None},
             [number for part in parts for number in part.numbers],
-            {first for first, part in zip(firsts, parts, strict=False) if part.is_open},
+            {first + axis for first, part in placed for axis in part.open_axes},
+            {first for first, part in placed if part.is_free},
         )
 
     def describe(

@@ -65,9 +65,12 @@ class PlanCache:
                 raise _Unknown
             number = self._nodes.setdefault(node, len(self._nodes))
             head = number, op.name, step.inputs, step.outputs, step.has_effects, step.is_lap
-            self._digest.update(repr(head).encode())
-            for name in sorted(node.attrs):
-                self._note(node.attrs[name])
+            attrs = sorted(node.attrs.items())
+            plain = [value if isinstance(value, _PLAIN) else name for name, value in attrs]
+            self._digest.update(repr((head, plain)).encode())
+            for _, value in attrs:
+                if not isinstance(value, _PLAIN):
+                    self._note(value)
 
     def _note(self, value: object) -> None:
         update = self._digest.update

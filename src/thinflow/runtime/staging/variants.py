@@ -1,4 +1,4 @@
-"""Chooses the code for a call's sizes. A size is static until it has been seen to vary."""
+"""Chooses the code for a call's sizes. A size is static until it is seen or said to vary."""
 
 from __future__ import annotations
 
@@ -26,7 +26,9 @@ class CallKind(NamedTuple):
     numbers: Sequence[int]
     """The sizes, which code may leave open."""
     open_numbers: set[int]
-    """The positions of those that are sure to vary."""
+    """The positions of those that are likely to vary."""
+    free_numbers: set[int]
+    """The positions of those that vary independently of all others."""
 
 
 @dataclass(eq=False)
@@ -105,8 +107,10 @@ class Variants(Generic[Code]):
         if kind.structure not in self._histories:
             if len(self._histories) >= MOST_VARIANTS:
                 del self._histories[next(iter(self._histories))]
-            groups: list[Hashable] = [n in kind.open_numbers and n + 1 for n in range(len(numbers))]
-            self._histories[kind.structure] = _History(numbers, groups, set(kind.open_numbers))
+            groups: list[Hashable] = [n in kind.free_numbers and n + 1 for n in range(len(numbers))]
+            self._histories[kind.structure] = _History(
+                numbers, groups, kind.open_numbers | kind.free_numbers
+            )
         history = self._histories[kind.structure]
         labels: dict[Hashable, int] = {}
         pairs = zip(history.groups, numbers, strict=True)
