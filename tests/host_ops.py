@@ -28,7 +28,7 @@ _NAMES = """
 
     Bucketize
 
-    BesselJ0 BesselJ1 BesselY0 BesselY1 Betainc Dawsn Expint FresnelCos FresnelSin Igamma
+    BesselJ0 BesselJ1 BesselY0 BesselY1 Betainc FresnelCos FresnelSin Igamma
     IgammaGradA Igammac Polygamma RandomGammaGrad SobolSample Spence Zeta
 
     FractionalAvgPool FractionalAvgPoolGrad FractionalMaxPool FractionalMaxPoolGrad

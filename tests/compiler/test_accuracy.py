@@ -51,6 +51,23 @@ def test_modified_bessel_functions(name):
     assert_within(10, getattr(tf.math.special, f"bessel_{name}"), getattr(scipy.special, name), x)
 
 
+def test_integrals():
+    x = samples(np.float32)
+    assert_within(16, tf.math.special.dawsn, scipy.special.dawsn, x)
+    assert_within(16, tf.math.special.expint, scipy.special.expi, x[~(x < 0)])
+    assert np.isnan(tf.function(tf.math.special.expint)(x[x < 0])).all()
+
+
+def test_every_float16_converts_as_in_numpy():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    floats = tf.function(lambda x: tf.cast(x, tf.float32))(halves).numpy()
+    np.testing.assert_array_equal(floats, halves.astype(np.float32))
+    with np.errstate(all="ignore"):
+        between = np.concatenate([floats, (floats[1:] + floats[:-1]) / 2, floats * 1.0003])
+        expected = between.astype(np.float16)
+    np.testing.assert_array_equal(tf.function(lambda x: tf.cast(x, tf.half))(between), expected)
+
+
 @pytest.mark.parametrize("alpha", [1e-3, 0.4, 1.0, 3.0, 7.5, 300.0, 1e5, 2e7])
 def test_a_gamma_sample_follows_its_quantile(alpha):
     quantiles, step = np.array([0.55, 0.7, 0.9, 0.999, 1 - 1e-6]), alpha * 1e-7

@@ -144,14 +144,15 @@ test_casts = table_tests(
 
 BESSELS = ["BesselJ0", "BesselJ1", "BesselY0", "BesselY1"]
 MODIFIED = [f"Bessel{kind}{scaled}" for kind in ("I0", "I1", "K0", "K1") for scaled in ("", "e")]
-INTEGRALS = ["Dawsn", "Expint", "FresnelCos", "FresnelSin", "Spence"]
+APPROXIMATED = [*MODIFIED, "Dawsn", "Expint"]
+INTEGRALS = ["FresnelCos", "FresnelSin", "Spence"]
 POSITIVE = {"low": 0.2, "high": 6, "dtype": "float64"}
 TAILS = np.float64([0, 1e-300, 1e-12, 0.02, 0.3, 0.495, 0.5, 0.9, 1 - 1e-12, 1])
 test_special_functions = table_tests(
     [
         *(case(op, x=floats(5, **POSITIVE)) for op in [*BESSELS, *INTEGRALS, "Digamma"]),
-        *(case(op, x=floats(5, low=0.2, high=6)) for op in MODIFIED),
-        *(case(op, x=floats(5, **POSITIVE), host_steps=1, gradient_order=0) for op in MODIFIED),
+        *(case(op, x=floats(5, low=0.2, high=6)) for op in APPROXIMATED),
+        *(case(op, x=floats(5, **POSITIVE), host_steps=1, gradient_order=0) for op in APPROXIMATED),
         case("BesselI1e", x=[-2.0, 0]),
         case("Digamma", x=[-2.5, -1, -0.3, 0, 1e-3, 1e6], gradient_order=0),
         case("Ndtri", x=TAILS, gradient_order=0),

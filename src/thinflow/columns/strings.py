@@ -8,13 +8,21 @@ from __future__ import annotations
 
 import ctypes
 import math
+import struct
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from thinflow.compiler.native import SPAN, Bytes, Ints, Texts, native
-from thinflow.compiler.native.operations import address_of, append, bytes_at, call_at, read_word
+from thinflow.compiler.native.operations import (
+    address_of,
+    append,
+    bytes_at,
+    call_at,
+    prefetch,
+    read_word,
+)
 from thinflow.core.columns import Column, without_columns
 from thinflow.core.tensor import box
 
@@ -25,10 +33,12 @@ patience = 1 << 15
 """Strings that Python still works through before it is worth loading any native code."""
 
 _MOST_OWNERS = 4
+_ADDRESS_AND_SIZE = struct.Struct("=2q").unpack
 _SIZE_FIELD = object.__basicsize__
 _TYPE_FIELD = _SIZE_FIELD - 8
 _CONTENT_FIELD = bytes.__basicsize__ - 1
-_NEW_BYTES = ctypes.cast(ctypes.pythonapi.PyBytes_FromStringAndSize, ctypes.c_void_p).value
+_NEW_BYTES = ctypes.cast(ctypes.pythonapi.PyBytes_FromStringAndSize, ctypes.c_void_p).value or 0
+_bytes_from = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(_NEW_BYTES)
 
 _MOVERS = frozenset(
     getattr(np, name)
@@ -204,8 +214,10 @@ class Strings(Column):
     def __getitem__(self, key: Any) -> Any:
         if type(key) is slice:
             return self.with_spans(self.spans[key])
-        if isinstance(spans := self.spans[key], np.void):
-            return self.with_spans(np.asarray(spans))[()]
+        if not (spans := self.spans[key]).ndim:
+            address, size = _ADDRESS_AND_SIZE(spans.tobytes())
+            text = _bytes_from(address, size)
+            return text if isinstance(spans, np.void) else box(text)
         return Strings.moved(lambda _: spans, self)
 
     def __len__(self) -> int:
@@ -292,6 +304,8 @@ def patched(result: StringArray, where: np.ndarray, texts: np.ndarray) -> String
 @native
 def _point_into_objects(objects: Ints, bytes_type: int, spans: Texts) -> int:
     for index, address in enumerate(objects):
+        # Objects lie all over the heap.
+        prefetch(bytes_at(objects[min(index + 16, len(objects) - 1)], 0), _CONTENT_FIELD)
         head = bytes_at(address, _CONTENT_FIELD)
         if address == 0 or read_word(head, _TYPE_FIELD) != bytes_type:
             return False

@@ -168,7 +168,7 @@ class OpDef:
         attrs.output_dtypes = [dtype for output in self.outputs for dtype in output.dtypes(attrs)]
         # NumPy converts 16-bit floats one at a time, which makes it some thirty times slower.
         is_half = any(dtype.is_floating and dtype.size == 2 for dtype in input_dtypes)
-        attrs.compile_from = self.compile_from / (16 if is_half and self.elementwise else 1)
+        attrs.compile_from = self.compile_from / (16 if is_half else 1)
         return attrs
 
     def _bind_input_types(self, input_dtypes: Sequence[DType], attrs: Attrs) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from thinflow.compiler.cpu.emitter import BITS, Emitter, Reg
+from thinflow.compiler.cpu.target import host
 from thinflow.compiler.cpu.transcendentals import POLYNOMIALS, from_library
 from thinflow.compiler.evaluate import PHILOX_KEY_STEPS, PHILOX_MULTIPLIERS, TRANSCENDENTAL
 from thinflow.core import dtypes
@@ -97,12 +98,16 @@ def _convert(e: Emitter, x: Reg, source: DType, result: DType) -> Reg:
     if source is dtypes.bfloat16:
         return (x.cast("zext", "i32") << 16).cast("bitcast", "float")
     if source is dtypes.float16:
+        if host().converts_halves:
+            return x.cast("bitcast", "half").cast("fpext", "float")
         return _from_half(e, x)
     if result is dtypes.bfloat16:
         bits = x.cast("bitcast", "i32")
         rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
         return e.select(x.differs(x), bits >> 16 | 0x40, rounded).cast("trunc", "i16")
     if result is dtypes.float16:
+        if host().converts_halves:
+            return x.cast("fptrunc", "half").cast("bitcast", "i16")
         return _to_half(e, x)
     if result.is_bool:
         return x.differs(0)

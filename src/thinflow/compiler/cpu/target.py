@@ -21,6 +21,11 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86")
 
+    @property
+    def converts_halves(self) -> bool:
+        """Whether it has instructions between float16 and float32."""
+        return self.name in ("avx2", "avx512")
+
     def lanes(self, item_bytes: int) -> int:
         """Narrow integers share a loop with 32-bit values, so they get no more lanes than those."""
         return self.vector_bytes // max(item_bytes, 4)
@@ -30,7 +35,7 @@ class Target:
 # vector, and the number of vector registers.
 X86_LEVELS = {
     "avx512": (("avx512f", "avx512bw", "avx512dq", "avx512vl"), "x86-64-v4", 64, 32),
-    "avx2": (("avx2", "fma", "bmi2"), "x86-64-v3", 32, 16),
+    "avx2": (("avx2", "fma", "bmi2", "f16c"), "x86-64-v3", 32, 16),
     "sse": (("sse4.2",), "x86-64-v2", 16, 16),
     "sse2": ((), "x86-64", 16, 16),
 }

@@ -219,8 +219,9 @@ class RowPartition:
 
     def value_rowids(self) -> Any:
         """The row of each value."""
-        positions = up_to(self.nvals())[None]
-        return raw.UpperBound(self._splits[None, 1:], positions, out_type=self.dtype)[0]
+        starts, count = self._splits[1:], self.nvals()
+        steps = raw.UnsortedSegmentSum(raw.OnesLike(starts), starts, count + 1)
+        return raw.Cumsum(steps, 0)[:-1]
 
     def offsets_in_rows(self) -> Any:
         """The place of each value in its row."""

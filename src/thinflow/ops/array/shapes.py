@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from thinflow.columns import is_bulk
 from thinflow.compiler import prim
 from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
+from thinflow.compiler.native import Ints, native
+from thinflow.compiler.native.operations import address_of, append, bytes_at
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES, DType
 from thinflow.core.graph import Application
@@ -283,6 +286,13 @@ class ConjugateTranspose(_Transposing):
         return np.conj(moved) if x.dtype.kind == "c" else moved
 
 
+@native
+def _invert(permutation: Ints, inverse: Ints) -> None:
+    for index, place in enumerate(permutation):
+        if 0 <= place < len(inverse):
+            inverse[place] = index
+
+
 @op("InvertPermutation", "x: T", "y: T", "T: type = int32", T=INDICES)
 class InvertPermutation:
     differentiable = False
@@ -292,7 +302,9 @@ class InvertPermutation:
 
     def kernel(x: Array) -> Array:
         inverse = np.full(len(x), -1, x.dtype)
-        if x.min(initial=0) >= 0 and x.max(initial=-1) < len(x):
+        if is_bulk(x, len(x) // 16 + 1):
+            _invert(x, inverse)
+        elif x.min(initial=0) >= 0 and x.max(initial=-1) < len(x):
             inverse[x] = np.arange(len(x), dtype=x.dtype)
         if inverse.min(initial=0) < 0:
             raise ValueError(f"{x} is not a permutation of 0 to {len(x) - 1}")
@@ -394,8 +406,26 @@ class Tile:
         return raw.Sum(array.reshape(upstream, split), copies), None
 
 
+def _copy_bytes(unit: int, source: Ints, target: Ints, dtype: DType) -> None:
+    size = len(target) * dtype.size
+    append(bytes_at(address_of(target), size), 0, bytes_at(address_of(source), size))
+
+
+def _regrouped(x: Value, dtype: DType) -> list[Value]:
+    """The parts of a wide number are in memory order, which is lowest first."""
+    narrow, wide = sorted((x.dtype, dtype), key=lambda each: each.size)
+    shifts = prim.constant(list(range(0, 8 * wide.size, 8 * narrow.size)), wide)
+    if dtype is narrow:
+        return [prim.convert(prim.expand_dims(x, -1) >> shifts, dtype)]
+    return [prim.reduce("sum", prim.convert(x, dtype) << shifts, [-1])]
+
+
+_REGROUP = prim.Algorithm(_copy_bytes, composition=_regrouped)
+
+
 @op("Bitcast", "input: T", "output: type", "type: type")
 class Bitcast:
+    compile_from = math.inf
     differentiable = False
 
     def shape(input: Tensor, *, type: DType) -> InferredShape:
@@ -428,15 +458,14 @@ class Bitcast:
             return prim.constant(prim.static(input).view(type.numpy), type)  # It is a weight.
         if input.dtype.size == type.size:
             return prim.bitcast(input, type)
-        # The parts of a wide number are in memory order, which is lowest first.
-        narrow, wide = sorted((input.dtype.size, type.size))
-        part, whole = (dtypes.as_dtype(f"uint{8 * size}") for size in (narrow, wide))
-        shifts = prim.constant(list(range(0, 8 * wide, 8 * narrow)), whole)
-        if type.size == narrow:
-            parts = prim.expand_dims(prim.bitcast(input, whole), -1) >> shifts
-            return prim.bitcast(prim.convert(parts, part), type)
-        parts = prim.convert(prim.bitcast(input, part), whole) << shifts
-        return prim.bitcast(prim.reduce("sum", parts, [-1]), type)
+        part, whole = (dtypes.as_dtype(f"uint{8 * each.size}") for each in (input.dtype, type))
+        ratio = input.dtype.size // type.size
+        if not ratio and (not input.ndim or input.shape[-1] != type.size // input.dtype.size):
+            raise ValueError(f"Cannot bitcast the shape {list(input.shape)} to {type.name}")
+        shape = (*input.shape, ratio) if ratio else input.shape[:-1]
+        sources, results = [prim.bitcast(input, part)], [prim.Buffer(shape, whole)]
+        (result,) = prim.kernel(_REGROUP, sources, results, cycles=input.size, options=[whole])
+        return prim.bitcast(result, type)
 
 
 @op("EnsureShape", "input: T", "output: T", "shape: shape")

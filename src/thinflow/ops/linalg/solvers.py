@@ -22,6 +22,7 @@ from thinflow.ops.common.broadcasting import unbroadcast
 from thinflow.ops.common.elementwise import conj
 from thinflow.ops.common.scientific import scipy
 from thinflow.ops.functions import array
+from thinflow.ops.linalg import tridiagonal_loops
 from thinflow.ops.linalg.matmul import adjoint as flipped
 from thinflow.ops.linalg.matrices import (
     adjoint_times,
@@ -377,6 +378,8 @@ class TridiagonalSolve:
             raise ValueError("perturb_singular needs partial_pivoting")
         if not rhs.size:
             return rhs
+        if rhs.dtype.kind == "f" and not perturb_singular:
+            return tridiagonal_loops.solved(diagonals, rhs, partial_pivoting)
         # Rows go first, so that each step of the elimination serves the whole batch.
         above, main, below = np.moveaxis(diagonals[..., None], (-3, -2), (0, 1))
         rows = np.stack([below, main, above, np.zeros_like(main)], 1)

@@ -44,6 +44,25 @@ _SCALED_K = (
         *(0.190663517, -0.194263428, 0.137832627, -0.0583762191, 0.010959289),
     ),
 )
+# (Ei(x) - log(x / r)) / (x - r) in x - 3 for x up to 6, where r is the root of Ei
+_EXPINT_NEAR = (
+    *(2.9867723, 1.28452265, 0.381641388, 0.0859893188, 0.0156349428, 0.00238734903),
+    *(0.000314665638, 3.64150364e-05, 3.7326206e-06, 3.57554342e-07, 3.49049856e-08),
+    2.40648035e-09,
+)
+# Ei(x) x / exp(x) in 6 / x - 0.5, from there on
+_EXPINT_FAR = (
+    *(1.10297489, 0.265461713, 0.182915449, 0.14393352, -0.177387074, -0.6222983),
+    *(0.214936912, 1.50440884, -0.725890517, -1.8678087, 1.3947463),
+)
+# The root in two pieces, of which the first is exact in float32.
+_EXPINT_ROOT = 0.37255859375, 0.372507410781366634 - 0.37255859375
+# dawsn(x) (1 + 2 x^2) / x in (x^2 - 6) / (x^2 + 6)
+_DAWSON = (
+    *(1.21580529, -0.560891747, 0.711036861, -0.221093938, -1.07760465, 1.47567379),
+    *(0.298255891, -1.31987512, -0.498568833, 1.12460482, 0.798281074, -0.785406113),
+    *(-0.740661561, 0.387756139, 0.372314692, -0.116757892, -0.0788593367, 0.015989976),
+)
 _EULER = 0.5772156649015329
 
 
@@ -74,6 +93,19 @@ def bessel_i(x: Value, order: int, scaled: bool) -> Value:
     # In two halves, the exponential overflows no sooner than the result does.
     half = prim.exp(size / 2)
     return prim.select(size > 100, x * math.inf if order else size * math.inf, result * half * half)
+
+
+def expint(x: Value) -> Value:
+    root, offset = sum(_EXPINT_ROOT), x - _EXPINT_ROOT[0] - _EXPINT_ROOT[1]
+    logarithm = prim.select(x > 0.2, prim.log1p(offset / root), prim.log(x / root))
+    bounded = prim.min(x, 100)
+    half = prim.exp(bounded / 2)
+    far = horner(6 / bounded - 0.5, *_EXPINT_FAR) / bounded * half * half
+    return prim.select(x > 6, far, logarithm + offset * horner(x - 3, *_EXPINT_NEAR))
+
+
+def dawsn(x: Value) -> Value:
+    return horner(1 - 12 / (x * x + 6), *_DAWSON) / (1 / (2 * x) + x) / 2
 
 
 def bessel_k(x: Value, order: int, scaled: bool) -> Value:

@@ -11,6 +11,7 @@ from thinflow.compiler import prim
 from thinflow.compiler.algorithms.sorting import first_in_order
 from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
+from thinflow.compiler.native import Floats, Ints, native
 from thinflow.core import dtypes
 from thinflow.core.dtypes import FLOATS, INDICES, REALS, DType
 from thinflow.core.graph import Application
@@ -206,17 +207,24 @@ class InTopK:
         return _hits(predictions, targets, k)
 
 
-def _falling_runs(row: list[float]) -> tuple[list[float], list[int]]:
-    """The mean and length of each run, after pooling neighbours until the means do not rise."""
-    sums: list[float] = []
-    lengths: list[int] = []
-    for total in row:
-        length = 1
-        while sums and sums[-1] / lengths[-1] <= total / length:
-            total, length = total + sums.pop(), length + lengths.pop()
-        sums.append(total)
-        lengths.append(length)
-    return [total / length for total, length in zip(sums, lengths, strict=True)], lengths
+@native
+def _fit_falling(
+    values: Floats, sums: Floats, lengths: Ints, fitted: Floats, segments: Ints
+) -> None:
+    """In each row of `len(sums)` values, pools neighbours until their means do not rise."""
+    for row in range(len(values) // max(len(sums), 1)):
+        at, count = row * len(sums), 0
+        for total in values[at : at + len(sums)]:
+            length = 1
+            while count and sums[count - 1] / lengths[count - 1] <= total / length:
+                count -= 1
+                total, length = total + sums[count], length + lengths[count]
+            sums[count], lengths[count] = total, length
+            count += 1
+        for run in range(count):
+            for _ in range(lengths[run]):
+                fitted[at], segments[at] = sums[run] / lengths[run], run
+                at += 1
 
 
 @op(
@@ -232,15 +240,10 @@ class IsotonicRegression:
         return [input.shape.with_rank_at_least(1)] * 2
 
     def kernel(input: Array, *, output_dtype: DType) -> Sequence[Array]:
-        fitted, segments = (
-            np.empty(input.shape, output_dtype.numpy),
-            np.empty(input.shape, np.int32),
-        )
-        for row in np.ndindex(input.shape[:-1]):
-            means, lengths = _falling_runs(input[row].tolist())
-            fitted[row] = np.repeat(means, lengths)
-            segments[row] = np.repeat(np.arange(len(means)), lengths)
-        return fitted, segments
+        fitted, segments = np.empty(input.shape), np.empty(input.shape, np.int32)
+        runs = np.empty(input.shape[-1]), np.empty(input.shape[-1], np.int64)
+        _fit_falling(input.astype(np.float64), *runs, fitted, segments)
+        return fitted.astype(output_dtype.numpy), segments
 
     def gradient(node: Application, upstream: Tensor, _: Tensor) -> Gradients:
         together = raw.Equal(node.segments[..., None], node.segments[..., None, :])

@@ -131,17 +131,27 @@ _OF_ONE: dict[str, tuple[Any, Callable[..., Any]]] = {
 }
 
 
-def _lower_modified_bessel(name: str, x: Value) -> Value:
-    """`name` is SciPy's, such as `i0` or `k1e`."""
+_APPROXIMATIONS: dict[str, Callable[..., Value]] = {
+    "Dawsn": approximations.dawsn,
+    "Expint": approximations.expint,
+    **{
+        f"Bessel{kind}{order}{'e' * scaled}": functools.partial(formula, order=order, scaled=scaled)
+        for kind, formula in (("I", approximations.bessel_i), ("K", approximations.bessel_k))
+        for order in (0, 1)
+        for scaled in (False, True)
+    },
+}
+
+
+def _approximated(name: str, x: Value) -> Value:
     if x.dtype is dtypes.float64:
         raise prim.NotLowerable("its polynomials are accurate only to float32")
-    formula = approximations.bessel_i if name[0] == "i" else approximations.bessel_k
-    return prim.in_float32(formula)(x, int(name[1]), name.endswith("e"))
+    return prim.convert(_APPROXIMATIONS[name](prim.widen(x)), x.dtype)
 
 
 for _name, (_function, _derivative) in _OF_ONE.items():
-    if _name.startswith(("BesselI", "BesselK")):
-        _lower = functools.partial(_lower_modified_bessel, _function)
+    if _name in _APPROXIMATIONS:
+        _lower = functools.partial(_approximated, _name)
         unary(_name, FLOATS, _kernel(_function), _lower, slope(_derivative), **SLOW_KERNEL)
     else:
         unary(_name, FLOATS, _kernel(_function), None, slope(_derivative))

@@ -86,9 +86,12 @@ def order_of(indices: np.ndarray) -> np.ndarray:
 def grouped(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct indices in row-major order, and which of them each index is."""
     keys = _sort_keys(indices)
+    first = np.ones(len(indices), np.bool_)
+    if not (keys[1:] < keys[:-1]).any():
+        first[1:] = keys[1:] != keys[:-1]
+        return indices.compress(first, 0), np.cumsum(first) - 1
     order = _stable_order(keys)
     ordered = keys[order]
-    first = np.ones(len(indices), np.bool_)
     first[1:] = ordered[1:] != ordered[:-1]
     groups = np.empty(len(indices), np.int64)
     groups[order] = np.cumsum(first) - 1

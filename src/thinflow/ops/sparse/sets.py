@@ -45,13 +45,26 @@ def _ranked(values: Array) -> tuple[Array, Array]:
     return distinct[order], ranks[numbers]
 
 
+def _as_keys(sets: Array, numbers: Array, count: int) -> tuple[Array, Array]:
+    """The distinct sets, and one integer for each value's set and its number, below `count`."""
+    distinct, places = grouped(sets)
+    return distinct, places * count + numbers
+
+
+def _distinct(keys: Array) -> Array:
+    ordered = np.sort(keys)
+    return ordered.compress(np.diff(ordered, prepend=-1) != 0)
+
+
 def _members(parts: tuple[np.ndarray, ...], validate: bool) -> tuple[Any, Any, list[int]]:
     """The set that each value is in, the values, and the shape of the array of sets."""
     if len(parts) == 1:
         dense = parts[0]
-        indices = np.indices(dense.shape).reshape(dense.ndim, dense.size).T
-        parts = indices, dense.ravel(), np.array(dense.shape)
-    elif validate:
+        if dense.ndim >= 2:
+            sets = np.indices(dense.shape[:-1]).reshape(dense.ndim - 1, math.prod(dense.shape[:-1]))
+            return sets.repeat(dense.shape[-1], 1).T, dense.ravel(), list(dense.shape[:-1])
+        raise ValueError(f"Sets need a rank of at least 2, not {dense.ndim}")
+    if validate:
         coordinates.check_order(parts[0])
     indices, values, shape = parts
     if len(shape) < 2:
@@ -74,12 +87,19 @@ def _define_set_operation(name: str, inputs: str, first_count: int) -> None:
         if a_shape != b_shape:
             raise ValueError(f"All but the last sizes must be equal: {a_shape} vs. {b_shape}")
         values, codes = _ranked(np.concatenate([a_values, b_values]))
-        pairs, groups = grouped(np.column_stack([np.concatenate([a_sets, b_sets]), codes]))
-        in_a, in_b = np.zeros((2, len(pairs)), np.bool_)
-        in_a[groups[: len(a_values)]] = in_b[groups[len(a_values) :]] = True
-        indices = pairs.compress(_KEEPS[set_operation.lower()](in_a, in_b), 0)  # type: ignore[operator]
-        values, lengths = values[indices[:, -1]], np.bincount(grouped(indices[:, :-1])[1])
-        indices[:, -1] = rows.ranges(0, lengths)
+        count = max(len(values), 1)
+        sets, keys = _as_keys(np.concatenate([a_sets, b_sets]), codes, count)
+        # After sorting, a key that is in both is there twice: first from a, and then from b.
+        keys *= 2
+        keys[len(a_values) :] += 1
+        tagged = _distinct(keys)
+        keys, from_b = tagged >> 1, (tagged & 1).astype(np.bool_)
+        is_first = np.diff(keys, prepend=-1) != 0
+        in_b = from_b | (np.diff(keys, append=-1) == 0)
+        kept = keys.compress(is_first & _KEEPS[set_operation.lower()](~from_b, in_b))  # type: ignore[operator]
+        places = kept // count
+        values, lengths = values[kept - places * count], np.bincount(places)
+        indices = np.column_stack([sets.take(places, 0), rows.ranges(0, lengths)])
         return indices, values, np.array([*a_shape, lengths.max(initial=0)], np.int64)
 
     outputs = "result_indices: int64, result_values: T, result_shape: int64"
@@ -104,9 +124,11 @@ class SetSize:
 
     def kernel(*parts: Array, validate_indices: bool) -> Array:
         sets, values, shape = _members(parts, validate_indices)
-        pairs, _ = grouped(np.column_stack([sets, Numbering(values.dtype).add(values)]))
-        counts = np.bincount(coordinates.flat_positions(pairs, shape), minlength=math.prod(shape))
-        return counts.astype(np.int32).reshape(shape)
+        count = max(len(values), 1)
+        sets, keys = _as_keys(sets, Numbering(values.dtype).add(values), count)
+        counts = np.zeros(shape, np.int32)
+        counts[tuple(sets.T)] = np.bincount(_distinct(keys) // count)
+        return counts
 
 
 Column = tuple[StringArray, Array]
