@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from thinflow.api._logging import *  # noqa: F403
     from thinflow.api._math import *  # noqa: F403
     from thinflow.api._printing import *  # noqa: F403
+    from thinflow.api._single_ops import *  # noqa: F403
     from thinflow.api._text import *  # noqa: F403
     from thinflow.api._tracing import *  # noqa: F403
 

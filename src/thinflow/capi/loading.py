@@ -14,22 +14,33 @@ from thinflow.compiler.cpu import cache
 from thinflow.core.errors import NotFoundError
 
 
-def _start_own_library() -> None:
-    """Builds libtensorflow once for this Python and these sources, and loads it for all to see."""
+def _cached_folder() -> Path:
+    """Where the cache keeps libtensorflow for this Python and these sources."""
     sources = sorted(
         [*declarations.FOLDER.glob("*.txt"), *declarations.FOLDER.glob("native/*.[ch]")]
     )
     content = b"".join(path.read_bytes() for path in (*sources, Path(build.__file__)))
     digest = hashlib.sha256(content + os.fsencode(sys.executable + __file__)).hexdigest()[:16]
+    return cache.usable_folder() / f"c-library-{digest}"
+
+
+def own_library() -> Path:
+    """The folder with the `include` and `lib` of libtensorflow. The first call builds it."""
+    _built_in(_cached_folder())
+    return _cached_folder()
+
+
+def _start_own_library() -> None:
+    """Loads libtensorflow for all to see."""
     try:
-        library = _load_from(cache.usable_folder() / f"c-library-{digest}")
+        library = _load_from(_cached_folder())
     except OSError:  # The cache cannot be written, or nothing may run from it.
         with tempfile.TemporaryDirectory() as scratch:
             library = _load_from(Path(scratch))
     library.TF_DeleteGraph(None)  # Any call connects it to this interpreter.
 
 
-def _load_from(folder: Path) -> ctypes.CDLL:
+def _built_in(folder: Path) -> list[Path]:
     """Builds the library unless it is there and whole. Loading a damaged one would crash."""
     paths = [folder / "lib" / f"libtensorflow{part}.so" for part in ("", "_framework")]
     record = folder / "checksum"
@@ -40,7 +51,11 @@ def _load_from(folder: Path) -> ctypes.CDLL:
     if not all(map(Path.exists, (*paths, record))) or record.read_bytes() != checksum():
         build.build_library(folder)
         record.write_bytes(checksum())
-    return [ctypes.CDLL(str(path), os.RTLD_GLOBAL) for path in paths][0]
+    return paths
+
+
+def _load_from(folder: Path) -> ctypes.CDLL:
+    return [ctypes.CDLL(str(path), os.RTLD_GLOBAL) for path in _built_in(folder)][0]
 
 
 def load_ops(path: str) -> list[str]:

@@ -7,6 +7,7 @@ import os
 from typing import Any
 
 from thinflow.formats import protos
+from thinflow.runtime.devices import inventory
 
 
 class ClusterSpec:
@@ -100,6 +101,13 @@ class ClusterResolver:
             rpc_layer or self.rpc_layer,
         )
         return f"{layer}://{address}" if layer else address
+
+    def num_accelerators(
+        self, task_type: str | None = None, task_id: int | None = None, config_proto: object = None
+    ) -> dict[str, int]:
+        """How many accelerators of each kind a task has. All are taken to be like this one."""
+        kinds = [piece.kind for piece in inventory.hardware(None)]
+        return {kind: kinds.count(kind) for kind in kinds if kind != "CPU"}
 
 
 class TFConfigClusterResolver(ClusterResolver):

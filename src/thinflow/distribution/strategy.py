@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -337,6 +338,23 @@ def _default_strategy() -> Strategy:
 def get_strategy() -> Strategy:
     """The strategy in use."""
     return scope.strategy or _DEFAULT
+
+
+class _LastingScope(threading.local):
+    def __init__(self) -> None:
+        self.stack = contextlib.ExitStack()
+
+
+_lasting = _LastingScope()
+
+
+def experimental_set_strategy(strategy: Strategy | None) -> None:
+    """Enters a strategy's scope until the next call. `None` only leaves the earlier one."""
+    _lasting.stack.close()
+    if has_strategy():
+        raise RuntimeError("experimental_set_strategy cannot be called inside a strategy's scope.")
+    if strategy is not None:
+        _lasting.stack.enter_context(strategy.scope())
 
 
 def has_strategy() -> bool:

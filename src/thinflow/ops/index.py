@@ -557,6 +557,7 @@ FAMILIES = {
     "RandomDatasetV2": "data.datasets",
     "RandomGamma": "random.distributions",
     "RandomGammaGrad": "math.special",
+    "RandomIndexShuffle": "random.permutation",
     "RandomPoissonV2": "random.distributions",
     "RandomShuffle": "random.choices",
     "RandomShuffleQueueV2": "state.queues",

@@ -24,6 +24,7 @@ from thinflow.distribution.strategy import (
     Strategy,
     StrategyExtended,
     TPUStrategy,
+    experimental_set_strategy,
     get_replica_context,
     get_strategy,
     has_strategy,
@@ -34,6 +35,7 @@ from thinflow.distribution.values import DistributedValues
 ParameterServerStrategy = experimental.ParameterServerStrategy
 
 __all__ = [
+    "experimental_set_strategy",
     "ParameterServerStrategy",
     "CrossDeviceOps",
     "DistributedDataset",

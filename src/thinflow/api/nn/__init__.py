@@ -20,6 +20,11 @@ from thinflow.api.nn._activations import (
     softsign,
 )
 from thinflow.api.nn._blocks import depth_to_space, space_to_depth
+from thinflow.api.nn._cell_wrappers import (
+    RNNCellDeviceWrapper,
+    RNNCellDropoutWrapper,
+    RNNCellResidualWrapper,
+)
 from thinflow.api.nn._convolution import (
     atrous_conv2d,
     atrous_conv2d_transpose,
@@ -107,6 +112,9 @@ lrn = local_response_normalization
 swish = silu
 
 __all__ = [
+    "RNNCellDeviceWrapper",
+    "RNNCellDropoutWrapper",
+    "RNNCellResidualWrapper",
     "all_candidate_sampler",
     "approx_max_k",
     "approx_min_k",

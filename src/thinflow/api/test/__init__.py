@@ -10,12 +10,15 @@ from typing import Any
 from absl.testing import absltest
 
 from thinflow.api.config import list_physical_devices
+from thinflow.api.test._benchmarks import Benchmark, benchmark_config
 from thinflow.api.test._case import TestCase
 from thinflow.api.test._gradients import compute_gradient
 
 __all__ = [
+    "Benchmark",
     "TestCase",
     "assert_equal_graph_def",
+    "benchmark_config",
     "compute_gradient",
     "disable_with_predicate",
     "gpu_device_name",

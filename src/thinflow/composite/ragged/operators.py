@@ -11,6 +11,7 @@ from thinflow.composite.ragged.tensor import RaggedTensor
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.overloads import overloadable
 from thinflow.core.tensor import Tensor
+from thinflow.ops.functions.operators import compares_by_identity
 
 
 @overloadable()
@@ -38,6 +39,8 @@ def _binary(name: str, swapped: bool = False) -> Any:
 
 def _equality(function: Any, if_incomparable: bool) -> Any:
     def compare(self: RaggedTensor, other: Any) -> Any:
+        if compares_by_identity(self.row_splits):
+            return function(id(self), id(other))
         try:
             return elementwise(function, self, other)
         except (InvalidArgumentError, ValueError):
@@ -46,13 +49,15 @@ def _equality(function: Any, if_incomparable: bool) -> Any:
     return compare
 
 
-def _unhashable(self: RaggedTensor) -> int:
+def _hash(self: RaggedTensor) -> int:
+    if compares_by_identity(self.row_splits):
+        return id(self)
     raise TypeError("RaggedTensor is unhashable, since == compares its elements.")
 
 
 _METHODS = {
     "getitem": ragged_getitem,
-    "hash": _unhashable,
+    "hash": _hash,
     "eq": _equality(operator.eq, False),
     "ne": _equality(operator.ne, True),
 }

@@ -34,7 +34,10 @@ _ROWS: dict[str, dict[str, str] | str] = {
     },
     ".distribute.interim": {"maybe_merge_call": "shims.strategies:"},
     ".eager_context": {"eager_mode": "shims.eager:"},
-    ".feature_column": {"StateManager": "!feature columns"},
+    ".feature_column": {
+        "DenseColumn FeatureColumn FeatureTransformationCache SequenceDenseColumn StateManager "
+        "deserialize_feature_column serialize_feature_column": "api.compat.v1.feature_column._base:"
+    },
     ".function": {"Function": "tracing.function:"},
     ".mixed_precision": {"register_loss_scale_wrapper": "shims.training:"},
     ".nest": {

@@ -103,7 +103,7 @@ _ORDERS = {
 }
 
 
-def _compares_by_identity(tensor: object) -> bool:
+def compares_by_identity(tensor: object) -> bool:
     """Outside functions, a graph's tensors and variables serve as keys, as in TensorFlow 1."""
     handle = getattr(tensor, "_handle", tensor)
     in_plain_graph = type(handle) is SymbolicTensor and not handle.graph.building_function
@@ -129,7 +129,7 @@ def _equality(op: str, public: Binary, label: str, if_same: bool) -> Binary:
 
     def general(self: Operand, other: object, name: str | None = None) -> Any:
         in_plain_graph = context.graph is not None and not context.graph.building_function
-        by_identity = in_plain_graph or _compares_by_identity(self)
+        by_identity = in_plain_graph or compares_by_identity(self)
         if other is None or (by_identity and _is_asked_by_user()):
             return (self is other) == if_same
         return compare(self, other)
@@ -142,7 +142,7 @@ _refuse_hashing = Operand.__hash__
 
 
 def _hash(self: Operand) -> int:
-    return id(self) if _compares_by_identity(self) else _refuse_hashing(self)
+    return id(self) if compares_by_identity(self) else _refuse_hashing(self)
 
 
 def _invert(self: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import random
 import secrets
 import weakref
@@ -72,6 +73,14 @@ def get_seed(op_seed: int | None) -> tuple[Any, Any]:
     second = op_seed % LARGEST_SEED
     # To an op, two zeros mean that it is not seeded.
     return (0, LARGEST_SEED) if first == 0 and second == 0 else (first, second)
+
+
+def derived_seed(seed: int | None, salt: str) -> int | None:
+    """The seed of a second stream, as TensorFlow's distributions and cells derive it."""
+    if seed is None:
+        return None
+    digest = hashlib.md5(f"{seed}{salt}".encode(), usedforsecurity=False).hexdigest()
+    return int(digest[:8], 16) & LARGEST_SEED
 
 
 def _next_op_seed() -> int:

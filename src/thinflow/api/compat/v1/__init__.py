@@ -67,6 +67,7 @@ _HOMES = {
     ".random": "get_seed multinomial",
     ".strings": "reduce_join regex_replace substr",
     "thinflow.api.compat": "dimension_at_index dimension_value",
+    "thinflow.api.dtypes": "QUANTIZED_DTYPES",
     "thinflow.api.errors": "OpError",
     "thinflow.api.quantization": "dequantize fake_quant_with_min_max_args "
     "fake_quant_with_min_max_args_gradient fake_quant_with_min_max_vars "
@@ -74,6 +75,7 @@ _HOMES = {
     "fake_quant_with_min_max_vars_per_channel_gradient quantize quantized_concat",
     "thinflow.api.queue": "FIFOQueue PaddingFIFOQueue PriorityQueue QueueBase RandomShuffleQueue",
     "thinflow.api.signal": "fft fft2d fft3d ifft ifft2d ifft3d",
+    "thinflow.api.sysconfig": "CXX11_ABI_FLAG CXX_VERSION MONOLITHIC_BUILD",
     "thinflow.api.version": "COMPILER_VERSION GIT_VERSION GRAPH_DEF_VERSION "
     "GRAPH_DEF_VERSION_MIN_CONSUMER GRAPH_DEF_VERSION_MIN_PRODUCER VERSION",
     "thinflow.core.default_session": "get_default_session",

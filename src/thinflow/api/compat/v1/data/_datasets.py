@@ -47,9 +47,9 @@ def giving_older_datasets(function: Callable[..., Any]) -> Callable[..., Any]:
     return older
 
 
-for _name, _method in inspect.getmembers(_Newer, inspect.isfunction):
+for _name, _method in inspect.getmembers(_Newer, inspect.isroutine):
     if not _name.startswith("_"):
-        _is_static = isinstance(inspect.getattr_static(_Newer, _name), staticmethod)
+        _is_static = isinstance(inspect.getattr_static(_Newer, _name), staticmethod | classmethod)
         _older = giving_older_datasets(_method)
         setattr(Dataset, _name, staticmethod(_older) if _is_static else _older)
 Dataset.map_with_legacy_function = Dataset.map  # type: ignore[attr-defined]
