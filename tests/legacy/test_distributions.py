@@ -72,7 +72,11 @@ test_programs = program_tests(
         described("Gamma", [[0.5], [2.0]], {"rate": 1.0}, concentration=[0.5, 3.0], rate=2.0),
         described("Exponential", [[0.5], [2.0]], {"rate": 1.0}, rate=[2.0, 0.5]),
         described(
-            "Beta", [0.2, 0.9], {"concentration0": [1.0, 4.0]}, concentration1=[0.5, 3.0], concentration0=[2.0, 2.0]
+            "Beta",
+            [0.2, 0.9],
+            {"concentration0": [1.0, 4.0]},
+            concentration1=[0.5, 3.0],
+            concentration0=[2.0, 2.0],
         ),
         described(
             "Dirichlet", ODDS, {"concentration": ODDS}, concentration=np.float32(COUNTS) + 1.5

@@ -135,16 +135,16 @@ BUILDERS = [
     lambda v1: v1.nn.ctc_loss(
         v1.SparseTensor([[0, 0], [1, 0]], [1, 0], [2, 1]), IMAGES[:, 0], [4, 3], time_major=False
     ),
-    lambda v1: v1.nn.ctc_loss_v2(v1.constant([[1], [2]]), IMAGES[0, :, :2], v1.constant([1, 1]), v1.constant([4, 3])),
+    lambda v1: v1.nn.ctc_loss_v2(
+        v1.constant([[1], [2]]), IMAGES[0, :, :2], v1.constant([1, 1]), v1.constant([4, 3])
+    ),
     lambda v1: tuple(v1.nn.uniform_candidate_sampler(np.int64([[1]]), 1, 2, True, 5, seed=1)),
     lambda v1: tuple(v1.nn.log_uniform_candidate_sampler(np.int64([[1]]), 1, 2, True, 5, seed=1)),
     lambda v1: v1.nn.embedding_lookup_sparse(shards(v1), sparse(v1), None, combiner="sum"),
     lambda v1: v1.nn.safe_embedding_lookup_sparse(
         shards(v1), sparse(v1), None, "sum", 4, None, "mod"
     ),
-    lambda v1: v1.nn.nce_loss(
-        shards(v1), v1.range(5.0), CLASSES, MATRIX, 2, 5, 1, SAMPLE
-    ),
+    lambda v1: v1.nn.nce_loss(shards(v1), v1.range(5.0), CLASSES, MATRIX, 2, 5, 1, SAMPLE),
     lambda v1: v1.nn.sampled_softmax_loss(
         shards(v1), v1.range(5.0), CLASSES, MATRIX, 2, 5, 1, SAMPLE
     ),

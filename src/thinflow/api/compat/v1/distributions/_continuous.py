@@ -189,6 +189,9 @@ class StudentT(_Shifted):
     def _mean(self) -> Tensor:
         return self._where_defined(self.df > 1, super()._mean(), "mean")
 
+    def _mode(self) -> Tensor:
+        return tf.identity(self.loc)
+
     def _variance(self) -> Tensor:
         finite = self.scale**2 * self.df / tf.where(self.df > 2, self.df - 2, 1)
         variance = self._per_batch(tf.where(self.df > 2, finite, math.inf))
