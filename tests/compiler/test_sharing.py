@@ -67,3 +67,18 @@ def test_long_work_is_cut_finely_and_threads_change_no_bit(name, set_threads):
 def test_a_long_running_sum_of_positive_numbers_never_falls():
     x = np.random.default_rng(0).random(1 << 21, np.float32) ** 8
     assert (np.diff(tf.cumsum(x)) >= 0).all()
+
+
+@pytest.mark.parametrize("threads", [3, 9, 70])
+def test_no_unit_is_lost_or_done_twice_however_threads_come_and_go(threads, set_threads):
+    counts = tf.Variable(tf.zeros([300, 1000], tf.int32))
+
+    @tf.function
+    def count_up():
+        for _ in tf.range(40):
+            counts.assign_add(tf.ones_like(counts))
+
+    set_threads(threads)
+    for _ in range(5):
+        count_up()
+    assert (counts.numpy() == 200).all()

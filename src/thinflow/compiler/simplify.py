@@ -183,8 +183,8 @@ def small_power(node: Value, x: Value, y: Value) -> Value | None:
     return x if exponent == 1 else x * x if exponent == 2 else x * x * x
 
 
-# Enough terms that a partial sum is worth storing.
-_PARTIAL_SUM = 256
+# Enough terms that a partial sum is worth storing. A sum over the batch has no other loop to share.
+_PARTIAL_SUM, _PARTIAL_SUM_OF_BATCH = 256, 32
 # What is left of a tensor without its first axis is worth sharing too from this many elements.
 _LARGE_SLAB = 1 << 16
 
@@ -192,7 +192,8 @@ _LARGE_SLAB = 1 << 16
 @rewrite("reduce")
 def reduce_in_two_steps(node: Value, x: Value, kind: str, axes: tuple[int, ...]) -> Value | None:
     """Leaves the first axis for last, so that threads can share it. It reorders the sum."""
-    if len(axes) < 2 or math.prod(x.shape[axis] for axis in axes[1:]) < _PARTIAL_SUM:
+    enough = _PARTIAL_SUM if axes[0] else _PARTIAL_SUM_OF_BATCH
+    if len(axes) < 2 or math.prod(x.shape[axis] for axis in axes[1:]) < enough:
         return None
     later = 2 if len(axes) > 2 and math.prod(x.shape[axes[1] :]) >= _LARGE_SLAB else 1
     rest = [size for axis, size in enumerate(x.shape) if axis not in axes[later:]]

@@ -75,6 +75,12 @@ class Frame:
         e = self.e
         return e.filling(e.entry, e.word, e.arguments[1], self._words - 1, element)
 
+    def table(self, contents: Sequence[Helper]) -> Reg:
+        """The address of some parameters that follow each other."""
+        self.parameters += contents
+        self._words += len(contents)
+        return self.e.offset(self.e.arguments[1], "i64", self._words - len(contents))
+
     def size(self, size: Dim, owner: Hashable) -> Reg:
         """A parameter that is made once for each `owner`."""
         if owner not in self._known:

@@ -3,6 +3,9 @@
 Each thread has a cache line that holds a range of units and the kernel that they belong to. A
 thread claims units from the front of its own range, and then from the back of the others'. So the
 caller does the share of a worker that is asleep or descheduled, and waits only for units begun.
+
+Work is handed out along a tree, and a thread looks only at the ranges that it wrote and at a few
+neighbours'. So what any thread does for a kernel grows with the logarithm of their number.
 """
 
 from __future__ import annotations
@@ -14,6 +17,10 @@ from thinflow.compiler.cpu.emitter import Emitter, Module, Reg, Term, Variable
 from thinflow.compiler.cpu.target import Target
 from thinflow.compiler.cpu.words import LINE, SHARE_FROM_CYCLES, Pool, Seat
 
+_JOB = Seat.KERNEL, Seat.BASES, Seat.PARAMETERS, Seat.GRAIN, Seat.PARTIES
+_BRANCHES = 8
+# Enough for the seats that one thread writes, on three levels of the tree, and for its neighbours.
+_MOST_VISITS = 5 * _BRANCHES
 _CYCLES_PER_CLAIM = 10_000
 # About a millisecond, which covers the Python between two steps of a training loop.
 _SPINS_BEFORE_SLEEP = 40_000
@@ -101,12 +108,58 @@ def define_pool(module: Module, target: Target) -> None:
         _share(e, target, *e.arguments)
 
 
+def _hand_out(e: Emitter, pool: Reg, me: Reg, span: Reg, visits: Reg, count: Variable) -> None:
+    """Divides a range that this thread has taken among its team, and lists the seats it writes."""
+    own = _seat(e, pool, me)
+    job = [e.word(own, int(word)) for word in _JOB]
+    team, first, end = (
+        Variable(e.word(own, int(Seat.TEAM))),
+        span & 0xFFFFFFFF,
+        Variable(span >> 32),
+    )
+    with e.repeat(team, end, count) as again:
+        whole, units = e.intrinsic("smax", team.value, 1), end.value - first
+        branches = e.least(whole, _BRANCHES)
+        with e.loop(1, branches, 1, team, end, count) as turn:
+            skipped = whole * (branches - turn) // branches
+            seat, start = _seat(e, pool, me + skipped), first + units * skipped // whole
+            for word, value in zip((*_JOB, Seat.TEAM), (*job, team.value - skipped), strict=True):
+                e.store(_at(e, seat, word), value)
+            _publish(e, seat, start, end.value)
+            with e.when(_read(e, seat, Seat.ASLEEP).differs(0)):
+                _change(e, "xchg", seat, Seat.ASLEEP, 0)
+                release = e.word(pool, int(Pool.RELEASE), "ptr")
+                e.call(release, "void", 0, e.word(seat, int(Seat.LOCK), "ptr"))
+            e.store(_at(e, visits, count.value), me + skipped)
+            team.value, end.value, count.value = skipped, start, count.value + 1
+        again.value = team.value > 1
+    e.store(_at(e, own, Seat.TEAM), 1)
+    _publish(e, own, first, end.value)
+
+
+def _publish(e: Emitter, seat: Reg, first: Reg, end: Reg) -> None:
+    e.emit(f"store atomic {first | end << 32}, {seat} release, align 8")
+
+
 def _take_part(e: Emitter, pool: Reg, me: Reg) -> None:
     """A job cannot end before its claimed units are reported, so all of these are of one job."""
-    done, parties = Variable(e.constant(0)), e.word(_seat(e, pool, me), int(Seat.PARTIES))
-    with e.loop(0, parties, 1, done) as turn:
-        number = me + turn
-        seat = _seat(e, pool, e.select(number < parties, number, number - parties))
+    home, visits, listed = _seat(e, pool, me), e.stack(_MOST_VISITS, "i64"), Variable(e.constant(1))
+    e.store(visits, me)
+    with e.repeat(listed) as again:
+        span = _read(e, home, Seat.RANGE)
+        again.value = _has_units(span) & (e.word(home, int(Seat.TEAM)) > 1)
+        with (
+            e.when(again.value, listed, again),
+            e.when(_replace(e, home, Seat.RANGE, span, 0), listed, again),
+        ):
+            _hand_out(e, pool, me, span, visits, listed)
+            again.value = e.constant(0, "i1")
+    done, parties = Variable(e.constant(0)), e.word(home, int(Seat.PARTIES))
+    with e.loop(listed.value, e.least(parties, _BRANCHES), 1) as distance:
+        number = me + distance
+        e.store(_at(e, visits, distance), e.select(number < parties, number, number - parties))
+    with e.loop(0, e.intrinsic("smax", listed.value, e.least(parties, _BRANCHES)), 1, done) as turn:
+        seat = _seat(e, pool, e.word(visits, turn))
         with e.repeat(done) as again:
             span = _read(e, seat, Seat.RANGE)
             again.value = _has_units(span)
@@ -160,19 +213,11 @@ def _share(
     parties = e.least(e.least(threads, units), cycles // (SHARE_FROM_CYCLES // 2))
     grain = e.intrinsic("smax", units * _CYCLES_PER_CLAIM // cycles, units // (parties * 32) + 1)
     e.store(_at(e, pool, Pool.UNFINISHED), units)
-    with e.loop(0, parties, nonempty=True) as turn:
-        number = parties - 1 - turn
-        seat = _seat(e, pool, number)
-        for word, value in zip(
-            list(Seat)[1:], (kernel, bases, parameters, grain, parties), strict=False
-        ):
-            e.store(_at(e, seat, word), value)
-        first, end = (start + units * each // parties for each in (number, number + 1))
-        e.emit(f"store atomic {first | end << 32}, {seat} release, align 8")
-        with e.when(_read(e, seat, Seat.ASLEEP).differs(0)):
-            _change(e, "xchg", seat, Seat.ASLEEP, 0)
-            release = e.word(pool, int(Pool.RELEASE), "ptr")
-            e.call(release, "void", 0, e.word(seat, int(Seat.LOCK), "ptr"))
+    seat = _at(e, pool, Pool.SEATS)
+    job = kernel, bases, parameters, grain, parties, parties
+    for word, value in zip((*_JOB, Seat.TEAM), job, strict=True):
+        e.store(_at(e, seat, word), value)
+    _publish(e, seat, start, start + units)
     e.call("take_part", "void", 0, pool, 0)
     spins = Variable(e.constant(0))
     with e.repeat(spins) as again:

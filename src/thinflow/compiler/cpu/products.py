@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Sequence
 from typing import TypeVar
 
 from thinflow.compiler.cpu.elements import element_of
@@ -15,7 +16,7 @@ from thinflow.compiler.cpu.emitter import Reg, Term, Variable
 from thinflow.compiler.cpu.frame import TOTAL, Cursor, Frame, Helper
 from thinflow.compiler.cpu.loops import LINE_BYTES, work
 from thinflow.compiler.cpu.threads import planned_threads
-from thinflow.compiler.cpu.tiles import most_rows, tile_functions
+from thinflow.compiler.cpu.tiles import most_rows, tile_function
 from thinflow.compiler.extents import Dim, exact_quotient, hint, is_static, same
 from thinflow.compiler.forms import Form, Loop, Var, merge_loops
 from thinflow.compiler.ir import Value
@@ -139,11 +140,19 @@ class ProductNest:
                     full = index.value.equals(frame.size(loop.extent, loop.var))
                     index.value, carry = e.select(full, 0, index.value), full.cast("zext", "i64")
 
+    def _tiles(self) -> list[Helper]:
+        """The function for each height. Where the rows are known, only two heights can occur."""
+        heights: Sequence[int] = range(1, self.tile_rows + 1)
+        if is_static([self.height]):
+            last = (hint(self.height) - 1) % self.tile_rows + 1
+            heights = [last] * (self.tile_rows - 1) + [min(hint(self.height), self.tile_rows)]
+        adjacent = same(self.product.left.form.coefficient(self.inner.var), 1)
+        target, element = self.frame.target, self.element
+        return [Helper(tile_function(target, element, n, self.vectors, adjacent)) for n in heights]
+
     def _block(self, cursor: Cursor, panel: Reg, rows: Reg) -> None:
         e, frame, product, width = self.e, self.frame, self.product, self.product.width
-        adjacent = same(product.left.form.coefficient(self.inner.var), 1)
-        text = tile_functions(frame.target, self.element, self.vectors, adjacent)
-        functions = frame.parameter(Helper(text), "ptr")
+        functions = frame.table(self._tiles())
         outer_step, inner_step = self._depth_steps()
         steps: list[Term] = [1] * len(self.far)
         steps += frame.parameter(outer_step), frame.parameter(inner_step)

@@ -18,19 +18,15 @@ def most_rows(target: Target, vectors: int) -> int:
 
 
 @functools.cache
-def tile_functions(target: Target, element: str, vectors: int, adjacent: bool) -> str:
-    """A module whose `entry` is a table of functions: item n adds to a tile of n + 1 rows.
+def tile_function(target: Target, element: str, rows: int, vectors: int, adjacent: bool) -> str:
+    """A module whose `entry` adds to a tile.
 
     `adjacent` says that the left operand's elements along the inner loop are next to each other.
     """
     module = Module()
-    heights = range(1, most_rows(target, vectors) + 1)
-    for rows in heights:
-        kinds = ("ptr",) * 6 + ("i64",) * 4
-        with module.function(f"tile{rows}", "void", *kinds, linkage="internal") as e:
-            _tile(e, element, rows, vectors, target.lanes(BITS[element] // 8), adjacent)
-    table = ", ".join(f"ptr @tile{rows}" for rows in heights)
-    return f"{module.text()}\n@entry = constant [{len(heights)} x ptr] [{table}]"
+    with module.function("entry", "void", *["ptr"] * 6, *["i64"] * 4) as e:
+        _tile(e, element, rows, vectors, target.lanes(BITS[element] // 8), adjacent)
+    return module.text()
 
 
 def _tile(e: Emitter, element: str, rows: int, vectors: int, lanes: int, adjacent: bool) -> None:

@@ -71,6 +71,8 @@ class Seat(enum.IntEnum):
     ASLEEP = 6
     LOCK = 7
     NUMBER = 8
+    TEAM = 9
+    """How many threads the range is for: this one, and those that follow it."""
 
 
 STATE_WORDS = Pool.SEATS + MOST_THREADS * LINE
