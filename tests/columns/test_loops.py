@@ -56,17 +56,17 @@ def test_regular_expressions_agree_with_re2(monkeypatch, with_automata):
 
         expected, found = in_python_and_natively(monkeypatch, compute)
         assert found == expected, pattern
-        native += regex._native_program(texts._value, pattern.encode()) is not None
+        native += regex._native_program(texts._value, pattern.encode(), True) is not None
     assert native > 150, "Most patterns should have run natively."
 
 
 @pytest.mark.parametrize("pattern", ["(a|aa)+b", "a*b", "(?:ab?)*"])
 def test_a_pattern_that_backtracks_badly_is_left_to_re2(pattern):
-    texts = tf.constant(["a" * 100_000, "ab"])
+    texts = tf.constant(["a" * 100_000, *["ab"] * 9])
     whole = pattern.endswith("*")
-    assert tf.strings.regex_full_match(texts, pattern).numpy().tolist() == [whole, True]
+    assert tf.strings.regex_full_match(texts, pattern).numpy().tolist() == [whole, *[True] * 9]
     sizes = tf.strings.length(tf.strings.regex_replace(texts, pattern, "-"))
-    assert sizes.numpy().tolist() == [1 if whole else 100_000, 1]
+    assert sizes.numpy().tolist() == [1 if whole else 100_000, *[1] * 9]
 
 
 def test_floats_are_read_to_the_nearest_double():

@@ -18,8 +18,10 @@ from thinflow.ops.common import rows
 from thinflow.ops.common.rows import each
 from thinflow.ops.text.strings import attribute_bytes, per_string
 
-# One match through RE2's Python interface takes as long as this many strings do in other ops.
-_WEIGHT_OF_A_MATCH = 32
+# A call of RE2's Python interface takes as long as this many strings do in other ops.
+_WEIGHT_OF_A_CALL = 4
+# A replacement makes one more call for each match, and may well match each word.
+_BYTES_FOR_A_WEIGHT = 6
 
 
 @functools.lru_cache(maxsize=256)
@@ -45,11 +47,11 @@ def _spans_of_matches(pattern: bytes, text: bytes) -> Iterator[tuple[int, int]]:
     return (match.span() for match in compiled_pattern(pattern).finditer(text))
 
 
-def _native_program(input: StringArray, pattern: bytes) -> Program | None:
+def _native_program(input: StringArray, pattern: bytes, repeatedly: bool) -> Program | None:
     """The program for `matching`, if there is one and the job is long enough."""
     if type(input) is not Strings:
-        size = len(input.item(0)) if input.size else 0
-        if not is_bulk(input, input.size * (_WEIGHT_OF_A_MATCH + size)):
+        size = len(input.item(0)) if repeatedly and input.size else 0
+        if not is_bulk(input, input.size * (_WEIGHT_OF_A_CALL + size // _BYTES_FOR_A_WEIGHT)):
             return None
     return program_of(pattern, len(beyond_ascii(input)) > 0, _spans_of_matches)
 
@@ -60,7 +62,7 @@ def _matches(input: StringArray, pattern: bytes) -> Array:
     def matches(texts: StringArray) -> Array:
         return each(lambda text: match(text) is not None, texts, np.bool_)
 
-    if (program := _native_program(input, pattern)) is None:
+    if (program := _native_program(input, pattern, False)) is None:
         return matches(input)
     found, left = matching.full_matches(program, input)
     if len(left):
@@ -102,7 +104,7 @@ def _replaced(input: StringArray, pattern: bytes, rewrite: bytes, everywhere: bo
                 break
         return b"".join(pieces) + text[done:] if pieces else text
 
-    if (program := _native_program(input, pattern)) is None:
+    if (program := _native_program(input, pattern, everywhere)) is None:
         return each(replace, input)
     result, left = matching.replaced(program, input, parts, everywhere)
     return patched(result, left, each(replace, input.ravel()[left])) if len(left) else result

@@ -334,7 +334,7 @@ def _define_use(
         return method(table, *arrays, **given)
 
     rules = {"kernel": kernel, "shape": shape, "stateful": True, "effects": not outputs}
-    rules["takes_columns"] = True
+    rules |= {"takes_columns": True, "kernel_checks_shapes": True}
     if method == "find":
         rules["free_axes"] = _free_axes_of_find
     versions = [("V2", "resource"), ("", "ref string")]
