@@ -29,6 +29,8 @@ with np.errstate(all="ignore"):
 
 # Below about this many elements, NumPy is done before a compiled kernel pays for its compilation.
 COMPILE_FROM = 1 << 18
+# A lowering that NumPy evaluates makes a pass and a temporary array for each of its primitives.
+_COMPILE_LOWERING_FROM = 1 << 14
 
 
 GradientRule: TypeAlias = "Callable[[Application, list[Any]], Sequence[Any]]"
@@ -108,6 +110,8 @@ class OpDef:
         self.stateful = self.stateful or self.effects or self.state is not None
         if self.lower is None or self.stateful:
             self.compile_from = members.get("compile_from", float("inf"))
+        elif self.kernel is None:
+            self.compile_from = members.get("compile_from", _COMPILE_LOWERING_FROM)
 
     # A signature is parsed at first use, since a program uses few of the ops.
     @functools.cached_property
