@@ -63,6 +63,17 @@ def mutable_tables(tf):
     return results
 
 
+def made_dense(change):
+    """The indices are many, so that they are checked natively."""
+
+    def program(tf):
+        indices = np.argwhere(np.ones((10, 9, 8)))
+        indices[400] += change
+        return tf.sparse.to_dense(tf.SparseTensor(indices, np.arange(720), [10, 9, 8]))
+
+    return program
+
+
 def in_a_function(tf):
     @tf.function
     def clean(texts):
@@ -88,6 +99,7 @@ test_programs = program_tests(
         mutable_tables,
         in_a_function,
         in_state,
+        *map(made_dense, [(0, 0, 0), (0, 0, 1), (0, -1, 0), (0, 0, 8), (-9, 0, 0)]),
         lambda tf: tf.strings.to_hash_bucket_fast(BYTES, 2**62 + 1),
         lambda tf: tf.strings.to_hash_bucket(BYTES, 2**62 + 1),
         lambda tf: tf.strings.to_hash_bucket_strong(BYTES, 2**62 + 1, [3, -5]),

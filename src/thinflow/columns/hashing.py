@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from thinflow.columns.strings import StringArray, Strings, is_bulk
+from thinflow.columns.strings import StringArray, Strings, is_bulk_text
 from thinflow.compiler.native import Bytes, Ints, Texts, native
 from thinflow.compiler.native.operations import (
     read_word,
@@ -20,14 +20,10 @@ from thinflow.formats.hashes import K0, K1, K2, MURMUR, MURMUR_SEED
 Pair = tuple[int, int]
 State = tuple[int, int, int, Pair, Pair]
 
-# Python hashes this many bytes in the time that it spends on an ordinary string in other ops.
-_BYTES_IN_A_STEP = 2
-
 
 def _is_long_job(texts: StringArray) -> bool:
-    if type(texts) is Strings or not texts.size:
-        return is_bulk(texts)
-    return is_bulk(texts, texts.size * (2 + len(texts.item(0)) // _BYTES_IN_A_STEP))
+    """Python hashes two bytes in the time that it spends on a whole string in other ops."""
+    return is_bulk_text(texts, 2, 2)
 
 
 def _in_python(hash_of: Callable[[bytes], int], texts: StringArray, buckets: int) -> np.ndarray:

@@ -11,6 +11,8 @@ from thinflow.columns.strings import StringArray, Strings
 from thinflow.compiler.native import SPAN, Bytes, Ints, Texts, native
 from thinflow.compiler.native.operations import append, append_item, find_byte
 
+_MOST_GUESSED = 1 << 22
+
 Split = tuple[StringArray, np.ndarray]
 """All pieces, and how many of them each string gave."""
 
@@ -18,7 +20,7 @@ Split = tuple[StringArray, np.ndarray]
 def _split(loop: native, texts: StringArray, *settings: object) -> Split:
     column, counts = Strings.of(texts), np.empty(texts.size, np.int64)
     # Words are rarely shorter than this on average, and pages that stay untouched cost nothing.
-    pieces = np.empty(column.total_size() // 3 + column.size, SPAN)
+    pieces = np.empty(min(column.total_size() // 3, _MOST_GUESSED) + column.size, SPAN)
     count = loop(column.spans, *settings, pieces, counts)
     if count > len(pieces):
         loop(column.spans, *settings, pieces := np.empty(count, SPAN), counts)

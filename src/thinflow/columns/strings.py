@@ -66,6 +66,13 @@ def is_bulk(array: StringArray, weight: int = 0) -> bool:
     return patience <= 0
 
 
+def is_bulk_text(array: StringArray, each: int, bytes_for_one: int) -> bool:
+    """`is_bulk` for a job in which a string weighs `each`, and one more for some of its bytes."""
+    if type(array) is Strings or (array.size >= FEW and patience <= 0):
+        return True
+    return is_bulk(array, array.size * each + sum(map(len, array.flat)) // bytes_for_one)
+
+
 class Strings(Column):
     """A read-only stand-in for an array of `bytes` objects, whose rank is at least 1.
 

@@ -34,12 +34,9 @@ _ROOT_2 = math.sqrt(2)
 _ROOT_2PI = math.sqrt(2 * math.pi)
 
 
-def _in_float64(formula: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda x: prim.convert(formula(prim.convert(x, dtypes.float64)), x.dtype)
-
-
-def _digamma(x: Any) -> Any:
+def _digamma(given: Value) -> Value:
     """Reflects to positive numbers, and steps up to where the asymptotic series is exact."""
+    x = prim.convert(given, dtypes.float64)
     reflected = x <= 0
     positive = prim.select(reflected, 1 - x, x)
     far = positive + 10
@@ -49,10 +46,11 @@ def _digamma(x: Any) -> Any:
     for step in range(10):
         result = result - 1 / (positive + step)
     fraction = x - prim.round(x)
-    angle = math.pi * fraction
-    mirrored = result - math.pi * prim.cos(angle) / prim.sin(angle)
+    tangent = prim.tan(prim.convert(math.pi * fraction, given.dtype))
+    mirrored = result - math.pi / prim.convert(tangent, x.dtype)
     mirrored = prim.select(prim.eq(fraction, 0), math.nan, mirrored)
-    return prim.select(prim.eq(x, 0), -math.inf, prim.select(reflected, mirrored, result))
+    result = prim.select(prim.eq(x, 0), -math.inf, prim.select(reflected, mirrored, result))
+    return prim.convert(result, given.dtype)
 
 
 def _lower_quantile(tail: Any, offset: Any) -> Any:
@@ -85,7 +83,7 @@ def _erfinv(y: Value) -> Value:
 
 
 for _name, _lower, _derivative in (
-    ("Digamma", _in_float64(_digamma), lambda x, y: raw.Polygamma(1, x)),
+    ("Digamma", prim.in_float32(_digamma), lambda x, y: raw.Polygamma(1, x)),
     ("Ndtri", prim.in_float32(_ndtri), lambda x, y: _ROOT_2PI * raw.Exp(y * y / 2)),
     ("Erfinv", prim.in_float32(_erfinv), lambda x, y: math.sqrt(math.pi) / 2 * raw.Exp(y * y)),
 ):

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from thinflow.columns import is_bulk
+from thinflow.compiler.native import Ints, native
 from thinflow.core import static
 from thinflow.core.shapes import Dim, TensorShape, merge_dims
 
@@ -31,7 +33,37 @@ def known_sizes(shape: Any) -> TensorShape:
     return static.constant_value_as_shape(shape)
 
 
+@native
+def _all_inside(indices: Ints, shape: Ints) -> int:
+    for row in range(len(indices) // max(len(shape), 1)):
+        for axis, size in enumerate(shape):
+            if not 0 <= indices[row * len(shape) + axis] < size:
+                return False
+    return True
+
+
+@native
+def _all_rising(indices: Ints, rank: int) -> int:
+    for row in range(1, len(indices) // rank):
+        at, last = row * rank, row * rank + rank - 1
+        while at < last and indices[at] == indices[at - rank]:
+            at += 1
+        if indices[at] <= indices[at - rank]:
+            return False
+    return True
+
+
+def _are_many(indices: np.ndarray) -> bool:
+    return is_bulk(indices, len(indices) // 16 + 1)
+
+
 def check_bounds(indices: np.ndarray, shape: Any) -> None:
+    if (
+        indices.shape[1:] == (len(shape),)
+        and _are_many(indices)
+        and _all_inside(indices, np.array(shape, np.int64))
+    ):
+        return
     # NumPy is slow along a short last axis, so these functions go column by column.
     columns = zip(indices.T, shape, strict=True) if len(indices) else ()
     if any(column.min() < 0 or column.max() >= size for column, size in columns):
@@ -70,6 +102,8 @@ def _stable_order(keys: np.ndarray) -> np.ndarray:
 
 def check_order(indices: np.ndarray) -> None:
     if len(indices) < 2 or not indices.shape[1]:
+        return
+    if _are_many(indices) and _all_rising(indices, indices.shape[1]):
         return
     steps = np.diff(_sort_keys(indices))
     if steps.min() <= 0:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from thinflow.columns import StringArray, Strings, is_bulk, matching
+from thinflow.columns import StringArray, is_bulk_text, matching
 from thinflow.columns.characters import beyond_ascii
 from thinflow.columns.patterns import Program, program_of
 from thinflow.columns.strings import patched
@@ -49,10 +49,8 @@ def _spans_of_matches(pattern: bytes, text: bytes) -> Iterator[tuple[int, int]]:
 
 def _native_program(input: StringArray, pattern: bytes, repeatedly: bool) -> Program | None:
     """The program for `matching`, if there is one and the job is long enough."""
-    if type(input) is not Strings:
-        size = len(input.item(0)) if repeatedly and input.size else 0
-        if not is_bulk(input, input.size * (_WEIGHT_OF_A_CALL + size // _BYTES_FOR_A_WEIGHT)):
-            return None
+    if not is_bulk_text(input, _WEIGHT_OF_A_CALL, _BYTES_FOR_A_WEIGHT if repeatedly else 1 << 40):
+        return None
     return program_of(pattern, len(beyond_ascii(input)) > 0, _spans_of_matches)
 
 

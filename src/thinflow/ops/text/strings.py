@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from thinflow.columns import StringArray, Strings, characters, is_bulk, pieces
+from thinflow.columns import StringArray, Strings, characters, is_bulk, is_bulk_text, pieces
 from thinflow.columns.strings import patched
 from thinflow.core import static
 from thinflow.core.dtypes import INDICES
@@ -242,9 +242,7 @@ def _as_sparse(values: StringArray, lengths: Array) -> Sparse:
 
 def _gives_many_pieces(input: StringArray) -> bool:
     """Whether splitting is a job in bulk, which it is for a few long strings too."""
-    if type(input) is Strings or not input.size:
-        return is_bulk(input)
-    return is_bulk(input, input.size * (1 + len(input.item(0)) // 16))
+    return is_bulk_text(input, 1, 16)
 
 
 _SPARSE_STRINGS = "indices: int64, values: string, shape: int64"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from thinflow.columns import StringArray, characters, is_bulk
+from thinflow.columns import StringArray, characters, is_bulk, is_bulk_text
 from thinflow.columns.numbering import Numbering
 from thinflow.core.dtypes import INDICES, DType
 from thinflow.core.registry import op
@@ -66,8 +66,8 @@ def _decode_in_python(input: StringArray, offsets: bool, name: str) -> tuple[Arr
 def _decode(input: StringArray, offsets: bool, attrs: dict[str, Any]) -> tuple[Array, ...]:
     """Row splits, code points and, if asked for, the byte at which each starts."""
     codec = _codec_named(attrs["input_encoding"])
-    weight = 8 * input.size + (len(input.item(0)) if offsets and 0 < input.size < 3 else 0)
-    if codec == "utf-8" and is_bulk(input, weight):
+    # Python finds the offsets one character at a time.
+    if codec == "utf-8" and is_bulk_text(input, 8, 1 if offsets else 1024):
         splits, points, positions = characters.decoded(input, offsets)
     else:
         splits, points, positions = _decode_in_python(input, offsets, codec)

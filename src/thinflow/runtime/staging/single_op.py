@@ -53,7 +53,8 @@ class _LargeOp:
         self._usable = op.state is None and not any(stage.host for stage in stages)
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray] | None:
-        if self._patience > 0:
+        # NumPy starts a loop for each step of the other axes, so a short last one makes it slow.
+        if self._patience > 0 and not (arrays[0].ndim > 1 and arrays[0].shape[-1] < _SHORT):
             self._patience -= max(array.size for array in arrays)
             return None
         if not self._usable:
