@@ -73,10 +73,9 @@ def backpropagate(
             pending.setdefault(id(tensor), []).append(upstream)
     while steps:
         op, inputs, attrs, outputs = steps.pop()
-        upstreams, found = [], False
+        upstreams, wanted, found = [], [], False
         for output in outputs:
-            key = id(output)
-            upstream = pending.pop(key, None)
+            upstream = pending.pop(key := id(output), None)
             if upstream is not None:
                 if type(upstream) is list:
                     upstream = total(upstream)
@@ -89,15 +88,17 @@ def backpropagate(
             upstreams.append(upstream)
         if not found:
             continue
-        wanted = [id(tensor) in reached for tensor in inputs]
+        for tensor in inputs:
+            wanted.append(id(tensor) in reached)
         if True not in wanted:
             continue
         node_type, rule = _DERIVED.get(op) or _derive(op)
-        node = node_type(op, inputs, attrs, outputs)
-        node.wanted = wanted
-        gradients = (attrs.custom_gradient or rule)(node, upstreams)
-        for tensor, needed, gradient in zip(inputs, wanted, gradients, strict=False):
-            if needed and gradient is not None:
+        gradients = (attrs.custom_gradient or rule)(
+            node_type(op, inputs, attrs, outputs, wanted), upstreams
+        )
+        for index, gradient in enumerate(gradients):
+            if gradient is not None and index < len(wanted) and wanted[index]:
+                tensor = inputs[index]
                 if type(gradient) is SymbolicTensor:
                     _inherit_shape(gradient, tensor, op)
                 key = id(tensor)
@@ -172,7 +173,18 @@ def _item_property(field: str, key: Any) -> property:
 
 
 class _Node(Application):
-    wanted: list[bool]
+    wanted: Sequence[bool]
+
+    def __init__(
+        self,
+        op_def: OpDef,
+        inputs: Sequence[Tensor],
+        attrs: Attrs,
+        outputs: Sequence[Tensor],
+        wanted: Sequence[bool] = (),
+    ) -> None:
+        self.op_def, self.inputs, self.attrs = op_def, inputs, attrs
+        self.outputs, self.wanted = outputs, wanted
 
     def needs_gradient(self, index: int) -> bool:
         return self.wanted[index]

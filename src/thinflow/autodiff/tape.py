@@ -42,22 +42,31 @@ class Recording:
 
     def follows(self, inputs: Sequence[Tensor]) -> bool:
         """Whether an op on `inputs` is recorded. Starts watching the trainable variables there."""
-        tracked, found = self.tracked, False
-        for tensor in inputs:
-            if id(tensor) in tracked:
-                found = True
-            elif tensor.dtype is _RESOURCE and self.watch_variables:
-                variable = variable_of(tensor)
-                if variable is not None and variable.trainable:
-                    self.variables[id(tensor)] = variable
-                    self.watch(tensor)
-                    found = True
-        return found
+        found = [
+            id(tensor) in self.tracked
+            or (tensor.dtype is _RESOURCE and self._starts_watching(tensor))
+            for tensor in inputs
+        ]
+        return any(found)
+
+    def _starts_watching(self, handle: Tensor) -> bool:
+        variable = variable_of(handle) if self.watch_variables else None
+        if variable is None or not variable.trainable:
+            return False
+        self.variables[id(handle)] = variable
+        self.watch(handle)
+        return True
 
     def record(self, op: OpDef, inputs: Any, attrs: Attrs, outputs: Any) -> None:
         if not (outputs and (op.differentiable or attrs.custom_gradient is not None)):
             return
-        if not self.follows(inputs):
+        tracked, found = self.tracked, False
+        for tensor in inputs:
+            if id(tensor) in tracked or (
+                tensor.dtype is _RESOURCE and self._starts_watching(tensor)
+            ):
+                found = True
+        if not found:
             return
         if op.has_functions and type(outputs[0]) is SymbolicTensor:
             # Differentiating the node gives it more outputs, which must then be tracked too.
@@ -67,7 +76,8 @@ class Recording:
         else:
             outputs = tuple(outputs)
         self.steps.append((op, tuple(inputs), attrs, outputs))
-        self.tracked.update(map(id, outputs))
+        for output in outputs:
+            tracked.add(id(output))
 
 
 class BaseTape:

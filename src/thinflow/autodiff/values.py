@@ -17,6 +17,7 @@ from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import raw
 from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import EagerTensor, Tensor
+from thinflow.ops.functions.quick import quick_binary
 
 DIFFERENTIABLE = dtypes.INEXACT | {dtypes.resource, dtypes.variant}
 
@@ -65,6 +66,9 @@ def gradient_type(tensor: Tensor) -> tuple[DType, TensorShape]:
     return tensor.dtype, tensor.shape
 
 
+_add = quick_binary("AddV2", lambda x, y: raw.AddV2(x, y))
+
+
 def dense(gradient: Any) -> Any:
     return convert_to_tensor(gradient) if type(gradient) is IndexedSlices else gradient
 
@@ -76,7 +80,7 @@ def total(terms: list[Any]) -> Any:
     if IndexedSlices in map(type, terms):
         return _total_of_slices(terms)
     if len(terms) == 2 and terms[0].dtype is not dtypes.variant:
-        return raw.AddV2(*terms)
+        return _add(*terms)
     return raw.AddN(terms)
 
 

@@ -75,6 +75,11 @@ per_thread: list[threading.local] = [context]
 """The scopes that a thread takes over when it does part of another's work."""
 
 
+def runs_here() -> bool:
+    """Whether an op runs at once and on the CPU, whatever records it."""
+    return context.graph is None and not context.placed
+
+
 def executing_eagerly() -> bool:
     """Whether ops run at once on this thread, rather than being added to a graph."""
     return context.graph is None

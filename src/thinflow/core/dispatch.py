@@ -9,7 +9,7 @@ import numpy as np
 
 from thinflow.core.context import context
 from thinflow.core.errors import InvalidArgumentError, ResourceExhaustedError
-from thinflow.core.opdef import QUIET, Attrs, OpDef, as_array
+from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.tensor import EagerTensor, Tensor, box
 from thinflow.core.upward import upward
 
@@ -48,12 +48,6 @@ def run_eagerly(op: OpDef, inputs: Sequence[Any], attrs: Attrs) -> list[Any]:
         if array.size >= attrs.compile_from:
             large = True
     try:
-        kernel = attrs.direct_kernel
-        if kernel is not None and not large:
-            result, dtype = QUIET.copy().run(kernel, *arrays), attrs.output_dtypes[0]
-            if type(result) is not np.ndarray:
-                result = as_array(result, dtype)
-            return [EagerTensor(result, dtype)]
         results = _run_in_full(op, inputs, arrays, attrs, large)
     except (ValueError, IndexError, MemoryError) as error:
         raise explain_failure(op, inputs, attrs, error) from None
@@ -63,11 +57,8 @@ def run_eagerly(op: OpDef, inputs: Sequence[Any], attrs: Attrs) -> list[Any]:
 def _run_in_full(
     op: OpDef, inputs: Sequence[Tensor], arrays: list[np.ndarray], attrs: Attrs, large: bool
 ) -> list[np.ndarray]:
-    if not op.kernel_checks_shapes:
-        if op.shape is not None:
-            op.call_rule("shape", inputs, attrs)
-    elif op.kernel and op.single_output and not (op.has_list_inputs or op.effects or op.state):
-        attrs.direct_kernel = op.bound_rule("kernel", attrs)
+    if op.shape is not None and not op.kernel_checks_shapes:
+        op.call_rule("shape", inputs, attrs)
     if op.state is not None:
         if attrs.state is None:
             attrs.state = op.bound_rule("state", attrs)()

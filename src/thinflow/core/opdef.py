@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -37,6 +37,18 @@ GradientRule: TypeAlias = "Callable[[Application, list[Any]], Sequence[Any]]"
 """(node, an upstream or `None` for each output) -> a gradient or `None` for each input."""
 
 
+class DirectCall(NamedTuple):
+    """All that a small eager call needs, for one op with one choice of dtypes and attributes."""
+
+    kernel: Callable[..., Any]
+    dtype: DType
+    """That of the one result."""
+    limit: float
+    """The size from which an input is not small."""
+    op: OpDef
+    attrs: Attrs
+
+
 class Attrs(dict[str, Any]):
     """A complete, checked set of attributes, which never changes, and what belongs with it.
 
@@ -48,7 +60,7 @@ class Attrs(dict[str, Any]):
         "callback",
         "compile_from",
         "custom_gradient",
-        "direct_kernel",
+        "direct",
         "executables",
         "output_dtypes",
         "state",
@@ -68,8 +80,8 @@ class Attrs(dict[str, Any]):
         """What the runtime compiled for eager calls, by device."""
         self.bound_rules: dict[str, Callable[..., Any]] = {}
         """The op's rules with these attributes filled in, as far as they have been used."""
-        self.direct_kernel: Callable[..., Any] | None = None
-        """The bound kernel, once it is known that an eager call needs nothing else."""
+        self.direct: DirectCall | None = None
+        """How a small eager call is made, if it needs no more than the kernel."""
 
 
 class OpDef:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import keyword
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
+import numpy as np
+
 from thinflow.core.catalog import OPS
-from thinflow.core.context import context
+from thinflow.core.context import context, runs_here
 from thinflow.core.convert import convert_to_tensor
-from thinflow.core.dispatch import apply
+from thinflow.core.dispatch import apply, explain_failure
 from thinflow.core.dtypes import DType
-from thinflow.core.opdef import Attrs, OpDef
+from thinflow.core.opdef import QUIET, Attrs, DirectCall, OpDef, as_array
 from thinflow.core.signature import REQUIRED, Argument
-from thinflow.core.tensor import Tensor
+from thinflow.core.tensor import EagerTensor, Tensor
+from thinflow.core.types import Array
 
 _MOST_CACHED_ATTRS = 512
 
@@ -33,22 +37,45 @@ class Op(OpDef):
 
     def __call__(self, *arguments: Any, name: str | None = None, **given: Any) -> Any:
         inputs: Sequence[Any] = arguments
-        ready = len(arguments) == len(self.inputs) and not self.has_list_inputs
+        ready, arrays = len(arguments) == len(self.inputs) and not self.has_list_inputs, []
         key: list[Any] = []
         for tensor in arguments:
-            if not isinstance(tensor, Tensor):
+            if type(tensor) is EagerTensor:
+                arrays.append(tensor._value)
+            elif not isinstance(tensor, Tensor):
                 ready = False
                 break
             key.append(tensor.dtype)
         if not ready:
             inputs = self._convert(arguments, given)
             key = [tensor.dtype for tensor in inputs]
+            arrays = [tensor._value for tensor in inputs if type(tensor) is EagerTensor]
         try:
-            attrs = self.cached_attrs.get((*key, *given.items()))
+            attrs = self.cached_attrs.get((*key, *given.items()) if given else tuple(key))
         except TypeError:  # A list, for one.
             attrs = None
         if attrs is None:
             attrs = self.attrs_for(key, given)
+        if (
+            attrs.direct
+            and len(arrays) == len(inputs)
+            and ((plain := context.plain) or runs_here())
+        ):
+            kernel, dtype, limit, _, _ = attrs.direct
+            for array in arrays:
+                if array.size >= limit:
+                    break
+            else:
+                try:
+                    array = QUIET.copy().run(kernel, *arrays)
+                except (ValueError, IndexError, MemoryError) as error:
+                    raise explain_failure(self, inputs, attrs, error) from None
+                if type(array) is not np.ndarray:
+                    array = as_array(array, dtype)
+                result = EagerTensor(array, dtype)
+                for recorder in () if plain else context.recorders:
+                    recorder.record(self, inputs, attrs, (result,))
+                return result
         outputs = apply(self, inputs, attrs, name)
         if self.single_output:
             return outputs[0]
@@ -76,7 +103,21 @@ class Op(OpDef):
             if len(self.cached_attrs) >= _MOST_CACHED_ATTRS and self.state is None:
                 self.cached_attrs.clear()
             attrs = self.cached_attrs[key] = self.bind(input_dtypes, present)
+            attrs.direct = self._direct_call(attrs)
         return attrs
+
+    def _direct_call(self, attrs: Attrs) -> DirectCall | None:
+        if not (self.kernel and self.kernel_checks_shapes and self.single_output):
+            return None
+        if self.effects or self.state:
+            return None
+        kernel = self.bound_rule("kernel", attrs)
+        if self.has_list_inputs:
+            kernel = functools.partial(self._with_lists, kernel, attrs)
+        return DirectCall(kernel, attrs.output_dtypes[0], attrs.compile_from, self, attrs)
+
+    def _with_lists(self, kernel: Callable[..., Array], attrs: Attrs, *arrays: Array) -> Array:
+        return kernel(*self.group(self.inputs, arrays, attrs))
 
     def _is_shape(self, name: str) -> bool:
         return self.attributes[name].kind == "shape"
@@ -98,7 +139,8 @@ class Op(OpDef):
             items = self._items(argument, value) if argument.is_list else [value]
             for index, item in enumerate(items):
                 if hasattr(type(item), "__tf_tensor__"):
-                    items[index] = item = convert_to_tensor(item)
+                    if type(item) is not EagerTensor:
+                        items[index] = item = convert_to_tensor(item)
                     if argument.type_attr:
                         decided.setdefault(argument.type_attr, item.dtype)
             groups.append(items)

@@ -187,6 +187,9 @@ _WORTH_HANDING_OVER = 1 << 14
 class EagerTensor(Tensor):
     """A tensor whose value is at hand. Nothing may write to `_value`, nor hand it to users."""
 
+    # Its base has a `__dict__`, since libraries such as Keras set attributes of their own.
+    __slots__ = ("_value", "dtype")
+
     _value: np.ndarray
     _copied_from: np.ndarray | None = None
     """The user's own array, if the tensor was made from it as the argument of a function."""

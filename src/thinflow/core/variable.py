@@ -16,13 +16,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from thinflow.core import signatures
-from thinflow.core.context import context, init_scope, per_thread, recording_with
+from thinflow.core.context import context, init_scope, per_thread, recording_with, runs_here
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.default_session import run_in_session
-from thinflow.core.dtypes import DType, as_dtype
+from thinflow.core.dtypes import DType, as_dtype, resource
 from thinflow.core.graph import GlobalGraph
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.lifting import lift
+from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.registry import raw
 from thinflow.core.resources import Cell
 from thinflow.core.shapes import UNKNOWN, TensorShape, as_shape
@@ -88,6 +89,12 @@ def variable_accessed(variable: Variable) -> None:
     while graph is not None and graph.building_function:
         graph.note_variable(variable)
         graph = graph.parent
+
+
+@functools.cache
+def _reading(dtype: DType) -> tuple[OpDef, Attrs]:
+    """What a recorder is told when a variable of this dtype is read."""
+    return raw.ReadVariableOp, raw.ReadVariableOp.attrs_for([resource], {"dtype": dtype})
 
 
 class _ThroughCreators(type):
@@ -355,8 +362,15 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
 
     def value(self) -> Any:
         """The present value, as a tensor that later updates leave alone."""
-        if context.plain and self._cell is not None:
-            return EagerTensor(self._cell.read(), self._dtype)
+        if self._cell is not None:
+            if context.plain:
+                return EagerTensor(self._cell.read(), self._dtype)
+            if runs_here() and type(self._handle) is EagerTensor:
+                value = EagerTensor(self._cell.read(), self._dtype)
+                op, attrs = _reading(self._dtype)
+                for recorder in context.recorders:
+                    recorder.record(op, (self._handle,), attrs, (value,))
+                return value
         variable_accessed(self)
         return raw.ReadVariableOp(self._handle, dtype=self._dtype)
 

@@ -150,6 +150,20 @@ def _combined(rows: Any, segments: Any, count: Any, weights: Any, combiner: str 
     return tf.cast(total, rows.dtype)
 
 
+_SEGMENT_KINDS = {None: "Mean", "mean": "Mean", "sqrtn": "SqrtN", "sum": "Sum"}
+
+
+def _sums_in_one_op(params: object, segments: tf.Tensor, combiner: str | None) -> bool:
+    """Eager ops do not fuse, so the rows that are looked up would all be copied first."""
+    return (
+        tf.executing_eagerly()
+        and isinstance(params, tf.Tensor | tf.Variable)
+        and params.dtype.is_floating
+        and combiner in _SEGMENT_KINDS
+        and bool(tf.reduce_all(segments[:-1] <= segments[1:]))
+    )
+
+
 def embedding_lookup_sparse(
     params: Any,
     sp_ids: Any,
@@ -165,8 +179,12 @@ def embedding_lookup_sparse(
     """
     ids = _as_sparse(sp_ids)
     weights = None if sp_weights is None else _as_sparse(sp_weights).values
-    rows, segments = embedding_lookup(params, ids.values, max_norm), ids.indices[:, 0]
+    segments = ids.indices[:, 0]
     count = tf.maximum(tf.reduce_max(segments), -1) + 1
+    if weights is None and max_norm is None and _sums_in_one_op(params, segments, combiner):
+        op = getattr(raw, f"SparseSegment{_SEGMENT_KINDS[combiner]}WithNumSegments")
+        return op(params, ids.values, segments, count, sparse_gradient=True)
+    rows = embedding_lookup(params, ids.values, max_norm)
     return tf.identity(_combined(rows, segments, count, weights, combiner), name)
 
 

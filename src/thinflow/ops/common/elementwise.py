@@ -47,7 +47,7 @@ def in_float32(kernel: Callable[..., Any]) -> Callable[..., Any]:
     """Decorates a kernel of several steps so that 16-bit floats are rounded only at its end."""
 
     def widened(first: Any, *rest: Any) -> Any:
-        if not is_half(first):
+        if first.itemsize != 2 or not is_half(first):
             return kernel(first, *rest)
         return kernel(*(each.astype(np.float32) for each in (first, *rest))).astype(first.dtype)
 

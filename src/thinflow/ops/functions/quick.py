@@ -1,6 +1,6 @@
-"""The short way from a function or an operator to the kernel, for small eager tensors.
+"""Element-wise functions and operators that make an op's `DirectCall` themselves.
 
-It is `apply` with everything looked up in advance.
+Calling the op makes the same call, after it has looked up what these know in advance.
 """
 
 from __future__ import annotations
@@ -10,11 +10,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from thinflow.core.context import context
+from thinflow.core.context import context, runs_here
 from thinflow.core.dtypes import INEXACT, INTEGERS, DType, bfloat16, float16
-from thinflow.core.opdef import COMPILE_FROM, QUIET, as_array
+from thinflow.core.opdef import QUIET, DirectCall, as_array
 from thinflow.core.registry import raw
 from thinflow.core.tensor import EagerTensor, Tensor
+from thinflow.core.variable import Variable
 
 Unary: TypeAlias = Callable[..., Tensor]
 """`(x, name=None)`."""
@@ -31,91 +32,95 @@ _LIMITS = {
 }
 
 
-class _Kernels(dict[DType, Any]):
-    """By dtype: the kernel, the output's dtype, the op, its attributes, a size limit."""
+class _Records(dict[DType, DirectCall | None]):
+    """The direct call of one op for each dtype of its inputs, where it has one."""
 
-    def __init__(self, name: str, **attrs: Any) -> None:
+    def __init__(self, name: str, **attrs: object) -> None:
         self.name, self.attrs = name, attrs
 
-    def __missing__(self, dtype: DType) -> Any:
+    def __missing__(self, dtype: DType) -> DirectCall | None:
         op, found = getattr(raw, self.name), None
         types = op.attributes.get("T")
         suits = (
             dtype is op.inputs[0].dtype if types is None else dtype in (types.allowed or [dtype])
         )
-        if suits and op.kernel is not None and dtype.is_numpy_compatible:
-            attrs = op.attrs_for([dtype] * len(op.inputs), self.attrs)
-            limit = min(attrs.compile_from, COMPILE_FROM)
-            found = op.bound_rule("kernel", attrs), attrs.output_dtypes[0], op, attrs, limit
+        if suits and dtype.is_numpy_compatible:
+            found = op.attrs_for([dtype] * len(op.inputs), self.attrs).direct
         self[dtype] = found
         return found
 
 
-def _number(value: Any, dtype: DType) -> Any:
-    """The array of a Python number that goes with a tensor of `dtype`, or `None`."""
+def _operand(value: Any, dtype: DType) -> EagerTensor | None:
+    """A Python number as a tensor of `dtype`, or a variable's value, or else `None`."""
+    if type(value) is Variable:
+        return read if type(read := value.value()) is EagerTensor else None
     if type(value) in _ACCEPTS.get(dtype, ()):
         low, high = _LIMITS[dtype]
-        if low <= value <= high:
-            return np.array(value, dtype.numpy)
+        return EagerTensor(np.array(value, dtype.numpy), dtype) if low <= value <= high else None
     return None
 
 
-def _only_records() -> bool:
-    return context.graph is None and not context.placed
-
-
-def _recorded(found: Any, inputs: Any, result: EagerTensor) -> EagerTensor:
-    for recorder in context.recorders:
-        recorder.record(found[2], inputs, found[3], [result])
-    return result
+# Each step below shows in the time of a small op. So a function remembers its last record, which
+# is sooner unpacked than looked up, and fills its result in without a call of `__init__`.
+_NO_RECORD: Any = (None,) * 6
+_ndarray, _new, _quiet = np.ndarray, object.__new__, QUIET.copy
 
 
 def quick_unary(op: str, general: Unary) -> Unary:
     """The function `(x, name=None)` that applies an op, and leaves other cases to `general`."""
-    kernels = _Kernels(op)
+    records, last = _Records(op), _NO_RECORD
 
-    def function(x: Any, name: str | None = None) -> Any:
-        if type(x) is EagerTensor and ((plain := context.plain) or _only_records()):
-            found = kernels[x.dtype]
-            if found is not None and x._value.size < found[4]:
-                result = QUIET.copy().run(found[0], x._value)
-                if type(result) is not np.ndarray:
-                    result = as_array(result, found[1])
-                result = EagerTensor(result, found[1])
-                return result if plain else _recorded(found, (x,), result)
+    def function(x: Any, name: str | None = None) -> Tensor:
+        nonlocal last
+        if type(x) is EagerTensor and ((plain := context.plain) or runs_here()):
+            given, kernel, dtype, limit, op_def, attrs = last
+            if given is not x.dtype and (found := records[x.dtype]):
+                given, kernel, dtype, limit, op_def, attrs = last = x.dtype, *found
+            if given is x.dtype and (a := x._value).size < limit:
+                array, result = _quiet().run(kernel, a), _new(EagerTensor)
+                result._value = array if type(array) is _ndarray else as_array(array, dtype)
+                result.dtype = dtype
+                if not plain:
+                    for recorder in context.recorders:
+                        recorder.record(op_def, (x,), attrs, (result,))
+                return result
         return general(x) if name is None else general(x, name=name)
 
     return function
 
 
-def quick_binary(op: str, general: Binary, swapped: bool = False, **attrs: Any) -> Binary:
+def quick_binary(op: str, general: Binary, swapped: bool = False, **given_attrs: object) -> Binary:
     """The function `(x, y, name=None)` that applies an op, to `(y, x)` if `swapped`.
 
     Other cases, and mistakes, go to `general`.
     """
-    kernels = _Kernels(op, **attrs)
+    records, last = _Records(op, **given_attrs), _NO_RECORD
 
-    def function(x: Any, y: Any, name: str | None = None) -> Any:
-        if type(x) is EagerTensor and (
-            (plain := context.plain) or (type(y) is EagerTensor and _only_records())
-        ):
-            dtype, a = x.dtype, x._value
-            b = y._value if type(y) is EagerTensor and y.dtype is dtype else _number(y, dtype)
-            found = kernels[dtype]
-            if found and b is not None and a.size < found[4] and b.size < found[4]:
-                kernel, dtype, _, _, _ = found
-                try:
-                    run = QUIET.copy().run
-                    result = run(kernel, b, a) if swapped else run(kernel, a, b)
-                except (ValueError, MemoryError):
-                    pass  # The general way meets it again, and explains it.
-                else:
-                    if type(result) is not np.ndarray:
-                        result = as_array(result, dtype)
-                    result = EagerTensor(result, dtype)
-                    if plain:
+    def function(x: Any, y: Any, name: str | None = None) -> Tensor:
+        nonlocal last
+        if type(x) is EagerTensor and ((plain := context.plain) or runs_here()):
+            given, kernel, dtype, limit, op_def, attrs = last
+            if given is not x.dtype and (found := records[x.dtype]):
+                given, kernel, dtype, limit, op_def, attrs = last = x.dtype, *found
+            other = y if type(y) is EagerTensor else _operand(y, x.dtype)
+            if other is not None and x.dtype is given is other.dtype:
+                a, b = x._value, other._value
+                if a.size < limit and b.size < limit:
+                    try:
+                        array = (
+                            _quiet().run(kernel, b, a) if swapped else _quiet().run(kernel, a, b)
+                        )
+                    except (ValueError, MemoryError):
+                        pass  # The general way meets it again, and explains it.
+                    else:
+                        result = _new(EagerTensor)
+                        result._value = array if type(array) is _ndarray else as_array(array, dtype)
+                        result.dtype = dtype
+                        if not plain:
+                            inputs = (other, x) if swapped else (x, other)
+                            for recorder in context.recorders:
+                                recorder.record(op_def, inputs, attrs, (result,))
                         return result
-                    return _recorded(found, (y, x) if swapped else (x, y), result)
         return general(x, y) if name is None else general(x, y, name=name)
 
     return function

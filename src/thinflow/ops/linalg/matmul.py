@@ -84,8 +84,8 @@ class MatMul:
         return prim.matmul(a, b, transpose_a, transpose_b)
 
     def gradient(node: Application, upstream: Tensor) -> Gradients:
-        a, b = node.inputs
-        return _gradients(node, _plain, conj(a), conj(b), upstream, "transpose_a", "transpose_b")
+        a, b = map(conj, node.inputs) if upstream.dtype.kind == "complex" else node.inputs
+        return _gradients(node, _plain, a, b, upstream, "transpose_a", "transpose_b")
 
 
 _QUICK = {

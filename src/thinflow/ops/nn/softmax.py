@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from thinflow.compiler import prim
 from thinflow.compiler.ir import Value
 from thinflow.core.dtypes import FLOATS, INDICES
@@ -12,8 +14,9 @@ from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import broadcast_shapes, merge_dims
 from thinflow.core.tensor import Tensor
-from thinflow.core.types import Gradients, InferredShape, InferredShapes
+from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
 from thinflow.ops.common import axes as free
+from thinflow.ops.common.elementwise import in_float32
 from thinflow.ops.functions import array
 
 
@@ -27,6 +30,12 @@ def _parts(logits: Value) -> tuple[Any, Any, Any]:
     shifted = wide - prim.reduce("max", wide, [-1], keepdims=True)
     exponentials = prim.exp(shifted)
     return shifted, exponentials, _row_sum(exponentials)
+
+
+def _shifted(logits: Array) -> Array:
+    if not logits.ndim:
+        raise ValueError("The logits must have at least one axis")
+    return logits - np.maximum.reduce(logits, -1, keepdims=True, initial=-np.inf)
 
 
 def _summed(x: Tensor) -> Tensor:
@@ -45,6 +54,12 @@ def _like_logits(logits: Tensor) -> InferredShape:
 class Softmax:
     shape = _like_logits
     free_axes = free.leading(but=1)
+    kernel_checks_shapes = True
+
+    @in_float32
+    def kernel(logits: Array) -> Array:
+        exponentials = np.exp(_shifted(logits))
+        return exponentials * np.reciprocal(np.add.reduce(exponentials, -1, keepdims=True))
 
     def lower(logits: Value) -> Value:
         _, exponentials, total = _parts(logits)
@@ -58,6 +73,12 @@ class Softmax:
 class LogSoftmax:
     shape = _like_logits
     free_axes = free.leading(but=1)
+    kernel_checks_shapes = True
+
+    @in_float32
+    def kernel(logits: Array) -> Array:
+        shifted = _shifted(logits)
+        return shifted - np.log(np.add.reduce(np.exp(shifted), -1, keepdims=True))
 
     def lower(logits: Value) -> Value:
         shifted, _, total = _parts(logits)
