@@ -11,6 +11,7 @@ from typing import Any
 
 from thinflow.core.overloads import Arguments, Function, Keywords, overloads_of, role_handlers
 from thinflow.core.roles import Role
+from thinflow.core.signatures import signature as signature_of
 
 _undo: dict[Callable[..., Any], list[Callable[[], None]]] = {}
 """For each decorated function, what takes its handlers out again."""
@@ -47,7 +48,7 @@ def dispatch_for_api(api: Any, *signatures: dict[Any, Any]) -> Callable[[Any], A
         ]
         if not all(each and each.keys() <= set(names) for each in wanted):
             raise ValueError(f"Give types for some of {api.__name__}'s parameters: {names}.")
-        takes_name = "name" in signatures.signature(target).parameters
+        takes_name = "name" in signature_of(target).parameters
 
         def handler(function: object, args: Arguments, kwargs: Keywords) -> Any:
             bound = signature.bind(*args, **kwargs)
