@@ -41,6 +41,7 @@ _LAYERS = (
     "distribution",
     "dropin",
     "formats",
+    "mobile",
     "ops",
     "persistence",
     "runtime",

@@ -13,7 +13,9 @@ _MOST_ROWS = 40
 
 
 def inspect(
-    path: Annotated[str, typer.Argument(help="A SavedModel, checkpoint, graph or TFRecord file.")],
+    path: Annotated[
+        str, typer.Argument(help="A SavedModel, checkpoint, graph, .tflite or TFRecord file.")
+    ],
     everything: Annotated[bool, typer.Option("--all", help="Do not shorten long lists.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
 ) -> None:
@@ -61,6 +63,13 @@ def _sections(report: dict[str, Any]) -> _Sections:
     yield f"{report['kind']} {report['path']}", []
     for graph in report.get("graphs", ()):
         yield from _graph_sections(graph)
+    if "operators" in report:
+        yield from _signature_sections(report["signatures"])
+        operators = report["operators"]
+        yield (
+            f"Operators: {sum(operators.values()):,}",
+            [(k, f"{n:,}") for k, n in operators.items()],
+        )
     if "variables" in report:
         variables = report["variables"]
         count = sum(math.prod(each["shape"]) for each in variables)
@@ -69,14 +78,18 @@ def _sections(report: dict[str, Any]) -> _Sections:
         yield from _record_sections(report)
 
 
+def _signature_sections(signatures: dict[str, Any]) -> _Sections:
+    for key, each in signatures.items():
+        rows = _tensor_rows(each["inputs"], "input") + _tensor_rows(each["outputs"], "output")
+        yield f"Signature {key}", rows
+
+
 def _graph_sections(graph: dict[str, Any]) -> _Sections:
     title = f"Graph of {graph['nodes']:,} nodes"
     if "signatures" in graph:
         writer = f", in the format of TensorFlow {graph['written_by']}" * bool(graph["written_by"])
         yield f"{title}, tagged {','.join(graph['tags'])}{writer}", []
-        for key, each in graph["signatures"].items():
-            rows = _tensor_rows(each["inputs"], "input") + _tensor_rows(each["outputs"], "output")
-            yield f"Signature {key}", rows
+        yield from _signature_sections(graph["signatures"])
         if not graph["signatures"]:
             yield "Signatures: none", []
         if graph["assets"]:

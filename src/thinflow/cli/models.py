@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import thinflow.api  # noqa: F401
 from thinflow.cli import sources, values
@@ -17,6 +17,9 @@ from thinflow.core.type_spec import TensorSpec
 from thinflow.formats import filesystem
 from thinflow.persistence import model_files
 from thinflow.persistence.loading import load
+
+if TYPE_CHECKING:
+    from thinflow.mobile.files import LiteFunction
 
 
 class Proof(NamedTuple):
@@ -98,6 +101,21 @@ class Endpoint:
         return Proof(None, frozenset(name for name, each in outputs.items() if id(each) in shared))
 
 
+class LiteEndpoint(Endpoint):
+    """A signature of a `.tflite` file, which LiteRT's interpreter runs."""
+
+    def __init__(self, function: LiteFunction) -> None:
+        self.function, self.defaults = function, {}
+        self.inputs = {name: end.spec for name, end in function.inputs.items()}
+        self.outputs = {name: end.spec for name, end in function.outputs.items()}
+
+    def run(self, arrays: Arrays) -> Arrays:
+        return self.function(arrays)
+
+    def proof(self, batched: Arrays) -> Proof:
+        return Proof("the operators of a .tflite file are not analysed")
+
+
 def _changes_state(graph: Any) -> bool:
     return any(
         any(map(_changes_state, node.functions)) if node.functions else node.type != "Assert"
@@ -133,6 +151,12 @@ def open_endpoint(
         if fetches:
             raise InputError("--fetch is for graphs. Choose a SavedModel's --signature instead.")
         return Endpoint(values.choose_signature(load_model(path, tags).signatures, signature))
+    if kind is Kind.LITE:
+        if fetches or tags:
+            raise InputError("A .tflite file has no --fetch or --tags. Choose a --signature.")
+        from thinflow.mobile.files import LiteModel
+
+        return LiteEndpoint(values.choose_signature(LiteModel(path).signatures, signature))
     if kind is Kind.RECORDS:
         raise InputError(f"{path} holds records, not a model. Give the model first, then the file.")
     if signature or tags:

@@ -11,7 +11,9 @@ _CSV = "CSV files"
 
 
 def predict(
-    model: Annotated[str, Argument(help="A SavedModel, a frozen graph, or a checkpoint's .meta.")],
+    model: Annotated[
+        str, Argument(help="A SavedModel, a frozen graph, a checkpoint's .meta, or a .tflite file.")
+    ],
     inputs: Annotated[
         list[str] | None,
         Argument(help="FILE or NAME=FILE: .npy, .npz, .json, .jsonl, .csv, .tsv or TFRecord."),
@@ -19,7 +21,7 @@ def predict(
     output: Annotated[
         str | None, Option("--output", "-o", help="A .npz or .json file. Else JSON is printed.")
     ] = None,
-    signature: Annotated[str | None, Option(help="The SavedModel's function to call.")] = None,
+    signature: Annotated[str | None, Option(help="The model's function to call.")] = None,
     tags: Annotated[str | None, Option(help="Which graph of a SavedModel, as TAG,TAG.")] = None,
     fetch: Annotated[list[str] | None, Option(help="An output of a graph. Repeatable.")] = None,
     batch_size: Annotated[

@@ -20,6 +20,7 @@ class Kind(enum.StrEnum):
     CHECKPOINT = "checkpoint"
     GRAPH = "graph"
     RECORDS = "TFRecord"
+    LITE = "LiteRT model"
 
 
 class Source(NamedTuple):
@@ -46,6 +47,8 @@ def identify(path: str) -> Source:
         return Source(Kind.CHECKPOINT, latest) if latest else Source(Kind.SAVED_MODEL, path)
     if path.endswith((".pb", ".pbtxt", ".meta")):
         return Source(Kind.GRAPH, path)
+    if path.endswith(".tflite"):
+        return Source(Kind.LITE, path)
     if table.is_table(path):
         return Source(Kind.CHECKPOINT, path)
     if records.compression_of(path) is not None:
@@ -55,7 +58,8 @@ def identify(path: str) -> Source:
     if path.endswith((".keras", ".h5")):
         raise InputError(f"{path} is a Keras file. Load it in Keras and call model.export(folder).")
     raise InputError(
-        f"{path} is not a SavedModel, checkpoint, graph (.pb, .pbtxt, .meta) or TFRecord file."
+        f"{path} is not a SavedModel, checkpoint, graph (.pb, .pbtxt, .meta), .tflite or "
+        "TFRecord file."
     )
 
 

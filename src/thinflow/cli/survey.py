@@ -34,12 +34,32 @@ def survey(path: str) -> Report:
         prefix = model_files.checkpoint_prefix(path)
         stored = _variables(prefix) if checkpoint_exists(prefix) else []
         return report | {"graphs": list(map(_served_graph, meta_graphs)), "variables": stored}
+    if kind is Kind.LITE:
+        return report | _lite_model(path)
     if kind is Kind.GRAPH:
         return report | {"graphs": [_bare_graph(path)]}
     if kind is Kind.CHECKPOINT:
         beside = [_bare_graph(f"{path}.meta")] if filesystem.is_file(f"{path}.meta") else []
         return report | {"graphs": beside, "variables": _variables(path)}
     return report | _records(path)
+
+
+def _lite_model(path: str) -> Report:
+    from thinflow.mobile.files import End, LiteModel
+
+    def described(ends: dict[str, End]) -> list[Report]:
+        return [
+            {"name": name, "dtype": end.stored.dtype.name, "shape": end.stored.shape.as_list()}
+            | ({"scale": end.scale, "zero_point": end.zero_point} if end.scale else {})
+            for name, end in ends.items()
+        ]
+
+    model = LiteModel(path)
+    signatures = {
+        key: {"inputs": described(each.inputs), "outputs": described(each.outputs)}
+        for key, each in model.signatures.items()
+    }
+    return {"signatures": signatures, "operators": model.operators()}
 
 
 def _tensor(name: str, dtype: int, shape: Any) -> Report:

@@ -201,6 +201,8 @@ class Builder:
 
     runs_kernels = True
     """Whether the target can run the body of a `kernel`."""
+    has_host = True
+    """Whether a branch or a loop can be left to the host, where that would be faster."""
 
     def __init__(self, rules: Mapping[str, Sequence[Rule]]) -> None:
         self.rules = rules

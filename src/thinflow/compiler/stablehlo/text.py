@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thinflow.compiler.extents import Dim, Shape
+from thinflow.compiler.extents import Dim, Shape, is_static
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
@@ -31,7 +31,8 @@ class Ref(NamedTuple):
 
 def tensor_type(shape: Sequence[Dim], dtype: DType) -> str:
     element = _ELEMENTS.get(dtype.name) or dtype.name.replace("int", "i")
-    return f"tensor<{''.join(f'{size}x' for size in shape)}{element}>"
+    sizes = "".join(f"{size}x" if is_static([size]) else "?x" for size in shape)
+    return f"tensor<{sizes}{element}>"
 
 
 def listed(numbers: Iterable[object]) -> str:
@@ -49,6 +50,8 @@ def pairs(padding: Sequence[Sequence[Dim]]) -> str:
 
 class Writer:
     """Collects the lines of one function."""
+
+    terminator = "return"
 
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -106,7 +109,7 @@ class Writer:
         with self._apart() as lines:
             if arguments:
                 lines.append(f"^bb0({', '.join(f'{a.name}: {a.type}' for a in arguments)}):")
-            self.many("return", body(*arguments), [])
+            self.many(self.terminator, body(*arguments), [])
         return "\n".join(["{", *lines, "}"])
 
     def constant(self, content: np.ndarray, dtype: DType) -> Ref:

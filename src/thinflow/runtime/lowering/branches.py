@@ -81,7 +81,8 @@ def _choose(
     values = costs.computed_since(start, scopes)
     in_a_loop = scopes[0].depth - 2 > len(translator.ledger.branches)
     most = _MOST_HOISTED_IN_A_LOOP if in_a_loop else _MOST_HOISTED
-    if costs.memory(values) > _MOST_BYTES or costs.work_outside(values, scopes[0]) > most:
+    large = costs.memory(values) > _MOST_BYTES or costs.work_outside(values, scopes[0]) > most
+    if large and translator.builder.has_host:
         raise NotLowerable("a large branch is compiled apart, so that it is free when not taken")
     joined: list[Lowering] = []
     for first, second, parts in zip(*sides, pairs, strict=True):

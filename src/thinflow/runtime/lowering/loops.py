@@ -55,7 +55,7 @@ def lower_while(translator: Translator, attrs: Attrs, inputs: list[Lowering]) ->
     start = translator.builder.count + 1
     loop = _settled(translator, attrs, inputs, going, None)
     results = loop.finish()[:-1]
-    if going.array is None:
+    if going.array is None and translator.builder.has_host:
         values = costs.computed_since(start, [loop.scope])
         if costs.work_outside(values, loop.scope) > _MOST_HOISTED:
             raise NeedsLaps("a large loop is compiled apart, so that it is free when not entered")

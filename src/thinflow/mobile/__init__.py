@@ -1,0 +1,1 @@
+"""Conversion to LiteRT, the engine for phones that TensorFlow calls `tf.lite`."""
