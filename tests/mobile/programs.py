@@ -1,6 +1,6 @@
 """Conversions for `test_lite.py`, which runs them in one process that has no real TensorFlow.
 
-Each case compares LiteRT's interpreter with thinflow. It prints what went wrong, by case, as JSON.
+Each case compares LiteRT's interpreter with thinflow. What went wrong goes to `faults.json`.
 """
 
 import json
@@ -71,7 +71,7 @@ def image_model(tf, size=12):
             tf.keras.Input((size, size, 3)),
             layers.Conv2D(16, 3, 2, "same", activation="relu"),
             layers.DepthwiseConv2D(3, depth_multiplier=2),
-            layers.BatchNormalization(moving_mean_initializer="ones"),
+            layers.BatchNormalization(moving_mean_initializer="random_normal"),
             layers.ReLU(6.0),
             layers.MaxPooling2D(),
             layers.Conv2D(64, 1),
@@ -136,7 +136,7 @@ def loops_and_branches(tf):
     def function(x):
         while tf.reduce_sum(tf.abs(x)) > 1:
             x = x * 0.5 if tf.reduce_max(x) > 1 else tf.math.erfc(x) * x * 0.25
-        return x, tf.scan(lambda total, row: tf.tanh(total) + row, x)
+        return x, -x if x[0, 0] > 0 else x * x, tf.scan(lambda total, row: tf.tanh(total) + row, x)
 
     check_function(tf, function, [None, 3], (2,), (5,))
 
@@ -144,23 +144,9 @@ def loops_and_branches(tf):
 @case
 def arithmetic(tf):
     def function(x):
-        names = [
-            "expm1",
-            "erf",
-            "erfc",
-            "tan",
-            "atan",
-            "sinh",
-            "cosh",
-            "asinh",
-            "softplus",
-            "sign",
-            "round",
-            "floor",
-            "square",
-        ]
+        names = "expm1 erf erfc tan atan sinh cosh asinh softplus sign round floor square"
         small, m = tf.tanh(x) * 0.9, tf.math
-        results = [getattr(m, name)(x) for name in names] + [x // 1.5, x % 1.5, m.rsqrt(x * x + 1)]
+        results = [getattr(m, name)(x) for name in names.split()] + [x // 1.5, x % 1.5, m.rsqrt(x * x + 1)]
         results += [
             m.asin(small),
             m.acos(small),

@@ -32,16 +32,18 @@ def convert(signatures: Sequence[Signature]) -> bytes:
             converter.set_signature(
                 module.operation, signature.key, signature.inputs, signature.outputs
             )
-        module = converter.merge_modules(modules)
+        # The converter's own way to merge modules refuses a function that must not be inlined.
+        module = modules[0]
+        for function in [each for other in modules[1:] for each in other.body.operations]:
+            module.body.append(function)
         handler = context.attach_diagnostic_handler(note)
         try:
-            passes = litert("litert_converter.mlir.passmanager").PassManager()
-            options = converter.ConvertToTFLConfig()
-            converter.run_convert_to_tfl_passes(module, passes, options)
+            passes = litert("litert_converter.mlir.passmanager").PassManager
+            converter.run_convert_to_tfl_passes(module, passes(), converter.ConvertToTFLConfig())
             return converter.export_flatbuffer_to_bytes(module.operation)
         except (RuntimeError, ValueError, mlir.MLIRError) as error:
             place, message = complaints[0] if complaints else (str(error), str(error))
-            found = re.search(r"node(\d+)", place)
+            found = re.search(r"#(\d+)", place)
             raise refusal(origins[int(found[1])] if found else None, message) from None
         finally:
             handler.detach()

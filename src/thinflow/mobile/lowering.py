@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from thinflow.compiler import ir
-from thinflow.compiler.cpu.program import deep_stack
 from thinflow.compiler.extents import Dim, symbol
 from thinflow.compiler.ir import NeedsValue, NotLowerable, Origin, Value
 from thinflow.compiler.litert.module import Unprintable, function_text
@@ -133,7 +132,7 @@ class _Translator(Translator):
 def signature_text(signature: Signature, origins: list[Origin]) -> str:
     """The function as MLIR. The node behind each of its locations is added to `origins`."""
     translator, graph = _Translator(), signature.graph
-    with deep_stack(), translator.builder.active(), np.errstate(all="ignore"):
+    with translator.builder.active(), np.errstate(all="ignore"):
         parameters = list(map(translator.parameter, graph.parameters, signature.inputs))
         captured = map(translator.frozen, graph.external_captures, itertools.count(len(parameters)))
         results = translator.call(graph, [*parameters, *captured])

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import io
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -61,19 +64,40 @@ def in_integers(
             quantizer.update_quantization_recipe(".*", end, algorithm_key="no_quantize")
     # Its default is a moving average of each sample's range, which would clip the others.
     extremes = litert("ai_edge_quantizer.utils.qsv_utils").min_max_update
-    calibrator = litert("ai_edge_quantizer.calibrator").Calibrator(
-        bytearray(model), num_threads=1, qsv_update_func=extremes
-    )
-    calibrator.calibrate(samples, quantizer._recipe_manager)
-    model = _quantized(quantizer, calibrator.get_model_qsvs())
-    unsigned = [dtype is dtypes.uint8 for dtype in (input_type, output_type)]
-    return _with_unsigned_ends(model, *unsigned) if any(unsigned) else model
+    # It also draws a progress bar, and warns of the way in which it uses the interpreter.
+    with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        calibrator = litert("ai_edge_quantizer.calibrator").Calibrator(
+            bytearray(model), num_threads=1, qsv_update_func=extremes
+        )
+        calibrator.calibrate(samples, quantizer._recipe_manager)
+        if ranges := calibrator.get_model_qsvs():
+            for bounds in ranges.values():
+                # A layer that is always 0 would get a scale too small for any kernel to accept.
+                if bounds and not bounds["min"].any() and not bounds["max"].any():
+                    bounds["max"] = bounds["max"] + 1
+            model = _quantized(quantizer, ranges)
+    files = litert("ai_edge_litert.tools.flatbuffer_utils")
+    parsed = files.read_model_from_bytearray(bytearray(model))
+    _reopen_sizes(parsed)
+    if dtypes.uint8 in (input_type, output_type):
+        _make_ends_unsigned(parsed, input_type is dtypes.uint8, output_type is dtypes.uint8)
+    return bytes(files.convert_object_to_bytearray(parsed))
 
 
-def _with_unsigned_ends(content: bytes, inputs: bool, outputs: bool) -> bytes:
+def _reopen_sizes(model: Any) -> None:
+    """The tensors that the quantizer adds do not say which of their sizes are open."""
+    files = litert("ai_edge_litert.tools.flatbuffer_utils")
+    for graph in model.subgraphs:
+        for operator in graph.operators:
+            if files.opcode_to_name(model, operator.opcodeIndex) in ("QUANTIZE", "DEQUANTIZE"):
+                source, result = graph.tensors[operator.inputs[0]], graph.tensors[operator.outputs[0]]
+                if result.shapeSignature is None:
+                    result.shapeSignature = source.shapeSignature
+
+
+def _make_ends_unsigned(model: Any, inputs: bool, outputs: bool) -> None:
     """Adds an operator that shifts each int8 input or output to uint8."""
-    files, schema = litert("ai_edge_litert.tools.flatbuffer_utils"), _schema()
-    model = files.read_model_from_bytearray(bytearray(content))
+    schema = _schema()
     code = schema.OperatorCodeT()
     code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.QUANTIZE
     model.operatorCodes.append(code)
@@ -97,7 +121,6 @@ def _with_unsigned_ends(content: bytes, inputs: bool, outputs: bool) -> bytes:
                 graph.operators.insert(0 if side == "inputs" else len(graph.operators), shift)
                 setattr(graph, side, [outer if n == inner else n for n in getattr(graph, side)])
                 entry.tensorIndex = outer
-    return bytes(files.convert_object_to_bytearray(model))
 
 
 def _schema() -> Any:
@@ -115,7 +138,7 @@ def require_no_floats(content: bytes) -> None:
         if any(
             n >= 0 and graph.tensors[n].type == real for n in (*operator.inputs, *operator.outputs)
         )
-    } - {"QUANTIZE", "DEQUANTIZE"}
+    } - {"QUANTIZE", "DEQUANTIZE", "SHAPE"}
     if names:
         raise ConverterError(
             f"LiteRT's quantizer has no integer form for {', '.join(sorted(names))}. To leave them "

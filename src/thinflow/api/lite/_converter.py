@@ -85,7 +85,7 @@ def _signature(key: str, function: ConcreteFunction) -> Signature:
 
 def _keras_inputs(model: Any) -> Any:
     """The nest of specs that a Keras model is called with. Its batch size is left open."""
-    inputs = getattr(model, "_inputs_struct", None) or getattr(model, "inputs", None)
+    inputs = getattr(model, "_inputs_struct", getattr(model, "inputs", None))
     if inputs is not None:
         inputs = inputs[0] if type(inputs) is list and len(inputs) == 1 else inputs
         return nest.map_structure(lambda x: TensorSpec(x.shape, x.dtype, x.name), inputs)

@@ -34,10 +34,8 @@ def function_text(
     printer.refs.update(zip(parameters, heads, strict=True))
     printer.print(builder.main)
     outputs = list(map(printer.ref, results))
-    w.many("func.return", outputs, [])
-    arguments = ", ".join(f"{ref.name}: {ref.type}" for ref in heads)
-    first = f"func.func @main({arguments}) -> ({', '.join(ref.type for ref in outputs)}) {{"
-    return "\n".join([first, *w.head, *w.lines, "}"])
+    w.function("@main", heads, [*w.head, *w.lines], outputs)
+    return "\n".join(reversed(w.functions))
 
 
 def _operands(value: Value) -> Sequence[Value]:
@@ -105,9 +103,7 @@ class _Printer:
         if value.op == "result":
             self.refs[value] = w.reshape(self._results[value.args[0]][value.number], value.shape)
         elif value.op == "branch":
-            like = value.scopes[0].results
-            regions = [w.region([], functools.partial(self._body, s, like)) for s in value.scopes]
-            self._results[value] = w.many("tfl.if", [self.ref(value.args[0])], like, regions)
+            self._results[value] = self._branch(self.ref(value.args[0]), value.scopes)
         elif value.op == "loop":
             self._results[value] = self._loop(value.scopes[0], list(map(self.ref, value.args)))
         elif value.op in FORMULAS:
@@ -149,11 +145,26 @@ class _Printer:
         pairs = zip(scope.results, like, strict=True)
         return [self.writer.reshape(self.ref(result), to.shape) for result, to in pairs]
 
+    def _branch(self, condition: Ref, scopes: Sequence[Scope]) -> list[Ref]:
+        """Two loops, of which one runs once.
+
+        The converter writes an IF with the wrong operand where that is its function's parameter.
+        """
+        w, like = self.writer, scopes[0].results
+        stop = w.constant(np.array(False), condition.dtype)
+        results = [w.full(each.shape, 0, each.dtype) for each in like]
+
+        def once(scope: Scope, *_: Ref) -> list[Ref]:
+            return [stop, *self._body(scope, like)]
+
+        conditions = [condition, w.builtin("logical_not", [condition])]
+        for runs, scope in zip(conditions, scopes, strict=True):
+            results = w.loop([runs, *results], functools.partial(once, scope))[1:]
+        return results
+
     def _loop(self, scope: Scope, first: list[Ref]) -> list[Ref]:
         def step(*carried: Ref) -> list[Ref]:
             self.refs.update(zip(scope.parameters, carried, strict=True))
             return self._body(scope, scope.parameters)
 
-        w = self.writer
-        regions = [w.region(first, lambda going, *others: [going]), w.region(first, step)]
-        return w.many("tfl.while", first, first, regions, is_stateless="true")
+        return self.writer.loop(first, step)

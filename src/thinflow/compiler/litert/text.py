@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def _attribute(option: Option) -> str:
 
 
 class LiteWriter(Writer):
-    """Each operator's location is its place in `origins`, so that a complaint can be traced."""
+    """Each operator's location is its node's name and place in `origins`, to trace a complaint by."""
 
     terminator = "tfl.yield"
 
@@ -40,8 +41,16 @@ class LiteWriter(Writer):
         self.origins = origins
         self.head: list[str] = []
         """The lines that come first, which every region can see: constants and sizes."""
+        self.functions: list[str] = []
+        self._refs: dict[str, Ref] = {}
+        self._constants: dict[str, str] = {}
+        """The line that defines each."""
         self._symbols: dict[str, tuple[Ref, int]] = {}
         self._sizes: dict[str, Ref] = {}
+
+    def fresh(self, shape: Sequence[Dim], dtype: DType) -> Ref:
+        ref = super().fresh(shape, dtype)
+        return self._refs.setdefault(ref.name, ref)
 
     def many(
         self,
@@ -53,7 +62,8 @@ class LiteWriter(Writer):
     ) -> list[Ref]:
         name = "arith.constant" if name == "constant" else name
         results = super().many(name, operands, like, regions, **attributes)
-        self.lines[-1] += f' loc("node{len(self.origins) - 1}")'
+        label = re.sub(r"[^\w./-]", "_", getattr(self.origins[-1], "name", "model"), flags=re.ASCII)
+        self.lines[-1] += f' loc("{label}#{len(self.origins) - 1}")'
         return results
 
     def builtin(
@@ -84,7 +94,46 @@ class LiteWriter(Writer):
 
     def constant(self, content: np.ndarray, dtype: DType) -> Ref:
         with self._at_the_head():
-            return super().constant(content, dtype)
+            ref = super().constant(content, dtype)
+        self._constants[ref.name] = self.head[-1]
+        return ref
+
+    def function(
+        self, name: str, parameters: Sequence[Ref], lines: Sequence[str], results: Sequence[Ref]
+    ) -> None:
+        with self._apart() as end:
+            self.many("func.return", results, [])
+        arguments = ", ".join(f"{ref.name}: {ref.type}" for ref in parameters)
+        first = f"func.func {name}({arguments}) -> ({', '.join(ref.type for ref in results)}) {{"
+        self.functions.append("\n".join([first, *lines, *end, "}"]))
+
+    def loop(self, first: Sequence[Ref], step: Callable[..., Sequence[Ref]]) -> list[Ref]:
+        """Repeats `step` while the first value is true.
+
+        The file needs the body as a function, so what it uses from outside is carried too.
+        """
+        self.origins.append(self.origins[-1])
+        name = f"@loop_{len(self.origins)}"
+        carried = [self.fresh(ref.shape, ref.dtype) for ref in first]
+        with self._apart() as lines:
+            following = step(*carried)
+        text = "\n".join([*lines, *(ref.name for ref in following)])
+        defined = re.findall(r"%\d+", " ".join(re.findall(r"^(?:%.*? = |\^bb0.*)", text, re.M)))
+        inside = {*defined, *(ref.name for ref in carried)}
+        outside = [each for each in dict.fromkeys(re.findall(r"%\d+", text)) if each not in inside]
+        constants = [self._constants[each] for each in outside if each in self._constants]
+        captured = [self._refs[each] for each in outside if each not in self._constants]
+        carried += captured
+        self.function(f"private {name}_test", carried, [], carried[:1])
+        self.function(f"private {name}", carried, constants + lines, [*following, *captured])
+
+        def call(callee: str, like: Sequence[Ref]) -> str:
+            how = {"callee": callee, "no_inline": "unit"}
+            return self.region(carried, lambda *x: self.many("func.call", x, like, (), **how))
+
+        regions = [call(f"{name}_test", carried[:1]), call(name, carried)]
+        results = self.many("tfl.while", [*first, *captured], carried, regions, is_stateless="true")
+        return results[: len(first)]
 
     def parameter(self, shape: Sequence[Dim], dtype: DType) -> Ref:
         """An input of the function. Each size that it leaves open has to be a symbol."""
