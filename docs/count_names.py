@@ -10,7 +10,7 @@ import tensorflow
 import thinflow
 
 PAGE = Path(__file__).with_name("compatibility.md")
-LEFT_OUT = {"compat", "experimental", "keras", "lite", "tpu", "dtensor", "mlir", "xla", "security"}
+LEFT_OUT = {"compat", "experimental", "keras", "tpu", "dtensor", "mlir", "xla", "security"}
 MOST_NAMED = 12
 
 

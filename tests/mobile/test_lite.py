@@ -39,4 +39,5 @@ def test_the_command_line_shows_and_runs_a_quantized_file(folder):
     shown = thinflow(folder, "inspect", "uint8.tflite")
     assert "serving_default" in shown and "DEPTHWISE_CONV_2D" in shown
     np.save(folder / "images.npy", programs.normal(2, 12, 12, 3))
-    print(shown, thinflow(folder, "predict", "uint8.tflite", "images.npy"))
+    found = json.loads(thinflow(folder, "predict", "uint8.tflite", "images.npy"))["output_0"]
+    np.testing.assert_allclose(np.sum(found, 1), [1, 1], atol=0.03)

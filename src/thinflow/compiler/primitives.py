@@ -204,7 +204,6 @@ define("reduce_chunks", Kind.WHOLE, _reduce_chunks, "combiner axis chunk")
 define("scan_chunks", Kind.WHOLE, lambda result, x, *fields: result == x, "combiner axis chunk")
 define("window", Kind.WHOLE, _window, "combiner sizes strides dilations")
 define("convolution", Kind.WHOLE, _anything, "layout strides padding dilations groups accumulator")
-define("convolution", Kind.WHOLE, _anything, "layout strides padding dilations groups")
 define("builtin", Kind.WHOLE, _anything, "operator options", keeps_dtype=False)
 
 LEAVES = of_kind(Kind.LEAF)

@@ -115,7 +115,9 @@ def whole_gelu(node: Value, half: Value, gate: Value) -> Value | None:
 
 
 @rewrite("dot", into=RULES)
-def dense_layer(node: Value, x: Value, weights: Value, batch: int, summed: int) -> Value | None:
+def dense_layer(
+    node: Value, x: Value, weights: Value, batch: int, summed: int, accumulator: DType
+) -> Value | None:
     """A product with weights is the operator into which a bias and an activation are fused."""
     if batch or weights.scope.depth or not x.scope.depth or not x.dtype.is_floating:
         return None
