@@ -146,7 +146,8 @@ def arithmetic(tf):
     def function(x):
         names = "expm1 erf erfc tan atan sinh cosh asinh softplus sign round floor square"
         small, m = tf.tanh(x) * 0.9, tf.math
-        results = [getattr(m, name)(x) for name in names.split()] + [x // 1.5, x % 1.5, m.rsqrt(x * x + 1)]
+        results = [getattr(m, name)(x) for name in names.split()]
+        results += [x // 1.5, x % 1.5, m.rsqrt(x * x + 1)]
         results += [
             m.asin(small),
             m.acos(small),

@@ -139,7 +139,7 @@ def _add_results(
             gradients.append(as_slices(gradient) if sparse else dense(gradient))
     for backward, gradient in zip(backwards, gradients, strict=True):
         with building(backward):
-            parts = [gradient]
+            parts: list[Any] = [gradient]
             if sparse:
                 slices = slices_like(gradient, gradients)
                 parts = [slices.values, slices.indices, slices.dense_shape]

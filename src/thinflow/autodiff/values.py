@@ -98,7 +98,7 @@ def slices_like(slices: IndexedSlices, peers: Sequence[IndexedSlices]) -> Indexe
     """The same slices with the parts that all their peers can have: int64 where the dtypes
     differ, and no dense shape unless each has one."""
 
-    def widened(name: str) -> Tensor | None:
+    def widened(name: str) -> Any:
         if any(getattr(peer, name) is None for peer in peers):
             return None
         part = convert_to_tensor(getattr(slices, name))

@@ -101,7 +101,7 @@ def _graph_sections(graph: dict[str, Any]) -> _Sections:
         ("missing_ops", "Ops that thinflow lacks"),
         ("file_ops", "Ops that touch files"),
     ):
-        rows = [
+        rows: list[Sequence[Any]] = [
             (op, f"reached by {', '.join(users)}" if users else "not reached")
             for op, users in graph[key].items()
         ]

@@ -13,7 +13,6 @@ import math
 import os
 import re
 import struct
-import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -31,6 +30,7 @@ from thinflow.core.errors import (
     PermissionDeniedError,
     UnimplementedError,
 )
+from thinflow.core.locks import new_mutex
 from thinflow.formats import filesystem, protos, slices, varint
 from thinflow.formats.damage import (
     HEAD_SIZE,
@@ -94,7 +94,7 @@ class BundleReader:
         self.prefix = prefix
         self._index_path = f"{prefix}.index"
         self._files: dict[int, tuple[BinaryIO, int]] = {}
-        self._lock = threading.Lock()
+        self._lock = new_mutex()
         weakref.finalize(self, _close_all, self._files)
         content, parsed = filesystem.read_bytes(self._index_path), None
         while content != parsed:

@@ -182,7 +182,7 @@ def _pooling(name: str) -> Rule:
         if over_channels or attrs["padding"] == "EXPLICIT" or not x.dtype.is_floating:
             return None
         window, (height, width) = sliding(4, attrs), spatial_entries(size, "ksize", 4, first)
-        channels = window.split(x.shape)[2]
+        channels = x.shape[1 if first else -1]
         return _slid(
             name, window, x, (height, width), channels, filter_height=height, filter_width=width
         )

@@ -125,7 +125,10 @@ def dataflow_steps(graph: Graph) -> list[Step]:
 
     outermost = [node for node in nodes if not frames.get(node)]
     guards = Guards(ordered(loops, outermost), lambda node: loops.get(node, node), ())
-    rules = {"Switch": _switch_gradient, "Merge": functools.partial(_merge_gradient, guards)}
+    rules: dict[str, Any] = {
+        "Switch": _switch_gradient,
+        "Merge": functools.partial(_merge_gradient, guards),
+    }
     steps: list[Step] = []
     identity = OPS["IdentityN"]
     for unit in ordered(groups, nodes):

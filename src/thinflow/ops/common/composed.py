@@ -14,6 +14,7 @@ from thinflow.core.context import building
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import DType
 from thinflow.core.graph import Application, FuncGraph
+from thinflow.core.opdef import Attrs
 from thinflow.core.registry import Op, define_op, raw
 from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import Tensor
@@ -52,7 +53,7 @@ class _Definition:
     def _make_function(
         self, items: tuple[tuple[str, Any], ...], shapes: tuple[tuple[int | None, ...] | None, ...]
     ) -> FuncGraph:
-        attrs = {name: _unhashed(value) for name, value in items}
+        attrs = Attrs({name: _unhashed(value) for name, value in items})
 
         def parameters(graph: FuncGraph) -> list[Any]:
             graph.parameters = list(map(graph.placeholder, input_dtypes(self.op, attrs), shapes))

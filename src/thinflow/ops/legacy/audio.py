@@ -67,7 +67,7 @@ def _mfcc(
     rate = raw.Cast(raw.EnsureShape(sample_rate, shape=[]), DstT=dtypes.float64)
     bins, spacing = array.range(count)[:, None], 0.5 * rate / (count - 1)
     # Each band is a triangle on the mel scale, which reaches to its neighbours' peaks.
-    edges, width = np.linspace(*np.log1p(np.array([low, high]) / 700), bands + 2, retstep=True)
+    edges, width = np.linspace(np.log1p(low / 700), np.log1p(high / 700), bands + 2, retstep=True)
     triangles = raw.Relu(1 - raw.Abs(raw.Log1p(bins * spacing / 700) - edges[1:-1]) / width)
     used = (bins >= raw.Floor(1.5 + low / spacing)) & (bins <= raw.Floor(high / spacing))
     filters = raw.Cast(raw.SelectV2(used, triangles, 0), DstT=dtypes.float32)
