@@ -90,7 +90,8 @@ def _reopen_sizes(model: Any) -> None:
     for graph in model.subgraphs:
         for operator in graph.operators:
             if files.opcode_to_name(model, operator.opcodeIndex) in ("QUANTIZE", "DEQUANTIZE"):
-                source, result = graph.tensors[operator.inputs[0]], graph.tensors[operator.outputs[0]]
+                source = graph.tensors[operator.inputs[0]]
+                result = graph.tensors[operator.outputs[0]]
                 if result.shapeSignature is None:
                     result.shapeSignature = source.shapeSignature
 

@@ -32,7 +32,7 @@ def _attribute(option: Option) -> str:
 
 
 class LiteWriter(Writer):
-    """Each operator's location is its node's name and place in `origins`, to trace a complaint by."""
+    """An operator's location is its node's name and place in `origins`, for tracing complaints."""
 
     terminator = "tfl.yield"
 
