@@ -201,10 +201,10 @@ def _settled(value: Any) -> Any:
 
 def load_op_library(library_filename: Any) -> types.ModuleType:
     """Loads a library that registers ops through the C API. Gives a function for each op."""
-    from thinflow.capi.loading import load_ops
+    from thinflow.capi import loading
 
     module = types.ModuleType(Path(library_filename).stem)
-    for name in load_ops(os.fspath(library_filename)):
+    for name in loading.load_library(os.fspath(library_filename)):
         raw_op = getattr(tf.raw_ops, name)
         snake = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", name).lower()
         vars(module).update({name: raw_op, snake: _with_positions(raw_op)})
@@ -220,11 +220,12 @@ def _with_positions(raw_op: Any) -> Callable[..., Any]:
 
 
 def load_library(library_location: Any) -> None:
-    """Loads a library of ops, kernels or graph optimizers, or all those in a folder."""
-    from thinflow.capi.loading import load_ops
+    """Loads a library of devices, ops, kernels or graph optimizers, or all those in a folder."""
+    from thinflow.capi import loading
+    from thinflow.runtime.devices.plugin_folders import libraries_at
 
     path = Path(library_location).absolute()
     if not path.exists():
         raise FileNotFoundError(f"There is no library or folder at {path}.")
-    for each in sorted([*path.glob("*.so"), *path.glob("*.so.*")]) if path.is_dir() else [path]:
-        load_ops(str(each))
+    for each in libraries_at(str(path)):
+        loading.load_library(each)

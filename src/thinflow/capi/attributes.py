@@ -41,6 +41,9 @@ class Assembly:
         """Keeps the error of a call that has no status, for the next that needs the op."""
         self.failure = self.failure or error
 
+    def set_attribute(self, name: str, value: Any) -> None:
+        self.attrs[name] = value
+
     def add_input(self, tensor: Any) -> None:
         self.add_inputs([tensor])
 
@@ -89,11 +92,12 @@ def put(kind: str, owner: Assembly, name: str, value: Any) -> None:
     item, is_list = split_kind(kind)
     encoded = [_encode(item, each) for each in value] if is_list else _encode(item, value)
     fields = {FIELDS[item]: encoded}
-    owner.attrs[name] = protos.AttrValue(**({"list": fields} if is_list else fields))
+    owner.set_attribute(name, protos.AttrValue(**({"list": fields} if is_list else fields)))
 
 
 def put_proto(owner: Assembly, name: str, content: bytes) -> None:
-    owner.attrs[name] = messages.parse_binary(protos.AttrValue, content, f"The attribute {name}")
+    value = messages.parse_binary(protos.AttrValue, content, f"The attribute {name}")
+    owner.set_attribute(name, value)
 
 
 def as_messages(op: OpDef, attrs: Any, names: Any = None) -> dict[str, Any]:

@@ -32,6 +32,7 @@ const char* TF_Message(TF_Status*);
 TF_Buffer* TF_NewBuffer(void);
 void TF_DeleteBuffer(TF_Buffer*);
 void TF_DeleteTensor(TF_Tensor*);
+void TF_SetShape(TF_Tensor*, const int64_t*, int);
 void thinflow_fill_buffer(TF_Buffer*, const char*, size_t);
 TF_Tensor* thinflow_allocate(int, const int64_t*, int);
 TF_Tensor* thinflow_borrow(int, const int64_t*, int, void*, size_t, void (*)(void*, size_t, void*), void*);
@@ -39,6 +40,11 @@ void thinflow_share(TF_Tensor*, TF_Tensor*);
 void* thinflow_objects(void*);
 char* strdup(const char*);
 """  # noqa: E501
+
+# A binary that was linked to TensorFlow asks for these versions, of its C library or of its wheel.
+_VERSIONS = "VERS_1.0 {}; tensorflow {};"
+FORWARDERS = ("libtensorflow_framework", "libtensorflow_cc")
+"""The other names under which TensorFlow has parts of the API. Plug-ins link to these."""
 
 _START = """
 import sys
@@ -114,11 +120,13 @@ def _link(compiler: list[str], name: str, folder: Path, arguments: list[str]) ->
     path, soname = folder / f"{name}.so.{VERSION}", f"{name}.so.{_MAJOR}"
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         made = Path(scratch, path.name)
+        (versions := Path(scratch, "versions")).write_text(_VERSIONS, encoding="utf-8")
         command = [
             *compiler,
             "-shared",
             "-fPIC",
             f"-Wl,-soname,{soname}",
+            *("-Xlinker", f"--version-script={versions}"),
             "-o",
             str(made),
             *arguments,
@@ -157,7 +165,7 @@ def build_library(folder: Path) -> Path:
             *("-ldl", "-Xlinker", "-rpath", "-Xlinker", str(libpython.parent)),
         ]
         library = _link(compiler, "libtensorflow", lib, arguments)
-    # Build scripts also ask for this one, and libraries of ops link to it alone.
     forward = ["-xc", os.devnull, "-xnone", "-Wl,--no-as-needed,-rpath,$ORIGIN", str(library)]
-    _link(compiler, "libtensorflow_framework", lib, forward)
+    for name in FORWARDERS:
+        _link(compiler, name, lib, forward)
     return library

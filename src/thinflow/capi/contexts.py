@@ -11,10 +11,11 @@ from thinflow.capi import functions, sessions
 from thinflow.capi import native_side as c
 from thinflow.core.cancellation import CancellationManager
 from thinflow.core.device_names import LOCAL
-from thinflow.core.errors import NotFoundError, OpError
+from thinflow.core.errors import InvalidArgumentError, NotFoundError, OpError
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.formats import protos
 from thinflow.persistence.graph_import import Library
+from thinflow.runtime.devices import inventory
 from thinflow.runtime.devices.executors import Executor
 
 __all__ = ["CancellationManager", "Context", "Options"]
@@ -108,6 +109,12 @@ class Context:
             return b""
         taken, self.metadata = self.metadata, protos.RunMetadata()
         return taken
+
+
+def set_cpus(context: Context, count: int, prefix: str) -> None:
+    if not LOCAL.to_string().startswith(prefix):
+        raise InvalidArgumentError.of(f"The devices of this process are not under {prefix!r}.")
+    inventory.split_cpu(count)
 
 
 def new_executor(is_async: bool, streaming: bool, most_pending: int) -> Executor:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 from typing import Any, NamedTuple
 
-from thinflow.capi import attributes
+from thinflow.capi import attributes, packing
 from thinflow.capi import native_side as c
 from thinflow.capi.contexts import Context
 from thinflow.capi.eager import EagerOp
 from thinflow.capi.native_side import ffi
 from thinflow.core.context import building
-from thinflow.core.device_names import DeviceSpec
+from thinflow.core.device_names import DeviceSpec, full_name
 from thinflow.core.dtypes import DType
-from thinflow.core.errors import InvalidArgumentError
+from thinflow.core.errors import InvalidArgumentError, UnimplementedError
 from thinflow.ops.control.functional import CALLS
 from thinflow.runtime.devices import custom, inventory
 from thinflow.runtime.devices.base import HOST, Call
@@ -108,6 +108,14 @@ class _Device:
             )
         return c.take_object(made)
 
+    def pack(self, tensors: list[Any]) -> Any:
+        if not self._methods.pack:
+            raise UnimplementedError.of(f"{self._name} cannot pack tensors.")
+        given = list(map(id, tensors))
+        with c.checked_status() as status:
+            made = self._methods.pack(id(self._context), given, len(given), status, self._info)
+        return c.take_object(made)
+
     def _as_op(self, call: Call) -> EagerOp:
         function = call.attrs["f"].name if call.op in CALLS else None
         if function in self._context.library.definitions:
@@ -142,6 +150,9 @@ class _Device:
 
 def register(context: Context, methods: Any, name: str, info: Any) -> None:
     """The device owns `info` from now on, so it is deleted if it cannot be registered."""
+    if parallel := packing.allocated_parallel_device(methods, name, info):
+        context.devices[full_name(name)] = parallel
+        return
     try:
         if None in vars(DeviceSpec.from_string(name)).values():
             raise InvalidArgumentError.of(f"A custom device needs a full name, not {name!r}.")

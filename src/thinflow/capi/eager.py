@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from thinflow.capi import attributes, op_defs
+from thinflow.capi import attributes, op_defs, packing
 from thinflow.capi.contexts import POLICIES, Context
 from thinflow.capi.native_side import objects
 from thinflow.core.cancellation import CancellationManager
@@ -28,7 +28,8 @@ class EagerOp(attributes.Assembly):
         self.reset(name, None)
 
     def reset(self, name: str, device: str | None) -> None:
-        if name not in self.context.library.definitions and name not in OPS:
+        is_known = name in packing.PARALLEL_OPS or name in self.context.library.definitions
+        if not is_known and name not in OPS:
             raise op_defs.unknown(name)
         super().__init__()
         self.name = name
@@ -37,6 +38,12 @@ class EagerOp(attributes.Assembly):
 
     def set_device(self, name: str | None) -> None:
         self.device = DeviceSpec.from_string(name).to_string() if name else ""
+
+    def set_attribute(self, name: str, value: Any) -> None:
+        """As in TensorFlow, the first value stands, also one that was inferred from an input."""
+        given = OPS[self.name].inputs[: len(self.groups)] if self.name in OPS else ()
+        if all(name != each.type_attr or each.is_list for each in given):
+            self.attrs.setdefault(name, value)
 
     def add_attributes(self, other: EagerOp) -> None:
         self.attrs = other.attrs | self.attrs
@@ -47,15 +54,15 @@ class EagerOp(attributes.Assembly):
     def attribute_type(self, name: str) -> tuple[int, bool]:
         return attribute_type(self.context, self.name, name)
 
-    def _bind(self) -> tuple[OpDef, Attrs]:
+    def _bind(self, op_name: str) -> tuple[OpDef, Attrs]:
         context = self.context
-        key: list[Any] = [self.name, *map(len, self.groups), *(x.dtype for x in self.inputs)]
+        key: list[Any] = [op_name, *map(len, self.groups), *(x.dtype for x in self.inputs)]
         for name in sorted(self.attrs):
             key += name, self.attrs[name].SerializeToString(deterministic=True)
         found = None if self.failure else context.bound.get(tuple(key))
         if found is None:
             with building(None):
-                found = op_defs.bind(self.name, self, context.library)
+                found = op_defs.bind(op_name, self, context.library)
             if self.name != "Const":
                 found = context.remember(tuple(key), found)
         return found
@@ -63,12 +70,24 @@ class EagerOp(attributes.Assembly):
     def run(self, room: int) -> list[Any]:
         """As in TensorFlow, the op then has no inputs and can be given others."""
         try:
-            op, attrs = self._bind()
-            if (count := len(attrs.output_dtypes)) > room:
-                raise InvalidArgumentError.of(f"{self.name} has {count} outputs, not {room}.")
+            name, context = self.name, self.context
+            if name in packing.PARALLEL_OPS:
+                results = packing.run_parallel_op(context, name, self.device, self.inputs)
+                self._require_room(len(results), room)
+                return results
+            if packing.PackedTensor in map(type, self.inputs):
+                name, self.inputs = packing.unpacked_call(
+                    context.library, name, self.inputs, self.device
+                )
+            op, attrs = self._bind(name)
+            self._require_room(len(attrs.output_dtypes), room)
             return self._apply(op, attrs)
         finally:
             self.inputs, self.groups = [], []
+
+    def _require_room(self, count: int, room: int) -> None:
+        if count > room:
+            raise InvalidArgumentError.of(f"{self.name} has {count} outputs, not {room}.")
 
     def _apply(self, op: OpDef, attrs: Attrs) -> list[Any]:
         context = self.context

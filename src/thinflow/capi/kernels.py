@@ -1,25 +1,27 @@
-"""Kernels that are written in C: their registry, their instances and their calls."""
+"""Kernels that are written in C: their registry, and their instance for each node."""
 
 from __future__ import annotations
 
+import copy
 import itertools
+import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from thinflow.capi import attributes, handles, op_defs
-from thinflow.capi import native_side as c
-from thinflow.capi.inference import checked_index
+from thinflow.capi import attributes, importing, op_defs
+from thinflow.capi.kernel_calls import KernelCall, MayFail
 from thinflow.capi.native_side import ffi
+from thinflow.capi.plugins.streams import Stream
 from thinflow.core import errors
 from thinflow.core.catalog import OPS
 from thinflow.core.dtypes import DType
 from thinflow.core.opdef import OpDef
 from thinflow.core.tensor import EagerTensor
 from thinflow.formats import protos
+from thinflow.formats.tensors import dtype_from_enum
 
 _kernels: dict[str, list[Kernel]] = {}
-_steps = itertools.count(1)
 
 
 class Kernel:
@@ -29,12 +31,21 @@ class Kernel:
         self.constraints: dict[str, DType] = {}
         self.host_memory: list[str] = []
         self.priority = 0
+        self.label = ""
 
-    def fits(self, attrs: dict[str, Any]) -> bool:
-        wanted = self.constraints.items()
-        return self.device in ("CPU", "DEFAULT") and all(
-            all(each is dtype for each in flat([attrs.get(name)])) for name, dtype in wanted
+    def fits(self, attrs: Mapping[str, Any], device_type: str) -> bool:
+        # A kernel with a label is only for nodes that ask for it, and none here does.
+        return (
+            self.device in (device_type, "DEFAULT")
+            and not self.label
+            and all(
+                all(each is dtype for each in flat([attrs.get(name)]))
+                for name, dtype in self.constraints.items()
+            )
         )
+
+    def start(self, data: Any, call: KernelCall) -> None:
+        self.compute(data, id(call))
 
     def to_proto(self) -> Any:
         message = protos.KernelDef(
@@ -42,12 +53,44 @@ class Kernel:
             device_type=self.device,
             host_memory_arg=self.host_memory,
             priority=self.priority,
+            label=self.label,
         )
         for name, dtype in self.constraints.items():
             message.constraint.add(name=name).allowed_values.list.type.append(
                 dtype.as_datatype_enum
             )
         return message
+
+
+class AsyncKernel(Kernel):
+    """One that says when it is done. Its call waits for that."""
+
+    def start(self, data: Any, call: KernelCall) -> None:
+        done = threading.Event()
+        self.compute(data, id(call), id(done))
+        done.wait()
+
+
+def best_kernel(op_name: str, attrs: Mapping[str, Any], device_type: str) -> Kernel | None:
+    fitting = [each for each in _kernels.get(op_name, ()) if each.fits(attrs, device_type)]
+    return max(fitting, key=lambda each: (each.device == device_type, each.priority), default=None)
+
+
+def register_as_described(kernel_def: Any, name: str, kernel: Kernel) -> None:
+    """Takes all but the functions from a `KernelDef`, once for each choice of dtypes."""
+    if not kernel_def:
+        register(name, kernel)
+        return
+    message = importing.parse(protos.KernelDef, ffi.string(kernel_def))
+    kernel.op_name, kernel.device, kernel.label = message.op, message.device_type, message.label
+    kernel.host_memory, kernel.priority = list(message.host_memory_arg), message.priority
+    choices = [
+        [(each.name, dtype_from_enum(number)) for number in each.allowed_values.list.type]
+        for each in message.constraint
+    ]
+    for choice in itertools.product(*choices):
+        register(name, chosen := copy.copy(kernel))
+        chosen.constraints = dict(choice)
 
 
 def register(name: str, kernel: Kernel) -> None:
@@ -78,85 +121,43 @@ def grouped(op: OpDef, results: list[Any], attrs: Any) -> Any:
     return groups[0] if len(groups) == 1 else groups
 
 
-class _MayFail:
-    error: errors.OpError | None = None
-
-    def fail(self, status: int) -> None:
-        self.error = self.error or c.error_in(status)
-
-
-class Instance(_MayFail):
+class Instance(MayFail):
     """The kernel of one node. While it is made, it is the `TF_OpKernelConstruction`."""
 
-    def __init__(self, op: OpDef, attrs: dict[str, Any]) -> None:
-        fitting = [kernel for kernel in _kernels.get(op.name, ()) if kernel.fits(attrs)]
-        if not fitting:
-            types = {k: value.name for k, value in attrs.items() if isinstance(value, DType)}
-            raise errors.NotFoundError.of(f"{op.name} has no kernel for the CPU with {types}.")
-        self.kernel = kernel = max(fitting, key=lambda each: (each.priority, each.device == "CPU"))
-        self.op, self.bound, self.attrs = op, attrs, attributes.as_messages(op, attrs)
+    def __init__(
+        self, op: OpDef, attrs: Mapping[str, Any], kernel: Kernel, stream: Stream | None = None
+    ) -> None:
+        self.op, self.bound, self.kernel, self.stream = op, attrs, kernel, stream
+        self.attrs = attributes.as_messages(op, attrs)
+        self.inputs, self.outputs = (
+            [(argument.name, dtype) for argument in side for dtype in argument.dtypes(attrs)]
+            for side in (op.inputs, op.outputs)
+        )
+        """For each tensor, the name of its argument and its dtype."""
         self.data = kernel.create(id(self)) if kernel.create else ffi.NULL
         if kernel.destroy:
             weakref.finalize(self, kernel.destroy, self.data).atexit = False
         if self.error:
             raise self.error
 
+    def node_def(self) -> Any:
+        return protos.NodeDef(name=self.op.name, op=self.op.name, attr=self.attrs)
 
-class _Call(_MayFail):
-    """The `TF_OpKernelContext`."""
+    def run(self, inputs: Sequence[EagerTensor]) -> list[EagerTensor]:
+        return KernelCall(self, inputs).run()
 
-    def __init__(self, inputs: list[EagerTensor], dtypes: list[DType]) -> None:
-        self.inputs, self.dtypes, self.step = inputs, dtypes, next(_steps)
-        self.outputs = [0] * len(dtypes)
-        """`TF_Tensor`s of its own, since the kernel fills them after it has set them."""
 
-    def input(self, index: int) -> EagerTensor:
-        if not 0 <= index < len(self.inputs):
-            raise errors.OutOfRangeError.of(f"The op has no input {index}.")
-        return self.inputs[index]
-
-    def input_dtype(self, index: int) -> DType:
-        return self.input(index).dtype
-
-    def set_output(self, index: int, tensor: int) -> None:
-        if not 0 <= index < len(self.outputs):
-            raise errors.OutOfRangeError.of(f"The op has no output {index}.")
-        if not tensor:
-            raise errors.InvalidArgumentError.of("A TF_Tensor is NULL.")
-        self.outputs[index] = self.outputs[index] or handles.allocate(self, self.dtypes[index], [0])
-        c.lib.thinflow_share(tensor, self.outputs[index])
-
-    def allocate_output(self, index: int, dtype: DType | None, dims: list[int], size: int) -> int:
-        """As in TensorFlow, the op's signature decides the dtype, and the shape the size."""
-        tensor = handles.allocate(
-            self, self.dtypes[checked_index(index, self.dtypes, "output")], dims
-        )
-        self.set_output(index, tensor)
-        return tensor
-
-    def forward_or_allocate(self, candidates: Any, index: int, dims: list[int]) -> tuple[int, int]:
-        """No input is ever written to."""
-        return self.allocate_output(index, None, dims, 0), -1
+def cpu_instance(op: OpDef, attrs: Mapping[str, Any]) -> Instance:
+    kernel = best_kernel(op.name, attrs, "CPU")
+    if kernel is None:
+        types = {name: value.name for name, value in attrs.items() if isinstance(value, DType)}
+        raise errors.NotFoundError.of(f"{op.name} has no kernel for the CPU with {types}.")
+    return Instance(op, attrs, kernel)
 
 
 def compute(*arguments: Any) -> Any:
     """The `kernel` rule of every op that was registered from C."""
     instance: Instance = arguments[-1][()]
-    op, attrs = instance.op, instance.bound
-    given, wanted = (
-        [dtype for argument in side for dtype in argument.dtypes(attrs)]
-        for side in (op.inputs, op.outputs)
-    )
-    call = _Call(list(map(EagerTensor, flat(arguments[:-1]), given)), wanted)
-    instance.kernel.compute(instance.data, id(call))
-    results = [c.take_tensor(each) if each else None for each in call.outputs]
-    if call.error:
-        raise call.error
-    arrays = []
-    for index, (result, dtype) in enumerate(zip(results, wanted, strict=True)):
-        if result is None or result.dtype is not dtype:
-            raise errors.InternalError.of(
-                f"{op.name} gave no {dtype.name} tensor as output {index}."
-            )
-        arrays.append(result._value)
-    return grouped(op, arrays, attrs)
+    pairs = zip(flat(arguments[:-1]), instance.inputs, strict=True)
+    results = instance.run([EagerTensor(array, dtype) for array, (_, dtype) in pairs])
+    return grouped(instance.op, [each._value for each in results], instance.bound)

@@ -1,4 +1,4 @@
-"""Loads shared libraries that register ops, kernels and graph optimizers through the C API."""
+"""Loads shared libraries that register devices, ops, kernels, optimizers and file systems."""
 
 from __future__ import annotations
 
@@ -21,21 +21,45 @@ _loaded: dict[int, list[str]] = {}
 """The ops of each library, by its handle. A library is never unloaded."""
 
 
+def _opened(path: str) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(path, os.RTLD_NOW)
+    except OSError as error:
+        raise NotFoundError.of(str(error)) from None
+
+
 class Library:
     def __init__(self, path: str) -> None:
-        before = set(op_defs.flags)
-        try:
-            opened = ctypes.CDLL(path, os.RTLD_NOW)
-        except OSError as error:
-            raise NotFoundError.of(str(error)) from None
+        before, opened = set(op_defs.flags), _opened(path)
         if opened._handle not in _loaded:
-            if hasattr(opened, "TF_InitKernel"):
-                opened.TF_InitKernel()
-            if hasattr(opened, "TF_InitGraph"):
-                registry.register_optimizer(_Optimizer(path, opened.TF_InitGraph))
+            _start(opened, path)
             _loaded[opened._handle] = sorted(op_defs.flags.keys() - before)
         self.ops = _loaded[opened._handle]
         self.op_list = c.as_bytes(op_defs.op_list(self.ops))
+
+
+def _start(opened: ctypes.CDLL, path: str) -> None:
+    """Calls each of TensorFlow's entry points that the library has, in TensorFlow's order."""
+    if hasattr(opened, "SE_InitPlugin"):
+        from thinflow.capi.plugins.platforms import Platform
+
+        registry.register_device(Platform(opened, path))
+    if hasattr(opened, "TFNPD_InitPlugin"):
+        from thinflow.capi.plugins.pjrt import PjrtPlatform
+
+        registry.register_device(PjrtPlatform(opened, path))
+    if hasattr(opened, "TF_InitKernel"):
+        opened.TF_InitKernel()
+    if hasattr(opened, "TF_InitGraph"):
+        registry.register_optimizer(_Optimizer(path, opened.TF_InitGraph))
+
+
+def load_file_systems(path: str) -> None:
+    from thinflow.capi.plugins import file_systems
+
+    if not hasattr(opened := _opened(path), "TF_InitPlugin"):
+        raise NotFoundError.of(f"{path} has no function TF_InitPlugin, so it is no file system.")
+    file_systems.load(opened, path)
 
 
 class _Optimizer:

@@ -42,7 +42,7 @@ def _start_own_library() -> None:
 
 def _built_in(folder: Path) -> list[Path]:
     """Builds the library unless it is there and whole. Loading a damaged one would crash."""
-    paths = [folder / "lib" / f"libtensorflow{part}.so" for part in ("", "_framework")]
+    paths = [folder / "lib" / f"{name}.so" for name in ("libtensorflow", *build.FORWARDERS)]
     record = folder / "checksum"
 
     def checksum() -> bytes:
@@ -58,12 +58,27 @@ def _load_from(folder: Path) -> ctypes.CDLL:
     return [ctypes.CDLL(str(path), os.RTLD_GLOBAL) for path in _built_in(folder)][0]
 
 
-def load_ops(path: str) -> list[str]:
-    """Loads a library, and gives the names of the ops that it registers."""
+def _prepare(path: str) -> None:
     if os.sep in path and not os.path.exists(path):
         raise NotFoundError.of(f"There is no library at {path}.")
-    if sys.modules.get("thinflow.capi.native_side") is None:
+    if getattr(sys.modules.get("thinflow.capi.native_side"), "ffi", None) is None:
         _start_own_library()
+
+
+def load_library(path: str) -> list[str]:
+    """Loads a library of devices, ops, kernels or optimizers, and gives the names of its ops."""
+    _prepare(path)
     from thinflow.capi.libraries import Library
 
     return Library(path).ops
+
+
+def load_file_systems(location: str) -> None:
+    """Loads a library that has `TF_InitPlugin`. Paths with its schemes then reach it."""
+    path = os.path.abspath(location)
+    if not os.path.exists(path):
+        raise FileNotFoundError(f"There is no file system plug-in at {path}.")
+    _prepare(path)
+    from thinflow.capi import libraries
+
+    libraries.load_file_systems(path)

@@ -108,7 +108,7 @@ class Builder:
 
     def _instance(self, **attrs: Any) -> Any:
         self._check_least(attrs)
-        return kernels.Instance(OPS[self.name], attrs)
+        return kernels.cpu_instance(OPS[self.name], attrs)
 
     def _shape(self, *inputs: Any, **attrs: Any) -> Any:
         self._check_least(attrs)

@@ -25,6 +25,7 @@ from thinflow.formats import protos
 from thinflow.persistence import model_files
 from thinflow.persistence.frames import reached
 from thinflow.persistence.sessions import Runner
+from thinflow.runtime.devices import inventory
 
 Tensors = Sequence[SymbolicTensor]
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
@@ -38,7 +39,9 @@ class Options:
         self.config = importing.parse(protos.ConfigProto, content)
 
     def apply(self) -> None:
-        """Of a config, only the number of threads applies. As in TensorFlow, to the process."""
+        """Of a config, the numbers of threads and of CPU devices apply, to the whole process."""
+        if self.config is not None and "CPU" in self.config.device_count:
+            inventory.split_cpu(self.config.device_count["CPU"])
         if self.config is not None and self.config.intra_op_parallelism_threads > 0:
             threads.set_threads(self.config.intra_op_parallelism_threads)
 

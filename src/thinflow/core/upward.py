@@ -82,6 +82,13 @@ class Plugins(Protocol):
         """Registers those of one kind, once."""
 
 
+class Libraries(Protocol):
+    """Shared libraries that use TensorFlow's C interfaces."""
+
+    def load_library(self, path: str, /) -> list[str]:
+        """Registers what a library offers, and gives the names of its ops."""
+
+
 class Differentiation(Protocol):
     """The gradients that take more than an op's own rule."""
 
@@ -138,6 +145,7 @@ _PROVIDERS = {
     "runtime": "thinflow.runtime.provider",
     "placement": "thinflow.runtime.devices.provider",
     "plugins": "thinflow.runtime.plugins.discovery",
+    "libraries": "thinflow.capi.loading",
     "gradients": "thinflow.autodiff.functions",
     "datasets": "thinflow.datasets.provider",
     "serializer": "thinflow.persistence.provider",
@@ -149,6 +157,7 @@ class Upward:
     runtime: Runtime
     placement: Placement
     plugins: Plugins
+    libraries: Libraries
     gradients: Differentiation
     datasets: Datasets
     serializer: Serializer
@@ -165,6 +174,7 @@ upward = Upward()
 
 if TYPE_CHECKING:
     import thinflow.autodiff.functions
+    import thinflow.capi.loading
     import thinflow.datasets.provider
     import thinflow.ops
     import thinflow.persistence.provider
@@ -176,6 +186,7 @@ if TYPE_CHECKING:
     upward.runtime = thinflow.runtime.provider
     upward.placement = thinflow.runtime.devices.provider
     upward.plugins = thinflow.runtime.plugins.discovery
+    upward.libraries = thinflow.capi.loading
     upward.gradients = thinflow.autodiff.functions
     upward.datasets = thinflow.datasets.provider
     upward.serializer = thinflow.persistence.provider

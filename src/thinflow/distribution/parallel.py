@@ -20,7 +20,11 @@ from thinflow.core.tensor import Tensor
 from thinflow.core.variable import is_variable
 from thinflow.distribution.groups import ThreadGroup, as_component
 from thinflow.runtime.devices.base import Call
-from thinflow.runtime.devices.custom import CustomTensor, register_custom_device
+from thinflow.runtime.devices.custom import (
+    CustomTensor,
+    register_custom_device,
+    unregister_custom_device,
+)
 from thinflow.runtime.devices.placement import copy_to, named_device
 
 _NUMBERS = itertools.count()
@@ -29,15 +33,21 @@ _NUMBERS = itertools.count()
 class ParallelDevice:
     """Inside `with device:`, a tensor has one value for each component, and so has every result."""
 
-    def __init__(self, components: Sequence[Any]) -> None:
+    def __init__(self, components: Sequence[Any], name: str | None = None) -> None:
         if not components:
             raise ValueError("A ParallelDevice needs at least one component.")
         self.components = tuple(full_name(getattr(each, "name", each)) for each in components)
-        self._name = register_custom_device(self, f"/device:CUSTOM:{next(_NUMBERS)}")
+        self._name = register_custom_device(self, name or f"/device:CUSTOM:{next(_NUMBERS)}")
         # A thread for each component, so that one can wait in a collective for the others.
         self._threads = [concurrent.futures.ThreadPoolExecutor(1) for _ in self.components]
         self._issuing = new_mutex()
         self._outer = threading.local()
+
+    def close(self) -> None:
+        """Frees its name and its threads."""
+        unregister_custom_device(self._name)
+        for thread in self._threads:
+            thread.shutdown()
 
     def __enter__(self) -> ParallelDevice:
         self._require_eager()

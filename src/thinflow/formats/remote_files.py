@@ -201,6 +201,25 @@ class RemoteFiles:
                 raise
 
 
+class RealFiles(RemoteFiles):
+    """A file system whose files can be appended to and renamed, and that buffers for itself."""
+
+    def rename(self, source: str, target: str) -> None:
+        if not self.status(source).is_directory:
+            with self._client(source) as system, contextlib.suppress(NotImplementedError):
+                system.mv_file(source, target)
+                return
+        super().rename(source, target)
+
+    def open_for_reading(self, path: str) -> BinaryIO:
+        with self._client(path) as system:
+            return system.open(path, "rb")
+
+    def open_for_writing(self, path: str, append: bool) -> BinaryIO:
+        with self._client(path) as system:
+            return system.open(path, "ab" if append else "wb")
+
+
 def _version(info: Info) -> tuple[object, ...]:
     return (info["size"], *(info.get(key) for key in _VERSION_KEYS))
 

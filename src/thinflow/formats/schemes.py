@@ -10,10 +10,12 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from thinflow.core.errors import UnimplementedError
 from thinflow.core.upward import upward
-from thinflow.formats.remote_files import RemoteFiles
+from thinflow.formats.remote_files import RealFiles, RemoteFiles
 
 # A forked child keeps its parent's clients, since dropping one closes connections that both share.
 _CLIENTS: dict[int, fsspec.AbstractFileSystem] = {}
+plugged: dict[str, type[fsspec.AbstractFileSystem]] = {}
+"""The file systems of plug-ins, by scheme. They come before those of fsspec."""
 
 
 class _Ram(MemoryFileSystem):
@@ -38,7 +40,7 @@ def files_of(scheme: str) -> RemoteFiles:
         return _RamFiles(_Ram)
     kind, options = _client_class(scheme)
     if not kind.async_impl:
-        return RemoteFiles(kind)
+        return (RealFiles if getattr(kind, "has_real_files", False) else RemoteFiles)(kind)
     from thinflow.formats import object_stores
 
     libraries = {each.__module__.partition(".")[0] for each in kind.__mro__}
@@ -59,6 +61,8 @@ def _client_class(scheme: str) -> tuple[type[fsspec.AbstractFileSystem], dict[st
             f"File system scheme '{scheme}' not implemented. "
             "Register one with fsspec.register_implementation."
         )
+    if scheme in plugged:
+        return plugged[scheme], {}
     emulator = os.environ.get("STORAGE_EMULATOR_HOST", "default") if scheme in ("gs", "gcs") else ""
     try:
         if emulator in ("", "default"):

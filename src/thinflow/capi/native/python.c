@@ -47,6 +47,11 @@ static void release_array(void* data, size_t size, void* array) {
   PyGILState_Release(state);
 }
 
+/* The same, for memory of a device. Its address tells such a block from one of an array. */
+static void release_owner(void* data, size_t size, void* owner) {
+  release_array(data, size, owner);
+}
+
 static void release_block(PyObject* capsule) {
   Block* block = PyCapsule_GetPointer(capsule, NULL);
   borrowed_blocks -= block->is_callers;
@@ -72,6 +77,9 @@ static PyObject* strings_of(const TF_Tensor* tensor) {
 static PyObject* array_of(const TF_Tensor* tensor, PyObject* number) {
   Block* block = tensor->block;
   size_t item_size = thinflow_item_size(tensor->dtype);
+  if (block->release == release_owner) {
+    return PyErr_Format(PyExc_ValueError, "A TF_Tensor is in a device's memory, not the host's.");
+  }
   if (!item_size && block->release == release_array) return Py_NewRef((PyObject*)block->argument);
   if (!item_size || (size_t)TF_TensorElementCount(tensor) > block->size / item_size) {
     return PyErr_Format(PyExc_ValueError, "A TF_Tensor of dtype %d and %zu bytes does not hold "
@@ -134,6 +142,25 @@ static PyObject* new_tensor(PyObject* self, PyObject* const* arguments, Py_ssize
   return tensor ? PyLong_FromVoidPtr(tensor) : PyErr_Occurred() ? NULL : PyErr_NoMemory();
 }
 
+/* show_memory(address of a TF_Tensor, data, size, owner): the tensor shows memory of a device. */
+static PyObject* show_memory(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
+  Block* block = ((TF_Tensor*)PyLong_AsVoidPtr(arguments[0]))->block;
+  block->release(block->data, block->size, block->argument);
+  block->data = PyLong_AsVoidPtr(arguments[1]);
+  block->size = PyLong_AsSize_t(arguments[2]);
+  block->release = release_owner;
+  block->argument = Py_NewRef(arguments[3]);
+  Py_RETURN_NONE;
+}
+
+/* memory_of(address) -> (dtype number, shape, owner), or None for a tensor in main memory. */
+static PyObject* memory_of(PyObject* self, PyObject* address) {
+  const TF_Tensor* tensor = PyLong_AsVoidPtr(address);
+  if (tensor->block->release != release_owner) Py_RETURN_NONE;
+  PyObject* shape = PyArray_IntTupleFromIntp(tensor->rank, (npy_intp*)tensor->dims);
+  return Py_BuildValue("iNO", tensor->dtype, shape, (PyObject*)tensor->block->argument);
+}
+
 /* How many arrays show memory that has a caller's deallocator. */
 static PyObject* count_borrowed(PyObject* self, PyObject* none) {
   return PyLong_FromLong(borrowed_blocks);
@@ -175,6 +202,8 @@ static PyMethodDef methods[] = {
     {"clear_status", clear_status, METH_O},
     {"read_tensor", read_tensor, METH_O},
     {"new_tensor", (PyCFunction)new_tensor, METH_FASTCALL},
+    {"show_memory", (PyCFunction)show_memory, METH_FASTCALL},
+    {"memory_of", memory_of, METH_O},
     {"count_borrowed", count_borrowed, METH_NOARGS},
     {NULL},
 };

@@ -79,6 +79,11 @@ _ROWS: dict[str, dict[str, str] | str] = {
             "shims.freezing:"
         ),
     },
+    "framework.load_library": {
+        "load_library load_op_library": "tf.",
+        "load_pluggable_device_library": "tf.load_library",
+        "register_filesystem_plugin": "tf.experimental.",
+    },
     "framework.dtypes": {
         "DType as_dtype bfloat16 bool complex64 complex128 double float16 float32 float64 half "
         "int8 int16 int32 int64 resource string uint8 uint16 uint32 uint64 variant": "tf."

@@ -4,6 +4,7 @@ import importlib.util
 import os
 
 from thinflow.core.context import Context, context
+from thinflow.runtime.devices.plugin_folders import installed_libraries
 
 
 def requested_device() -> str:
@@ -21,7 +22,12 @@ def set_default_elsewhere(elsewhere: bool) -> None:
     Context.plain = not elsewhere
 
 
-if requested_device() or has_vendor_plugin():
+def expect_accelerator() -> None:
+    """Has ops placed from now on, until it is known what the default device is."""
     set_default_elsewhere(True)
     if "plain" in vars(context):
         context.move_to(context.device)
+
+
+if requested_device() or has_vendor_plugin() or installed_libraries():
+    expect_accelerator()

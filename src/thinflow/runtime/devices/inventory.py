@@ -13,6 +13,7 @@ from thinflow.core.locks import new_lock
 from thinflow.core.upward import upward
 from thinflow.runtime.devices import default
 from thinflow.runtime.devices.base import HOST, CpuDevice, Device
+from thinflow.runtime.devices.plugin_folders import installed_libraries
 
 
 @dataclasses.dataclass(eq=False)
@@ -60,6 +61,9 @@ finders: dict[str, Callable[[], list[Hardware]]] = {
 UNLISTED = frozenset({"XLA_CPU"})
 """Keras changes its defaults when it sees any device but the CPU."""
 
+accelerators = ["GPU"]
+"""The kinds whose first device is the default one, the most preferred first."""
+
 custom: dict[str, Device] = {}
 """By full name."""
 
@@ -75,9 +79,32 @@ def changed() -> None:
     _found.clear()
 
 
+def add_accelerator(kind: str, find: Callable[[], list[Hardware]]) -> None:
+    """Adds a kind of device that ops go to by default, as they do to TensorFlow's plug-ins."""
+    with _lock:
+        finders[kind] = find
+        _hardware.pop(kind, None)
+        accelerators.insert(0, kind)
+    changed()
+    default.expect_accelerator()
+
+
+def split_cpu(count: int) -> None:
+    """Makes sure that there are at least so many logical CPU devices."""
+    (cpu,) = hardware("CPU")
+    if count > len(cpu.splits or [None]):
+        cpu.splits = [None] * count
+        changed()
+
+
+def is_taken(kind: str) -> bool:
+    """Whether a kind has a provider. A plug-in may take "GPU" over from PJRT."""
+    return finders.get(kind, _gpus) is not _gpus
+
+
 def hardware(kind: str | None = None) -> list[Hardware]:
     """The physical devices of one kind, or of all kinds that are listed unasked."""
-    if kind not in finders:
+    if kind not in finders or (kind != "CPU" and installed_libraries()):
         upward.plugins.load_plugins("devices")
     if kind is None:
         return [each for one in list(finders) if one not in UNLISTED for each in hardware(one)]
@@ -136,7 +163,9 @@ remote_finders: list[Callable[[str], Device | None]] = []
 def _default_device() -> Device:
     requested = default.requested_device()
     if not requested:
-        device = next(iter(logical_devices("GPU")), HOST)
+        if installed_libraries():
+            upward.plugins.load_plugins("devices")
+        device = next((each for kind in accelerators for each in logical_devices(kind)), HOST)
     else:
         named = DeviceSpec.from_string(requested).device_type and find_device(requested)
         if not named:

@@ -30,12 +30,16 @@ from thinflow.runtime.staging.single_op import executable_of_op
 
 def hardware_of(platform: str) -> Iterator[tuple[Callable[..., Device], dict[str, object]]]:
     """For each device of a platform, what makes a logical device on it, and its details."""
-    for device in platform_devices(platform):
-        details: dict[str, object] = {"device_name": device.device_kind}
-        capability = str(getattr(device, "compute_capability", "")).split(".")
-        if all(part.isdigit() for part in capability):
-            details["compute_capability"] = tuple(map(int, capability))
-        yield functools.partial(PjrtDevice, device), details
+    return map(described, platform_devices(platform))
+
+
+def described(device: Hardware) -> tuple[Callable[..., Device], dict[str, object]]:
+    """What makes a logical device on a PJRT device, and its details."""
+    details: dict[str, object] = {"device_name": device.device_kind}
+    capability = str(getattr(device, "compute_capability", "")).split(".")
+    if all(part.isdigit() for part in capability):
+        details["compute_capability"] = tuple(map(int, capability))
+    return functools.partial(PjrtDevice, device), details
 
 
 class PjrtDevice(Device):

@@ -7,10 +7,13 @@ import functools
 import logging
 import os
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from thinflow.core.context import building
 from thinflow.core.locks import new_lock
+from thinflow.core.upward import upward
+from thinflow.runtime.devices.plugin_folders import installed_libraries
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -51,6 +54,11 @@ def load_plugins(kind: str) -> None:
         if kind in _loaded:
             return
         _loaded.add(kind)
+        if kind != "file_systems" and "C" not in _loaded:
+            _loaded.add("C")
+            for path in installed_libraries():
+                load = functools.partial(upward.libraries.load_library, path)
+                _attempt("C", os.path.basename(path), os.path.dirname(path), load)
         if _any_declared():
             import importlib.metadata
 
@@ -62,17 +70,22 @@ def load_plugins(kind: str) -> None:
 def _load_entry(kind: str, entry: EntryPoint) -> None:
     from thinflow.runtime.plugins.registry import REGISTER_BY_KIND
 
-    package, failure = getattr(entry.dist, "name", ""), None
+    package = getattr(entry.dist, "name", "")
+    _attempt(kind, entry.name, package, lambda: REGISTER_BY_KIND[kind](entry.load()))
+
+
+def _attempt(kind: str, name: str, package: str, register: Callable[[], object]) -> None:
+    failure = None
     try:
         with building(None):
-            REGISTER_BY_KIND[kind](entry.load())
+            register()
     except Exception as error:
         failure = error
         logging.getLogger("tensorflow").warning(
             "The plug-in %r of the package %s is left out. %s: %s",
-            *(entry.name, package, type(error).__name__, error),
+            *(name, package, type(error).__name__, error),
         )
-    outcomes.append(Outcome(kind, entry.name, package, failure))
+    outcomes.append(Outcome(kind, name, package, failure))
 
 
 def installed_plugins() -> list[Outcome]:

@@ -40,15 +40,19 @@ def _instance(plugin: Any) -> Any:
 
 def register_device(plugin: Any) -> None:
     """Adds a type of device: a custom one with `execute`, or hardware with a `pjrt_platform`."""
-    is_pjrt = hasattr(plugin, "pjrt_platform")
+    # A C plug-in lists its `hardware` itself.
+    is_pjrt, is_native = hasattr(plugin, "pjrt_platform"), hasattr(plugin, "hardware")
     texts = ("device_type", "pjrt_platform") if is_pjrt else ("device_type",)
-    role = _checked(plugin, "device", texts, () if is_pjrt else MEMBERS)
+    role = _checked(plugin, "device", texts, () if is_pjrt or is_native else MEMBERS)
     kind = plugin.device_type
     if not re.fullmatch(r"[A-Z][A-Z0-9_]*", kind):
         raise FailedPreconditionError.of(f"{role} needs a device_type in capitals, not {kind!r}.")
-    if kind in inventory.finders:
+    if inventory.is_taken(kind) if is_native else kind in inventory.finders:
         raise AlreadyExistsError.of(f"There already is a type of device named {kind}.")
-    if is_pjrt:
+    if is_native:
+        found = [inventory.Hardware(kind, n, *each) for n, each in enumerate(plugin.hardware())]
+        inventory.add_accelerator(kind, lambda: found)
+    elif is_pjrt:
         inventory.finders[kind] = lambda: inventory.pjrt_hardware(kind, plugin.pjrt_platform)
         inventory.changed()
     else:
@@ -96,9 +100,14 @@ def unregister_optimizer(name: str) -> None:
     del optimizers.optimizers[name]
 
 
-def register_file_system(plugin: Any) -> None:
-    """Adds a subclass of `fsspec.AbstractFileSystem`, for paths that start `protocol://`."""
+def register_file_system(plugin: Any, may_shadow: bool = False) -> None:
+    """Adds a subclass of `fsspec.AbstractFileSystem`, for paths that start `protocol://`.
+
+    With `may_shadow` the scheme may be one that fsspec knows, whose other users are not affected.
+    """
     import fsspec
+
+    from thinflow.formats import schemes
 
     role = _checked(plugin, "file system", ("protocol",))
     base = fsspec.AbstractFileSystem
@@ -108,9 +117,12 @@ def register_file_system(plugin: Any) -> None:
         if getattr(plugin, member) is getattr(base, member):
             raise FailedPreconditionError.of(f"{role} has no member {member!r} of its own.")
     scheme = plugin.protocol  # type: ignore[attr-defined]
-    if scheme in {"ram", *fsspec.available_protocols(), *fsspec.registry}:
+    is_known = scheme in {*fsspec.available_protocols(), *fsspec.registry}
+    if scheme in {"", "file", "ram", *schemes.plugged} or (is_known and not may_shadow):
         raise AlreadyExistsError.of(f"There already is a file system for {scheme}://.")
-    fsspec.register_implementation(scheme, plugin)
+    schemes.plugged[scheme] = plugin
+    if not is_known:
+        fsspec.register_implementation(scheme, plugin)
 
 
 REGISTER_BY_KIND = {

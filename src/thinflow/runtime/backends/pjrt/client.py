@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 DeviceArray: TypeAlias = "jax.Array"
 Hardware: TypeAlias = "xla_client.Device"
 Loaded: TypeAlias = "xla_client.LoadedExecutable"
+Option: TypeAlias = str | int | float | bool | list[int]
 
 _MOST_EXECUTABLES = 1024
 
@@ -43,6 +44,17 @@ def platform_devices(platform: str) -> list[Hardware]:
         return _jax().local_devices(backend=platform)
     except RuntimeError as error:
         raise errors.UnavailableError.of(f"PJRT has no {platform} device: {error}") from None
+
+
+def library_devices(name: str, path: str, options: dict[str, Option]) -> list[Hardware]:
+    """The devices of a library that has the function `GetPjrtApi`."""
+    _jax()
+    from jaxlib import xla_client
+
+    with translated_errors():
+        xla_client.load_pjrt_plugin_dynamically(name, path)
+        xla_client.initialize_pjrt_plugin(name)
+        return xla_client.make_c_api_client(name, options).local_devices()
 
 
 @contextlib.contextmanager

@@ -1,0 +1,75 @@
+"""Loads a plug-in that hands over a PJRT API, through `TFNPD_InitPlugin` and `GetPjrtApi`."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator
+
+from thinflow.capi import native_side as c
+from thinflow.capi.native_side import ffi
+from thinflow.capi.plugins.structs import Struct, checked, entry_point, new_struct
+from thinflow.core.errors import FailedPreconditionError
+from thinflow.runtime.backends.pjrt.client import Option, library_devices
+from thinflow.runtime.devices.base import Device
+from thinflow.runtime.devices.pjrt import described
+from thinflow.runtime.plugins import registry
+
+_options: dict[str, dict[str, Option]] = {}
+"""What a plug-in wants its client to be made with, by its type of device."""
+
+
+class _NamedValue(ctypes.Structure):
+    """A `PJRT_NamedValue`."""
+
+    _fields_ = [
+        ("struct_size", ctypes.c_size_t),
+        ("extension", ctypes.c_void_p),
+        ("name", ctypes.c_void_p),
+        ("name_size", ctypes.c_size_t),
+        ("kind", ctypes.c_int),
+        ("value", ctypes.c_int64),
+        ("size", ctypes.c_size_t),
+    ]
+
+    def read(self) -> Option:
+        if self.kind == 0:
+            return ctypes.string_at(self.value, self.size).decode()
+        if self.kind == 2:
+            return list((ctypes.c_int64 * self.size).from_address(self.value))
+        scalar = {1: ctypes.c_int64, 3: ctypes.c_float, 4: ctypes.c_bool}[self.kind]
+        return scalar.from_buffer(self, _NamedValue.value.offset).value
+
+
+def create_client(device_type: str, options: Struct, count: int) -> None:
+    """Notes the options. The client is made when the devices are first needed."""
+    values = (_NamedValue * count).from_address(int(ffi.cast("uintptr_t", options)))
+    _options[device_type] = {
+        ctypes.string_at(x.name, x.name_size).decode(): x.read() for x in values
+    }
+
+
+class PjrtPlatform:
+    """What a library's `TFNPD_InitPlugin` describes, as a plug-in."""
+
+    interface_version = registry.INTERFACE_VERSION
+
+    def __init__(self, library: ctypes.CDLL, path: str) -> None:
+        self.__name__ = self._path = path
+        params = new_struct("TFNPD_PluginParams")
+        start = entry_point(library, "TFNPD_InitPlugin", "TFNPD_Api*(*)(void*, uintptr_t)")
+        with c.checked_status() as status:
+            api = start(params, status)
+        self.device_type = c.text_of(checked(params, path, ("device_type",)).device_type)
+        if not api:
+            raise FailedPreconditionError.of(f"TFNPD_InitPlugin of {path} gives no TFNPD_Api.")
+        if not hasattr(library, "GetPjrtApi"):
+            raise FailedPreconditionError.of(f"{path} has no function 'GetPjrtApi'.")
+        self._api = checked(api, path, ())
+
+    def hardware(self) -> Iterator[tuple[Callable[..., Device], dict[str, object]]]:
+        """For each device, what makes a logical device on it, and its details."""
+        if prepare := self._api.TFNPD_InitPluginInternalDeviceStates:
+            with c.checked_status() as status:
+                prepare(status)
+        options = _options.get(self.device_type, {})
+        return map(described, library_devices(self.device_type, self._path, options))
