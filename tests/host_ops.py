@@ -14,7 +14,7 @@ _NAMES = """
     Qr Svd
 
     LogMatrixDeterminant MatrixDeterminant MatrixInverse MatrixSolve MatrixSolveLs
-    MatrixSquareRoot MatrixTriangularSolve TridiagonalSolve
+    MatrixSquareRoot MatrixTriangularSolve
 
     NextAfter
 

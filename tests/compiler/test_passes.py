@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from programs import built, compiled
 
-from thinflow.compiler import prim, verification
+from thinflow.compiler import prim, rehearsal, verification
 from thinflow.compiler.forms import Form
 from thinflow.compiler.fusion import find_live
 from thinflow.compiler.ir import Value
@@ -188,3 +188,18 @@ def test_the_verifier_refuses_a_kernel_that_leaves_its_buffer():
     kernel.stores[0].form = kernel.stores[0].form.plus(Form(1))
     with pytest.raises(verification.Invalid, match="reaches from 1 to 5"):
         verification.check_kernels([kernel])
+
+
+def test_the_verifier_refuses_steps_out_of_order_and_memory_that_is_reused_too_soon():
+    def scans(x):
+        first = prim.scan("max", x, 0)
+        return prim.scan("sum", prim.scan("min", prim.scan("sum", first, 1), 0) + first, 0)
+
+    steps, outputs = steps_of(scans, floats(5, 4))
+    with pytest.raises(verification.Invalid, match="before it is computed"):
+        rehearsal.check_schedule(steps[::-1])
+    plan = Plan(steps, outputs)
+    rehearsal.check_plan(plan)
+    plan.storage(steps[0].stores[0].buffer).last = 2
+    with pytest.raises(verification.Invalid, match="gone to another buffer"):
+        rehearsal.check_plan(plan)

@@ -123,7 +123,7 @@ ELEMENTWISE: dict[str, Function] = {
 }
 
 
-def _truth(test: np.ufunc) -> Callable[[Dim, Dim], Dim]:
+def _truth(test: Function) -> np.ufunc:
     """A test of a remainder, such as a parity, is a 0 or 1 that each call works out."""
 
     def truth(a: Dim, b: Dim) -> Dim:
@@ -137,7 +137,7 @@ def _truth(test: np.ufunc) -> Callable[[Dim, Dim], Dim]:
             + (1 - below - above) * int(test(0, 0))
         )
 
-    return truth
+    return np.frompyfunc(truth, 2, 1)  # type: ignore[return-value]
 
 
 def _choice(condition: Dim, a: Dim, b: Dim) -> Dim:
@@ -148,7 +148,7 @@ _ON_SIZES: dict[str, np.ufunc] = {
     "max": np.frompyfunc(greatest, 2, 1),
     "min": np.frompyfunc(least, 2, 1),
     "select": np.frompyfunc(_choice, 3, 1),
-    **{op: np.frompyfunc(_truth(ELEMENTWISE[op]), 2, 1) for op in ("eq", "ne", "lt", "le")},
+    **{op: _truth(ELEMENTWISE[op]) for op in ("eq", "ne", "lt", "le")},
 }
 """These record no guard where NumPy's functions would."""
 

@@ -34,6 +34,11 @@ def _row(matrix: Floats, row: int, width: int) -> Floats:
     return matrix[row * width : (row + 1) * width]
 
 
+def _exchange(a: Floats, b: Floats) -> None:
+    for at in range(len(a)):
+        a[at], b[at] = b[at], a[at]
+
+
 def _cholesky(number: int, matrices: Floats, factors: Floats, n: int) -> None:
     """Works on the transpose of the factor, whose rows are contiguous, and then turns it."""
     given, work = _matrix(matrices, number, n, n), _matrix(factors, number, n, n)
@@ -76,8 +81,7 @@ def _eliminate_columns(work: Floats, order: Ints, rows: int, width: int) -> floa
         row, other = _row(work, i, width), _row(work, best, width)
         if best != i:
             order[i], order[best], sign = order[best], order[i], -sign
-            for j in range(width):
-                row[j], other[j] = other[j], row[j]
+            _exchange(row, other)
         for below in range(i + 1, rows if row[i] != 0.0 else 0):
             other = _row(work, below, width)
             other[i] /= row[i]
@@ -131,7 +135,55 @@ def solve_triangular(matrices: Value, sides: Value, lower: bool, unit: bool = Fa
     )[0]
 
 
-_CHOLESKY, _LU, _SUBSTITUTE = map(prim.Algorithm, (_cholesky, _eliminate, _substitute))
+def _solve_banded(
+    number: int, bands: Floats, sides: Floats, n: int, width: int, pivoting: bool, floor: float
+) -> None:
+    """A row of `bands` is the numbers below, on and above the diagonal, and one that swaps fill."""
+    band, x = _matrix(bands, number, n, 4), _matrix(sides, number, n, width)
+    band[4 * n - 2] = 0.0
+    for i in range(n - 1):
+        own, below = band[4 * i + 1 : 4 * i + 4], band[4 * i + 4 : 4 * i + 7]
+        if pivoting and abs(below[0]) > abs(own[0]):
+            _exchange(own, below)
+            _exchange(_row(x, i, width), _row(x, i + 1, width))
+        factor = 0.0 if below[0] == 0.0 else below[0] / own[0]
+        add_scaled(below, own, -factor)
+        add_scaled(_row(x, i + 1, width), _row(x, i, width), -factor)
+    least, regular = 0.0, True
+    for element in band[: len(band) if floor else 0]:
+        least = max(least, floor * abs(element))
+    for i in range(n - 1, -1, -1):
+        pivot = least if abs(band[4 * i + 1]) < least else band[4 * i + 1]
+        regular &= pivot != 0.0
+        for step in range(1, min(3, n - i)):
+            add_scaled(_row(x, i, width), _row(x, i + step, width), -band[4 * i + 1 + step])
+        for at in range(i * width, (i + 1) * width):
+            x[at] /= pivot
+    for at in range(0 if regular else len(x)):
+        x[at] = _NAN
+
+
+def solve_tridiagonal(diagonals: Value, sides: Value, pivoting: bool, floor: float) -> Value:
+    """`diagonals` is `[..., 3, n]`, from the upper one. A system with a zero pivot gives NaN.
+
+    No pivot is smaller than `floor` times the system's largest number.
+    """
+    *batch, n, width = sides.shape
+    rows = prim.transpose(prim.reverse(diagonals, [-2]), [*range(len(batch)), -1, -2])
+    return prim.kernel(
+        _SOLVE_BANDED,
+        [],
+        [prim.pad(rows, [*[(0, 0)] * (len(batch) + 1), (0, 1)]), sides],
+        units=math.prod(batch),
+        cycles=math.prod(batch) * n * (width + 50),
+        sizes=(n, width),
+        options=(pivoting, floor),
+    )[1]
+
+
+_SOLVE_BANDED = prim.Algorithm(_solve_banded)
+_CHOLESKY, _LU = prim.Algorithm(_cholesky), prim.Algorithm(_eliminate)
+_SUBSTITUTE = prim.Algorithm(_substitute)
 
 
 @native

@@ -190,5 +190,6 @@ def places_in_order(rows: Value, values: Value, right: bool, dtype: DType) -> Va
     )[0]
 
 
-_LIST_TRUE, _NUMBER_DISTINCT, _DEAL = map(prim.Algorithm, (_list_true, _number_distinct, _deal))
+_LIST_TRUE, _DEAL = prim.Algorithm(_list_true), prim.Algorithm(_deal)
+_NUMBER_DISTINCT = prim.Algorithm(_number_distinct)
 _SEARCH = prim.Algorithm(_search, composition=_search_by_bits)

@@ -18,6 +18,7 @@ from thinflow.compiler.ir import Builder, Value
 from thinflow.compiler.kernels import Written
 from thinflow.compiler.memory import Plan, buffers_read
 from thinflow.compiler.nests import buffer_of
+from thinflow.compiler.rehearsal import check_plan, check_schedule
 from thinflow.compiler.schedule import Step, schedule
 
 
@@ -27,6 +28,7 @@ def assemble(builder: Builder, parameters: Sequence[Value], results: Sequence[Va
     with statistics.timed("fuse"):
         compute_in_blocks(builder, results, planned_threads())
         before, steps = schedule(builder, results)
+    check_schedule(before, steps)
     outputs = [buffer_of(result) for result in results]
     needed = dict.fromkeys(x for x in buffers_read(steps) if x.scope is builder.prologue)
     hoisted = [x for x in needed if x.op not in ("const", "parameter")]
@@ -46,6 +48,7 @@ def assemble(builder: Builder, parameters: Sequence[Value], results: Sequence[Va
 def _routine(steps: list[Step], outputs: Sequence[Value], arrays: Sequence[Value]) -> Routine:
     with statistics.timed("plan memory"):
         plan = Plan(steps, outputs)
+    check_plan(plan)
     return write_routine(plan, {x: slot for slot, x in enumerate(arrays, FIRST_SLOT)})
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -33,7 +34,7 @@ def run_kernel(
     """`prim.kernel` for arrays. It compiles once for each choice of dtypes and options."""
     inputs = [np.ascontiguousarray(x) for x in inputs]
     found = [buffers.allocate(tuple(map(int, x.shape)), x.dtype.numpy) for x in results]
-    lengths = [*(x.size for x in (*inputs, *found)), *(int(np.prod(x.shape)) for x in scratch)]
+    lengths = [*(x.size for x in (*inputs, *found)), *(math.prod(x.shape) for x in scratch)]
     kinds = (
         tuple(as_dtype(x.dtype) for x in inputs),
         tuple(x.dtype for x in results),

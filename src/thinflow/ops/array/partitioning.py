@@ -55,7 +55,7 @@ class DynamicPartition:
     def gradient(node: Application, upstream: list[Tensor]) -> Gradients:
         partitions = node.partitions
         places = array.reshape(array.range(array.size(partitions)), array.shape_of(partitions))
-        places = node.op_def(places, partitions, num_partitions=node.num_partitions)
+        places = raw.DynamicPartition(places, partitions, num_partitions=node.num_partitions)
         return array.reshape(raw.DynamicStitch(places, upstream), array.shape_of(node.data)), None
 
 

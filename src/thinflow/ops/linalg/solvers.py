@@ -405,6 +405,16 @@ class TridiagonalSolve:
             x[i] = (x[i] - rows[i, 2] * x[i + 1] - rows[i, 3] * x[i + 2]) / pivots[i]
         return np.moveaxis(np.where((pivots == 0).any(0), np.nan, x[:-2]), 0, -2)
 
+    def lower(
+        diagonals: Value, rhs: Value, *, partial_pivoting: bool, perturb_singular: bool
+    ) -> Value:
+        if perturb_singular and not partial_pivoting:
+            raise ValueError("perturb_singular needs partial_pivoting")
+        if rhs.size == 0:
+            return rhs
+        floor = float(np.finfo(prim.widen(rhs).dtype.numpy).eps) * perturb_singular
+        return factorisations.solve_tridiagonal(diagonals, rhs, partial_pivoting, floor)
+
     def gradient(node: Application, upstream: Tensor) -> Gradients:
         columns = _adjoint_diagonals(*(node.diagonals[..., row, :, None] for row in range(3)))
         flags = {key: node.attrs[key] for key in ("partial_pivoting", "perturb_singular")}
