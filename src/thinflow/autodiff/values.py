@@ -105,7 +105,9 @@ def slices_like(slices: IndexedSlices, peers: Sequence[IndexedSlices]) -> Indexe
         wide = any(getattr(getattr(peer, name), "dtype", None) is dtypes.int64 for peer in peers)
         return raw.Cast(part, DstT=dtypes.int64) if wide and part.dtype is dtypes.int32 else part
 
-    return IndexedSlices(slices.values, widened("indices"), widened("dense_shape"))
+    indices = widened("indices")
+    assert indices is not None
+    return IndexedSlices(slices.values, indices, widened("dense_shape"))
 
 
 def as_slices(gradient: Tensor | IndexedSlices) -> IndexedSlices:

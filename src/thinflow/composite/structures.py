@@ -62,8 +62,8 @@ def decode(message: Any) -> Any:
             return None
         case "bounded_tensor_spec_value":
             shape, dtype = TensorShape(dims_from_proto(value.shape)), dtype_from_enum(value.dtype)
-            bounds = map(array_from_proto, (value.minimum, value.maximum))
-            return BoundedTensorSpec(shape, dtype, *bounds, value.name or None)
+            low, high = map(array_from_proto, (value.minimum, value.maximum))
+            return BoundedTensorSpec(shape, dtype, low, high, value.name or None)
         case "tensor_spec_value":
             shape = TensorShape(dims_from_proto(value.shape))
             return TensorSpec(shape, dtype_from_enum(value.dtype), value.name or None)

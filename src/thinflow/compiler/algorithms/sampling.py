@@ -327,5 +327,6 @@ def permutation(words: Value) -> Value:
     return prim.kernel(_SHUFFLE, [words], [order], cycles=30 * size)[0]
 
 
-_TRUNCATED_NORMAL, _GAMMA, _POISSON = map(prim.Algorithm, (_truncated_normal, _gamma, _poisson))
-_BINOMIAL, _CATEGORICAL, _SHUFFLE = map(prim.Algorithm, (_binomial, _categorical, _shuffle))
+_TRUNCATED_NORMAL, _GAMMA = prim.Algorithm(_truncated_normal), prim.Algorithm(_gamma)
+_POISSON, _BINOMIAL = prim.Algorithm(_poisson), prim.Algorithm(_binomial)
+_CATEGORICAL, _SHUFFLE = prim.Algorithm(_categorical), prim.Algorithm(_shuffle)

@@ -187,8 +187,8 @@ def suppress(
     (images, count, classes), by_matrix = scores.shape, boxes.ndim == 2
     positions, wide = prim.position_dtype(count * classes), prim.widen(scores).dtype
     if scores.size == 0:
-        zeros = (prim.full([images, room], 0, dtype) for dtype in (positions, scores.dtype))
-        return Kept(*zeros, prim.full([images], 0, dtypes.int32))
+        places, none = (prim.full([images, room], 0, dtype) for dtype in (positions, scores.dtype))
+        return Kept(places, none, prim.full([images], 0, dtypes.int32))
     limits = overlap_limit, score_limit, overlap_limit if sigma is None else sigma
     results = prim.kernel(
         _SUPPRESS,

@@ -45,7 +45,7 @@ def _unsorted_shape(data: Tensor, segment_ids: Tensor, num_segments: Tensor) -> 
     return [count] + data.shape[len(ids) :]
 
 
-def _combine(kind: str, data: Value, ids: Value, count: int, empty: float | np.generic) -> Value:
+def _combine(kind: str, data: Value, ids: Value, count: Dim, empty: float | np.generic) -> Value:
     """Rows with a negative id are left out."""
     if data.shape[: ids.ndim] != ids.shape:
         raise ValueError(f"data of shape {list(data.shape)} has no ids of shape {list(ids.shape)}")

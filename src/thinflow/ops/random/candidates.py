@@ -183,7 +183,7 @@ def _alias_table(weights: np.ndarray) -> tuple[Array, Array]:
         shares[giver] -= 1 - shares[taker]
         (poor if shares[giver] < 1 else rich).append(giver)
     kept, others = zip(*table, strict=True)
-    return np.float32(kept).astype(np.float64), np.array(others, np.int64)
+    return np.array(kept, np.float32).astype(np.float64), np.array(others, np.int64)
 
 
 def _fixed(true_classes: np.ndarray, state: Array, **attrs: object) -> Sequence[Array]:

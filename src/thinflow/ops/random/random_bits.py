@@ -55,7 +55,7 @@ def scrambled(seed: Value) -> Stream:
     return Stream(prim.slice(mixed, [0], [1]), mixed * prim.constant([0, 1], dtypes.uint64))
 
 
-def reserve(state: LoweredVariable, blocks: Value | int) -> Stream:
+def reserve(state: LoweredVariable, blocks: Value | Dim) -> Stream:
     """Takes the next blocks of the stream in a variable, which holds the counter and the key."""
     stored = state.read()
     if stored.dtype.size != 8 or stored.ndim != 1 or stored.shape[0] < 3:
@@ -69,12 +69,12 @@ def reserve(state: LoweredVariable, blocks: Value | int) -> Stream:
     return Stream(key, prim.slice(words, [0], [2]))
 
 
-def _enough(stream: Stream, count: int, dtype: DType) -> Value:
+def _enough(stream: Stream, count: Dim, dtype: DType) -> Value:
     width = philox.per_block(dtype.numpy)
     return stream.words((count + width - 1) // width)
 
 
-def _first(values: Value, count: int) -> Value:
+def _first(values: Value, count: Dim) -> Value:
     return prim.slice(prim.reshape(values, [values.size]), [0], [count])
 
 

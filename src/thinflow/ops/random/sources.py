@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from thinflow.compiler import prim
+from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
 from thinflow.core.errors import UnimplementedError
 from thinflow.core.types import Array
@@ -38,7 +39,7 @@ def from_key(blocks: int, key: Array, counter: Array, alg: Array) -> Philox:
     return Philox(int(key[0]), int(counter[1]) << 64 | int(counter[0]))
 
 
-def lower_key(blocks: int, key: Value, counter: Value, alg: Value) -> random_bits.Stream:
+def lower_key(blocks: Value | Dim, key: Value, counter: Value, alg: Value) -> random_bits.Stream:
     _check_lowered_algorithm(alg)
     return random_bits.Stream(key, prim.slice(counter, [0], [2]))
 
@@ -49,7 +50,7 @@ def from_variable(blocks: int, resource: Array, algorithm: Array) -> Philox:
 
 
 def lower_variable(
-    blocks: Value, resource: LoweredVariable, algorithm: Value
+    blocks: Value | Dim, resource: LoweredVariable, algorithm: Value
 ) -> random_bits.Stream:
     _check_lowered_algorithm(algorithm)
     return random_bits.reserve(resource, blocks)

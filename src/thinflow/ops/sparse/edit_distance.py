@@ -19,7 +19,7 @@ _SPARSE = "{0}_indices: int64, {0}_values: T, {0}_shape: int64".format
 _FEW = 256
 
 
-def _rows(indices: Array, values: Array, own_shape: Array, shape: Array) -> Array:
+def _rows(indices: Array, own_shape: Array, shape: Array) -> Array:
     """The sequence that each item belongs to."""
     coordinates.check_bounds(indices, own_shape)
     return coordinates.flat_positions(indices[:, :-1], shape)
@@ -94,7 +94,8 @@ class EditDistance:
 
     def kernel(*parts: Array, normalize: bool) -> Array:
         shape = np.maximum(parts[2], parts[5])[:-1]
-        first_rows, second_rows = (_rows(*each, shape) for each in (parts[:3], parts[3:]))
+        first_rows = _rows(parts[0], parts[2], shape)
+        second_rows = _rows(parts[3], parts[5], shape)
         count = math.prod(shape.tolist())
         firsts, seconds = _as_integers(parts[1], parts[4])
         edits, lengths = _edits(
