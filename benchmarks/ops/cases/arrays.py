@@ -36,6 +36,16 @@ case(
 case("nn.space_to_depth", IMAGES, block_size=2)
 case("nn.depth_to_space", IMAGES, block_size=2)
 case("space_to_batch", IMAGES, block_shape=[2, 2], paddings=[[0, 0], [0, 0]])
+case(
+    "batch_to_space",
+    floats(Size(4, 32), 28, 28, Size(4, 32)),
+    block_shape=[2, 2],
+    crops=[[0, 0], [0, 0]],
+)
+case("transpose, bytes", pixels(ROWS, COLUMNS, 3), lambda tf, x: tf.transpose(x, [2, 0, 1]) + 1)
+case(
+    "meshgrid", floats(ROWS), floats(COLUMNS), lambda tf, *x: [each + 1 for each in tf.meshgrid(*x)]
+)
 case("bitcast", pixels(ROWS, COLUMNS, 4), lambda tf, x: tf.bitcast(x, tf.int32) + 1)
 case("one_hot", ids(500, ROWS), depth=500)
 case("range", number(Size(16, 500_000)), lambda tf, n: tf.range(n) + 1)
@@ -133,6 +143,11 @@ case(
 )
 STEPS = floats(Size(4, 100), 32, 64)
 case("TensorArray", STEPS, lambda tf, x: tf.TensorArray(x.dtype, x.shape[0]).unstack(x).stack())
+case(
+    "TensorArray, in pieces",
+    STEPS,
+    lambda tf, x: tf.TensorArray(x.dtype, x.shape[0]).split(x, [1] * x.shape[0]).concat(),
+)
 case("scan", STEPS, lambda tf, x: tf.scan(lambda a, b: 0.5 * a + b, x), gradient=True)
 case("map_fn", STEPS, lambda tf, x: tf.map_fn(tf.tanh, x))
 case(

@@ -21,6 +21,8 @@ case("image.resize, antialiased", PHOTO, size=[160, 160], antialias=True)
 case("image.resize, bytes", PHOTO, size=[224, 224])
 case("image.resize, features", FEATURES, size=[64, 64], gradient=True)
 case("image.resize, nearest features", FEATURES, size=[64, 64], method="nearest", gradient=True)
+case("image.resize, bicubic features", FEATURES, size=[48, 48], method="bicubic", gradient=True)
+case("image.resize, enlarging", fractions(Size(8, 64), Size(8, 64), 3), size=[224, 224])
 REGIONS = Size(2, 64)
 case(
     "image.crop_and_resize",
@@ -100,5 +102,13 @@ case(
     tolerance=0.05,
 )
 SOUND = fractions(Size(100, 160_000), 1)
+case(
+    "Mfcc",
+    fractions(Size(800, 16_000), 1),
+    lambda tf, x: tf.raw_ops.Mfcc(
+        spectrogram=tf.raw_ops.AudioSpectrogram(input=x, window_size=480, stride=160),
+        sample_rate=16_000,
+    ),
+)
 case("audio.encode_wav", SOUND, sample_rate=16_000)
 case("audio.decode_wav", SOUND.then(lambda tf, x: tf.audio.encode_wav(x, 16_000)))

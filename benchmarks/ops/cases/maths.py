@@ -8,6 +8,7 @@ from inputs import (
     floats,
     fractions,
     ids,
+    long_ids,
     number,
     pixels,
 )
@@ -36,6 +37,16 @@ for name in (
 for name in ["exp", "tanh", "sigmoid", "erf"]:
     case(f"math.{name}, below the size that compiles eagerly", MEDIUM)
 case("math.exp, float64", X.cast("float64"))
+for name in ("sin", "erf", "log"):
+    case(f"math.{name}, float64", UNIT.cast("float64"))
+case("math.pow, by a scalar", UNIT, y=1.7)
+case("math.pow, integers", WHOLE, y=2)
+case(
+    "complex, and its parts",
+    X,
+    X,
+    lambda tf, a, b: tf.math.real(tf.math.conj(tf.complex(a, b))) + 1,
+)
 case("math.tanh, bfloat16", X.cast("bfloat16"), tolerance=1e-2)
 case("math.multiply, float16", X.cast("float16"), X.cast("float16"))
 case("math.multiply, complex", complexes(ROWS, COLUMNS), complexes(ROWS, COLUMNS))
@@ -84,6 +95,10 @@ case("reduce_sum, integers", WHOLE, axis=1)
 case("reduce_mean, over an image", floats(Size(2, 16), 28, 28, Size(4, 64)), axis=[1, 2])
 case("reduce_min", X, axis=1, gradient=True)
 case("reduce_prod", X.then(lambda _, x: 1 + x / 100), axis=1, gradient=True)
+case("argmin, short rows", floats(Size(16, 50_000), 10), axis=1)
+case("reduce_max, bytes", pixels(ROWS, COLUMNS, 3), axis=[0, 1])
+case("reduce_sum, complex", complexes(ROWS, COLUMNS), axis=1)
+case("math.cumsum, one long row", floats(Size(16, 500_000)))
 case("reduce_any", bools(ROWS, COLUMNS), axis=0)
 case("reduce_logsumexp", X, axis=1, gradient=True)
 case("math.reduce_std", X, axis=1)
@@ -128,6 +143,7 @@ case("linalg.eigvals", A, lambda tf, a: tf.reduce_sum(tf.linalg.eigvals(a)))
 case("linalg.expm", A)
 case("linalg.sqrtm", A)
 BANDS = fractions(Size(2, 64), 3, N).then(lambda _, x: x + [[0.0], [3.0], [0.0]])
+case("linalg.banded_triangular_solve", BANDS.then(lambda _, x: x[:, 1:]), floats(Size(2, 64), N, 1))
 case("linalg.tridiagonal_solve", BANDS, floats(Size(2, 64), N, 1))
 case("linalg.tridiagonal_matmul", BANDS, floats(Size(2, 64), N, 8))
 
@@ -137,6 +153,9 @@ case("signal.fft", complexes(FRAMES, Size(16, 512)))
 case("signal.fft2d", complexes(Size(1, 4), N, N))
 case("signal.rfft", floats(FRAMES, Size(16, 512)))
 case("signal.irfft", complexes(FRAMES, Size(9, 257)))
+case("signal.rfft2d", floats(Size(1, 4), N, N))
+case("signal.fft3d", complexes(*[Size(4, 48)] * 3))
+case("signal.fft, one long row", complexes(Size(16, 100_000)))
 case("signal.dct", floats(FRAMES, Size(16, 128)))
 SOUND = floats(Size(1, 8), Size(800, 16_000))
 case("signal.stft", SOUND, frame_length=400, frame_step=160)
@@ -174,6 +193,20 @@ case(
     tolerance=RANDOM,
 )
 case("random.categorical", floats(Size(2, 32), Size(16, 10_000)), num_samples=1, tolerance=RANDOM)
+case(
+    "random.stateless_parameterized_truncated_normal",
+    FEW,
+    SEED,
+    lambda tf, x, seed: tf.random.stateless_parameterized_truncated_normal(x.shape, seed, x),
+    tolerance=RANDOM,
+)
+case(
+    "random.experimental.index_shuffle",
+    long_ids(1000, Size(8, 20_000)),
+    seed=[1, 2],
+    max_index=999,
+    tolerance=RANDOM,
+)
 case("random.shuffle", floats(Size(16, 100_000)), tolerance=RANDOM)
 case("random.shuffle, rows", X, tolerance=RANDOM)
 case(

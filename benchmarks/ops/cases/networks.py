@@ -111,7 +111,14 @@ case("nn.max_pool2d", IMAGES, ksize=2, strides=2, padding="VALID", gradient=True
 case("nn.max_pool2d, overlapping", IMAGES, ksize=3, strides=2, padding="SAME", gradient=True)
 case("nn.avg_pool2d", IMAGES, ksize=3, **SAME, gradient=True)
 case("nn.max_pool3d", VOLUMES, ksize=2, strides=2, padding="VALID", gradient=True)
-case("nn.avg_pool3d", VOLUMES, ksize=2, strides=2, padding="VALID")
+case("nn.avg_pool3d", VOLUMES, ksize=2, strides=2, padding="VALID", gradient=True)
+case(
+    "extract_volume_patches",
+    VOLUMES,
+    ksizes=[1, 2, 2, 2, 1],
+    strides=[1, 2, 2, 2, 1],
+    padding="VALID",
+)
 case("nn.max_pool_with_argmax", IMAGES, ksize=2, strides=2, padding="VALID", gradient=True)
 for name in ("max", "avg"):
     case(
@@ -119,6 +126,7 @@ for name in ("max", "avg"):
         IMAGES,
         pooling_ratio=[1, 1.4, 1.4, 1],
         seed=1,
+        gradient=True,
         tolerance=RANDOM,
     )
 ONES = [1, 1, 1, 1]

@@ -56,6 +56,23 @@ case("strings.unicode_transcode", TEXTS, input_encoding="UTF-8", output_encoding
 case("io.encode_base64", TEXTS)
 case("io.decode_base64", TEXTS.then(lambda tf, x: tf.io.encode_base64(x)))
 case("io.decode_raw", TEXTS, out_type="uint8", fixed_length=256)
+FOREIGN = TEXTS.then(lambda tf, x: tf.strings.regex_replace(x, "[aeiou]", "Ж"))
+case("strings.lower, beyond ASCII", FOREIGN, encoding="utf-8")
+case("strings.regex_replace, beyond ASCII", FOREIGN, pattern=r"[^\pL\pN]+", rewrite=" ")
+case(
+    "strings.regex_replace, one document",
+    TEXTS.then(lambda tf, x: tf.strings.reduce_join(x)),
+    pattern=r"\W",
+    rewrite="",
+)
+case(
+    "io.decode_raw, images",
+    pixels(Size(2, 128), 3072).then(
+        lambda tf, x: tf.constant([row.tobytes() for row in x.numpy()])
+    ),
+    out_type="uint8",
+)
+case("sets.union, strings", *[words(Size(2, 512), 20)] * 2)
 case("equal, strings", WORDS, WORDS)
 case("where, strings", WORDS, lambda tf, x: tf.where(x == "", "[UNK]", x))
 case("unique_with_counts, strings", WORDS)
@@ -154,6 +171,13 @@ def _csv_lines(tf, numbers):
 
 case = family("records")
 case("io.parse_example", ROWS.then(_examples), _parse)
+case(
+    "io.parse_single_example",
+    ROWS.then(_examples).then(lambda _, records: records[1]),
+    lambda tf, record: tf.io.parse_single_example(
+        record, {"words": tf.io.VarLenFeature(tf.string)}
+    ),
+)
 case("io.decode_csv", floats(LINES, 12).then(_csv_lines), record_defaults=[0.0] * 12 + ["", ""])
 IMAGE = pixels(Size(4, 512), 512)
 case("io.serialize_tensor", IMAGE)
