@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
 
-.PHONY: demo test lint wheel lock index
+.PHONY: demo test lint wheel libraries lock index
 
 demo: .venv/.ready
 	$(BIN)/thinflow predict examples/iris/model examples/iris/flowers.csv
@@ -21,6 +21,10 @@ lint: .venv/.ready
 wheel: .venv/.ready
 	UV=$(abspath $(UV)) bash .ci/check-install
 
+# Installs Keras 2, Hub and TensorFlow Probability into a clean, linked environment, and runs them.
+libraries: .venv/.ready
+	UV=$(abspath $(UV)) bash .ci/check-link
+
 index: .venv/.ready
 	$(BIN)/python tools/index.py
 
@@ -34,4 +38,6 @@ $(UV):
 
 .venv/.ready: requirements.txt pyproject.toml | $(UV)
 	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python -r requirements.txt -e .
+	# Its requirement `tensorflow` would be a second copy of the oracle, which is tensorflow-cpu.
+	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --no-deps tf-keras==2.22.0
 	touch $@

@@ -22,10 +22,10 @@ class DeviceSpec:
             object.__setattr__(self, "device_type", self.device_type.upper())
 
     @classmethod
-    def from_string(cls, spec: str) -> DeviceSpec:
+    def from_string(cls, spec: str | None) -> DeviceSpec:
         """Reads a name such as "/job:worker/task:1/device:GPU:0" or "CPU:0"."""
         fields: dict[str, Any] = {}
-        for part in filter(None, spec.split("/")):
+        for part in filter(None, (spec or "").split("/")):
             key, *values = part.removeprefix("device:").split(":")
             number = int(values[0]) if values and values[0] != "*" and key != "job" else None
             is_device = part.startswith("device:") or key.upper() in ("CPU", "GPU", "TPU")

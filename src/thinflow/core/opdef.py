@@ -146,6 +146,11 @@ class OpDef:
     def has_functions(self) -> bool:
         return any("func" in attribute.kind for attribute in self.attributes.values())
 
+    @property
+    def attr(self) -> list[Attribute]:
+        """The attributes, under the name that TensorFlow's `OpDef` message has for them."""
+        return list(self.attributes.values())
+
     @functools.cached_property
     def has_list_inputs(self) -> bool:
         return any(argument.is_list for argument in self.inputs)

@@ -323,13 +323,15 @@ class TrackableDataStructure(Trackable):
         return [update for layer in self.layers for update in getattr(layer, "updates", ())]
 
     def _weights(self, attribute: str, wanted: Callable[[Any], bool]) -> list[Any]:
-        found = []
+        """Those of its items, and then the items that are variables, as TensorFlow orders them."""
+        nested: list[Any] = []
+        own = []
         for child in self._values:
             if hasattr(child, "_should_act_as_resource_variable"):
-                found += [child] * wanted(child)
+                own += [child] * wanted(child)
             else:
-                found += getattr(child, attribute, ())
-        return found
+                nested += getattr(child, attribute, ())
+        return nested + own
 
     @property
     def trainable_variables(self) -> list[Any]:

@@ -142,6 +142,8 @@ class Strategy:
 
     cluster_resolver: Any = None
     _should_use_with_coordinator = False
+    _collective_key_base = 0
+    """Tests raise it to keep TensorFlow's collectives apart. Ours need no keys."""
 
     def __init__(
         self, devices: Sequence[str] = (), combiner: Combiner | None = None, worker: int = 0

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from thinflow.core.dtypes import DType
-from thinflow.core.errors import InvalidArgumentError, NotFoundError
+from thinflow.core.errors import DataLossError, InvalidArgumentError, NotFoundError
 from thinflow.formats import filesystem, protos, slices
 from thinflow.formats.bundle import BundleReader
 from thinflow.formats.damage import damaged
@@ -89,6 +89,9 @@ def open_checkpoint(path: filesystem.Path) -> CheckpointFiles:
         raise NotFoundError.of(
             f"{prefix} is only one file of a checkpoint. Give its prefix, {part[1]}, instead."
         )
+    if filesystem.is_folder(prefix):
+        # Keras tells a SavedModel's folder from a checkpoint by this class of error.
+        raise DataLossError.of(f"{prefix} is a folder, and not the prefix of a checkpoint.")
     if checkpoint_exists(prefix):
         return SingleFileReader(prefix)
     raise NotFoundError.of(

@@ -150,6 +150,7 @@ _ROWS: dict[str, dict[str, str] | str] = {
     },
     "grappler.tf_optimizer": {"OptimizeGraph": "shims.freezing:"},
     "keras.backend": {"get_graph": "shims.graphs:keras_graph"},
+    "keras.saving.saving_utils": {"trace_model_call": "shims.freezing:"},
     "layers.utils": {"smart_cond": "tracing.branches:"},
     "lib.io.file_io": {"read_file_to_string write_string_to_file": "shims.files:"},
     "lib.io.tf_record": {
@@ -226,7 +227,6 @@ _ROWS: dict[str, dict[str, str] | str] = {
     },
     "pywrap_tfe": {"TF_ListPluggablePhysicalDevices": "shims.eager:pluggable_devices"},
     "saved_model.load": {"load": "tf.saved_model.", "load_partial": "shims.saved_models:"},
-    "saved_model.load_context": {"get_load_options load_context": "shims.saved_models:"},
     "saved_model.model_utils.mode_keys": {"KerasModeKeys": "shims.training:"},
     "saved_model.nested_structure_coder": {"decode_proto encode_structure": "shims.saved_models:"},
     "saved_model.save": {"save": "tf.saved_model.", "save_and_return_nodes": "shims.saved_models:"},
@@ -285,7 +285,7 @@ _ROWS: dict[str, dict[str, str] | str] = {
     },
     "util.tf_inspect": {
         "ArgSpec FullArgSpec Parameter Signature _inspect getargspec getcallargs getdoc "
-        "getfullargspec getmembers getmodule getmro isclass isfunction ismethod ismodule "
+        "getfullargspec getmembers getmro isclass isfunction ismethod ismodule "
         "signature": "shims.inspection:"
     },
     "util.variable_utils": {"convert_variables_to_tensors": "shims.variables:"},
@@ -295,6 +295,7 @@ ROWS = {f"python.{path}": rows for path, rows in _ROWS.items()} | {
     "compiler.tf2xla.python.xla": {
         "dynamic_slice dynamic_update_slice variadic_reduce": "shims.xla:"
     },
+    "dtensor.python.api": {"_reset": "!DTensor"},
     "tools.docs.doc_controls": {
         "do_not_doc_in_subclasses do_not_doc_inheritable do_not_generate_docs "
         "doc_in_current_and_subclasses doc_private for_subclass_implementers": (

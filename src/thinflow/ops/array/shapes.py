@@ -144,7 +144,8 @@ def _resolve(sizes: list[Any], old: Any) -> list[Any]:
         count, rest = (math.prod(size for size in each if size != 0) for each in (old, others))
     if (rest == 0 or count % rest != 0) if open_axes else count != rest:
         raise ValueError(
-            f"Cannot reshape a tensor with {count} elements, of shape {list(old)}, to shape {sizes}"
+            f"Cannot reshape a tensor with {count} elements to shape "
+            f"[{','.join(map(str, sizes))}]: its shape is {list(old)}"
         )
     return [count // rest if axis in open_axes else size for axis, size in enumerate(sizes)]
 

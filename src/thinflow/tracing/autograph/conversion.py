@@ -27,8 +27,10 @@ from thinflow.tracing.autograph.rewriting import RUNTIME
 # These never branch on a tensor, so converting them would only cost time.
 _LIBRARIES = sys.stdlib_module_names | {
     *("matplotlib", "mock", "numpy", "optree", "pandas", "PIL", "scipy"),
-    *("keras", "tensorflow_probability", "tf_keras", "thinflow"),
+    *("keras", "thinflow"),
 }
+# These do only in the functions that they give to `tf.function` themselves.
+_ONLY_ON_REQUEST = frozenset({"tensorflow_probability", "tf_keras"})
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _codes: dict[int, tuple[Any, types.CodeType | None]] = {}
 """By the original's identity, since equal code may come from different files."""
@@ -67,8 +69,11 @@ def _log(level: int, message: str) -> None:
             print(message)
 
 
-def _is_library(function: types.FunctionType) -> bool:
+def _is_library(function: types.FunctionType, requested: bool) -> bool:
     package = str(function.__globals__.get("__name__")).partition(".")[0]
+    if package in _ONLY_ON_REQUEST:
+        # A wrapper bears the module of what it wraps, which is reached only by converting it.
+        return not requested and str(function.__module__).partition(".")[0] in _ONLY_ON_REQUEST
     if package in sys.stdlib_module_names:
         # A user's module may have the name of a standard one.
         return function.__code__.co_filename.startswith((sys.base_prefix, "<frozen"))
@@ -101,7 +106,7 @@ def _converted_function(function: Any, requested: bool) -> Any:
         # One of our decorators, which says how to put it around another function.
         rewrap = function.__dict__.get("rewrap")
         return rewrap(converted(function.__wrapped__, requested)) if rewrap else function
-    if RUNTIME in code.co_freevars or code.co_flags & _SUSPENDS or _is_library(function):
+    if RUNTIME in code.co_freevars or code.co_flags & _SUSPENDS or _is_library(function, requested):
         return function
     made = _converted_code(function, requested)
     if made is None:

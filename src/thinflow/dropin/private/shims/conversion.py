@@ -36,4 +36,5 @@ def tf_convert(
         finally:
             graph.autograph = before
 
+    call.__wrapped__ = f  # type: ignore[attr-defined]
     return call

@@ -82,7 +82,8 @@ def make_decorator(
         return decorator_func
     signature = _signature_from(decorator_argspec)
     # The argspec of a bound method names `self`, which a call does not give.
-    if inspect.ismethod(unwrap(target)[1]) and decorator_argspec.args[:1] == ["self"]:
+    inner = [target, *(layer.decorated_target for layer in unwrap(target)[0])]
+    if any(map(inspect.ismethod, inner)) and decorator_argspec.args[:1] == ["self"]:
         signature = signature.replace(parameters=list(signature.parameters.values())[1:])
     decorator_func.__signature__ = signature
     return decorator_func

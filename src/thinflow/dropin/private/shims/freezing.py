@@ -16,6 +16,7 @@ from thinflow.core.types import ShapeLike
 from thinflow.persistence.freezing import Freezer, freeze_function
 from thinflow.persistence.graph_import import Library
 from thinflow.tracing.concrete import ConcreteFunction
+from thinflow.tracing.function import Function
 
 
 def convert_variables_to_constants_v2(
@@ -155,6 +156,19 @@ def function_def_to_graph(
     copier.copy(old.nodes)
     new.outputs = [copier.values[id(tensor)] for tensor in old.outputs]
     return new
+
+
+def trace_model_call(model: Any, input_signature: Sequence[object] | None = None) -> Function:
+    """A Keras model's prediction, as a function that gives a dict by the names of its outputs."""
+    if input_signature is None:
+        input_signature = [tf.TensorSpec(x.shape, x.dtype, x.name) for x in model.inputs]
+
+    def predict(*inputs: object) -> dict[str, object]:
+        outputs = tf.nest.flatten(model(list(inputs) if inputs[1:] else inputs[0], training=False))
+        numbered = [f"output_{number + 1}" for number in range(len(outputs))]
+        return dict(zip(getattr(model, "output_names", None) or numbered, outputs, strict=True))
+
+    return Function(predict, "_wrapped_model", input_signature)
 
 
 class ApiDefMap:

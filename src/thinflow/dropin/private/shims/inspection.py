@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import inspect as _inspect
 from collections.abc import Callable
-from inspect import FullArgSpec, Parameter, Signature, getdoc, getmembers, getmodule, getmro
+from inspect import FullArgSpec, Parameter, Signature, getdoc, getmembers, getmro
 from typing import Any, NamedTuple
 
 from thinflow.dropin.private.shims.decorators import Target, unwrap
 
-__all__ = ["FullArgSpec", "Parameter", "Signature", "getdoc", "getmembers", "getmodule", "getmro"]
+__all__ = ["FullArgSpec", "Parameter", "Signature", "getdoc", "getmembers", "getmro"]
 
 
 class ArgSpec(NamedTuple):

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from thinflow.composite import structures
@@ -31,25 +30,9 @@ def parse_saved_model(export_dir: filesystem.Path) -> Any:
     return model_files.read_saved_model(export_dir)
 
 
-class _Loading(threading.local):
-    options: LoadOptions | None = None
-
-
-_loading = _Loading()
-
-
-@contextlib.contextmanager
-def load_context(load_options: LoadOptions | None) -> Iterator[None]:
-    """A scope in which `get_load_options` gives these."""
-    before, _loading.options = _loading.options, load_options
-    try:
-        yield
-    finally:
-        _loading.options = before
-
-
-def get_load_options() -> LoadOptions | None:
-    return _loading.options
+def load_context(load_options: LoadOptions | None) -> contextlib.AbstractContextManager[None]:
+    """A scope that only TensorFlow's TPU variables would read. Loading gets the options itself."""
+    return contextlib.nullcontext()
 
 
 class Routes:

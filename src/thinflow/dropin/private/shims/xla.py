@@ -10,11 +10,13 @@ from thinflow.core.tensor import Tensor
 from thinflow.core.types import TensorLike
 
 
-def dynamic_slice(x: TensorLike, starts: TensorLike, sizes: Any, name: str | None = None) -> Tensor:
-    """The block of these sizes at `starts`, which are moved as needed to make it fit."""
-    sizes = tf.cast(sizes, tf.int32)
-    starts = tf.minimum(tf.maximum(tf.cast(starts, tf.int32), 0), tf.shape(x) - sizes)
-    return tf.slice(x, starts, sizes, name)
+def dynamic_slice(
+    input: TensorLike, start_indices: TensorLike, size_indices: TensorLike, name: str | None = None
+) -> Tensor:
+    """The block of these sizes at these starts, which are moved as needed to make it fit."""
+    sizes = tf.cast(size_indices, tf.int32)
+    starts = tf.minimum(tf.maximum(tf.cast(start_indices, tf.int32), 0), tf.shape(input) - sizes)
+    return tf.slice(input, starts, sizes, name)
 
 
 def variadic_reduce(

@@ -11,6 +11,7 @@ from thinflow.core.errors import NotFoundError
 from thinflow.formats import checkpoints, filesystem, messages, protos
 from thinflow.formats.bundle import bundle_files
 from thinflow.formats.filesystem import Path
+from thinflow.persistence.checkpoint_reader import CheckpointReader
 from thinflow.persistence.checkpoint_state import STATE_FILE
 
 
@@ -76,3 +77,8 @@ def update_checkpoint_state(
     state = generate_checkpoint_state_proto(save_dir, *paths, *times)
     path = filesystem.join(save_dir, latest_filename or STATE_FILE)
     filesystem.replace_bytes(path, messages.to_text(state).encode())
+
+
+def NewCheckpointReader(filepattern: str) -> CheckpointReader:
+    """A reader of the checkpoint with exactly this prefix."""
+    return CheckpointReader(filepattern)
