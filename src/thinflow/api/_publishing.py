@@ -11,7 +11,8 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
-from thinflow.core.overloads import overloadable
+from thinflow.api._node_names import naming_of
+from thinflow.core.overloads import overloadable, overloads_of
 
 Member = TypeVar("Member")
 
@@ -68,6 +69,8 @@ def public(member: Member, module: str, name: str) -> Member:
         # `pickle` finds a function by these two names.
         if vars(sys.modules[function.__module__]).get(function.__qualname__) is not function:
             function.__module__, function.__qualname__ = module, name
+    if naming := naming_of(module, name):
+        overloads_of(function).naming = naming
     return cast(Member, function)
 
 

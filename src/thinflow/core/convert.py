@@ -64,7 +64,11 @@ def _convert(
     if kind not in _PYTHON_SCALARS and kind is not np.ndarray:
         hook = getattr(kind, "__tf_tensor__", None)
         if hook is not None:
-            return convert_to_tensor(hook(value, dtype, name), dtype)
+            graph = context.graph
+            count = graph and len(graph.nodes)
+            tensor = convert_to_tensor(hook(value, dtype, name), dtype)
+            is_new = graph and len(graph.nodes) > count and graph.nodes[-1].type == "ReadVariableOp"
+            return _awaiting_its_op(tensor, name) if is_new else tensor
         for _, base_type, converter in _CONVERTERS:
             if isinstance(value, base_type):
                 result = converter(value, dtype=dtype, name=name, as_ref=False)
@@ -77,7 +81,16 @@ def _convert(
     tensor = make_eager(value, dtype, lossless_kind)
     if context.plain:
         return tensor
-    return in_scope(tensor) if context.graph is None else context.graph.add_constant(tensor, name)
+    if context.graph is None:
+        return in_scope(tensor)
+    return _awaiting_its_op(context.graph.add_constant(tensor, name), name)
+
+
+def _awaiting_its_op(tensor: Any, name: str | None) -> Tensor:
+    """Leaves a new node without a name to be named by the op that takes it."""
+    if context.graph is not None and not name:
+        context.graph.conversions.add(tensor.op)
+    return tensor
 
 
 def _first_tensor(values: Sequence[object]) -> object:
@@ -104,7 +117,7 @@ def _pack(values: Sequence[object], dtype: DType, name: str | None, casts: bool)
                 )
             item = apply(OPS["Cast"], [item], {"DstT": dtype})[0]
         items.append(convert_to_tensor(item, dtype))
-    return apply(OPS["Pack"], items, {"N": len(items)}, name or "packed")[0]
+    return _awaiting_its_op(apply(OPS["Pack"], items, {"N": len(items)}, name or "packed")[0], name)
 
 
 def make_eager(value: Any, dtype: DType | None = None, lossless_kind: bool = False) -> EagerTensor:

@@ -18,6 +18,7 @@ from thinflow.core.dtypes import DType
 from thinflow.core.errors import InaccessibleTensorError
 from thinflow.core.graph_collections import GraphCollections
 from thinflow.core.locks import new_lock
+from thinflow.core.node_names import NodeNames
 from thinflow.core.opdef import Attrs, GradientRule, OpDef
 from thinflow.core.private_members import GraphMembers, NodeMembers
 from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape, as_shape
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _INVALID_IN_NAMES = re.compile(r"[^A-Za-z0-9_./>-]")
+# The ops that may come between the conversion of an argument and the op that takes it.
+_CONVERTING = frozenset({"Const", "Pack", "Placeholder", "ReadVariableOp"})
 
 
 class Application:
@@ -95,6 +98,8 @@ class Operation(Application, NodeMembers):
     outputs: list[SymbolicTensor]
     recordings: tuple[Recording, ...] = ()
     """The tapes that hold it, which have to learn of the outputs that a gradient adds to it."""
+    converted: tuple[Operation, ...] = ()
+    """The nodes that converted its arguments, which are named after it."""
 
     def __init__(
         self, graph: Graph, name: str, op_def: OpDef, inputs: list[SymbolicTensor], attrs: Attrs
@@ -208,7 +213,7 @@ def user_line() -> tuple[str, int] | None:
     return frame and (frame.f_code.co_filename, frame.f_lineno)
 
 
-class Graph(GraphCollections, GraphMembers):
+class Graph(NodeNames, GraphCollections, GraphMembers):
     """Nodes in an order in which they can run. Ops with state take effect in that order."""
 
     building_function = False
@@ -224,11 +229,10 @@ class Graph(GraphCollections, GraphMembers):
     """Set by the body of a gradient, which works out for itself where a tensor comes from."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.nodes: list[Operation] = []
         self.collections: dict[str, list[Any]] = {}
         self.seed: int | None = None
-        self._by_name: dict[str, Operation] = {}
-        self._name_counts: dict[str, int] = {}
         self._inferred_count = 0
         self._gradient_overrides: dict[str, str] = {}
         self._lock = new_lock()
@@ -281,19 +285,6 @@ class Graph(GraphCollections, GraphMembers):
         finally:
             self._gradient_overrides = before
 
-    def unique_name(self, name: str, mark_as_used: bool = True) -> str:
-        """`name` under the present name scope, numbered if it is taken."""
-        if context.graph is self:
-            name = context.name_scope + name
-        # Programs fetch tensors by the names that TensorFlow gives, and it ignores case here.
-        unique, count = name, self._name_counts.get(name.lower(), 0)
-        while unique.lower() in self._name_counts:
-            unique, count = f"{name}_{count}", count + 1
-        if mark_as_used:
-            self._name_counts[name.lower()] = count
-            self._name_counts[unique.lower()] = 1
-        return unique
-
     def insert(self, op: OpDef, inputs: list[SymbolicTensor], attrs: Attrs, name: str) -> Operation:
         """Appends a node exactly as given, as an importer does. Shapes wait until asked for."""
         node = Operation(self, name, op, inputs, attrs)
@@ -325,6 +316,10 @@ class Graph(GraphCollections, GraphMembers):
             self.nodes.remove(node)
             del self._by_name[node.name]
             raise
+        if self.conversions:
+            self._name_arguments(node)
+            if op.name not in _CONVERTING:
+                self.conversions.clear()
         return node
 
     def infer_pending(self) -> None:
@@ -345,7 +340,9 @@ class Graph(GraphCollections, GraphMembers):
                 raise ValueError(f"{tensor!r} belongs to another graph than the one being built.")
             return tensor
         assert isinstance(tensor, EagerTensor)
-        return self.add_constant(tensor)
+        constant = self.add_constant(tensor)
+        self.conversions.add(constant.op)
+        return constant
 
     def add_constant(self, tensor: EagerTensor, name: str | None = None) -> SymbolicTensor:
         op = OPS["Const"]

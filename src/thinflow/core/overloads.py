@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 
+from thinflow.core.context import context
 from thinflow.core.roles import TAKE_LISTS, Role
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -25,6 +26,8 @@ Arguments: TypeAlias = tuple[Any, ...]
 Keywords: TypeAlias = dict[str, Any]
 Handler: TypeAlias = Callable[[Callable[..., Any], Arguments, Keywords], Any]
 """(the public function, its arguments, its keywords) -> its result, or `NotImplemented`."""
+Naming: TypeAlias = Handler
+"""Calls a function while a graph is built, and names the nodes that it makes."""
 
 REFUSALS = (TypeError, ValueError, AttributeError)
 """What a function raises for an argument that it cannot make a tensor of."""
@@ -85,6 +88,7 @@ class Overloads:
     """All that may take over one public function. The function has it as `overloads`."""
 
     function: Callable[..., Any]
+    naming: Naming | None = None
 
     def __init__(self, roles: tuple[Role, ...]) -> None:
         self.roles = roles
@@ -159,6 +163,8 @@ def overloadable(*roles: Role) -> Callable[[Function], Function]:
                 if result is not NotImplemented:
                     return result
             try:
+                if record.naming and context.graph is not None:
+                    return record.naming(function, arguments, keywords)
                 return function(*arguments, **keywords)
             except REFUSALS:
                 result = record.fall_back(arguments, keywords)
