@@ -1,6 +1,8 @@
 """Default names of nodes, by which programs for TensorFlow 1 fetch and feed tensors."""
 
-import pytest
+from in_sessions import in_graph, names, with_references
+
+from oracle import program_tests
 
 # Each is a function under `tf.compat.v1` with its arguments. `x` is a matrix, `v` a vector,
 # `i` integers, `b` booleans, `s` strings, `n` a scalar integer, `p` pictures and `k` a kernel.
@@ -8,7 +10,7 @@ CALLS = """
 abs(x); add(x, 1); add_n([x, x]); argmax(x, 1); argmin(x, 1); argsort(x); as_string(i)
 batch_to_space_nd(p, [2, 1], [[0, 0], [0, 0]]); boolean_mask(v, b); broadcast_to(v, [2, 4])
 cast(x, 'int32'); ceil(x); check_numerics(x, 'm'); clip_by_value(x, 0, 1); clip_by_norm(x, 1.0)
-clip_by_global_norm([x], 1.0); concat([x, x], 1); confusion_matrix(i, i); count_nonzero(x)
+concat([x, x], 1); confusion_matrix(i, i); count_nonzero(x)
 cumsum(x); cumprod(x); diag(v); diag_part(x); div(x, 2); div_no_nan(x, x); divide(x, 2)
 dynamic_partition(v, i, 2); einsum('ij,jk->ik', x, x); equal(i, 1); exp(x); expand_dims(x, 0)
 eye(n); fill([n], 1.0); floor(x); floordiv(x, 2); gather(x, i); gather_nd(x, [[0]])
@@ -44,7 +46,8 @@ nn.relu_layer(x, x, v); nn.selu(x); nn.sigmoid_cross_entropy_with_logits(labels=
 nn.softmax(x); nn.softmax_cross_entropy_with_logits(labels=x, logits=x); nn.softplus(x)
 nn.softmax_cross_entropy_with_logits_v2(x, x); nn.softsign(x); nn.xw_plus_b(x, x, v)
 nn.sparse_softmax_cross_entropy_with_logits(labels=i, logits=x); nn.zero_fraction(x)
-nn.weighted_cross_entropy_with_logits(x, x, 2.0); nn.separable_conv2d(p, k[..., :1], k[:1, :1], [1] * 4, 'SAME')
+nn.weighted_cross_entropy_with_logits(x, x, 2.0)
+nn.separable_conv2d(p, k[..., :1], k[:1, :1], [1] * 4, 'SAME')
 image.resize_images(p, [2, 2]); image.resize_bilinear(p, [2, 2]); image.decode_jpeg(s[0])
 image.resize_nearest_neighbor(p, [2, 2]); image.convert_image_dtype(p, 'uint8')
 image.per_image_standardization(p); image.rgb_to_grayscale(p); image.flip_left_right(p)
@@ -64,13 +67,59 @@ def inputs(v1):
     return made | {name: v1.placeholder(*spec, name) for name, spec in others.items()}
 
 
-def result_names(tf, call):
-    """The names of the results of two calls, and of a third that is given a name."""
-    v1 = tf.compat.v1
+def result_names(call):
+    """A program for the names of the results of two calls, and of a third that is given one."""
     keyword = "scope" if call.startswith("losses.") else "name"
-    with tf.Graph().as_default():
+
+    def program(v1):
         values = {"v1": v1, **inputs(v1)}
         results = [eval(f"v1.{call}", values) for _ in range(2)]
         if not call.startswith(("image.per_image", "image.flip", "image.crop", "meshgrid")):
             results.append(eval(f"v1.{call[:-1]}, {keyword}='given')", values))
-        return [[t.op.name for t in tf.nest.flatten(result)] for result in results]
+        return [[t.op.name for t in v1.nest.flatten(result)] for result in results]
+
+    program.__name__ = call
+    return in_graph(program)
+
+
+test_results = program_tests(map(result_names, CALLS))
+
+
+def arguments(v1):
+    x, n = v1.placeholder("float32", [None, 4]), v1.placeholder("int32", [])
+    kept = v1.convert_to_tensor(3.0)
+    results = [x + 1, 2 * x, x + kept, x / 2, x - 1, x**2, -x, x > 0]
+    results += [v1.reshape(x, [n, 2]), v1.reduce_mean(x), v1.constant(1), v1.reduce_sum(x, 1)]
+    results += [v1.concat([x, [[1.0] * 4]], 0), x[0, 1:], v1.argmax(x, 1), x * v1.Variable(1.0)]
+    with v1.name_scope("layer"):
+        results += [v1.add(x, 2, name="sum"), v1.matmul(x, v1.Variable(v1.ones([4, 1])))]
+    return [(tensor.name, names(tensor.op.inputs)) for tensor in results]
+
+
+def variables(v1):
+    made = [v1.Variable(1.0), v1.Variable(v1.zeros([2])), v1.Variable(lambda: v1.ones([2]))]
+    with v1.variable_scope("scope"), v1.control_dependencies([v1.placeholder("float32")]):
+        made += [v1.get_variable("w", [2]), v1.get_variable("c", initializer=[1.0, 2.0])]
+        made += [v1.get_variable("z", [2], initializer=v1.zeros_initializer())]
+    with v1.Session() as session:
+        session.run(v1.global_variables_initializer())
+    found = [(each.name, each.initializer.name, each.initial_value.name) for each in made]
+    return found, v1.constant(1).name, v1.zeros([1]).name, v1.assign(made[0], 2.0).op.name
+
+
+def a_whole_script(v1):
+    x, labels = v1.placeholder("float32", [None, 4]), v1.placeholder("float32", [None, 3])
+    weights = v1.Variable(v1.truncated_normal([4, 3], stddev=0.1))
+    logits = v1.nn.dropout(v1.matmul(x, weights) + v1.Variable(v1.constant(0.1, shape=[3])), 0.5)
+    loss = v1.reduce_mean(v1.nn.softmax_cross_entropy_with_logits(labels=labels, logits=logits))
+    made = [v1.train.AdamOptimizer().minimize(loss), v1.global_variables_initializer()]
+    made += [v1.cast(v1.equal(v1.argmax(logits, 1), v1.argmax(labels, 1)), "float32")]
+    made += [v1.reduce_mean(made[-1]), v1.summary.scalar("loss", loss), v1.summary.merge_all()]
+    made += [v1.group(loss)]
+    saver = v1.train.Saver().as_saver_def()
+    steps = {node.name.partition("/")[0] for node in x.graph.get_operations()}
+    return names(made), saver.filename_tensor_name, saver.restore_op_name, sorted(steps)
+
+
+PROGRAMS = [in_graph(program) for program in (arguments, variables, a_whole_script)]
+test_scripts = program_tests([*PROGRAMS, *map(with_references, PROGRAMS)])

@@ -15,8 +15,78 @@ from thinflow.core.tensor import SymbolicTensor
 # For each function, its results' nodes. The first step of a path is the function's scope, which
 # a `name` argument replaces.
 _RESULTS: dict[str, str] = {
-#TABLE
+    "argsort": "argsort/TopKV2",
+    "atrous_conv2d": "convolution/BatchToSpaceND",
+    "batch_normalization": "batchnorm/add_1",
+    "boolean_mask": "boolean_mask/GatherV2",
+    "categorical": "categorical/Multinomial",
+    "clip_by_global_norm": "clip_by_global_norm/clip_by_global_norm/_0",
+    "clip_by_norm": "clip_by_norm",
+    "clip_by_value": "clip_by_value",
+    "confusion_matrix": "confusion_matrix/ScatterNd",
+    "conv1d": "conv1d/Squeeze",
+    "conv2d_transpose": "conv2d_transpose",
+    "convolution": "convolution",
+    "count_nonzero": "count_nonzero/Sum",
+    "crelu": "CRelu/Relu",
+    "depthwise_conv2d": "depthwise",
+    "divide_no_nan": "div_no_nan",
+    "dropout": "dropout/SelectV2",
+    "einsum": "einsum/Einsum",
+    "embedding_lookup": "embedding_lookup/Identity",
+    "eye": "eye/diag",
+    "floordiv": "floordiv",
+    "gather_nd": "GatherNd",
+    "global_norm": "global_norm/global_norm",
+    "image.convert_image_dtype": "convert_image",
+    "image.crop_to_bounding_box": "crop_to_bounding_box/Slice",
+    "image.flip_left_right": "flip_left_right/ReverseV2",
+    "image.non_max_suppression": "non_max_suppression/NonMaxSuppressionV3",
+    "image.per_image_standardization": "per_image_standardization",
+    "image.random_crop": "random_crop",
+    "image.rgb_to_grayscale": "rgb_to_grayscale",
+    "in_top_k": "in_top_k/InTopKV2",
+    "l2_normalize": "l2_normalize",
+    "linspace": "linspace/Slice",
+    "log_sigmoid": "LogSigmoid",
+    "matrix_transpose": "matrix_transpose/transpose",
+    "matvec": "MatVec/Squeeze",
+    "max_pool": "MaxPool",
+    "max_pool2d": "MaxPool2d",
+    "meshgrid": "meshgrid/mul meshgrid/mul_1",
+    "moments": "moments/Squeeze moments/Squeeze_1",
+    "multinomial": "multinomial/Multinomial",
+    "norm": "norm/Squeeze",
+    "normal": "random_normal",
+    "one_hot": "one_hot",
+    "random_crop": "random_crop",
+    "random_normal": "random_normal",
+    "random_uniform": "random_uniform",
+    "reduce_logsumexp": "ReduceLogSumExp",
+    "reduce_std": "reduce_std/Sqrt",
+    "reduce_variance": "reduce_variance/Mean_1",
+    "repeat": "Repeat/Reshape_1",
+    "saturate_cast": "saturate_cast",
+    "separable_conv2d": "separable_conv2d",
+    "sequence_mask": "SequenceMask/Less",
+    "sigmoid_cross_entropy_with_logits": "logistic_loss",
+    "softmax_cross_entropy_with_logits": "softmax_cross_entropy_with_logits_sg/Reshape_2",
+    "softmax_cross_entropy_with_logits_v2": "softmax_cross_entropy_with_logits/Reshape_2",
+    "sort": "sort/Neg_1",
+    "sparse_softmax_cross_entropy_with_logits": (
+        "SparseSoftmaxCrossEntropyWithLogits/SparseSoftmaxCrossEntropyWithLogits"
+    ),
+    "tensordot": "Tensordot/MatMul",
+    "trace": "Trace",
+    "truediv": "truediv",
+    "truncated_normal": "truncated_normal",
+    "uniform": "random_uniform",
+    "unsorted_segment_mean": "UnsortedSegmentMean/truediv",
+    "weighted_cross_entropy_with_logits": "logistic_loss",
+    "zero_fraction": "zero_fraction/fraction",
 }
+# These name both their scope and their result by their `name` argument.
+_NAMED_TWICE = ("in_top_k", "SparseSoftmaxCrossEntropyWithLogits")
 # Their functions are also `tf`'s own, or were so in TensorFlow 1.
 _TOP_LEVEL = ("linalg", "math", "nn", "random")
 
@@ -59,6 +129,7 @@ def _in_scope(
     for tensor, path in zip(nest.flatten(result), paths, strict=False):
         if isinstance(tensor, SymbolicTensor) and tensor.op in made:
             made.remove(tensor.op)
-            name = scope[:-1] + path[len(default) :]
+            twice = given and default in _NAMED_TWICE
+            name = f"{scope}{given}" if twice else scope[:-1] + path[len(default) :]
             graph.rename(tensor.op, name, exactly=graph._by_name.get(name) in (None, *made))
     return result

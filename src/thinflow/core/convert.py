@@ -81,9 +81,7 @@ def _convert(
     tensor = make_eager(value, dtype, lossless_kind)
     if context.plain:
         return tensor
-    if context.graph is None:
-        return in_scope(tensor)
-    return _awaiting_its_op(context.graph.add_constant(tensor, name), name)
+    return in_scope(tensor) if context.graph is None else context.graph.add_constant(tensor, name)
 
 
 def _awaiting_its_op(tensor: Any, name: str | None) -> Tensor:

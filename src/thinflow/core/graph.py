@@ -340,14 +340,16 @@ class Graph(NodeNames, GraphCollections, GraphMembers):
                 raise ValueError(f"{tensor!r} belongs to another graph than the one being built.")
             return tensor
         assert isinstance(tensor, EagerTensor)
-        constant = self.add_constant(tensor)
-        self.conversions.add(constant.op)
-        return constant
+        return self.add_constant(tensor)
 
     def add_constant(self, tensor: EagerTensor, name: str | None = None) -> SymbolicTensor:
+        """A constant. Without a name, it is named by the op that takes it next."""
         op = OPS["Const"]
         attrs = op.bind((), {"value": without_columns(tensor._value), "dtype": tensor.dtype})
-        return self.add_node(op, (), attrs, name).outputs[0]
+        node = self.add_node(op, (), attrs, name)
+        if not name:
+            self.conversions.add(node)
+        return node.outputs[0]
 
     def get_operations(self) -> list[Operation]:
         """The nodes, in the order in which they were added."""

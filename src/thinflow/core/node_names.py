@@ -87,7 +87,9 @@ def _input_labels(node: Operation) -> Iterator[str]:
         yield from map(str, range(len(node.inputs)))
         return
     op = node.op_def
-    for argument, group in zip(op.inputs, op.group(op.inputs, node.inputs, node.attrs), strict=True):
+    for argument, group in zip(
+        op.inputs, op.group(op.inputs, node.inputs, node.attrs), strict=True
+    ):
         if argument.is_list:
             yield from (f"{argument.name}_{index}" for index in range(len(group)))
         else:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from thinflow.core import signatures
-from thinflow.core.context import context, init_scope, per_thread, recording_with, runs_here
+from thinflow.core.context import building, context, init_scope, per_thread, recording_with, runs_here
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.default_session import run_in_session
 from thinflow.core.dtypes import DType, as_dtype, resource
@@ -157,6 +157,8 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
     """Only one replica's copy of a distributed variable has it."""
     _cell: Cell | None = None
     """The storage, unless the handle is a node of a graph or is on a custom device."""
+    _scope_of_constants = "Initializer/"
+    """Where in a graph a first value is named, unless a function makes it."""
     _initializer: Any = None
     _initial_value: Any = None
     _graph_element: Any = None
@@ -190,11 +192,19 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
         self._trainable = not on_read if trainable is None else bool(trainable)
         self._constraint = constraint
         self._validate_shape = validate_shape
-        if callable(initial_value):
-            initial_value = initial_value()
+        name = name or "Variable"
+        scope: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+        if context.graph is not None and context.graph.runs_on_demand:
+            name = name if name.endswith("/") else f"{context.graph.unique_name(name)}/"
+            # The first value waits for nothing that the variable's users wait for.
+            inner = "Initializer/" if callable(initial_value) else self._scope_of_constants
+            scope = building(context.graph, name + inner)
+        with scope:
+            if callable(initial_value):
+                initial_value = initial_value()
+            with recording_with(()):
+                value = convert_to_tensor(initial_value, dtype, name="initial_value")
         local = experimental_enable_variable_lifting is False and context.graph is not None
-        with recording_with(()):
-            value = convert_to_tensor(initial_value, dtype)
         with contextlib.nullcontext() if local else init_scope():
             value = value if local else lift(value)
             self._dtype: DType = value.dtype
@@ -206,7 +216,7 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
                         f"A Variable's initial value has shape {value.shape}, which is not "
                         f"compatible with its `shape` argument {self._shape}."
                     )
-            self._allocate(value, name or "Variable", local)
+            self._allocate(value, name, local)
         tracing = context.graph is not None and context.graph.building_function
         maker = context.graph if tracing else context.suspended
         created = getattr(maker, "on_variable_created", None)
@@ -227,16 +237,17 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
                 self._handle = raw.VarHandleOp(dtype=self._dtype, shape=self._shape)
                 raw.AssignVariableOp(self._handle, value)
         else:
-            self._shared_name = graph.unique_name(name, mark_as_used=False)
+            name = name[:-1] if name.endswith("/") else graph.unique_name(name)
+            self._shared_name = name
             shared = "" if local else self._shared_name
             self._handle = raw.VarHandleOp(
-                dtype=self._dtype, shape=self._shape, shared_name=shared, name=name
+                dtype=self._dtype, shape=self._shape, shared_name=shared, name=f"{name}/"
             )
             self._initial_value = value
-            self._initializer = raw.AssignVariableOp(self._handle, value, name=f"{name}/Assign")
+            self._initializer = raw.AssignVariableOp(self._handle, value, name=f"{name}/Assign/")
             if not local:
                 self._graph_element = raw.ReadVariableOp(
-                    self._handle, dtype=self._dtype, name=f"{name}/Read/ReadVariableOp"
+                    self._handle, dtype=self._dtype, name=f"{name}/Read/ReadVariableOp/"
                 )
                 for key in ("variables", "trainable_variables")[: 1 + self._trainable]:
                     graph.collections.setdefault(key, []).append(self)

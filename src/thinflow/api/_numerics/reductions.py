@@ -7,6 +7,7 @@ from typing import Any
 
 from thinflow.api._numerics.elementary import exp, is_finite, log
 from thinflow.core import dtypes
+from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
@@ -19,7 +20,12 @@ def reduction_axes(x: Any, axis: Any) -> Any:
     if axis is not None:
         return array.as_indices(tuple(axis) if type(axis) is range else axis)
     rank = x.ndim
-    return array.range(array.rank(x)) if rank is None else array.as_indices((*range(rank),))
+    if rank is None:
+        return array.range(array.rank(x))
+    if context.graph is None:
+        return array.as_indices((*range(rank),))
+    # In TensorFlow this constant takes a number from those of the user's.
+    return array.constant([*range(rank)], dtypes.int32)
 
 
 def _reduction(name: str, op: str, summary: str, *roles: Role) -> Callable[..., Any]:

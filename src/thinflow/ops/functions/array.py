@@ -112,7 +112,7 @@ def constant(
             tensor = convert_to_tensor(value, dtype)
     if shape is not None:
         tensor = _fit(tensor, tuple(as_shape(shape)))
-    return in_scope(tensor) if graph is None else graph.add_constant(tensor, name)
+    return in_scope(tensor) if graph is None else graph.add_constant(tensor, name or "Const")
 
 
 def _fit(tensor: EagerTensor, sizes: tuple[Any, ...]) -> EagerTensor:

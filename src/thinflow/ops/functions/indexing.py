@@ -13,11 +13,12 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import DType
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
+from thinflow.core.scopes import name_scope
 from thinflow.core.shapes import Dimension
 from thinflow.core.tensor import EagerTensor, Operand, Tensor
 from thinflow.core.types import TensorLike
 from thinflow.core.variable import Variable
-from thinflow.ops.functions.array import as_indices, matching_indices, ones_like
+from thinflow.ops.functions.array import as_indices, constant, matching_indices, ones_like
 from thinflow.ops.functions.picking import boolean_mask
 
 _PLAIN = frozenset({int, type(None)})
@@ -98,9 +99,15 @@ def _is_mask(key: object) -> bool:
 
 def _vector(items: list[Any], dtype: DType) -> Tensor:
     if all(type(item) is int for item in items):
-        return as_indices(items, dtype)
+        return (
+            as_indices(items, dtype)
+            if context.graph is None
+            else constant(items, dtype, name="stack")
+        )
     scalars = [as_indices(item, dtype) if type(item) is int else item for item in items]
-    return raw.Pack([s if s.dtype is dtype else raw.Cast(s, DstT=dtype) for s in scalars])
+    return raw.Pack(
+        [s if s.dtype is dtype else raw.Cast(s, DstT=dtype) for s in scalars], name="stack"
+    )
 
 
 def _subscript(tensor: Tensor, key: Any, var: Variable | None = None) -> Tensor:
@@ -133,8 +140,9 @@ def _subscript(tensor: Tensor, key: Any, var: Variable | None = None) -> Tensor:
         for part in row
     )
     dtype = dtypes.int64 if wide else dtypes.int32
-    begin, end, strides = (_vector([row[part] for row in rows], dtype) for part in range(3))
-    return strided_slice(tensor, begin, end, strides, **masks, var=var, name="strided_slice")
+    with name_scope("strided_slice") as scope:
+        begin, end, strides = (_vector([row[part] for row in rows], dtype) for part in range(3))
+        return strided_slice(tensor, begin, end, strides, **masks, var=var, name=scope)
 
 
 @overloadable()

@@ -37,6 +37,8 @@ Target = variable.Variable | Tensor
 class RefVariable(variable.Variable):
     """A variable of TensorFlow 1. Its handle is the reference, and an update gives a tensor."""
 
+    _scope_of_constants = ""
+
     def _allocate(self, value: Tensor, name: str, local: bool) -> None:
         self._handle = raw.VariableV2(shape=self._shape, dtype=self._dtype, name=name)
         name = self._shared_name = self._unique_id = self._handle.op.name

@@ -131,7 +131,8 @@ class Saver:
         if context.graph is None or not self._variables:
             return
         with tf.name_scope(self._name), tf.control_dependencies(None):
-            prefix = raw.PlaceholderWithDefault(self._filename, shape=(), name="Const")
+            filename = raw.PlaceholderWithDefault(self._filename, shape=(), name="filename")
+            prefix = raw.PlaceholderWithDefault(filename, shape=(), name="Const")
             with tf.control_dependencies([self._write(prefix)]):
                 saved = raw.Identity(prefix, name="control_dependency")
             restored = tf.group(self._read(prefix), name="restore_all")
