@@ -16,7 +16,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from thinflow.core import signatures
-from thinflow.core.context import building, context, init_scope, per_thread, recording_with, runs_here
+from thinflow.core.context import (
+    building,
+    context,
+    init_scope,
+    per_thread,
+    recording_with,
+    runs_here,
+)
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.default_session import run_in_session
 from thinflow.core.dtypes import DType, as_dtype, resource
