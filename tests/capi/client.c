@@ -258,11 +258,54 @@ static void ownership(void) {
   SHOW(released);
 }
 
+/* The first value of an attribute stands, whether it was set or followed from an input. */
+static void repeated_attributes(void) {
+  int64_t one = 1;
+  TF_Tensor* dims = TF_AllocateTensor(TF_INT64, &one, 1, sizeof one);
+  *(int64_t*)TF_TensorData(dims) = 2;
+  TFE_Context* context = new_context();
+  TFE_Op* op = with(with(TFE_NewOp(context, "Fill", s), dims), scalar(7));
+  TFE_OpSetAttrType(op, "index_type", TF_INT32);
+  show(value_of(execute(op)));
+  op = with(TFE_NewOp(context, "LeakyRelu", s), scalar(-8));
+  TFE_OpSetAttrFloat(op, "alpha", 0.5);
+  TFE_OpSetAttrFloat(op, "alpha", 0.25);
+  show(value_of(execute(op)));
+}
+
+static TF_Output read_on(const char* device, const char* name, TF_Output variable) {
+  TF_OperationDescription* node = TF_NewOperation(g, "ReadVariableOp", name);
+  TF_AddInput(node, variable);
+  TF_SetAttrType(node, "dtype", TF_FLOAT);
+  TF_SetDevice(node, device);
+  return finish(node);
+}
+
+static void packed_handles(void) {
+  TFE_Context* context = two_cpus();
+  TFE_TensorHandle* parts[] = {variable_on(context, CPU(0), 1), variable_on(context, CPU(1), 10)};
+  int count = 2;
+  TFE_TensorHandle* packed = TFE_CreatePackedTensorHandle(context, parts, &count, s);
+  OK();
+  SHOW(TFE_TensorHandleDataType(packed));
+  SHOW(strstr(TFE_TensorHandleDeviceName(packed, s), "COMPOSITE:0") != NULL);
+
+  TF_OperationDescription* node = TF_NewOperation(g, "Placeholder", "variable");
+  TF_SetAttrType(node, "dtype", TF_RESOURCE);
+  TF_Output variable = finish(node), second = read_on(CPU(1), "second", variable);
+  TF_Output difference = binary(g, "Sub", "difference", second, read_on(CPU(0), "first", variable));
+  TF_Function* function =
+      TF_GraphToFunction(g, "subtract", 0, -1, NULL, 1, &variable, 1, &difference, NULL, NULL, "", s);
+  TFE_ContextAddFunction(context, function, s);
+  show(value_of(execute(placed(context, "subtract", "", packed))));
+}
+
 int main(int argc, char** argv) {
   s = TF_NewStatus();
   g = TF_NewGraph();
 #define SCENARIO(name) if (strcmp(argv[1], #name) == 0) return name(), 0;
   SCENARIO(loops) SCENARIO(imports) SCENARIO(edits) SCENARIO(partial_runs) SCENARIO(timeouts)
-  SCENARIO(functions) SCENARIO(raw_ops) SCENARIO(ownership)
+  SCENARIO(functions) SCENARIO(raw_ops) SCENARIO(ownership) SCENARIO(repeated_attributes)
+  SCENARIO(packed_handles)
   return 2;
 }

@@ -4,6 +4,7 @@
 
 #include "tensorflow/c/c_api.h"
 #include "tensorflow/c/eager/c_api.h"
+#include "tensorflow/c/eager/c_api_experimental.h"
 
 TF_Status* s;
 TF_Graph* g;
@@ -114,4 +115,33 @@ static inline TF_Tensor* value_of(TFE_TensorHandle* handle) {
   TF_Tensor* value = TFE_TensorHandleResolve(handle, s);
   TFE_DeleteTensorHandle(handle);
   return value;
+}
+
+#define CPU(number) "/job:localhost/replica:0/task:0/device:CPU:" #number
+
+static inline TFE_Context* two_cpus(void) {
+  static const char config[] = {10, 7, 10, 3, 'C', 'P', 'U', 16, 2}; /* device_count {"CPU": 2} */
+  TFE_ContextOptions* options = TFE_NewContextOptions();
+  TFE_ContextOptionsSetConfig(options, config, sizeof config, s);
+  return TFE_NewContext(options, s);
+}
+
+/* An op on a device, with its first input unless that is NULL. */
+static inline TFE_Op* placed(TFE_Context* context, const char* name, const char* device,
+                             TFE_TensorHandle* first) {
+  TFE_Op* op = TFE_NewOp(context, name, s);
+  OK();
+  TFE_OpSetDevice(op, device, s);
+  if (first) TFE_OpAddInput(op, first, s);
+  return op;
+}
+
+static inline TFE_TensorHandle* variable_on(TFE_Context* context, const char* device, float value) {
+  TFE_Op* op = placed(context, "VarHandleOp", device, NULL);
+  TFE_OpSetAttrType(op, "dtype", TF_FLOAT);
+  TFE_OpSetAttrShape(op, "shape", NULL, 0, s);
+  TFE_TensorHandle* variable = execute(op);
+  execute(with(placed(context, "AssignVariableOp", device, variable), scalar(value)));
+  OK();
+  return variable;
 }

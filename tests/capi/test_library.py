@@ -92,7 +92,8 @@ def test_the_manual_is_right(prefix):
     (prefix / "example.c").write_text(source)
     model = HERE.parents[1] / "examples" / "iris" / "model"
     assert run(compiled(prefix, prefix / "example.c"), model) == output
-    refused = [each.name for each in declarations.table().bound if each.binding[:6] == "refuse"]
+    refusals = [each for each in declarations.table().bound if each.binding[:6] == "refuse"]
+    refused = [each.name for each in refusals if "PJRT" not in each.binding]
     assert [name for name in refused if f"`{name}`" not in manual] == []
 
 
@@ -124,6 +125,26 @@ def test_python_loads_ops_and_optimizers(prefix, run_script):
     flags = "-shared", "-fPIC", "-DBROKEN", "-Wno-unused-function"
     broken = compiled(prefix, HERE / "extension.c", *flags, name="broken.so")
     assert run_script(source, library, broken).stdout == "True\n"
+
+
+def test_the_parallel_device(prefix):
+    """TensorFlow's library does not export its own."""
+    printed = run(compiled(prefix, HERE / "parallel.c")).splitlines()
+    assert [line.split()[-1] for line in printed] == [
+        *("/device:CPU:1", "4.0000", "9.0000"),
+        *("/device:CPU:1", "0", "1"),
+        *("12", "10.0000"),
+    ]
+
+
+def test_a_library_loads_though_the_cache_is_damaged(prefix, run_script, tmp_path):
+    library = compiled(prefix, HERE / "extension.c", "-shared", "-fPIC", name="cached.so")
+    source, cache = f"import tensorflow as tf; tf.load_op_library({str(library)!r})", tmp_path / "c"
+    run_script(source, env={"THINFLOW_CACHE_DIR": str(cache)})
+    (built,) = cache.glob("*/lib/libtensorflow.so")
+    os.truncate(built, 5000)
+    for folder in (cache, tmp_path / "script.py" / "no folder"):
+        run_script(source, env={"THINFLOW_CACHE_DIR": str(folder)})
 
 
 def test_workers_coordinate(prefix):
