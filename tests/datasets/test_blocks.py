@@ -14,6 +14,7 @@ Dataset = tf.data.Dataset
 RNG = np.random.default_rng(0)
 WORDS = np.array(["a", "Bb", "ccc", "dé", "e,"])
 TEXTS = [" ".join(RNG.choice(WORDS, RNG.integers(6))) for _ in range(90)]
+SERIES = RNG.normal(size=(200, 70)).astype("float32")
 TABLE = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a", "ccc"], [1, 2]), 0)
 
 
@@ -83,6 +84,10 @@ def some_stage(choose):
             ),
             lambda d: d.take(5).interleave(
                 lambda n: Dataset.range(n, n + 150).map(checked), 2, 1, 2
+            ),
+            lambda d: d.flat_map(lambda n: Dataset.from_tensor_slices(tf.range(checked(n) % 4))),
+            lambda d: Dataset.zip(d, Dataset.from_tensors(np.int64(3)).repeat(size * 9)).map(
+                tf.add
             ),
             lambda d: d.enumerate().map(lambda i, n: i + n),
             lambda d: Dataset.zip(d, Dataset.range(300).map(checked)).map(tf.add),
@@ -170,6 +175,20 @@ FUNCTIONS = {
     ),
     "pairs": (lambda: texts().map(lambda t: (ids_of(t), ids_of(t + " a")[1:])).prefetch(0), tf.add),
     "batches": (lambda: texts().batch(2), lambda some: ids_of(some).to_tensor(shape=[None, 4])),
+    "padded batches": (lambda: texts().batch(2), lambda some: ids_of(some).to_tensor()),
+    "ragged batches": (lambda: texts().batch(2), ids_of),
+    "one row": (texts, lambda text: ids_of(text[None]).to_tensor(shape=[None, 4])),
+    "ragged result": (texts, lambda text: ids_of(text[None])),
+    "slices": (
+        lambda: Dataset.range(-5, 85),
+        lambda n: (tf.constant(SERIES)[n : n + 9], tf.range(n % 5)),
+    ),
+    "constant": (
+        lambda: Dataset.zip(Dataset.from_tensors(SERIES).repeat(95), Dataset.range(90)),
+        lambda series, n: tf.gather(series, tf.range(n, n + 3)) * series[n],
+    ),
+    "sums": (lambda: Dataset.from_tensor_slices(SERIES[:90]), tf.nn.softmax),
+    "branch": (lambda: Dataset.range(90), lambda n: checked(n + 7) if n % 3 == 0 else -n),
     "longest": (lambda: Dataset.range(200).batch(2), lambda some: some - tf.reduce_max(some)),
 }
 
@@ -238,6 +257,7 @@ def test_state_is_that_of_single_elements(name):
     def run():
         tf.random.set_seed(0)
         count, pipelines = stateful_pipelines()
+        tf.random.set_seed(None)
         return outcomes(iter(pipelines[name]), observe=lambda: int(count.assign_add(10)))
 
     with one_at_a_time():

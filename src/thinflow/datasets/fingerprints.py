@@ -121,7 +121,7 @@ class _Hasher:
                     self._add(state, item)
             case np.ndarray() if not value.dtype.hasobject:
                 self._add(state, [value.shape, value.dtype.name])
-                state.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
+                state.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
             case _:
                 self._add(state, self._content(value))
 

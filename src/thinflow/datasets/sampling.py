@@ -13,7 +13,7 @@ from thinflow.core.registry import raw
 from thinflow.core.static import constant_value
 from thinflow.core.tensor import Tensor
 from thinflow.core.type_spec import TensorSpec
-from thinflow.datasets.base import DatasetBase, checked, make
+from thinflow.datasets.base import checked, make
 from thinflow.datasets.batching import Batching
 from thinflow.datasets.ordering import Ordering, common_element_spec
 from thinflow.ops.random.seeds import call_seeded
@@ -23,7 +23,12 @@ _PRIOR_COUNT = 10
 
 
 def _drawn(logits: Any, seed: Any) -> Any:
-    return raw.StatelessMultinomial(logits[None], 1, seed)[0, 0]
+    """What `StatelessMultinomial` draws, in ops that compile."""
+    logits = raw.Cast(logits, DstT=dtypes.float64)
+    logits = raw.SelectV2(raw.IsFinite(logits), logits, np.float64(-np.inf))
+    totals = raw.Cumsum(raw.Exp(logits - raw.Max(logits, 0)), 0)
+    share = raw.StatelessRandomUniform([1], seed, dtype=dtypes.float64)
+    return raw.Sum(raw.Cast(totals <= share * totals[-1], DstT=dtypes.int64), 0)
 
 
 class Sampling(Ordering, Batching):
@@ -59,14 +64,14 @@ class Sampling(Ordering, Batching):
         """Each element from one of `datasets`, which is drawn in proportion to `weights`."""
         if not datasets:
             raise ValueError("Invalid `datasets`: there has to be at least one.")
-        if isinstance(weights, DatasetBase):
-            logits: Any = Batching.map(weights, lambda *each: raw.Log(_vector(each)))  # type: ignore[arg-type]
+        if isinstance(weights, Batching):
+            logits: Any = weights.map(lambda *each: raw.Log(_vector(each)))
         else:
             datasets, constant = _weighted(datasets, weights)
             if len(datasets) == 1:
                 return datasets[0]
             logits = cls.from_tensors(constant).repeat()
-        seeds = cls.random(seed, rerandomize_each_iteration).batch(2)
+        seeds = cls.random(seed, rerandomize_each_iteration).batch(2, drop_remainder=True)
         choices = cls.zip(logits, seeds).map(_drawn)
         return cls.choose_from_datasets(datasets, choices, stop_on_empty_dataset)
 

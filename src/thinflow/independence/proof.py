@@ -29,6 +29,7 @@ from thinflow.independence.facts import (
     is_shared,
     joined,
 )
+from thinflow.independence.reach import needed_nodes
 from thinflow.independence.rules import Use, facts_of, static_dims, without_rows
 from thinflow.ops.control.basics import PASSES_THROUGH
 from thinflow.ops.control.functional import CALLS, CASES, IFS, WHILES
@@ -84,16 +85,6 @@ def _stand_in(like: Tensor, shape: TensorShape) -> SymbolicTensor:
     tensor = FuncGraph().placeholder(like.dtype, shape)
     tensor.handle_data = like.handle_data
     return tensor
-
-
-def needed_nodes(graph: FuncGraph) -> list[Operation]:
-    """The nodes that a call runs, in order, without the placeholders of its inputs."""
-    needed = {tensor.op for tensor in graph.outputs} | set(graph.control_outputs)
-    for node in reversed(graph.nodes):
-        if node in needed:
-            needed.update([tensor.op for tensor in node.inputs], node.control_inputs)
-    needed -= {tensor.op for tensor in graph.inputs}
-    return [node for node in graph.nodes if node in needed]
 
 
 def _follow(graph: FuncGraph, arguments: Sequence[Finding]) -> list[Finding]:

@@ -138,4 +138,4 @@ class Recorder:
 
 
 def running() -> Recorder | None:
-    return Instance.observer
+    return Instance.observer if isinstance(Instance.observer, Recorder) else None

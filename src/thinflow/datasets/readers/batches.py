@@ -35,7 +35,7 @@ class Batch(BulkStage):
         size = self.plan.batch_size
         block = (
             self.feed.block(most * size)
-            if type(self) is Batch and most > 1 and self.works_ahead
+            if type(self) is Batch and most > 1 and self.calls > 1 and self.works_ahead
             else None
         )
         if block is None:

@@ -78,6 +78,13 @@ def _merged(columns: Sequence[Column]) -> Column:
     return list(itertools.chain.from_iterable(map(loose, columns)))
 
 
+def is_constant(column: Column) -> bool:
+    """Whether it is one array over and over, as a repeated `from_tensors` gives."""
+    if not isinstance(column, list) or len(column) < 2 or column[0] is not column[-1]:
+        return False
+    return len(set(map(id, column))) == 1
+
+
 def _stack(parts: list[Array]) -> Array:
     """`ValueError` if the shapes differ."""
     if not parts[0].dtype.hasobject:
@@ -124,7 +131,16 @@ def end_to_end(parts: list[Array]) -> tuple[Array, Array]:
 def cut(values: Array, splits: Array) -> list[Array]:
     """Undoes `end_to_end`."""
     # Short runs of strings are objects anyway, and are made faster all at once.
-    return rows.cut(values if len(values) > 64 * len(splits) else np.asarray(values), splits)
+    values = values if len(values) > 64 * len(splits) else np.asarray(values)
+    return [values[start:end] for start, end in itertools.pairwise(splits.tolist())]
+
+
+def column_of(values: Array, splits: Array) -> Column:
+    """The same, but stacked if all have one length."""
+    count, size = len(splits) - 1, int(splits[1])
+    if (np.diff(splits) == size).all():
+        return values.reshape(count, size, *values.shape[1:])
+    return cut(values, splits)
 
 
 def bytes_in(value: object) -> int:
@@ -132,6 +148,8 @@ def bytes_in(value: object) -> int:
     if isinstance(value, bytes):
         return len(value)
     if isinstance(value, list | tuple):
+        if len(value) > 2 and value[0] is value[1] is value[-1]:
+            return 8 * len(value)
         sample = value[:: len(value) // 16 + 1]
         return sum(map(bytes_in, sample)) * len(value) // max(len(sample), 1)
     size = getattr(value, "nbytes", 0)

@@ -49,7 +49,7 @@ class Backlog(Position):
         first = self.items[0]
         if not isinstance(first, _Rest):
             del first
-            return unwrap(self.items.popleft())  # type: ignore[return-value]
+            return unwrap(self.items.popleft())  # type: ignore[arg-type]
         first.start += 1
         if first.start == len(first.block[0]):
             self.items.popleft()

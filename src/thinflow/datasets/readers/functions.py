@@ -6,6 +6,7 @@ import weakref
 
 import numpy as np
 
+from thinflow.compiler.ir import NATIVE
 from thinflow.core import dtypes
 from thinflow.core.context import building
 from thinflow.core.errors import OpError
@@ -22,6 +23,7 @@ from thinflow.datasets.readers.analysis import (
 )
 from thinflow.datasets.readers.blocks import Block, Column, Element
 from thinflow.datasets.readers.buffers import MOST_AHEAD, MOST_BYTES_AHEAD, Feed
+from thinflow.independence.reach import needed_nodes
 from thinflow.ops.data.datasets import DATASET_OPS, Closure
 
 # A sum of floats may be rounded differently in a batch, so of the ops that give floats only these
@@ -41,10 +43,12 @@ _MOVING_FAMILIES = (
     "text.string_codecs",
 )
 _MOST_BYTES_IN_A_CALL = 8 << 20
+# A larger element takes so long by itself that a call for each costs nothing more.
+_MOST_ITEMS_IN_A_LOOP = 1 << 13
 _FEWEST = 8
 """A block that fails is halved down to this size, and then goes through one element at a time."""
 
-_suited: weakref.WeakKeyDictionary[FuncGraph, bool] = weakref.WeakKeyDictionary()
+_ways: weakref.WeakKeyDictionary[FuncGraph, tuple[bool, bool]] = weakref.WeakKeyDictionary()
 _forms: weakref.WeakKeyDictionary[FuncGraph, _Forms] = weakref.WeakKeyDictionary()
 _fused_graphs: weakref.WeakKeyDictionary[FuncGraph, tuple[FuncGraph, FuncGraph]] = (
     weakref.WeakKeyDictionary()
@@ -65,17 +69,44 @@ def _suits(node: Operation) -> bool:
     return not any(each.dtype.is_floating or each.dtype.is_complex for each in node.outputs)
 
 
-def suits_blocks(function: Closure) -> bool:
-    """Whether a `BlockForm` is worth trying."""
+def _compiles(node: Operation) -> bool:
+    """Whether it can be part of a native loop over the elements."""
+    op = node.op_def
+    numeric = all(t.dtype.name in NATIVE or t.dtype is dtypes.resource for t in node.outputs)
+    return node.type == "Const" or (
+        numeric and (op.lower is not None or op.has_functions or not node.inputs)
+    )
+
+
+def _within(node: Operation) -> list[Operation]:
+    return [node, *(inner for function in node.functions for inner in nodes_in(function))]
+
+
+def _ways_of(function: Closure) -> tuple[bool, bool]:
+    """Whether its ops could each take a whole block, and whether it could be a native loop."""
     graph, parameters = function.graph, parameters_of(function)
-    if graph not in _suited:
-        _suited[graph] = (
+    if graph not in _ways:
+        ends, nodes = (
+            [*parameters, *graph.outputs],
+            [each for node in needed_nodes(graph) for each in _within(node)],
+        )
+        usable = (
             bool(parameters and graph.outputs)
             and all(t.shape.rank is not None or t.dtype is dtypes.variant for t in parameters)
-            and all(tensor.dtype is not dtypes.resource for tensor in [*parameters, *graph.outputs])
-            and all(map(_suits, nodes_in(graph)))
+            and all(tensor.dtype is not dtypes.resource for tensor in ends)
         )
-    return _suited[graph] and not impurity_of_function(function) & Impurity.UNSAVED
+        fixed = all(tensor.shape.is_fully_defined() for tensor in ends)
+        small = fixed and all(t.shape.num_elements() <= _MOST_ITEMS_IN_A_LOOP for t in ends)
+        _ways[graph] = (
+            usable and all(map(_suits, nodes)),
+            usable and small and all(map(_compiles, nodes)),
+        )
+    return _ways[graph]
+
+
+def suits_blocks(function: Closure) -> bool:
+    """Whether a `BlockForm` is worth trying."""
+    return any(_ways_of(function)) and not impurity_of_function(function) & Impurity.UNSAVED
 
 
 def fusion_class(function: Closure, layout: int) -> tuple[bool, bool]:
@@ -105,8 +136,8 @@ class _Forms:
     def __init__(self) -> None:
         self.has_rows: tuple[bool, ...] | None = None
         """For each output whether it has rows, if rows are proved independent, and else empty."""
-        self.lifted: dict[tuple[bool, ...], tuple[FuncGraph, list[bool]] | None] = {}
-        """The graph for blocks, by which columns are loose, and which of its results are."""
+        self.lifted: dict[tuple[type, ...], tuple[FuncGraph, list[type]] | None] = {}
+        """The graph for blocks, by the kinds of their columns, and the kinds of its results."""
         self.element_bytes = 0
 
 
@@ -126,17 +157,15 @@ class BlockForm:
         )
 
     def __call__(self, block: Block) -> Block | None:
-        columns = list(map(blocks.stacked_if_small, block))
+        columns = [
+            each if blocks.is_constant(each) else blocks.stacked_if_small(each) for each in block
+        ]
         try:
             results = self._joined(columns) or self._lifted(columns)
         except OpError:
             return None
         if results is not None:
-            weight = (
-                blocks.bytes_in([*columns, *results][:16])
-                * max((len(columns) + len(results)) // 16, 1)
-                // blocks.length(block)
-            )
+            weight = sum(map(blocks.bytes_in, [*columns, *results])) // blocks.length(block)
             self.known.element_bytes = max(self.known.element_bytes * 3 // 4, weight, 1)
         return results
 
@@ -145,46 +174,36 @@ class BlockForm:
         has_rows, parameters = self.known.has_rows, parameters_of(self.function)
         if has_rows is None:
             has_rows = self.known.has_rows = _rows_of_outputs(self.function.graph, parameters)
-        parts = list(map(_end_to_end, columns)) if has_rows else []
-        if not parts or any(
-            each is None or not np.array_equal(each[1], parts[0][1]) for each in parts
-        ):  # type: ignore[index]
+        if not has_rows or not _ways_of(self.function)[0] or any(map(blocks.is_constant, columns)):
             return None
-        splits = parts[0][1]  # type: ignore[index]
-        lengths = np.diff(splits)
-        if not lengths.all():
+        parts = list(filter(None, map(_end_to_end, columns)))
+        if len(parts) < len(columns) or not np.diff(splits := parts[0][1]).all():
             return None
-        results = self.function([each[0] for each in parts])  # type: ignore[index]
-        count, is_even = len(lengths), (lengths == lengths[0]).all()
-        return [
-            [result] * count
-            if not own
-            else result.reshape(count, lengths[0], *result.shape[1:])
-            if is_even
-            else blocks.cut(result, splits)
-            for result, own in zip(results, has_rows, strict=True)
-        ]
+        if not all(np.array_equal(own, splits) for _, own in parts):
+            return None
+        results = zip(self.function([values for values, _ in parts]), has_rows, strict=True)
+        count = len(splits) - 1
+        return [blocks.column_of(each, splits) if own else [each] * count for each, own in results]
 
     def _lifted(self, columns: list[Column]) -> Block | None:
-        kinds = tuple(isinstance(column, list) for column in columns)
-        if kinds not in self.known.lifted:
-            from thinflow.datasets.readers.lifting import lift
+        from thinflow.datasets.readers.lifting import column_from, kind_of, lift
 
-            self.known.lifted[kinds] = lift(self.function, kinds)
-        lifted, arrays = self.known.lifted[kinds], []
-        for column in columns if lifted else ():
-            parts = _end_to_end(column) if isinstance(column, list) else [column]
-            if parts is None:
-                return None
-            arrays += parts
-        if lifted is None:
+        kinds = tuple(map(kind_of, columns))
+        if kinds not in self.known.lifted:
+            self.known.lifted[kinds] = lift(self.function, kinds, *_ways_of(self.function))
+        if (lifted := self.known.lifted[kinds]) is None:
             return None
+        arrays: list[Array] = []
+        for column in columns:
+            if not isinstance(column, list) or blocks.is_constant(column):
+                arrays.append(column[0] if isinstance(column, list) else column)
+            elif parts := _end_to_end(column):
+                arrays += parts
+            else:
+                return None
         constants = [tensor._value for tensor in lifted[0].external_captures]  # type: ignore[attr-defined]
         results = iter(Closure(lifted[0], [*self.function.captured, *constants])(arrays))
-        return [
-            blocks.cut(next(results), next(results)) if is_loose else next(results)
-            for is_loose in lifted[1]
-        ]
+        return [column_from(kind, results) for kind in lifted[1]]
 
 
 def _end_to_end(column: Column) -> tuple[Array, Array] | None:
@@ -238,7 +257,7 @@ class BlockCalls:
         block = self.feed.take(most) if most > 1 else None
         if block is None:
             return None
-        loose = (column[0] for column in block if isinstance(column, list))
+        loose = (c[0] for c in block if isinstance(c, list) and not blocks.is_constant(c))
         self.allowed = all(each.nbytes <= blocks.LARGE_BYTES for each in loose)
         if self.allowed and blocks.length(block) > 1:
             return block

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import copy
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -20,6 +21,7 @@ from thinflow.datasets.readers.base import (
     attempt,
     open_reader,
     reads,
+    rewrites,
     unwrap,
 )
 from thinflow.datasets.readers.blocks import Block, Element
@@ -27,10 +29,12 @@ from thinflow.datasets.readers.buffers import Backlog, BulkStage, Feed
 from thinflow.datasets.readers.functions import BlockCalls
 from thinflow.datasets.readers.prefetch import Pace, Prefetch
 from thinflow.datasets.readers.sources import dataset_of
+from thinflow.ops.control.basics import PASSES_THROUGH
 from thinflow.ops.data.datasets import AUTOTUNE, Closure, Plan
 
 # TensorFlow's default cycle is the number of cores, or two thirds of it when the calls are tuned.
 _TUNED_CYCLE_SHARE = 2 / 3
+_UNSLICED = ("before slicing",)
 
 
 class Branch(Position):
@@ -53,7 +57,7 @@ class Branch(Position):
 
     def advance(self) -> Element | None:
         """The next element, or `None` if it is not open or has just ended."""
-        element = self.feed and next(self.feed, None)
+        element = next(self.feed, None) if self.feed else None
         if element is None:
             self.arguments = self.feed = None
         return element
@@ -67,6 +71,28 @@ class Branch(Position):
             assert self.feed is not None
             self.feed.reader.load(state[1])
             self.feed.waiting.load(state[2] if state[2:] else [])
+
+
+@rewrites("FlatMapDataset")
+def unbatch_in_place_of_slices(plan: Plan, tuning: Tuning) -> Plan:
+    """A function that ends in `from_tensor_slices` needs no dataset, and so can take blocks."""
+    graph = plan.f.graph
+    last = graph.outputs[0].op
+    while last.op_def in PASSES_THROUGH and len(last.inputs) == 1:
+        last = last.inputs[0].op
+    if last.type != "TensorSliceDataset" or tuning.layout == 1 or not tuning.fuse_maps:
+        return plan
+    if _UNSLICED not in graph.derivatives:
+        shorter = graph.derivatives[_UNSLICED] = copy.copy(graph)
+        shorter.outputs, shorter.executables, shorter.derivatives = list(last.inputs), {}, {}
+    if "rewritten" not in plan.shared:
+        types = [tensor.dtype for tensor in last.inputs]
+        function = Closure(graph.derivatives[_UNSLICED], plan.f.captured)
+        batches = Plan(
+            "MapDataset", input_dataset=plan.input_dataset, f=function, output_types=types
+        )
+        plan.shared["rewritten"] = Plan("UnbatchDataset", input_dataset=batches, output_types=types)
+    return plan.shared["rewritten"]
 
 
 @reads("FlatMapDataset")
@@ -83,7 +109,7 @@ class FlatMap(Stage):
         return element
 
     def block(self, most: int) -> Block | None:
-        return self.branch.feed and self.branch.feed.block(most)
+        return self.branch.feed.block(most) if self.branch.feed else None
 
 
 @reads("InterleaveDataset", "ParallelInterleaveDatasetV4")

@@ -66,6 +66,11 @@ class Repeat(Stage):
             self.input = open_reader(source, self.tuning)
 
     def block(self, most: int) -> Block | None:
+        if self.plan.input_dataset.op == "TensorDataset" and self.fruitful:
+            count = most if self.left < 0 else min(most, self.left - 1)
+            self.left -= count * (self.left > 0)
+            components = self.plan.input_dataset.components
+            return [[each] * count for each in components] if count > 0 and components else None
         block = self.input.block(most) if self.left else None
         self.fruitful = self.fruitful or block is not None
         return block

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,8 +16,10 @@ from thinflow.core.graph import Operation
 from thinflow.core.registry import raw
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, ShapeLike
+from thinflow.datasets.readers import blocks
 from thinflow.ops.common import rows
 from thinflow.ops.data.datasets import HostFunction
+from thinflow.ops.sparse.ragged import RaggedVariant
 
 
 class Same(NamedTuple):
@@ -39,7 +41,13 @@ class Uneven(NamedTuple):
     """If these are the indices of sparse vectors with no gaps, the stacked shapes of those."""
 
 
-Item: TypeAlias = Same | Stacked | Uneven
+class Boxed(NamedTuple):
+    """A variant vector of arrays that differ in any way. Only an op's own kernel takes those."""
+
+    tensor: Tensor
+
+
+Item: TypeAlias = Same | Stacked | Uneven | Boxed
 Described: TypeAlias = tuple[DType, ShapeLike]
 SPLITS: Described = (dtypes.int64, [None])
 
@@ -91,7 +99,7 @@ def _like(tensor: Tensor) -> list[Described]:
 
 
 def _per_element(
-    splits: Tensor, dtype: DType, make: Callable[[Array], Sequence[object]], width: int
+    splits: Tensor, dtype: DType, make: Callable[[Array], Sequence[Any]], width: int
 ) -> Tensor:
     """A vector for each element, of constants and of its length."""
 
@@ -140,46 +148,81 @@ def _slice(use: Use) -> Sequence[Item] | None:
     """`x[a:b]` and `x[a]`, whose bounds may differ between elements."""
     item, attrs = use.items[0], use.node.attrs
     steps = static.constant_value(use.node.inputs[3])
-    if not isinstance(item, Uneven) or steps is None or attrs["new_axis_mask"]:
+    bounds, rank = use.items[1:3], use.node.inputs[0].shape.rank
+    moves = isinstance(item, Uneven) or any(isinstance(each, Stacked) for each in bounds)
+    if (
+        not moves
+        or steps is None
+        or attrs["new_axis_mask"]
+        or any(isinstance(e, Uneven) for e in bounds)
+    ):
         return None
     # Only the last of the bounds may count, as in `x[..., :n]` of a vector.
     last = len(steps) - 1
-    if attrs["ellipsis_mask"] != last or steps[last] != 1 or last > (item.tensor.shape.rank == 1):
+    if attrs["ellipsis_mask"] != last or steps[last] != 1 or last > (rank == 1):
         return None
-    if any(isinstance(each, Uneven) for each in use.items[1:]):
-        return None
-    inputs = [*item[:2], use.items[1].tensor, use.items[2].tensor]
+    inputs = [
+        item.tensor,
+        item.splits if isinstance(item, Uneven) else use.size,
+        *(each.tensor for each in bounds),
+    ]
+    like = _like(use.node.inputs[0])
     if attrs["shrink_axis_mask"] >> last:
-        return [Stacked(on_host(_one_row, inputs[:3], _like(item.tensor)[:1])[0])]
-    open_ends = (bool(attrs[mask] >> last) for mask in ("begin_mask", "end_mask"))
-    return [Uneven(*on_host(functools.partial(_some_rows, *open_ends), inputs, _like(item.tensor)))]
+        return [Stacked(on_host(functools.partial(_one_row, type(item)), inputs[:3], like[:1])[0])]
+    from_start, to_end = (bool(attrs[mask] >> last) for mask in ("begin_mask", "end_mask"))
+    return [
+        Uneven(
+            *on_host(functools.partial(_some_rows, type(item), from_start, to_end), inputs, like)
+        )
+    ]
 
 
-def _one_row(values: Array, splits: Array, index: Array) -> list[Array]:
-    lengths, index = np.diff(splits), index[..., -1]
+def _spans(kind: type, values: Array, splits_or_size: Array) -> tuple[Array, Array, Array]:
+    """All rows, and where those of each element start and how many they are."""
+    if kind is Uneven:
+        return values, splits_or_size[:-1], np.diff(splits_or_size)
+    if kind is Same:
+        return values, np.zeros(splits_or_size, np.int64), np.full(splits_or_size, len(values))
+    count, each, *rest = values.shape
+    return values.reshape(count * each, *rest), np.arange(count) * each, np.full(count, each)
+
+
+def _one_row(kind: type, given: Array, division: Array, index: Array) -> list[Array]:
+    values, starts, lengths = _spans(kind, given, division)
+    index = index[..., -1]
     if ((index >= lengths) | (index < -lengths)).any():
         raise ValueError("An index is out of range")
-    return [values.take(splits[:-1] + np.where(index < 0, index + lengths, index), axis=0)]
+    return [values.take(starts + np.where(index < 0, index + lengths, index), axis=0)]
 
 
 def _some_rows(
-    from_start: bool, to_end: bool, values: Array, splits: Array, *bounds: Array
+    kind: type, from_start: bool, to_end: bool, given: Array, division: Array, *bounds: Array
 ) -> list[Array]:
-    lengths = np.diff(splits)
-    start, end = (
-        np.clip(np.where(b[..., -1] < 0, b[..., -1] + lengths, b[..., -1]), 0, lengths)
-        for b in bounds
-    )
+    values, starts, lengths = _spans(kind, given, division)
+    lasts = (bound[..., -1] for bound in bounds)
+    start, end = (np.clip(np.where(each < 0, each + lengths, each), 0, lengths) for each in lasts)
     start = np.zeros_like(lengths) if from_start else start
     counts = np.maximum((lengths if to_end else end) - start, 0)
-    return [values.take(rows.ranges(splits[:-1] + start, counts), axis=0), rows.splits_of(counts)]
+    return [values.take(rows.ranges(starts + start, counts), axis=0), rows.splits_of(counts)]
+
+
+@_rule("Range")
+def _range(use: Use) -> Sequence[Item] | None:
+    if not use.node.outputs[0].dtype.is_integer:
+        return None
+    bounds = [each.tensor for each in use.items]
+    raw.Assert(
+        raw.All((bounds[1] - bounds[0]) * raw.Sign(bounds[2]) >= 0, 0), ["It runs backwards."]
+    )
+    splits, values = raw.RaggedRange(*bounds)
+    return [Uneven(values, splits)]
 
 
 @_rule("ConcatV2")
 def _concatenate(use: Use) -> Sequence[Item] | None:
     axis, rank = static.constant_value(use.node.inputs[-1]), use.node.inputs[0].shape.rank
     parts = use.items[:-1]
-    if axis is None or axis not in (0, -rank) or not any(isinstance(e, Uneven) for e in parts):  # type: ignore[operator]
+    if axis is None or axis not in (0, -rank) or not any(isinstance(e, Uneven) for e in parts):
         return None
     loose = [isinstance(each, Uneven) for each in parts]
     inputs = [
@@ -229,19 +272,13 @@ def _padded_rows(
     return [result, padded]
 
 
-def _sparse_vectors(values: Tensor, splits: Tensor, leading: int) -> list[Item]:
-    """The parts of a sparse tensor with no gaps, after `leading` axes of size 1."""
-
-    def indices(at: Array) -> list[Array]:
-        return [np.pad(rows.ranges(0, np.diff(at))[:, None], [(0, 0), (leading, 0)])]
-
-    (places,) = on_host(indices, [splits], [(dtypes.int64, [None, leading + 1])])
-    shape = _per_element(splits, dtypes.int64, lambda n: [*[1] * leading, n], leading + 1)
-    return [
-        Uneven(places, splits, None if leading else shape),
-        Uneven(values, splits),
-        Stacked(shape),
-    ]
+def _sparse_vectors(values: Tensor, splits: Tensor) -> list[Item]:
+    """The parts of sparse vectors with no gaps."""
+    (places,) = on_host(
+        lambda at: [rows.ranges(0, np.diff(at))[:, None]], [splits], [(dtypes.int64, [None, 1])]
+    )
+    shape = _per_element(splits, dtypes.int64, lambda n: [n], 1)
+    return [Uneven(places, splits, shape), Uneven(values, splits), Stacked(shape)]
 
 
 def _own_splits(splits: Tensor, dtype: DType) -> Item:
@@ -252,40 +289,38 @@ def _own_splits(splits: Tensor, dtype: DType) -> Item:
 @_rule("SparseToDense")
 def _to_dense(use: Use) -> Sequence[Item] | None:
     indices, shape, values = use.items[:3]
-    whole = isinstance(indices, Uneven) and indices.shape is shape.tensor
-    return (
-        [values]
-        if whole and isinstance(values, Uneven) and values.splits is indices.splits
-        else None
-    )  # type: ignore[union-attr]
-
-
-def _single_strings(use: Use) -> Tensor | None:
-    """The vector of the elements' strings, if the first input of each is a vector of one."""
-    is_single = isinstance(use.items[0], Stacked) and use.node.inputs[0].shape == [1]
-    return raw.Reshape(use.items[0].tensor, [-1]) if is_single and use.same_from(1) else None
+    if not isinstance(indices, Uneven) or not isinstance(values, Uneven):
+        return None
+    return [values] if indices.shape is shape.tensor and values.splits is indices.splits else None
 
 
 @_rule("StringSplit", "StringSplitV2")
 def _split(use: Use) -> Sequence[Item] | None:
-    strings = _single_strings(use)
-    if strings is None:
+    strings = use.items[0]
+    if not isinstance(strings, Stacked) or not use.same_from(1):
         return None
-    indices, values, shape = use.run(strings)
-    (splits,) = on_host(
-        lambda at, sizes: [np.searchsorted(at[:, 0], np.arange(sizes[0] + 1))],
-        [indices, shape],
-        [SPLITS],
-    )
-    return _sparse_vectors(values, splits, 1)
+    indices, values, _ = use.run(raw.Reshape(strings.tensor, [-1]))
+    described: list[Described] = [(dtypes.int64, [None, 2]), SPLITS, (dtypes.int64, [None, 2])]
+    own, splits, shape = on_host(_by_element, [indices, strings.tensor], described)
+    return [Uneven(own, splits), Uneven(values, splits), Stacked(shape)]
+
+
+def _by_element(indices: Array, strings: Array) -> list[Array]:
+    """Divides the indices of a sparse matrix among elements that have equally many of its rows."""
+    count, each = strings.shape
+    starts = np.searchsorted(indices[:, 0], np.arange(count * each + 1))
+    splits, own = starts[np.arange(count + 1) * each], indices.copy()
+    own[:, 0] -= np.repeat(np.arange(count) * each, np.diff(splits))
+    longest = np.diff(starts).reshape(count, each).max(1, initial=0)
+    return [own, splits, np.stack([np.full(count, each), longest], 1)]
 
 
 @_rule("UnicodeDecode", "UnicodeDecodeWithOffsets")
 def _decode(use: Use) -> Sequence[Item] | None:
-    strings = _single_strings(use)
-    if strings is None or use.node.outputs[0].dtype is not dtypes.int64:
+    is_single = isinstance(use.items[0], Stacked) and use.node.inputs[0].shape == [1]
+    if not is_single or use.node.outputs[0].dtype is not dtypes.int64:
         return None
-    splits, *others = use.run(strings)
+    splits, *others = use.run(raw.Reshape(use.items[0].tensor, [-1]))
     return [_own_splits(splits, dtypes.int64), *(Uneven(each, splits) for each in others)]
 
 
@@ -326,7 +361,7 @@ def _parse(use: Use) -> Sequence[Item] | None:
         ragged_split_types=[dtypes.int64] * len(types),
     )
     lists = list(map(Uneven, values, splits))
-    vectors = [_sparse_vectors(*each[:2], 0) for each in lists[: len(sparse)]]
+    vectors = [_sparse_vectors(*each[:2]) for each in lists[: len(sparse)]]
     found: dict[int, Item] = dict(zip(fixed, map(Stacked, tables), strict=True))
     found.update(zip(varying, lists[len(sparse) :], strict=False))
     last = lists[len(sparse) + len(varying) :]
@@ -355,3 +390,90 @@ def _from_variant(use: Use) -> Sequence[Item] | None:
         Tvalues=node.attrs["Tvalues"],
     )
     return [Uneven(values, splits)]
+
+
+@_rule("RaggedTensorToVariant", "SerializeSparse")
+def _to_variant(use: Use) -> Sequence[Item] | None:
+    output = use.node.outputs[0]
+    if output.dtype is not dtypes.variant or use.node.attrs.get("batched_input"):
+        return None
+    loose = [isinstance(each, Uneven) for each in use.items]
+    inputs = [
+        t for e in use.items for t in (e[:2] if isinstance(e, Uneven) else [stacked(e, use.size)])
+    ]
+    box = functools.partial(_boxed, loose, use.node.type == "SerializeSparse")
+    return [Stacked(on_host(box, inputs, [(dtypes.variant, [None] + output.shape)])[0])]
+
+
+def _boxed(loose: list[bool], is_sparse: bool, *arrays: Array) -> list[Array]:
+    given = iter(arrays)
+    columns = [
+        blocks.cut(next(given), next(given)) if each else blocks.loose(next(given))
+        for each in loose
+    ]
+    if is_sparse:
+        return [np.stack([rows.objects(list(map(np.asarray, each))) for each in columns], 1)]
+    return [
+        rows.objects(
+            [
+                RaggedVariant(splits, np.asarray(values))
+                for *splits, values in zip(*columns, strict=True)
+            ]
+        )
+    ]
+
+
+@_rule("UnsortedSegmentSum")
+def _count(use: Use) -> Sequence[Item] | None:
+    """Sums of integers, as the lengths of ragged rows are."""
+    data, ids, count = use.items
+    if not (isinstance(data, Uneven) and isinstance(ids, Uneven)) or data.splits is not ids.splits:
+        return None
+    if not use.same_from(2) or data.tensor.shape.rank != 1 or not data.tensor.dtype.is_integer:
+        return None
+    inputs = [*data[:2], ids.tensor, count.tensor]
+    return [Stacked(on_host(_sums, inputs, [(data.tensor.dtype, [None, None])])[0])]
+
+
+def _sums(values: Array, splits: Array, places: Array, count: Array) -> list[Array]:
+    if ((places < 0) | (places >= count)).any():
+        raise ValueError("A segment is out of range")
+    totals = np.zeros((len(splits) - 1, int(count)), values.dtype)
+    np.add.at(totals.reshape(-1), rows.row_ids(np.diff(splits)) * count + places, values)
+    return [totals]
+
+
+@_rule("RaggedTensorToTensor")
+def _to_tensor(use: Use) -> Sequence[Item] | None:
+    """The rows of all the elements are padded as one tensor, if their width is given."""
+    _, values, default, *partitions = use.items
+    sizes, count = (
+        static.constant_value(use.node.inputs[0]),
+        use.node.inputs[3].shape.num_elements(),
+    )
+    plain = use.node.attrs["row_partition_types"] == ("ROW_SPLITS",) and isinstance(default, Same)
+    if not plain or not isinstance(values, Uneven) or not isinstance(partitions[0], Stacked):
+        return None
+    if (
+        sizes is None
+        or not count
+        or sizes.shape != (2,)
+        or sizes[0] not in (-1, count - 1)
+        or sizes[1] < 0
+    ):
+        return None
+
+    def merged(own: Array, splits: Array) -> list[Array]:
+        if own[:, 0].any() or (own[:, -1] != np.diff(splits)).any():
+            raise ValueError("The splits do not cover the values")
+        return [rows.splits_of(np.diff(own).ravel())]
+
+    (splits,) = on_host(merged, [partitions[0].tensor, values.splits], [SPLITS])
+    table = raw.RaggedTensorToTensor(
+        [-1, int(sizes[1])],
+        values.tensor,
+        default.tensor,
+        [splits],
+        row_partition_types=["ROW_SPLITS"],
+    )
+    return [Stacked(raw.Reshape(table, [use.size, count - 1, int(sizes[1])]))]

@@ -257,7 +257,7 @@ def _column(records: Strings, features: Array, dtype: DType) -> Column:
 
 def _own_if_small(part: StringArray, whole: Strings) -> Array:
     """A small field must not keep whole records alive."""
-    small = isinstance(part, Strings) and 4 * part.total_size() < whole.total_size()
+    small = isinstance(part, Strings) and 4 * part.sizes().sum() < whole.sizes().sum()
     return part.compact() if small else part  # type: ignore[union-attr,return-value]
 
 

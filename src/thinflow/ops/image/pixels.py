@@ -30,8 +30,12 @@ class _OnRegisters:
     def __init__(self, e: Emitter) -> None:
         self.select, self.eq = e.select, Reg.equals
         self.abs, self.floor = (functools.partial(e.intrinsic, name) for name in ("fabs", "floor"))
-        self.max = lambda x, y: extreme(e, "max", *e.alike(x, y))
-        self.min = lambda x, y: extreme(e, "min", *e.alike(x, y))
+        self.max, self.min = (functools.partial(_extreme, e, name) for name in ("max", "min"))
+
+
+def _extreme(e: Emitter, name: str, x: Reg, y: Reg | int) -> Reg:
+    first, second = e.alike(x, y)
+    return extreme(e, name, first, second)
 
 
 def _picked(e: Emitter, vectors: Sequence[Reg], places: Sequence[int]) -> Reg:

@@ -26,7 +26,7 @@ class Dataset(_Newer):
     def from_sparse_tensor_slices(sparse_tensor: tf.SparseTensor) -> Dataset:
         """The indices, the values and the shape of each row."""
         rows = Dataset.from_tensor_slices(sparse_tensor)
-        return rows.map(lambda row: (row.indices, row.values, row.dense_shape))  # type: ignore[return-value]
+        return rows.map(lambda row: (row.indices, row.values, row.dense_shape))
 
 
 class _Adapted(Dataset):
