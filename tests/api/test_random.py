@@ -86,8 +86,19 @@ def bounded_normal_and_its_gradient(tf):
     return drawn, of_low, of_high
 
 
+def bounded_normals_by_each_method(tf):
+    low = np.tile(np.float32([-np.inf, -2, -0.5, 0.3, 3, -9]), 20)
+    high = np.tile(np.float32([-1, 2, 0.5, 0.6, np.inf, -8]), 20)
+    draw = tf.random.stateless_parameterized_truncated_normal
+    return [
+        draw([5, 120], [1, 2], *np.array([0, 1], x), low.astype(x), high.astype(x)) for x in "fd"
+    ]
+
+
 test_programs = program_tests(
     [
+        bounded_normals_by_each_method,
+        lambda tf: tf.random.experimental.index_shuffle(np.arange(50), [3, 4], 3 << 40),
         generator_methods,
         compiled_generator_carries,
         bounded_normal_and_its_gradient,

@@ -97,6 +97,8 @@ def _resize(name: str, method: Any, combine: Any, attrs: str, output: str, gradi
         free_axes=free.first(0),
         lower=lower,
         gradient=gradient,
+        # Even a small image may have a large result.
+        compile_from=1 << 11,
     )
 
 

@@ -22,7 +22,7 @@ from thinflow.ops.common.broadcasting import unbroadcast
 from thinflow.ops.common.elementwise import conj
 from thinflow.ops.common.scientific import scipy
 from thinflow.ops.functions import array
-from thinflow.ops.linalg import tridiagonal_loops
+from thinflow.ops.linalg import band_loops
 from thinflow.ops.linalg.matmul import adjoint as flipped
 from thinflow.ops.linalg.matrices import (
     adjoint_times,
@@ -267,6 +267,8 @@ class BandedTriangularSolve:
         return _system_shape(shape[:-2] + [shape[-1]] * 2, rhs, broadcasts=True)
 
     def kernel(matrix: Any, rhs: Any, *, lower: bool, adjoint: bool) -> Any:
+        if rhs.dtype.kind == "f":
+            return band_loops.substituted(matrix, rhs, lower, adjoint)
         count, size = matrix.shape[-2:]
         dense = np.zeros((*matrix.shape[:-2], size, size), matrix.dtype)
         for distance in range(count):
@@ -379,7 +381,7 @@ class TridiagonalSolve:
         if not rhs.size:
             return rhs
         if rhs.dtype.kind == "f" and not perturb_singular:
-            return tridiagonal_loops.solved(diagonals, rhs, partial_pivoting)
+            return band_loops.solved(diagonals, rhs, partial_pivoting)
         # Rows go first, so that each step of the elimination serves the whole batch.
         above, main, below = np.moveaxis(diagonals[..., None], (-3, -2), (0, 1))
         rows = np.stack([below, main, above, np.zeros_like(main)], 1)

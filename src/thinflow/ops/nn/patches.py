@@ -11,6 +11,7 @@ import numpy as np
 from thinflow.compiler import prim
 from thinflow.compiler.evaluate import identity_of
 from thinflow.compiler.ir import Value
+from thinflow.compiler.native import Floats, Ints, native
 from thinflow.core import dtypes
 from thinflow.core.dtypes import REALS
 from thinflow.core.graph import Application
@@ -161,22 +162,70 @@ def _pooled_along(value: Array, axis: int, places: Array, real: Array, kind: str
     return result
 
 
-def _cells(rows: Any, columns: Any, shape: Any, overlapping: bool) -> Any:
-    """The pixel numbers of each window, `[rows, columns, taps]`, and which of them are real."""
-    y, real_y = _taps(rows, shape[1], overlapping)
-    x, real_x = _taps(columns, shape[2], overlapping)
-    tables = y[:, None, :, None] * shape[2] + x[:, None], real_y[:, None, :, None] & real_x[:, None]
-    return [table.reshape(len(y), len(x), -1) for table in tables]
+def _spread(
+    upstream: Array,
+    rows: Array,
+    columns: Array,
+    shape: Sequence[int],
+    overlapping: bool,
+    x: Array | None,
+) -> Array:
+    """Gives a window's upstream to the first maximum of `x` in it, or else evenly to all of it."""
+    if upstream.shape != (shape[0], len(rows) - 1, len(columns) - 1, shape[3]):
+        raise ValueError(f"The gradient's shape {upstream.shape} does not match the sequences")
+    dtype = np.float32 if upstream.dtype == np.float32 else np.float64
+    sums, values = (
+        np.zeros(shape, dtype),
+        np.empty(0, dtype) if x is None else x.astype(dtype, copy=False),
+    )
+    places = np.empty(shape[3], np.int64)
+    _spread_all(
+        upstream.astype(dtype, copy=False),
+        values,
+        rows,
+        columns,
+        *shape[:3],
+        overlapping,
+        places,
+        sums,
+    )
+    return sums.astype(upstream.dtype, copy=False)
 
 
-def _gathered(value: Any, cells: Any) -> Any:
-    return value.reshape(len(value), value.shape[1] * value.shape[2], value.shape[3])[:, cells]
-
-
-def _scattered(shares: Any, cells: Any, shape: Any) -> Any:
-    sums = np.zeros((shape[0], shape[1] * shape[2], shape[3]), shares.dtype)
-    np.add.at(sums, (slice(None), cells), shares)  # type: ignore[arg-type]
-    return sums.reshape(shape)
+@native
+def _spread_all(
+    upstream: Floats,
+    values: Floats,
+    rows: Ints,
+    columns: Ints,
+    batch: int,
+    height: int,
+    width: int,
+    overlapping: int,
+    best: Ints,
+    sums: Floats,
+) -> None:
+    depth, across = len(best), len(columns) - 1
+    for window in range(batch * (len(rows) - 1) * across):
+        line, column = window // across, window % across
+        image, row = line // (len(rows) - 1), line % (len(rows) - 1)
+        top, bottom = rows[row], min(rows[row + 1] + overlapping, height)
+        left, right = columns[column], min(columns[column + 1] + overlapping, width)
+        given, share = upstream[window * depth :][:depth], 1 / ((bottom - top) * (right - left))
+        for channel in range(depth):
+            best[channel] = ((image * height + top) * width + left) * depth + channel
+        for y in range(image * height + top, image * height + bottom):
+            for x in range(y * width + left, y * width + right):
+                for channel, term in enumerate(given):
+                    at = x * depth + channel
+                    if len(values):
+                        best[channel] = max(
+                            best[channel], at * (values[at] > values[best[channel]])
+                        )
+                    else:
+                        sums[at] += term * share
+        for channel in range(depth if len(values) else 0):
+            sums[best[channel]] += given[channel]
 
 
 def _fractional(kind: str) -> None:
@@ -239,10 +288,7 @@ class FractionalMaxPoolGrad:
     def kernel(
         x: Array, _: Array, upstream: Array, rows: Array, columns: Array, *, overlapping: bool
     ) -> Array:
-        cells, _ = _cells(rows, columns, x.shape, overlapping)
-        first = _gathered(x, cells).argmax(axis=3, keepdims=True)
-        chosen = first == np.arange(cells.shape[2])[:, None]
-        return _scattered(upstream[:, :, :, None] * chosen, cells, x.shape)
+        return _spread(upstream, rows, columns, x.shape, overlapping, x)
 
 
 @op(
@@ -259,6 +305,4 @@ class FractionalAvgPoolGrad:
     def kernel(
         shape: Array, upstream: Array, rows: Array, columns: Array, *, overlapping: bool
     ) -> Array:
-        cells, real = _cells(rows, columns, shape, overlapping)
-        shares = upstream[:, :, :, None] * (real / real.sum(2, keepdims=True))[..., None]
-        return _scattered(shares, cells, shape).astype(upstream.dtype)
+        return _spread(upstream, rows, columns, shape.tolist(), overlapping, None)

@@ -21,6 +21,7 @@ from thinflow.ops.common.lowering import LoweredVariable
 from thinflow.ops.common.sizes import require_sizes, scalar, vector
 from thinflow.ops.functions import array
 from thinflow.ops.random import philox, random_bits, sampling
+from thinflow.ops.random.bounded import bounded_normal
 from thinflow.ops.random.philox import Philox
 from thinflow.ops.random.seeds import BLOCKS_PER_OUTPUT
 from thinflow.ops.random.sources import (
@@ -234,7 +235,7 @@ def _bounded(stream: Philox, shape: Sequence[int], dtype: np.dtype, *parameters:
     def draw(*each: Array) -> Array:
         count = math.prod(np.broadcast_shapes(*(parameter.shape for parameter in parameters)))
         repeats = len(each[0]) // max(count, 1)
-        return sampling.bounded_normal(stream, repeats, *(x[:: repeats or 1] for x in each))
+        return bounded_normal(stream, repeats, *(x[:: repeats or 1] for x in each))
 
     return sampling.for_each_parameter(draw, shape, *parameters)
 

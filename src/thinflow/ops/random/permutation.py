@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from thinflow.compiler.native import Ints, native
+from thinflow.compiler.native.operations import leading_zeros, shift_right, unsigned_less
 from thinflow.core import dtypes
 from thinflow.core.registry import op
 from thinflow.core.shapes import TensorShape
@@ -19,23 +21,34 @@ _KEY_CONSTANT, _KEY_SEQUENCE = 0xFFFFFFFC, 0x7369F885192C0EF5
 _INDEX_TYPES = frozenset({dtypes.int32, dtypes.uint32, dtypes.int64, dtypes.uint64})
 
 
-def _shuffled(index: int, key: list[int], limit: int, rounds: int) -> int:
-    bits = max((limit.bit_length() + 1) // 2, _LEAST_HALF_BITS)
-    mask = (1 << bits) - 1
+def _turned(word: int, left: int, bits: int) -> int:
+    return (word << left | word >> bits - left) & (1 << bits) - 1
 
-    def turned(word: int, left: int) -> int:
-        return (word << left | word >> (bits - left)) & mask
 
-    keys = [word & mask for word in key]
-    for step in range(rounds - 3):
-        mixed = turned(keys[-1], bits - 3) ^ turned(keys[-1], bits - 4) ^ keys[-3]
-        keys.append(mixed ^ (_KEY_CONSTANT & mask) ^ ((_KEY_SEQUENCE & mask) >> step & 1))
-    while True:
-        high, low = index >> bits, index & mask
-        for word in keys:
-            high, low = low, high ^ (turned(low, 1) & turned(low, 8)) ^ turned(low, 2) ^ word
-        if (index := high << bits | low) <= limit:
-            return index
+@native
+def _shuffle(rows: Ints, keys: Ints, found: Ints) -> None:
+    """A row is an index, the three words of a seed, and a limit. There is a key for each round."""
+    for row in range(len(found)):
+        index, limit = rows[5 * row], rows[5 * row + 4]
+        bits = max((65 - leading_zeros(limit)) // 2, _LEAST_HALF_BITS)
+        mask = (1 << bits) - 1
+        for step in range(3):
+            keys[step] = rows[5 * row + 1 + step] & mask
+        for step in range(len(keys) - 3):
+            last = keys[step + 2]
+            mixed = _turned(last, bits - 3, bits) ^ _turned(last, bits - 4, bits) ^ keys[step]
+            keys[step + 3] = (
+                mixed ^ _KEY_CONSTANT & mask ^ (_KEY_SEQUENCE & mask) >> min(step, 63) & 1
+            )
+        while True:
+            high, low = shift_right(index, bits), index & mask
+            for key in keys:
+                mixed = _turned(low, 1, bits) & _turned(low, 8, bits) ^ _turned(low, 2, bits)
+                high, low = low, high ^ mixed ^ key
+            index = high << bits | low
+            if not unsigned_less(limit, index):
+                break
+        found[row] = index
 
 
 @op(
@@ -63,8 +76,8 @@ class RandomIndexShuffle:
             raise ValueError("rounds must be even and at least 4, and a seed must have 3 numbers")
         if (index < 0).any() or (index > max_index).any():
             raise ValueError("index must be between 0 and max_index")
-        rows = np.broadcast(index, seed[..., 0], seed[..., 1], seed[..., 2], max_index)
-        found = [
-            _shuffled(int(i), list(map(int, key)), int(most), rounds) for i, *key, most in rows
-        ]
-        return np.array(found, index.dtype).reshape(rows.shape)
+        columns = np.broadcast_arrays(index, *np.moveaxis(seed, -1, 0), max_index)
+        found = np.empty(columns[0].shape, index.dtype)
+        rows = np.stack([column.astype(np.int64) for column in columns], -1)
+        _shuffle(rows, np.empty(rounds, np.int64), found)
+        return found

@@ -203,56 +203,6 @@ def categorical(generator: Philox, logits: Array, count: int) -> Array:
     return np.reshape(found, (rows, count))
 
 
-def bounded_normal(generator: Philox, count: int, *parameters: Array) -> Array:
-    """`count` values for each mean, deviation, lower and upper limit, by Robert's method."""
-    results = np.empty((len(parameters[0]), count), parameters[0].dtype)
-    dtype = np.float64 if results.dtype == np.float64 else np.float32
-    rows = np.stack(parameters, axis=1).astype(dtype)
-    for row, (mean, deviation, low, high) in zip(results, rows, strict=True):
-        if not (deviation > 0 and low < high and np.isfinite(mean)):
-            raise ValueError("Each stddev must be positive, and each minval below its maxval")
-        if low == -np.inf or high < mean:
-            low, high, deviation = high, low, -deviation
-        limits = (low - mean) / deviation, (high - mean) / deviation
-        blocks_per_try, propose = _proposal(*limits, dtype)
-        tries = count
-        while True:
-            values, accepted = propose(generator.blocks(tries * blocks_per_try))
-            chosen = np.flatnonzero(accepted)[:count]
-            if len(chosen) == count:
-                break
-            tries *= 4
-        row[:] = values.ravel()[chosen] * deviation + mean
-        if count:
-            generator = generator.skip((int(chosen[-1]) // values.shape[1] + 1) * blocks_per_try)
-    return results
-
-
-def _proposal(low: Any, high: Any, dtype: type) -> tuple[int, Callable[[Array], Any]]:
-    """The blocks that one try takes, and what turns blocks into a row of candidates per try."""
-    root = np.sqrt(low * low + 4)
-
-    def from_normal(blocks: Array) -> tuple[Array, Array]:
-        z = philox.normal(blocks, dtype)
-        return z, (z >= low) & (z <= high)
-
-    def from_uniform(blocks: Array) -> tuple[Array, Array]:
-        values = philox.uniform(blocks, dtype)
-        z = values[::2] * (high - low) + low
-        return z, values[1::2] <= np.exp((max(low, 0) ** 2 - z * z) / 2)
-
-    def from_exponential(blocks: Array) -> tuple[Array, Array]:
-        values, rate = philox.uniform(blocks, dtype), (low + root) / 2
-        z = low - np.log(values[:, ::2]) / rate
-        return z, (values[:, 1::2] <= np.exp(-((z - rate) ** 2) / 2)) & (z < high)
-
-    if (low < -1.3 and high >= 0) or (high > 1.3 and low <= 0):
-        return 1, from_normal
-    if high - low < 2 * np.exp(0.5 + low * (low - root) / 4) / (low + root):
-        return 2, from_uniform
-    return 1, from_exponential
-
-
 class Draws:
     """Single numbers from a stream, for the ops that draw one thing after another."""
 

@@ -306,6 +306,18 @@ def _define_counts(
 
     def dense_kernel(*arrays: Array, binary_output: bool) -> Array:
         batch, values, batch_shape = rows_of(*arrays[:-2])
+        size, weights = int(arrays[-2]), arrays[-1]
+        if not weights.size and size > 0 and values.min(initial=0) >= 0:
+            coordinates.check_bounds(batch, batch_shape)
+            bins = coordinates.flat_positions(batch, batch_shape) * size + values.ravel()
+            counts = np.bincount(
+                bins[values.ravel() < size], minlength=math.prod(batch_shape) * size
+            )
+            return (
+                (counts > 0 if binary_output else counts)
+                .astype(weights.dtype)
+                .reshape(*batch_shape, size)
+            )
         places, counts = _tally(batch, values, arrays[-2], arrays[-1], binary_output)
         dense = np.zeros([*batch_shape, arrays[-2]], counts.dtype)
         dense[tuple(places.T)] = counts

@@ -1,4 +1,4 @@
-"""Solves real tridiagonal systems in a native loop, since each row waits for the one before."""
+"""Solves real banded systems in native loops, since each row waits for the one before."""
 
 from __future__ import annotations
 
@@ -8,8 +8,40 @@ from thinflow.compiler.native import Floats, native
 from thinflow.core.types import Array
 
 
+def substituted(bands: Array, rhs: Array, lower: bool, adjoint: bool) -> Array:
+    """The solutions of triangular systems, whose batches broadcast."""
+    batch = np.broadcast_shapes(bands.shape[:-2], rhs.shape[:-2])
+    x = np.broadcast_to(rhs, batch + rhs.shape[-2:]).astype(np.float64, order="C")
+    by_distance = np.broadcast_to(bands if lower else bands[..., ::-1, :], batch + bands.shape[-2:])
+    if x.size:
+        if not by_distance[..., 0, :].all():
+            raise ValueError("Input matrix is not invertible.")
+        step = 1 if lower != adjoint else -1
+        _substitute(
+            by_distance.astype(np.float64), *bands.shape[-2:], x.shape[-1], step, adjoint, x
+        )
+    return x.astype(rhs.dtype, copy=False)
+
+
+@native
+def _substitute(
+    all_bands: Floats, count: int, size: int, width: int, step: int, adjoint: int, solutions: Floats
+) -> None:
+    for system in range(len(solutions) // (size * width)):
+        bands, x = all_bands[system * count * size :], solutions[system * size * width :]
+        for solved in range(size):
+            row = solved if step > 0 else size - 1 - solved
+            for distance in range(1, min(count, solved + 1)):
+                other = row - step * distance
+                factor = bands[distance * size + (other if adjoint else row)]
+                for column in range(width):
+                    x[row * width + column] -= factor * x[other * width + column]
+            for column in range(width):
+                x[row * width + column] /= bands[row]
+
+
 def solved(diagonals: Array, rhs: Array, pivoting: bool) -> Array:
-    """The solutions, in double precision throughout. A singular system gives NaN."""
+    """The solutions of tridiagonal systems, in double precision. A singular one gives NaN."""
     size, width = rhs.shape[-2:]
     x = rhs.astype(np.float64, order="C")
     _solve_all(diagonals, size, width, pivoting, np.empty(3 * size), x)
