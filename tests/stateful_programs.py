@@ -362,7 +362,9 @@ def compiled(function, state):
 
 def outcome(function, *arguments):
     try:
-        return function(*arguments)
+        results = function(*arguments)
+        tf.execution.async_wait()
+        return results
     except (tf.errors.OutOfRangeError, StopIteration):
         return "the end"
     except tf.errors.OpError as error:

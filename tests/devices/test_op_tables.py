@@ -23,7 +23,8 @@ def chosen_rows():
 
 
 @pytest.mark.parametrize(("row", "mode"), chosen_rows())
-def test_row(row, mode):
+def test_row(row, mode, monkeypatch):
+    monkeypatch.setattr("thinflow.runtime.devices.small_ops.MOST_ELEMENTS", -1)
     forget_eager_state()
     with tf.device("XLA_CPU:0"):
         op_table._MODES[mode](row)

@@ -15,7 +15,14 @@ XLA = "XLA_CPU:0"
 
 
 def counts():
-    names = "pjrt_calls", "pjrt_compilations", "compilations", "host_steps"
+    names = (
+        "pjrt_calls",
+        "pjrt_compilations",
+        "compilations",
+        "host_steps",
+        "pjrt_waits",
+        "pjrt_transfers",
+    )
     return collections.Counter({n: getattr(tf.monitoring, n).get_cell().value() for n in names})
 
 
@@ -83,8 +90,106 @@ def test_a_failed_check_names_the_op_and_stops_the_update():
         v = tf.Variable([1.0, 2.0])
         step = tf.function(lambda i: v.assign(v + tf.gather(v, i)))
         with pytest.raises(tf.errors.InvalidArgumentError, match="(?s)7.*test_pjrt.py"):
-            step(tf.constant(7))
+            step(tf.constant(7)).numpy()
         assert step(tf.constant(0)).numpy().tolist() == [2, 3]
+
+
+def test_a_check_stays_on_the_device_until_something_is_read():
+    with tf.device(XLA):
+        table, steps = tf.Variable(tf.zeros([2000])), tf.Variable(0)
+        count = tf.function(lambda: steps.assign_add(1, read_value=False))
+
+        @tf.function
+        def step(i):
+            count()
+            table.scatter_nd_add([[i]], [1.0])
+            return table * 2
+
+        good, bad = tf.constant(3), tf.constant(2000)
+        first = step(good)
+        step(bad), count()
+        with pytest.raises(tf.errors.InvalidArgumentError, match="ResourceScatterNdAdd"):
+            tf.execution.async_wait()
+        before = counts()
+        results = [step(good), step(bad), count(), step(good)]
+        assert counts() - before == {"pjrt_calls": 4}
+        assert first.numpy()[3] == 2 and results[0].numpy()[3] == 4
+        for _ in range(2):
+            with pytest.raises(tf.errors.InvalidArgumentError, match="(?s)2000.*test_pjrt.py"):
+                results[3].numpy()
+        assert (steps.numpy(), table.numpy()[3]) == (4, 2)
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            tf.function(tf.negative)(results[1])
+        assert step(good).numpy()[3] == 6
+
+
+def test_an_assertion_and_a_later_effect_on_the_host_wait():
+    seen = []
+
+    @tf.function
+    def logged(x, i):
+        y = tf.gather(x, i)
+        tf.numpy_function(lambda: seen.append(None), [], [])
+        return y
+
+    with tf.device(XLA):
+        for call in (logged, tf.function(lambda x, i: tf.debugging.assert_less(i, 2))):
+            with pytest.raises(tf.errors.InvalidArgumentError):
+                call(tf.ones([2]), tf.constant(5))
+    assert not seen
+
+
+def test_small_eager_ops_compile_nothing_until_one_keeps_fetching():
+    with tf.device(XLA):
+        before = counts()
+        totals = [float(tf.reduce_sum(tf.ones([n, 3]) * 2)) for n in range(1, 30)]
+        assert totals == list(range(6, 180, 6)) and not counts() - before
+        make = tf.function(lambda x: x + 1)
+        x = make(tf.ones([5]))
+        for _ in range(210):
+            x = make(tf.sinh(x) * 0)
+        before = counts()
+        x = make(tf.sinh(x) * 0)
+    assert (counts() - before)["pjrt_waits"] == 0 and x.numpy().tolist() == [1] * 5
+
+
+def test_a_second_process_takes_its_executables_from_the_cache(run_script, tmp_path):
+    source = """
+        import tensorflow as tf
+
+        result = tf.function(lambda x: x @ x)(tf.ones([3, 3]))
+        print(int(result[0, 0]), tf.monitoring.pjrt_compilations.get_cell().value())
+    """
+    env = {"THINFLOW_DEVICE": XLA, "THINFLOW_CACHE_DIR": str(tmp_path / "cache")}
+    assert [run_script(source, env=env).stdout for _ in range(2)] == ["3 1\n", "3 0\n"]
+
+
+def test_a_keras_step_is_one_call_that_moves_only_its_batch_and_its_logs(run_script):
+    source = """
+        import json, threading
+        import numpy as np
+        import tensorflow as tf
+        from thinflow.runtime.backends.pjrt.client import Client
+
+        kinds = tf.keras.layers
+        layers = [kinds.Embedding(50, 8), kinds.Flatten(), kinds.Dense(3)]
+        model = tf.keras.Sequential([tf.keras.Input([4], dtype="int32"), *layers])
+        model.compile("adam", tf.keras.losses.SparseCategoricalCrossentropy(True))
+        x = np.random.default_rng(0).integers(50, size=[320, 4], dtype="int32")
+        data = tf.data.Dataset.from_tensor_slices((x, x[:, 0] % 3)).batch(8).prefetch(2)
+        model.fit(data, verbose=0)
+        names, found, put, main = ("pjrt_calls", "pjrt_transfers", "pjrt_waits"), [], Client.put, []
+        Client.put = lambda *a: main.append(threading.current_thread().name) or put(*a)
+        for steps in (10, 30):
+            before = [getattr(tf.monitoring, name).get_cell().value() for name in names]
+            model.fit(data.take(steps).prefetch(2), verbose=0)
+            after = [getattr(tf.monitoring, name).get_cell().value() for name in names]
+            found.append(np.subtract(after, before))
+        print(json.dumps([((found[1] - found[0]) / 20).tolist(), main.count("thinflow-prefetch")]))
+    """
+    per_step, ahead = json.loads(run_script(source, env={"THINFLOW_DEVICE": XLA}).stdout)
+    # Two arrays go in and the loss comes out. The host asks for that, and for the checks' status.
+    assert per_step == [1, 3, 2] and ahead == 80
 
 
 def strings_between(x):
@@ -146,7 +251,8 @@ def test_a_function_gives_what_it_gives_on_the_cpu(program, on_host):
     np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-6)
 
 
-def test_a_shape_compiles_once_and_the_cache_is_bounded(monkeypatch):
+def test_a_shape_compiles_once_and_the_cache_is_bounded(monkeypatch, tmp_path):
+    monkeypatch.setenv("THINFLOW_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr("thinflow.runtime.staging.variants.MOST_VARIANTS", 3)
     f = tf.function(lambda x: tf.reduce_sum(x * 17), input_signature=[tf.TensorSpec([None])])
     before = counts()

@@ -23,6 +23,8 @@ from thinflow.runtime.monitoring import (
     monitored_timer,
     pjrt_calls,
     pjrt_compilations,
+    pjrt_transfers,
+    pjrt_waits,
     traces,
 )
 
@@ -49,5 +51,7 @@ __all__ = [
     "monitored_timer",
     "pjrt_calls",
     "pjrt_compilations",
+    "pjrt_transfers",
+    "pjrt_waits",
     "traces",
 ]

@@ -62,6 +62,9 @@ class Placement(Protocol):
     def place_variable(self, cell: Cell, /) -> Tensor | None:
         """Gives a new variable's handle on that device, or `None` if the device makes its own."""
 
+    def sender(self) -> Callable[[Sequence[object]], None] | None:
+        """Gives what copies arrays ahead of time to the device of this scope, if that needs it."""
+
     def means_host(self, device: str, /) -> bool:
         """Says whether ops in the scope of this device simply run on the first CPU device."""
 

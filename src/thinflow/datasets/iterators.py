@@ -5,7 +5,10 @@ from __future__ import annotations
 import dataclasses
 import functools
 import warnings
+from collections.abc import Sequence
 from typing import Any, Self
+
+import numpy as np
 
 from thinflow.core import dtypes, nest, type_spec
 from thinflow.core.composite_tensor import CompositeTensor
@@ -14,6 +17,7 @@ from thinflow.core.errors import DataLossError, FailedPreconditionError, OutOfRa
 from thinflow.core.registry import raw
 from thinflow.core.tensor import EagerTensor, box
 from thinflow.core.trackable import Trackable
+from thinflow.core.upward import upward
 from thinflow.datasets import elements
 from thinflow.datasets.optional import HolderSpec, Optional
 from thinflow.datasets.options import ExternalStatePolicy, Options, tuning_of
@@ -22,6 +26,12 @@ from thinflow.datasets.readers.analysis import Impurity, impurity
 from thinflow.datasets.readers.base import Tuning
 from thinflow.ops.data.datasets import Plan
 from thinflow.ops.data.iterators import Cursor, Maybe
+
+
+def _advance(cursor: Cursor) -> Sequence[np.ndarray] | None:
+    if context.placed and (send := upward.placement.sender()) is not None:
+        cursor.send_ahead(send)
+    return cursor.advance()
 
 
 class Iterator(Trackable, CompositeTensor):
@@ -72,7 +82,7 @@ class Iterator(Trackable, CompositeTensor):
             return elements.from_tensors(self._element_spec, tensors)
         if context.executor is not None:  # Pending ops may take elements too.
             context.executor.wait()
-        arrays = self._cursor.advance()
+        arrays = _advance(self._cursor)
         if arrays is None:
             raise StopIteration
         return self._decode(arrays)
@@ -92,7 +102,7 @@ class Iterator(Trackable, CompositeTensor):
         if context.graph is not None or self._cursor is None or context.executor is not None:
             attrs = elements.attrs_of(spec)
             return Optional(raw.IteratorGetNextAsOptional(self._iterator_resource, **attrs), spec)
-        content = box(Maybe(self._cursor.advance()))
+        content = box(Maybe(_advance(self._cursor)))
         return Optional(EagerTensor(content, dtypes.variant), spec, self._decode)
 
     def _serialize_to_tensors(self) -> dict[str, Any]:

@@ -255,6 +255,8 @@ compiled_kernels = _own_counter("compiled kernels", "Kernels that LLVM compiled.
 cache_hits = _own_counter("cache hits", "Kernels loaded from the cache on disk.")
 host_steps = _own_counter("host steps", "Ops of functions that ran outside compiled code.")
 pjrt_compilations = _own_counter("PJRT compilations", "Modules that PJRT compiled.")
+pjrt_transfers = _own_counter("PJRT transfers", "Tensors copied to or from a PJRT device.")
+pjrt_waits = _own_counter("PJRT waits", "Times that the host asked a PJRT device for something.")
 pjrt_calls = _own_counter("PJRT calls", "Calls of PJRT executables.")
 
 

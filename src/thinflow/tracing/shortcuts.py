@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -20,7 +21,7 @@ from thinflow.tracing.tracebacks import drop_our_frames
 
 # A service that is fed every length must not grow for ever.
 _MOST_SHORTCUTS = 1024
-_NO_SHORTCUT = object()
+_NO_SHORTCUT, _PLACED = object(), object()
 
 
 class Settings:
@@ -78,6 +79,28 @@ def _walk_other(value: Any, key: list[Any], arrays: list[Any]) -> None:
         key.append(value if patterns.compares_by_value(value) else id(value))
 
 
+def _walk_tensors(values: Iterable[object], key: list[object], tensors: list[EagerTensor]) -> bool:
+    """Like `_walk`, for tensors on any device. Gives whether there is nothing else."""
+    for value in values:
+        if isinstance(value, EagerTensor) and value.dtype.is_numpy_compatible:
+            tensors.append(value)
+            key += (value.dtype.name, value.shape._dims)
+        elif type(value) is tuple or type(value) is list or type(value) is dict:
+            names = nest.sorted_keys(value) if type(value) is dict else range(len(value))
+            key += (type(value), tuple(names))
+            if not _walk_tensors([value[name] for name in names], key, tensors):
+                return False
+        elif value is None:
+            key.append(None)
+        else:
+            return False
+    return True
+
+
+def _run_placed(concrete: Any, tensors: list[Any]) -> Any:
+    return concrete.pack(concrete.call_flat(tensors))
+
+
 class TracedCallable(TrackableFunction):
     """What polymorphic and concrete functions share: a call, remembered by its arguments' key."""
 
@@ -105,10 +128,38 @@ class TracedCallable(TrackableFunction):
         else:
             key.append(_NO_SHORTCUT)
         try:
+            if context.placed and not (kwargs or Settings.run_eagerly):
+                return self._call_placed(args)
             return self._call_slowly(args, kwargs, key, arrays)
         except Exception as error:
             drop_our_frames(error)
             raise
+
+    def _call_placed(self, args: Sequence[Any]) -> Any:
+        """On another device, a call like an earlier one goes straight to its trace."""
+        parts: list[object] = [_PLACED, context.device]
+        tensors: list[EagerTensor] = []
+        simple = (
+            context.graph is None
+            and context.replica is None
+            and _walk_tensors(args, parts, tensors)
+        )
+        if not simple:
+            return self._call_slowly(args, {}, [_NO_SHORTCUT], [])
+        if (run := self._shortcuts.get(key := tuple(parts))) is None:
+            concrete, selected = self._select(args, {})
+            run = functools.partial(_run_placed, concrete)
+            # A tensor that is given twice does not show which place goes to which parameter.
+            distinct = len(set(map(id, tensors))) == len(tensors) == len(selected)
+            if not (distinct and all(map(operator.is_, selected, tensors))):
+                return self._call_slowly(args, {}, [_NO_SHORTCUT], [])
+            self._remember(key, run)
+        return run(tensors)
+
+    def _remember(self, key: tuple[Any, ...], run: Callable[[list[Any]], Any]) -> None:
+        if len(self._shortcuts) >= _MOST_SHORTCUTS:
+            self._shortcuts.clear()
+        self._shortcuts[key] = run
 
     def _select(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, list[Any]]:
         """The concrete function for a call, and the tensors for its parameters."""
@@ -124,9 +175,7 @@ class TracedCallable(TrackableFunction):
         if on_host and all(part is not _NO_SHORTCUT for part in key):
             run = _shortcut(concrete.run, tensors, arrays, bool(kwargs))
             if run is not None:
-                if len(self._shortcuts) >= _MOST_SHORTCUTS:
-                    self._shortcuts.clear()
-                self._shortcuts[tuple(key)] = run
+                self._remember(tuple(key), run)
         return concrete.pack(concrete.call_flat(tensors))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from absl.testing import absltest
 
 from thinflow.api.config import list_physical_devices
+from thinflow.api.test import experimental
 from thinflow.api.test._benchmarks import Benchmark, benchmark_config
 from thinflow.api.test._case import TestCase
 from thinflow.api.test._gradients import compute_gradient
@@ -21,6 +22,7 @@ __all__ = [
     "benchmark_config",
     "compute_gradient",
     "disable_with_predicate",
+    "experimental",
     "gpu_device_name",
     "is_built_with_cuda",
     "is_built_with_gpu_support",

@@ -27,6 +27,9 @@ class Module:
 
     The new value of a variable takes over its buffer. If a check fails, the variables have the
     values that were assigned before it, and the other results mean nothing.
+
+    One that `takes_status` has three more parameters: the status so far, and the number to add to
+    those of its checks. If that status is a failure, it assigns nothing and runs no loop.
     """
 
     def __init__(self, builder: Builder, results: Sequence[Value]) -> None:
@@ -58,8 +61,11 @@ class Module:
             f"{self._refs[p].name}: {self._refs[p].type}{aliases.get(p, '')}"
             for p in self.parameters
         ]
-        self._passed = [w.full((), 0, dtypes.int32), w.full((), 0, dtypes.int64)]
-        status = self._print(builder.main, self._passed)
+        self.takes_status = bool(builder.main.effects) or any(x.op == "loop" for x in values)
+        *given, self._base = (w.fresh((), dtypes.int64) for _ in range(3))
+        heads += [f"{x.name}: {x.type}" for x in (*given, self._base) if self.takes_status]
+        self._zero = w.full((), 0, dtypes.int64)
+        status = self._print(builder.main, given if self.takes_status else [self._zero] * 2)
         outputs = [self._refs[value] for value in (*results, *self.assigned)]
         outputs += status if self.checks else []
         w.many("func.return", outputs, [])
@@ -93,24 +99,29 @@ class Module:
         return status
 
     def _assign(self, status: Status, home: Value, value: Value) -> None:
-        """After a failure it changes nothing, and a scatter then costs only its rows."""
+        """After a failure it changes nothing, and an update of a part costs only that part."""
         w, refs, old = self._w, self._refs, self._refs[home]
         new, source = refs[value], unrenamed(value.args[0]) if value.args else value
-        if self.checks:
-            fine = w.compare("EQ", status[0], self._passed[0])
-            if value.op == "scatter" and refs[source] is old:
-                target, rows, updates = (refs[arg] for arg in value.args)
-                rows = w.op("select", [fine, rows, w.full(rows.shape, -1, rows.dtype)])
-                new = PRINTERS["scatter"](w, value, target, rows, updates, value.combiner)
-            else:
-                new = w.op("select", [fine, w.reshape(new, old.shape), old])
+        fine = w.compare("EQ", status[0], self._zero)
+        if value.op == "scatter" and refs[source] is old:
+            target, rows, updates = (refs[arg] for arg in value.args)
+            rows = w.op("select", [fine, rows, w.full(rows.shape, -1, rows.dtype)])
+            new = PRINTERS["scatter"](w, value, target, rows, updates, value.combiner)
+        elif value.op == "dynamic_update" and refs[source] is old:
+            target, update, *starts = (refs[arg] for arg in value.args)
+            kept = PRINTERS["dynamic_slice"](w, value.args[1], target, *starts)
+            update = w.op("select", [fine, update, kept])
+            new = PRINTERS["dynamic_update"](w, value, target, update, *starts)
+        else:
+            new = w.op("select", [fine, w.reshape(new, old.shape), old])
         refs[home] = w.reshape(new, old.shape)
 
     def _check(self, node: Value, status: Status, ok: Ref, reported: Ref | None = None) -> Status:
         w = self._w
         self.checks.append(node)
-        keep = w.op("or", [ok, w.compare("NE", status[0], w.full((), 0, dtypes.int32))])
-        number = w.op("select", [keep, status[0], w.full((), len(self.checks), dtypes.int32)])
+        keep = w.op("or", [ok, w.compare("NE", status[0], self._zero)])
+        own = w.op("add", [self._base, w.full((), len(self.checks), dtypes.int64)])
+        number = w.op("select", [keep, status[0], own])
         if reported is None:
             return [number, status[1]]
         if reported.dtype.is_floating:
@@ -146,7 +157,7 @@ class Module:
         operands = [*arguments, *(self._refs[home] for home in homes), *status]
 
         def goes_on(*carried: Ref) -> list[Ref]:
-            fine = w.compare("EQ", carried[-2], w.full((), 0, dtypes.int32))
+            fine = w.compare("EQ", carried[-2], self._zero)
             return [w.op("and", [carried[0], fine])]
 
         def step(*carried: Ref) -> list[Ref]:

@@ -104,6 +104,9 @@ class Reader(Position):
         """
         return None
 
+    def send_ahead(self, send: Callable[[Element], None]) -> None:
+        """If it reads ahead, it shows each element to `send`, which copies it to a device."""
+
     @staticmethod
     def count(plan: Plan) -> int:
         """The number of elements, or `INFINITE` or `UNKNOWN`."""

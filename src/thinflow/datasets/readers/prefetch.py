@@ -68,6 +68,7 @@ class _Producer(threading.Thread):
         self.source: Reader = stage.input
         self.buffer, self.size, self.gate = stage.buffer, stage.size, stage.gate
         self.block_size = stage.block_size if is_pure(stage.plan) else 0
+        self.send = stage.send
         self.changed = new_condition()
         self.reading = new_lock()
         self.stopped = self.ended = self.busy = self.lost = False
@@ -90,7 +91,10 @@ class _Producer(threading.Thread):
         try:
             block = self.source.block(self.block_size) if self.block_size else None
             if block is None:
-                self.buffer.add(next(self.source))
+                element = next(self.source)
+                if self.send is not None:
+                    self.send(element)
+                self.buffer.add(element)
                 return
             self.buffer.add_block(block)
             self.size = _AUTOTUNED_BUFFER
@@ -151,10 +155,14 @@ class Prefetch(OneForOne):
         self.buffer = Backlog()
         self.pace = Pace(Impurity.EFFECTS in impurity(plan))
         self.producer: _Producer | None = None
+        self.send: Callable[[Element], None] | None = None
         self.block_size = 0
         """The size of the blocks that are asked of it, if any are."""
         self.gate: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
         """Held while reading. Several readers that share a semaphore share that many threads."""
+
+    def send_ahead(self, send: Callable[[Element], None]) -> None:
+        self.send, self.pace.wants_threads = send, True
 
     def start(self) -> None:
         """Starts reading ahead now."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,9 @@ class Unchanged(OneForOne):
 
     def block(self, most: int) -> Block | None:
         return self.input.block(most)
+
+    def send_ahead(self, send: Callable[[Element], None]) -> None:
+        self.input.send_ahead(send)
 
 
 @reads("RepeatDataset")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +34,11 @@ class Cursor(Resource):
     def start(self, plan: Any, *tuning: Any) -> None:
         with self.lock:
             self.plan, self.reader = plan, upward.datasets.open_dataset(plan, *tuning)
+
+    def send_ahead(self, send: Callable[[Sequence[object]], None]) -> None:
+        """Has a pipeline that ends by reading ahead pass each element to `send` as it does."""
+        if self.reader is not None:
+            self.reader.send_ahead(send)
 
     def advance(self) -> Sequence[np.ndarray] | None:
         """The next element, or `None` at the end."""

@@ -100,6 +100,12 @@ class Backend(Hashable, Protocol):
 
     def to_host(self, value: Buffer) -> np.ndarray: ...
 
+    def wait(self) -> None:
+        """Raises the error of any check in this thread's calls that has not been looked at."""
+
+    def send_ahead(self, arrays: Sequence[object]) -> None:
+        """Is told of arrays that a call will soon be given."""
+
     def adopt(self, array: np.ndarray) -> Buffer:
         """A constant that later segments will be given in every call."""
 

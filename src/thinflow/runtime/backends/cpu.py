@@ -43,6 +43,12 @@ class CpuBackend:
     def to_host(self, value: Buffer) -> np.ndarray:
         return value  # type: ignore[return-value]
 
+    def wait(self) -> None:
+        """A check is raised by its own call."""
+
+    def send_ahead(self, arrays: Sequence[object]) -> None:
+        """They are in main memory already."""
+
     def adopt(self, array: np.ndarray) -> Buffer:
         return array
 

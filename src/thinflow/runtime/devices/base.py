@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,6 +46,9 @@ class Call:
 class Device:
     """A place where ops run. Its methods are called with no scope, tape or executor active."""
 
+    send_ahead: Callable[[Sequence[object]], None] | None = None
+    """If it has memory of its own: starts to copy arrays that it will soon be given."""
+
     def __init__(self, name: str) -> None:
         self.name = full_name(name)
         self.kind = self.name.rpartition("/device:")[2].partition(":")[0]
@@ -55,6 +58,9 @@ class Device:
 
     def copy_to_device(self, tensor: EagerTensor) -> EagerTensor:
         raise NotImplementedError
+
+    def wait(self) -> None:
+        """Raises the error of an op that this thread has issued, if one has failed unnoticed."""
 
     def memory_info(self) -> dict[str, int]:
         """The bytes in use, `current` and at their `peak`."""

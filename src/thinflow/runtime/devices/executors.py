@@ -24,6 +24,7 @@ from thinflow.core.locks import in_forked_child, new_condition
 from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import EagerTensor
 from thinflow.ops.control.callbacks import as_op_error
+from thinflow.runtime.devices import inventory
 from thinflow.runtime.devices.base import Call, Device
 
 # A program that issues faster than ops run is held back, or its pending inputs would fill memory.
@@ -145,6 +146,7 @@ def _run(job: _Job) -> None:
         inputs = list(map(finished, call.inputs))
         with building(None):
             job.outputs = job.device.execute(Call(call.op, inputs, call.attrs, call.scope))
+            job.device.wait()
     except Exception as cause:
         error = as_op_error(cause)
         lines = "".join(traceback.format_list([(*frame, None) for frame in job.stack]))
@@ -213,6 +215,8 @@ def async_scope() -> contextlib.AbstractContextManager[None]:
 def async_wait() -> None:
     """Waits for this thread's pending ops, and raises the error if one failed."""
     current_executor().wait()
+    for device in inventory.in_use():
+        device.wait()
 
 
 def async_clear_error() -> None:

@@ -131,6 +131,11 @@ def logical_devices(kind: str | None = None) -> list[Device]:
     return devices
 
 
+def in_use() -> list[Device]:
+    """The logical devices that have been made."""
+    return list(_made.values())
+
+
 def find_device(name: str) -> Device | None:
     """The device that a name, which may leave parts open, stands for. "" is the default one."""
     try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Iterator
 
 from thinflow.compiler import ir
@@ -19,9 +18,9 @@ from thinflow.runtime.backends.pjrt.resident import (
     AcceleratorTensor,
     Resident,
     as_array,
-    as_resident,
 )
 from thinflow.runtime.devices.base import HOST, Call, Device, LabelledTensor, Policy
+from thinflow.runtime.devices.small_ops import SmallOps
 from thinflow.runtime.staging.executable import runner_of
 from thinflow.runtime.staging.facts import Runner
 from thinflow.runtime.staging.inputs import content_of
@@ -47,11 +46,15 @@ class PjrtDevice(Device):
         super().__init__(name)
         self.client = Client(self.name, device, memory_limit)
         self.backend = PjrtBackend(self.client)
+        self.send_ahead, self._small_ops = self.backend.send_ahead, SmallOps()
+
+    def wait(self) -> None:
+        self.backend.wait()
 
     def execute(self, call: Call) -> list[EagerTensor]:
         if call.op in CALLS:
             run = runner_of(call.attrs["f"], self.backend)
-        elif _is_bookkeeping(call):
+        elif call in self._small_ops:
             return [self._tensor(each._value, each.dtype) for each in HOST.execute(call)]
         else:
             run = self._runner_of_op(call)
@@ -73,7 +76,7 @@ class PjrtDevice(Device):
 
     def _tensor(self, value: Buffer, dtype: DType) -> EagerTensor:
         if dtype.name in ir.NATIVE:
-            return AcceleratorTensor(as_resident(value, self.client), dtype)
+            return AcceleratorTensor(self.backend.on_device(value), dtype)
         if isinstance(content_of(value), Cell):
             return LabelledTensor(self.name, as_array(value), dtype)
         return EagerTensor(as_array(value), dtype)
@@ -96,19 +99,3 @@ class PjrtDevice(Device):
 
 def _operand(tensor: EagerTensor) -> Buffer:
     return tensor.resident if isinstance(tensor, AcceleratorTensor) else tensor._value
-
-
-def _is_bookkeeping(call: Call) -> bool:
-    """Whether it only works on a few integers that the host has, as arithmetic on shapes does."""
-    if call.op.stateful or not all(d.is_integer or d.is_bool for d in call.attrs.output_dtypes):
-        return False
-    for tensor in call.inputs:
-        if isinstance(tensor, AcceleratorTensor) and not tensor.resident.is_on_host:
-            return False
-        if not tensor.dtype.is_integer or math.prod(tensor.shape) > _MOST_SIZES:
-            return False
-    return True
-
-
-# As many sizes as a shape and its paddings have.
-_MOST_SIZES = 16

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from thinflow.core import dtypes
@@ -58,6 +58,10 @@ def named_device(name: str) -> Device:
             "tf.config.set_soft_device_placement(True) allows another to be used."
         )
     return device
+
+
+def sender() -> Callable[[Sequence[object]], None] | None:
+    return named_device(context.device).send_ahead
 
 
 def means_host(name: str) -> bool:

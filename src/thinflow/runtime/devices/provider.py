@@ -7,6 +7,7 @@ from thinflow.runtime.devices.placement import (
     place_variable,
     require_traceable,
     run_placed,
+    sender,
 )
 
 __all__ = [
@@ -17,4 +18,5 @@ __all__ = [
     "place_variable",
     "require_traceable",
     "run_placed",
+    "sender",
 ]

@@ -26,8 +26,13 @@ class HostControl:
     def __init__(
         self, node: Operation, backend: Backend, runner_of: Callable[[FuncGraph], Runner]
     ) -> None:
-        self._attrs, self._to_host, self._runner_of = node.attrs, backend.to_host, runner_of
+        self._attrs, self._backend, self._runner_of = node.attrs, backend, runner_of
         self._first_room = 2
+
+    def _to_host(self, choice: Buffer) -> np.ndarray:
+        """Nothing more runs after a failure, even if the choice does not depend on it."""
+        self._backend.wait()
+        return self._backend.to_host(choice)
 
     def branch(self, values: list[Buffer]) -> Sequence[Buffer]:
         return self._runner_of(chosen_branch(self._to_host(values[0]), self._attrs))(values[1:])

@@ -96,7 +96,14 @@ class Executable:
             kernel = _run_as_eager_op
         if backend is CPU:
             return functools.partial(kernel, node)
-        return lambda values: kernel(node, list(map(backend.to_host, values)))
+
+        def run(values: list[Buffer]) -> Sequence[Buffer]:
+            arrays = list(map(backend.to_host, values))
+            if node.type.startswith("IteratorGetNext"):
+                arrays[0][()].send_ahead(backend.send_ahead)
+            return kernel(node, arrays)
+
+        return run
 
 
 def _holds_loop(node: Operation) -> bool:

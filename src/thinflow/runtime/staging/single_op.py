@@ -31,6 +31,7 @@ def executable_of_op(op: OpDef, attrs: Attrs, backend: Backend) -> Executable:
     declared = input_dtypes(op, attrs)[: len(op.arguments_of(attrs))]
     graph.parameters = [graph.placeholder(dtype) for dtype in declared]
     node = graph.insert(op, graph.parameters, attrs, op.name)
+    node.source = None  # Calls from any line share it.
     graph.outputs, graph.control_outputs = node.outputs, [node] * node.has_effects
     if op.state is not None:
         if attrs.state is None:

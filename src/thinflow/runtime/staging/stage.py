@@ -55,7 +55,7 @@ def stages_of(
     for register, step in last_use.items():
         if register not in kept and register not in facts.constants:
             dead[step].append(register)
-    return [Stage(facts, phase, refused, dead, depth) for phase in phases]
+    return [Stage(facts, x, refused, dead, depth, n + depth > 0) for n, x in enumerate(phases)]
 
 
 def _reason(step: Step, refusal: Refusal | None) -> str:
@@ -83,12 +83,15 @@ class Stage:
         refused: Mapping[Step, Refusal],
         dead: Mapping[Step, Sequence[int]],
         depth: int,
+        follows_code: bool,
     ) -> None:
         self._facts, self._native, self._depth = facts, phase.native, depth
         self.host = [
             HostStep(x, facts.on_host(x, refused.get(x)), _reason(x, refused.get(x)), dead[x])
             for x in phase.host
         ]
+        self._follows_code = follows_code and any(step.has_effects for step in phase.host)
+        """Whether the host has effects that a failure earlier in the call has to prevent."""
         self._dying = {n for step in phase.native for n in dead[step]}
         self._withheld: dict[Step, Refusal] = {}
         self._misses: collections.Counter[Step] = collections.Counter()
@@ -151,6 +154,8 @@ class Stage:
         if not context.plain:  # A kernel may run the user's Python, which must do so eagerly.
             with building(None):
                 return self._run_on_host(values)
+        if self._follows_code:
+            self._facts.backend.wait()
         statistics.counts["host steps"] += len(self.host)
         observer = Instance.observer
         for step, run, reason, dead in self.host:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
 from thinflow.compiler.cpu.prologue import Same
-from thinflow.compiler.ir import Builder
-from thinflow.compiler.prim.checks import CheckFailed
-from thinflow.compiler.stablehlo.module import Module, failure_of
+from thinflow.compiler.ir import NATIVE, Builder
+from thinflow.compiler.stablehlo.module import Module
 from thinflow.compiler.stablehlo.rules import StableHloBuilder
 from thinflow.core import ownership
 from thinflow.core.resources import Cell
 from thinflow.runtime.backends.base import Buffer, Compilation, SteadyCall
 from thinflow.runtime.backends.pjrt.client import Client, DeviceArray
 from thinflow.runtime.backends.pjrt.resident import Resident, as_array, as_resident
+from thinflow.runtime.backends.pjrt.verdicts import Checks, Streaks
+
+# The user wrote these to be told at that very point.
+_RAISED_AT_ONCE = frozenset({"Assert", "CheckNumerics", "CheckNumericsV2"})
 
 
 class PjrtBackend:
@@ -26,6 +30,28 @@ class PjrtBackend:
         self.client = client
         self._copies: weakref.WeakValueDictionary[Hashable, Resident]
         self._copies = weakref.WeakValueDictionary()
+        self.streaks = Streaks(client)
+        self._sent_ahead: dict[int, tuple[weakref.ref[np.ndarray], Resident]] = {}
+
+    @functools.cached_property
+    def passed(self) -> list[DeviceArray]:
+        """The status in which no check has failed."""
+        return [self.client.put(np.zeros((), np.int64))] * 2
+
+    def wait(self) -> None:
+        self.streaks.current().wait()
+
+    def send_ahead(self, arrays: Sequence[object]) -> None:
+        """Starts to copy arrays that a call is about to be given. Each copy lasts as they do."""
+        for array in arrays:
+            if type(array) is np.ndarray and array.dtype.name in NATIVE:
+                resident = Resident(self.client, buffer=self.client.put(array))
+                forget = functools.partial(self._sent_ahead.pop, id(array))
+                self._sent_ahead[id(array)] = weakref.ref(array, forget), resident
+
+    def on_device(self, value: Buffer) -> Resident:
+        sent = self._sent_ahead.get(id(value))
+        return as_resident(value, self.client) if sent is None else sent[1]
 
     def cache_key(self) -> object:
         return self.client.device.device_kind
@@ -56,6 +82,7 @@ class PjrtBackend:
             return value
 
     def write(self, cell: Cell, value: Buffer) -> None:
+        self.wait()
         cell.announce_change()
         cell.move_to(as_resident(value, self.client))
 
@@ -73,7 +100,10 @@ class _Program:
     def __init__(self, backend: PjrtBackend, compilation: Compilation) -> None:
         self._backend, builder = backend, compilation.builder
         module = Module(builder, compilation.results)
-        self._executable, self._checks = backend.client.compile(module.text), module.checks
+        self._executable = backend.client.compile(module.text)
+        self._checks = Checks(backend.client, module.checks) if module.takes_status else None
+        origins = (check.origin for check in module.checks)
+        self._waits = any(origin and origin.type in _RAISED_AT_ONCE for origin in origins)
         constants = [x for x in module.parameters if x.op == "const"]
         self._constants = [backend.shared_copy(x.content, Same(x.content)) for x in constants]
         given = [*constants, *builder.prologue.parameters, *compilation.tensors]
@@ -98,7 +128,13 @@ class _Program:
         self, prepared: Sequence[Buffer], tensors: Sequence[Buffer], cells: Sequence[Cell]
     ) -> Sequence[Buffer]:
         backend, client, assigned = self._backend, self._backend.client, set(self._assigned)
-        given = [as_resident(value, client) for value in (*prepared, *tensors)]
+        given, streak = (
+            list(map(backend.on_device, (*prepared, *tensors))),
+            backend.streaks.current(),
+        )
+        for value in given:
+            if value.verdict is not None and value.verdict.streak is not streak:
+                value.confirm()  # The status of this thread says nothing about it.
         # Holding these keeps a variable that shares its value with one of them from donating it.
         kept = {n: backend.read(cells[n]) for n in range(self._homes) if n not in assigned}
 
@@ -108,14 +144,23 @@ class _Program:
                 return backend.donation(cells[number])
             return (given[place] if number < 0 else kept[number]).buffer()
 
-        outputs = client.run(self._executable, list(map(buffer, self._order)))
+        buffers, checks = list(map(buffer, self._order)), self._checks
+        if checks is not None:
+            status = streak.latest.status if streak.latest else backend.passed
+            buffers += *status, checks.base_on_device
+        outputs = client.run(self._executable, buffers)
+        if checks is not None and checks.nodes:
+            streak.extend(checks, outputs[-2:])
+        verdict = streak.latest
         # The old buffers are gone, so the variables get their new ones whatever happens next.
-        updated = [Resident(client, buffer=x, counted=False) for x in outputs[self._results :]]
-        for number, value in zip(self._assigned, updated, strict=False):
+        updated = [
+            Resident(client, buffer=output, counted=False, verdict=verdict, is_result=False)
+            for output in outputs[self._results : self._results + len(assigned)]
+        ]
+        for number, value in zip(self._assigned, updated, strict=True):
             cells[number].move_to(value)
-        for value in updated[: len(assigned)]:
+        for value in updated:
             value.counted()
-        if self._checks and (failed := int(client.get(outputs[-2]))):
-            check = self._checks[failed - 1]
-            raise CheckFailed(failure_of(check, client.get(outputs[-1])), check.origin)
-        return [Resident(client, buffer=output) for output in outputs[: self._results]]
+        if self._waits:
+            streak.wait()
+        return [Resident(client, buffer=x, verdict=verdict) for x in outputs[: self._results]]

@@ -13,6 +13,7 @@ import numpy as np
 
 from thinflow.compiler import statistics
 from thinflow.core import errors
+from thinflow.runtime.backends.pjrt.executables import executable_for
 
 if TYPE_CHECKING:
     import jax
@@ -90,6 +91,7 @@ class Client:
 
     def put(self, array: np.ndarray | DeviceArray | None) -> DeviceArray:
         """A new buffer with a copy of a NumPy array, or of another buffer."""
+        statistics.counts["PJRT transfers"] += isinstance(array, np.ndarray)
         with translated_errors(), _jax().enable_x64(True):
             return _jax().device_put(array, self.device, may_alias=False)
 
@@ -102,16 +104,8 @@ class Client:
             return _jax().dlpack.from_dlpack(exporter, self.device)
 
     def _compile(self, text: str) -> Loaded:
-        from jaxlib import xla_client
-
-        statistics.count("PJRT compilations")
-        options = xla_client.CompileOptions()
-        options.device_assignment = xla_client.DeviceAssignment.create(np.array([[self.device.id]]))
-        # Otherwise XLA leaves out the roundings of 16-bit floats.
-        options.env_option_overrides = [("xla_allow_excess_precision", False)]
-        devices = xla_client.DeviceList((self.device,))
-        with translated_errors(), statistics.timed("PJRT"):
-            return self.device.client.compile_and_load(text, devices, options)
+        with translated_errors():
+            return executable_for(self.device, text)
 
     def run(self, executable: Loaded, buffers: Sequence[DeviceArray]) -> list[DeviceArray]:
         statistics.count("PJRT calls")

@@ -6,11 +6,13 @@ import math
 
 import numpy as np
 
+from thinflow.compiler import statistics
 from thinflow.core.device_tensor import DeviceTensor
 from thinflow.core.dtypes import DType
 from thinflow.core.shapes import TensorShape
 from thinflow.runtime.backends.base import Buffer
 from thinflow.runtime.backends.pjrt.client import Client, DeviceArray
+from thinflow.runtime.backends.pjrt.verdicts import Verdict
 
 # Up to this size both copies are kept, since such values are often shapes that the host needs too.
 _KEPT_ON_HOST_BYTES = 4096
@@ -26,8 +28,10 @@ class Resident:
         "_counted",
         "client",
         "exported",
+        "is_result",
         "nbytes",
         "shape",
+        "verdict",
     )
 
     def __init__(
@@ -36,7 +40,11 @@ class Resident:
         array: np.ndarray | None = None,
         buffer: DeviceArray | None = None,
         counted: bool = True,
+        verdict: Verdict | None = None,
+        is_result: bool = True,
     ) -> None:
+        self.verdict, self.is_result = verdict, is_result
+        """A result means nothing if its verdict is a failure. A variable's value still holds."""
         self.exported = False
         """Whether another library may see the buffer, so that it is never donated."""
         self.client, self._array, self._buffer, self._counted = client, array, buffer, 0
@@ -58,9 +66,18 @@ class Resident:
     def is_on_host(self) -> bool:
         return self._array is not None
 
+    def confirm(self) -> None:
+        """Waits for the checks that came before it, and raises if one failed."""
+        if self.verdict is not None:
+            self.verdict.raise_failure(again=self.is_result)
+            self.verdict = None
+
     def array(self) -> np.ndarray:
         array = self._array
         if array is None:
+            self.confirm()
+            statistics.count("PJRT transfers")
+            statistics.count("PJRT waits")
             array = self.client.get(self._buffer)
             if self.nbytes <= _KEPT_ON_HOST_BYTES:
                 self._array = array
@@ -76,6 +93,7 @@ class Resident:
         return self._buffer
 
     def export(self) -> DeviceArray:
+        self.confirm()
         self.exported = True
         return self.buffer()
 

@@ -1,0 +1,51 @@
+"""Compiles StableHLO for a device, or takes what an earlier process compiled from the cache."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from thinflow.compiler import statistics
+from thinflow.compiler.cpu import cache
+
+if TYPE_CHECKING:
+    from thinflow.runtime.backends.pjrt.client import Hardware, Loaded
+
+
+def _key(device: Hardware, text: str) -> str:
+    import jaxlib.version
+
+    client, kind = device.client, device.device_kind
+    if client.platform == "cpu":  # XLA uses all that this very processor has.
+        from thinflow.compiler.cpu.objects import llvm
+
+        kind = llvm().get_host_cpu_features().flatten()
+    versions = jaxlib.version.__version__, client.platform, client.platform_version
+    described = versions, kind, device.id, os.environ.get("XLA_FLAGS"), text
+    return hashlib.sha256(repr(described).encode()).hexdigest()[:32]
+
+
+def executable_for(device: Hardware, text: str) -> Loaded:
+    from jax.errors import JaxRuntimeError
+    from jaxlib import xla_client
+
+    options = xla_client.CompileOptions()
+    options.device_assignment = xla_client.DeviceAssignment.create(np.array([[device.id]]))
+    # Otherwise XLA leaves out the roundings of 16-bit floats.
+    options.env_option_overrides = [("xla_allow_excess_precision", False)]
+    devices, key = xla_client.DeviceList((device,)), _key(device, text)
+    if (stored := cache.read(key)) is not None:
+        statistics.count("cache hits")
+        return device.client.deserialize_executable(stored, devices, options)
+    statistics.count("PJRT compilations")
+    with statistics.timed("PJRT"):
+        executable = device.client.compile_and_load(text, devices, options)
+    try:
+        cache.write(key, device.client.serialize_executable(executable))
+    except JaxRuntimeError as error:  # A plug-in need not be able to.
+        if not str(error).startswith("UNIMPLEMENTED"):
+            raise
+    return executable
