@@ -79,6 +79,7 @@ def test_tensors_can_behave_as_arrays(run_script):
         for use in (
             lambda x: x + 0.5,
             lambda x: 2 * x.astype(np.float32) / x.max().astype(np.float64),
+            lambda x: x.astype(np.float32).mean(),
             lambda x: x.T.reshape(4, -1).transpose(1, 0).clip(2, 9).ravel(),
             lambda x: x[x > 20],
             lambda x: x[:, [0, -1], [1, 2]],

@@ -1,8 +1,8 @@
 """The distributions of TensorFlow 1 give TensorFlow's results."""
 
 import numpy as np
-from in_sessions import in_session, raised
 
+from in_sessions import in_session, raised
 from oracle import program_tests
 
 FUNCTIONS = ["log_prob", "prob", "cdf", "log_cdf", "survival_function", "log_survival_function"]

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import numpy as np
-from in_sessions import fetched, in_graph, in_session, initialize, names, raised
 
 import thinflow
+from in_sessions import fetched, in_graph, in_session, initialize, names, raised
 from oracle import program_tests
 from thinflow.api.compat.v1.feature_column import _base
 

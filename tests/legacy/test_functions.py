@@ -5,9 +5,9 @@ import os
 from unittest import mock
 
 import numpy as np
-from in_sessions import fetched, in_graph, in_session, initialize, raised
 
 import thinflow
+from in_sessions import fetched, in_graph, in_session, initialize, raised
 from oracle import program_tests
 
 IMAGES = np.sin(np.arange(96, dtype=np.float32)).reshape(2, 4, 4, 3)

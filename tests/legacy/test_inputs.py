@@ -6,8 +6,8 @@ import threading
 from pathlib import Path
 
 import numpy as np
-from in_sessions import in_graph, in_session, initialize, raised
 
+from in_sessions import in_graph, in_session, initialize, raised
 from oracle import program_tests
 
 

@@ -1,8 +1,8 @@
 """Streaming metrics and weighted losses give TensorFlow's results."""
 
 import numpy as np
-from in_sessions import fetched, in_graph, in_session, names, raised
 
+from in_sessions import fetched, in_graph, in_session, names, raised
 from oracle import program_tests
 
 TRUTHS = np.float32([[1, 0, 1], [0, 0, 1], [1, 1, 0], [0, 1, 0]])

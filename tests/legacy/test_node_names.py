@@ -1,7 +1,6 @@
 """Default names of nodes, by which programs for TensorFlow 1 fetch and feed tensors."""
 
 from in_sessions import in_graph, names, with_references
-
 from oracle import program_tests
 
 # Each is a function under `tf.compat.v1` with its arguments. `x` is a matrix, `v` a vector,

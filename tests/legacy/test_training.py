@@ -6,9 +6,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-from in_sessions import fetched, in_graph, in_session, initialize, names, raised, with_references
 
 import thinflow
+from in_sessions import fetched, in_graph, in_session, initialize, names, raised, with_references
 from oracle import program_tests
 
 SEQUENCES = np.sin(np.arange(24, dtype=np.float32)).reshape(3, 4, 2)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from in_sessions import in_graph, in_session, initialize, names, raised, with_references
 
 import thinflow
+from in_sessions import in_graph, in_session, initialize, names, raised, with_references
 from oracle import program_tests
 
 TABLE = np.arange(14, dtype=np.float32).reshape(7, 2)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from thinflow.core import dtypes, static
 from thinflow.core.composite_tensor import NativeComposite
 from thinflow.core.convert import convert_to_tensor
+from thinflow.core.default_session import Feeds, Session, run_in_session
 from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.overloads import NotDenseError, RoleOverloads
 from thinflow.core.registry import raw
@@ -95,6 +96,10 @@ class SparseTensor(NativeComposite):
     def with_values(self, new_values: Any) -> SparseTensor:
         """A sparse tensor with other values in the same places."""
         return shaped((self._indices, new_values, self._dense_shape), self._shape)
+
+    def eval(self, feed_dict: Feeds = None, session: Session | None = None) -> object:
+        """Its `SparseTensorValue` in a session, by default in the default one."""
+        return run_in_session(self, feed_dict, session)
 
     def consumers(self) -> list[Any]:
         """The nodes that take any of its parts."""

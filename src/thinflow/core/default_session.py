@@ -7,8 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 if TYPE_CHECKING:
-    from thinflow.core.graph import Graph, Operation
-    from thinflow.core.tensor import SymbolicTensor
+    from thinflow.core.graph import Graph
 
 Feeds: TypeAlias = "Mapping[Any, object] | None"
 
@@ -18,6 +17,13 @@ class Session(Protocol):
     def graph(self) -> Graph: ...
 
     def run(self, fetches: Any, feed_dict: Feeds = None, /) -> Any: ...
+
+
+class Fetch(Protocol):
+    """A tensor, dense or not, or a node."""
+
+    @property
+    def graph(self) -> Graph: ...
 
 
 class _Defaults(threading.local):
@@ -46,9 +52,7 @@ def session_for_checkpoints(given: Session | None = None) -> Session:
     return session or session_providers[-1]()
 
 
-def run_in_session(
-    fetch: SymbolicTensor | Operation, feed_dict: Feeds, session: Session | None
-) -> Any:
+def run_in_session(fetch: Fetch, feed_dict: Feeds, session: Session | None) -> Any:
     session = session or get_default_session()
     if session is None:
         raise ValueError("No default session is registered. Use `with session.as_default()`.")

@@ -19,6 +19,7 @@ from thinflow.core.errors import InaccessibleTensorError
 from thinflow.core.graph_collections import GraphCollections
 from thinflow.core.locks import new_lock
 from thinflow.core.node_names import NodeNames
+from thinflow.core.old_members import OldGraphMembers, OldNodeMembers
 from thinflow.core.opdef import Attrs, GradientRule, OpDef
 from thinflow.core.private_members import GraphMembers, NodeMembers
 from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape, as_shape
@@ -91,7 +92,7 @@ class Application:
         raise AttributeError(f"The node has no input, output or attribute named {name!r}.")
 
 
-class Operation(Application, NodeMembers):
+class Operation(Application, NodeMembers, OldNodeMembers):
     """A node of a graph."""
 
     inputs: list[SymbolicTensor]
@@ -213,7 +214,7 @@ def user_line() -> tuple[str, int] | None:
     return frame and (frame.f_code.co_filename, frame.f_lineno)
 
 
-class Graph(NodeNames, GraphCollections, GraphMembers):
+class Graph(NodeNames, GraphCollections, GraphMembers, OldGraphMembers):
     """Nodes in an order in which they can run. Ops with state take effect in that order."""
 
     building_function = False
@@ -250,12 +251,6 @@ class Graph(NodeNames, GraphCollections, GraphMembers):
     def get_name_scope(self) -> str:
         """The name scopes that are open, joined by slashes."""
         return context.name_scope.rstrip("/") if context.graph is self else ""
-
-    @contextlib.contextmanager
-    def device(self, device_name_or_function: object) -> Iterator[None]:
-        """A scope that names the device of new nodes."""
-        with self.as_default(), scopes.device(device_name_or_function):
-            yield
 
     def control_dependencies(
         self, control_inputs: Iterable[object] | None
@@ -308,7 +303,9 @@ class Graph(NodeNames, GraphCollections, GraphMembers):
         node = self.insert(
             op, own, attrs, name[:-1] if exact else self.unique_name(name.rstrip("/"))
         )
-        node.control_inputs = [other for other in context.control_inputs if other.graph is self]
+        if context.control_inputs or op.has_functions:
+            inner = [other for graph in node.functions for other in graph.control_captures]
+            self.make_wait(node, [*context.control_inputs, *inner])
         node.device, node.source = context.device, user_line()
         try:
             node.infer()
@@ -321,6 +318,14 @@ class Graph(NodeNames, GraphCollections, GraphMembers):
             if op.name not in _CONVERTING:
                 self.conversions.clear()
         return node
+
+    def make_wait(self, node: Operation, others: Iterable[Operation]) -> None:
+        """Makes a node run after others. For those outside a function, its call waits."""
+        for other in others:
+            if other.graph is self and other not in node.control_inputs:
+                node.control_inputs.append(other)
+            elif isinstance(self, FuncGraph) and other.graph.runs_on_demand:
+                self.control_captures[other] = None
 
     def infer_pending(self) -> None:
         """Infers, in order, the shapes of the nodes that `insert` left."""
@@ -432,6 +437,8 @@ class FuncGraph(Graph):
         self.parameters: list[SymbolicTensor] = []
         self.outputs: list[SymbolicTensor] = []
         self.control_outputs: list[Operation] = []
+        self.control_captures: dict[Operation, None] = {}
+        """The nodes of a session's graph that have to run before it is called."""
         self._captures: dict[int, tuple[Tensor, SymbolicTensor]] = {}
         self.variables: list[Any] = []
         """The variables that were used while it was traced."""
@@ -451,6 +458,18 @@ class FuncGraph(Graph):
     @property
     def inputs(self) -> list[SymbolicTensor]:
         return self.parameters + self.internal_captures
+
+    @property
+    def trainable_variables(self) -> tuple[Variable, ...]:
+        return tuple(variable for variable in self.variables if variable.trainable)
+
+    @property
+    def output_types(self) -> list[DType]:
+        return [tensor.dtype for tensor in self.outputs]
+
+    @property
+    def output_shapes(self) -> list[TensorShape]:
+        return [tensor.shape for tensor in self.outputs]
 
     @property
     def captures(self) -> list[tuple[Tensor, SymbolicTensor]]:

@@ -414,6 +414,15 @@ class Variable(Operand, Trackable, metaclass=_ThroughCreators):
         variable_accessed(self)
         return raw.ResourceGatherNd(self._handle, indices, dtype=self._dtype, name=name)
 
+    def read_value_no_copy(self) -> Tensor:
+        """The same as `read_value`, which copies nothing."""
+        return self.value()
+
+    def count_up_to(self, limit: int) -> Tensor:
+        """Adds one and gives what it was. At `limit` it is an `OutOfRangeError`."""
+        variable_accessed(self)
+        return raw.ResourceCountUpTo(self._handle, limit=limit, T=self._dtype)
+
     def is_initialized(self, name: str | None = None) -> Tensor:
         """Whether it has a value."""
         return raw.VarIsInitializedOp(self._handle, name=name)
@@ -595,8 +604,8 @@ class _UpdatedVariable(Variable):
 
     def value(self) -> Any:
         value = self._source.value()
-        if self._node is not None and context.graph and context.graph.runs_on_demand:
-            value.op.control_inputs.append(self._node)
+        if self._node is not None and context.graph and self._node.graph.runs_on_demand:
+            context.graph.make_wait(value.op, [self._node])
         return value
 
     def _as_graph_element(self) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import thinflow.api as tf
 from thinflow.api.compat.v1._graphs import get_default_graph
@@ -54,39 +54,19 @@ def op_scope(values: Sequence[object], name: str, default_name: str | None = Non
     return name_scope(name, default_name, values)
 
 
-@contextlib.contextmanager
-def _labelling(label: Callable[[Operation], None]) -> Iterator[None]:
-    """Calls `label` on each node that was made inside it."""
-    nodes = get_default_graph().nodes
-    start = len(nodes)
-    yield
-    for node in nodes[start:]:
-        label(node)
-
-
 def device(
     device_name_or_function: str | Callable[[Operation], str] | None,
 ) -> contextlib.AbstractContextManager[None]:
     """Names the device of new ops. A function is asked for that of each node."""
-    choose = device_name_or_function
-    if not callable(choose):
-        return tf.device(choose)
+    if not callable(device_name_or_function):
+        return tf.device(device_name_or_function)
     if context.graph is None:
         raise RuntimeError("tf.device does not support functions when executing eagerly.")
-
-    def label(node: Operation) -> None:
-        chosen = choose(node) or ""
-        node.device = chosen if isinstance(chosen, str) else chosen.to_string()
-
-    return _labelling(label)
+    return get_default_graph().device(device_name_or_function)
 
 
 def container(container_name: str) -> contextlib.AbstractContextManager[None]:
     """Puts new variables and queues in a container, apart from others of the same name."""
-
-    def label(node: Operation) -> None:
-        if node.attrs.get("container") == "":
-            given = {**node.attrs, "container": container_name}
-            node.attrs = node.op_def.bind([tensor.dtype for tensor in node.inputs], given)
-
-    return _labelling(label)
+    if context.graph is None:
+        return contextlib.nullcontext()
+    return get_default_graph().container(container_name)

@@ -18,7 +18,12 @@ from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.context import context
 from thinflow.core.convert import make_eager
 from thinflow.core.default_session import defaults
-from thinflow.core.errors import CancelledError, DeadlineExceededError, InvalidArgumentError
+from thinflow.core.errors import (
+    CancelledError,
+    DeadlineExceededError,
+    InaccessibleTensorError,
+    InvalidArgumentError,
+)
 from thinflow.core.graph import Graph, Operation
 from thinflow.core.tensor import SymbolicTensor
 from thinflow.core.types import Array
@@ -220,6 +225,8 @@ class Session:
                 missing = [None] * (len(_values.parts_of(fetch, kind)) - len(present))
                 return lambda arrays: kind(*some(arrays), *missing)
         element, position = self._element(fetch, "fetch"), len(tensors)
+        if not self._graph.is_fetchable(element):
+            raise InaccessibleTensorError(f"{element.name} has been marked as not fetchable.")
         if type(element) is Operation:
             targets.append(element)
             return lambda arrays: None
@@ -241,6 +248,8 @@ class Session:
                     self._add_feed(part, item, feeds, arrays)
             return
         tensor = self._element(key, "feed")
+        if not self._graph.is_feedable(tensor):
+            raise ValueError(f"Tensor {tensor.name} may not be fed.")
         if isinstance(value, SymbolicTensor):
             raise TypeError(f"The value of a feed cannot be a tf.Tensor, as it is for {key!r}.")
         if tensor.dtype is dtypes.string:

@@ -79,6 +79,10 @@ class RefVariable(variable.Variable):
         """Whether it has a value."""
         return raw.IsVariableInitialized(self._handle, name=name)
 
+    def count_up_to(self, limit: int) -> Tensor:
+        """Adds one and gives what it was. At `limit` it is an `OutOfRangeError`."""
+        return raw.CountUpTo(self._handle, limit=limit)
+
     def _update(self, op_name: str, *inputs: Any, read_value: bool = True, **named: Any) -> Any:
         values = convert_to_tensor(inputs[-1], self._dtype)
         result = getattr(raw, _REFERENCE_FORMS[op_name])(
@@ -90,6 +94,11 @@ class RefVariable(variable.Variable):
 class _MakesEitherKind(type):
     def __instancecheck__(cls, instance: Any) -> bool:
         return isinstance(instance, variable.Variable)
+
+    def __getattr__(cls, name: str) -> object:
+        if name[0] == "_":
+            raise AttributeError(name)
+        return getattr(variable.Variable, name)
 
 
 class Variable(metaclass=_MakesEitherKind):
@@ -202,6 +211,24 @@ def from_proto(message: Any, element: Callable[[str], Any]) -> Any:
     made._aggregation = VariableAggregation(message.aggregation)
     handle._variable = weakref.ref(made)
     return made
+
+
+def _describe(self: variable.Variable, export_scope: str | None = None) -> Any:
+    """The `VariableDef` of a variable of a graph, unless it is outside `export_scope`."""
+    if not self._in_graph_mode:
+        raise RuntimeError("to_proto is not supported when executing eagerly.")
+    message, prefix = to_proto(self), f"{export_scope}/" if export_scope else ""
+    for field in ("variable_name", "initializer_name", "initial_value_name", "snapshot_name"):
+        setattr(message, field, getattr(message, field).removeprefix(prefix))
+    return message if self.name.startswith(prefix) else None
+
+
+for _name, _member in {
+    "to_proto": _describe,
+    "from_proto": staticmethod(Variable.from_proto),
+    "SaveSliceInfo": SaveSliceInfo,
+}.items():
+    setattr(variable.Variable, _name, _member)
 
 
 def _lister(key: str) -> Callable[..., list[variable.Variable]]:

@@ -45,6 +45,7 @@ def _install() -> None:
         "clip": _elementwise.clip,
         "flatten": _layout.flatten,
         "max": _reductions.max,
+        "mean": _reductions.mean,
         "min": _reductions.min,
         "ravel": _layout.ravel,
         "reshape": _spread(_layout.reshape),

@@ -143,8 +143,9 @@ class Supervisor:
         )
         self._graph.finalize()
         self.should_stop, self.request_stop = self.coord.should_stop, self.coord.request_stop
-        self.wait_for_stop = self.coord.wait_for_stop
-        self.stop_on_exception = self.coord.stop_on_exception
+        self.wait_for_stop = self.WaitForStop = self.coord.wait_for_stop
+        self.stop_on_exception = self.StopOnException = self.coord.stop_on_exception
+        self.ShouldStop, self.RequestStop = self.should_stop, self.request_stop
 
     def prepare_or_wait_for_session(
         self,
