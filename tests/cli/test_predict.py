@@ -33,6 +33,7 @@ def predict(command, model, tmp_path):
         "Measurements, May\na;b\n1,5;2\n-3;0,25\n",
         "sep=;\na;b\n1.5;2\n-3;0.25\n",
         "a\tb\t\n1.5\t2\t\n-3\t0.25\t\n",
+        "a,kind,b\n\uff11\uff0e\uff15,red,2\n-3,blue,0.25\n",
     ],
 )
 def test_csv_as_people_save_it(predict, text):
@@ -60,6 +61,20 @@ def test_csv_that_is_unclear_is_refused_with_its_line(predict, text, cause):
 def test_options_settle_what_is_unclear(predict):
     text = "é;id;b\n1,500;7;2\n-3;8;0,250\n".encode("cp1252")
     assert predict("x.csv", text, "--encoding=cp1252", "--decimal=,", "--columns=é,3") == DOUBLED
+
+
+def test_a_header_of_two_rows_is_refused(predict):
+    text = "Item,Stock,\nname,count,price\na,1,2\n"
+    assert "line 1: column 3 has no name" in predict("x.csv", text, "--signature=label", status=1)
+
+
+def test_what_was_assumed_is_said(command, model, tmp_path):
+    (tmp_path / "x.csv").write_text("b,a\n1,2\n")
+    assert "'x' is 'b', 'a', in that order" in command("predict", model, tmp_path / "x.csv").stderr
+    (tmp_path / "x.csv").write_text("name,count\n a ,1\nb,1\nTotal,2\n")
+    result = command("predict", model, tmp_path / "x.csv", "--signature=label")
+    assert "line 4: it looks like a row of totals" in result.stderr
+    assert json.loads(result.stdout)["name_bytes"] == [" a !", "b!", "Total!"]
 
 
 def test_text_stays_text_and_columns_go_by_name(predict):

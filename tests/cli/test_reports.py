@@ -1,6 +1,7 @@
 """The commands that describe something: inspect, profile, explain and doctor."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -8,6 +9,9 @@ import pytest
 
 import thinflow as tf
 from thinflow.cli import profile_report
+from thinflow.core.catalog import OPS
+from thinflow.ops.index import FAMILIES
+from thinflow.ops.io.files import FILE_OPS
 from thinflow.runtime.devices import diagnosis
 from thinflow.runtime.profiling import Recorder
 
@@ -35,6 +39,32 @@ def test_inspect_lists_missing_ops_and_file_ops_as_plain_text(command, tmp_path)
     report = command("inspect", tmp_path / "graph.pb").stdout
     assert "ReadFile" in report and r"Levitate\x07" in report
     assert "\x1b" not in report and "\x07" not in report
+
+
+def test_inspect_says_which_signature_reaches_a_file_and_runs_nothing(command, tmp_path):
+    path, spec = str(tmp_path / "written"), tf.TensorSpec([], tf.string)
+
+    def write(text):
+        tf.io.write_file(path, text)
+        return text
+
+    def read(name):
+        return tf.data.TextLineDataset(name).reduce("", lambda _, line: line)
+
+    functions = {"write": write, "read": read, "plain": tf.identity}
+    signatures = {k: tf.function(f).get_concrete_function(spec) for k, f in functions.items()}
+    tf.saved_model.save(tf.Module(), tmp_path / "model", signatures)
+    report = command("inspect", tmp_path / "model").stdout
+    assert re.search(r"WriteFile +reached by write *\n", report)
+    assert re.search(r"TextLineDataset +reached by read *\n", report)
+    assert not (tmp_path / "written").exists()
+
+
+def test_every_op_that_takes_a_path_counts_as_touching_files():
+    takes_path = re.compile(r"file_?names?|\w+_file|file_pattern|prefix|logdir|descriptor_source")
+    for name in FAMILIES:
+        arguments = [each.name for each in OPS[name].inputs] + list(OPS[name].attributes)
+        assert name in FILE_OPS or not any(map(takes_path.fullmatch, arguments)), name
 
 
 def test_profile_and_its_trace(command, model, tmp_path):

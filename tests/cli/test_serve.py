@@ -1,13 +1,16 @@
 """`thinflow serve`, as a client on loopback sees it."""
 
+import asyncio
 import concurrent.futures
 import contextlib
 import gzip
+import os
 import re
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 
 import httpx
@@ -16,7 +19,10 @@ import pytest
 
 import thinflow as tf
 from thinflow.cli.models import open_endpoint
+from thinflow.cli.serving import app
 from thinflow.cli.serving.batching import Batcher
+from thinflow.cli.serving.converters import Converters
+from thinflow.cli.serving.versions import Versions
 
 PREDICT = "/v1/models/m:predict"
 PATIENCE = 60
@@ -84,6 +90,7 @@ def test_methods(client, method, request_, answer):
         ("m:predict", '{"instances": [["1", "2"]]}', 400),
         ("m:predict", '{"instances": [{"x": [1, 2], "z": 1}]}', 400),
         ("m:predict", '{"inputs": [[1, 2]], "signature_name": "other"}', 400),
+        ("m:predict", '{"signature_name": "label", "inputs": {"name": [""], "count": [3e9]}}', 400),
         ("m/labels/stable:predict", "{}", 400),
         ("m", "{}", 405),
         ("m:predict", '{"instances": [], "inputs": []}', 400),
@@ -264,6 +271,61 @@ def test_no_request_holds_up_another_and_sigterm_ends_all(odd_model):
         assert endless.recv(12) == b"HTTP/1.1 503"
 
 
+def test_bodies_that_stall_are_bounded_in_time_and_memory(model, monkeypatch):
+    monkeypatch.setattr(app, "_BODY_SECONDS", 0.05)
+    server = app.Server("m", Versions(str(model), None), app.Limits(None, 1, 100_000, 0))
+
+    async def stall():
+        sent, pieces = [], [{"type": "http.request", "body": b" " * 90_000, "more_body": True}]
+
+        async def receive():
+            return pieces.pop() if pieces else await asyncio.Future()
+
+        async def keep(message):
+            sent.append(message)
+
+        await server.app(
+            {"type": "http", "method": "POST", "path": PREDICT, "headers": []}, receive, keep
+        )
+        return sent[0]["status"]
+
+    async def both():
+        return await asyncio.gather(stall(), stall())
+
+    assert asyncio.run(both()) == [408, 503]
+
+
+def test_large_json_is_converted_in_another_process():
+    async def processes():
+        converters = Converters(1)
+        return [await converters.run(size, os.getpid) for size in (32 << 10, 33 << 10)]
+
+    assert [each == os.getpid() for each in asyncio.run(processes())] == [True, False]
+
+
+def test_slow_calls_run_beside_each_other_but_leave_room_for_small_ones(odd_model, monkeypatch):
+    endpoint, running, release = (
+        open_endpoint(str(odd_model), None, None, ()),
+        [],
+        threading.Event(),
+    )
+
+    def run(arrays):
+        running.append(len(arrays["x"]))
+        assert len(arrays["x"]) == 1 or release.wait(PATIENCE)
+        return arrays
+
+    monkeypatch.setattr(endpoint, "run", run)
+    batcher = Batcher(1, lambda count: None)
+    large = [batcher.submit(endpoint, {"x": np.zeros(100, np.float32)}) for _ in range(6)]
+    while len(running) < 4:
+        time.sleep(0.01)
+    batcher.submit(endpoint, {"x": np.zeros(1, np.float32)}).result(PATIENCE)
+    assert running == [100] * 4 + [1]
+    release.set()
+    assert not concurrent.futures.wait(large, PATIENCE).not_done
+
+
 def answered_together(model, signature, requests, most_rows=None):
     """The outcomes of requests that all wait at once, and how many shared each call."""
     endpoint, calls = open_endpoint(str(model), signature, None, ()), []
@@ -297,6 +359,16 @@ BAD = tf.errors.InvalidArgumentError
 )
 def test_requests_are_joined_only_with_a_proof(odd_model, signature, most_rows, answers, calls):
     assert answered_together(odd_model, signature, ROWS, most_rows) == (answers, calls)
+
+
+def test_the_log_names_the_op_that_keeps_requests_apart(odd_model, caplog):
+    with caplog.at_level("INFO", "thinflow.serve"):
+        answered_together(odd_model, "centred", ROWS)
+    assert caplog.text.count("(Mean) may mix them") == 1
+
+
+def test_a_batch_has_up_to_64_rows(odd_model):
+    assert answered_together(odd_model, "serving_default", [{"x": [1]}] * 70)[1] == [6, 64]
 
 
 def test_a_batch_limit_is_the_users_word(odd_model):

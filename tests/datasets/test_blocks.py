@@ -2,13 +2,14 @@
 
 import contextlib
 import itertools
+import os
 import random
 
 import numpy as np
 import pytest
 
 import thinflow as tf
-from thinflow.datasets.readers import base, buffers, functions
+from thinflow.datasets.readers import base, buffers, functions, prefetch
 
 Dataset = tf.data.Dataset
 RNG = np.random.default_rng(0)
@@ -64,6 +65,7 @@ def some_stage(choose):
             lambda d: d.map(lambda n: n * 3 % 1000),
             lambda d: d.map(lambda n: n + 1, 2),
             lambda d: d.map(checked),
+            lambda d: d.map(checked, tf.data.AUTOTUNE).prefetch(size),
             lambda d: d.filter(lambda n: n % size > 0),
             lambda d: d.filter(lambda n: checked(n) % 3 == 0),
             lambda d: d.shuffle(size, seed),
@@ -111,8 +113,10 @@ def random_pipeline(seed):
     return dataset.batch(choose.choice([2, 16, 100])) if choose.random() < 0.6 else dataset
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_random_pipelines(seed):
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PIPELINES", 30))))
+def test_random_pipelines(monkeypatch, seed):
+    if seed % 2:  # Every stage that may take threads soon does.
+        monkeypatch.setattr(prefetch, "_WORTH_A_THREAD_SECONDS", 0)
     with one_at_a_time():
         expected = outcomes(iter(random_pipeline(seed)))
     iterator, restored = iter(random_pipeline(seed)), iter(random_pipeline(seed))

@@ -130,3 +130,28 @@ def test_a_saved_dataset_loads(tmp_path):
     (batch,) = tf.data.Dataset.load(str(tmp_path / "saved")).ragged_batch(3)
     assert batch["n"].numpy().tolist() == rows["n"]
     assert batch["words"].to_list() == rows["words"].to_list()
+
+
+def test_lines_that_end_in_carriage_returns_alone(tmp_path):
+    (tmp_path / "old.txt").write_bytes(b"one\rtwo\r")
+    (tmp_path / "mixed.txt").write_bytes(b"o\rne\r\nt\rwo")
+    lines = tf.data.TextLineDataset([tmp_path / "old.txt", tmp_path / "mixed.txt"])
+    assert list(lines.as_numpy_iterator()) == [b"one", b"two"] * 2
+
+
+def test_csv_that_is_not_what_it_seems_is_pointed_out(tmp_path):
+    def read(text):
+        (path := tmp_path / "x.csv").write_text(text)
+        make = tf.data.experimental.make_csv_dataset
+        return next(make(str(path), 9, shuffle=False, num_epochs=1).as_numpy_iterator())
+
+    assert read("a,b\n1,2\n  \n3,4\n")["b"].tolist() == [2, 4]
+    with pytest.warns(UserWarning, match="'b' is mostly numbers.*'n/a'"):
+        read("a,b\n1,2\n3,n/a\n5,6\n")
+    with pytest.warns(UserWarning, match="field_delim=';'"):
+        read("a;b\n1;2\n")
+    with pytest.raises(ValueError, match="no title"):
+        read("Sales\na,b\n1,2\n")
+    (tmp_path / "x.csv").write_text("1\t2\n")
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"line 1.*field_delim='\\t'"):
+        list(tf.data.experimental.CsvDataset(tmp_path / "x.csv", [0, 0]))

@@ -26,6 +26,9 @@ _DECLARED = re.compile(r"sep=(.)[,;\t]*(?=[\r\n])")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?(nan|inf|infinity)", re.I | re.A)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _MISSING = frozenset({"na", "n/a", "#n/a", "null", "none", "-", "?"})
+# Full-width signs and digits, as East Asian keyboards type them, and the typographic minus.
+_AS_ASCII = {**{code + 0xFEE0: code for code in b"+,-.0123456789"}, 0x2212: ord("-")}
+_TOTALS = frozenset({"total", "totals", "grandtotal", "sum"})
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 
 
@@ -61,7 +64,7 @@ def _key(name: str) -> str:
 
 
 def _tidy(cell: str) -> str:
-    return cell.strip().replace("\N{MINUS SIGN}", "-")
+    return cell.strip().translate(_AS_ASCII)
 
 
 def _is_value(cell: str) -> bool:
@@ -108,6 +111,8 @@ class _Table:
             )
         if blank:
             note(f"{path}: skipped the blank lines {listed(blank)}.")
+        if len(self.rows) > 1 and _key(self.rows[-1].cells[0]) in _TOTALS:
+            note(f"{path}, line {last}: it looks like a row of totals, but is run as an example.")
 
     def _error(self, line: int, problem: str) -> InputError:
         return InputError(f"{self.path}, line {line}: {problem}.")
@@ -147,7 +152,11 @@ class _Table:
     def _parse(self, text: str) -> list[_Row]:
         csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
         file = io.StringIO(text, newline="")
-        skips = self.numeric or len(self.specs) > 1
+        # Spaces before a text are part of it, unless the header has them too.
+        heading = next(
+            (line for line in text[:_SAMPLE_SIZE].splitlines() if self.delimiter in line), ""
+        )
+        skips = self.numeric or (len(self.specs) > 1 and f"{self.delimiter} " in heading)
         reader = csv.reader(file, delimiter=self.delimiter, strict=True, skipinitialspace=skips)
         rows, line = [], 1
         try:
@@ -207,6 +216,9 @@ class _Table:
                 ends[index] -= 1
         width = max(ends)
         for row, end in zip(rows, ends, strict=True):
+            if self.header and ends[0] < end <= len(self.header.cells):
+                problem = f"column {end} has no name, though line {row.line} fills it"
+                raise self._error(self.header.line, f"{problem}. A header has to be one full row")
             if len(row.cells) < width or (self.header and end > ends[0]):
                 widest = rows[ends.index(width)]
                 odd, usual = (widest, row) if row is rows[0] else (row, rows[0])
@@ -246,7 +258,22 @@ class _Table:
             return {name: [self._chosen_column(name)] for name in self.specs}
         ((name, spec),) = self.specs.items()
         own = self._column(name) if _width(spec) == 1 else None
-        return {name: list(range(self.width)) if own is None else [own]}
+        return {name: self._columns_in_order(name) if own is None else [own]}
+
+    def _columns_in_order(self, name: str) -> list[int]:
+        """All of them, or all but those of text if exactly these are too many for an input."""
+        every = list(range(self.width))
+        if self.header is None:
+            return every
+        numbers = [c for c in every if any(_is_value(row.cells[c]) for row in self.rows)]
+        used = numbers if self.numeric and len(numbers) == _width(self.specs[name]) else every
+        if len(used) > 1 and _width(self.specs[name]) in (None, len(used)):
+            names = listed(self.header.cells[column] for column in used)
+            note(
+                f"{self.path}: the model has no names for its columns, so {name!r} is "
+                f"{names}, in that order. --columns chooses others."
+            )
+        return used
 
     def array(self, name: str, columns: list[int]) -> np.ndarray:
         """The value of an input, from these columns."""

@@ -144,7 +144,8 @@ def from_rows(rows: list[Any], specs: Specs) -> Arrays:
         if "b64" not in specs:
             _refuse_bad_base64(row)
         if not isinstance(row, dict) or row.keys() != rows[0].keys():
-            raise InputError(f"Example {number} does not name the same inputs as the others.")
+            has, first = (listed(each if isinstance(each, dict) else ()) for each in (row, rows[0]))
+            raise InputError(f"Example {number} names {has}, but example 0 names {first}.")
     return from_columns({name: [row[name] for row in rows] for name in rows[0]}, specs)
 
 

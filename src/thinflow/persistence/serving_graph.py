@@ -56,7 +56,8 @@ class ServingGraph:
                 elif isinstance(node, TrackableResource):
                     made = self._call(self._method(number, "_create_resource"), [])[0]
                 else:
-                    made = self.graph.add_constant(node)
+                    # The object graph refers to it by name, so its first user must not rename it.
+                    made = self.graph.add_constant(node, "Const")
             self._tensors[number] = made
         return self._tensors[number]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import itertools
-import operator
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
@@ -113,8 +112,15 @@ def _runs_of_lines(path: str, compression: str) -> Iterator[bytes]:
 @reads("TextLineDataset")
 class Lines(Files):
     def read(self, path: str, compression: str) -> Iterator[bytes]:
-        runs = (run.replace(b"\r", b"") for run in _runs_of_lines(path, compression))
-        return itertools.chain.from_iterable(run.removesuffix(b"\n").split(b"\n") for run in runs)
+        runs = enumerate(_runs_of_lines(path, compression))
+        return itertools.chain.from_iterable(itertools.starmap(_lines_in, runs))
+
+
+def _lines_in(number: int, run: bytes) -> list[bytes]:
+    """Carriage returns are dropped, unless they are all that a file has to end its lines."""
+    if number == 0 and not run.endswith(b"\n"):
+        return run.splitlines()
+    return run.replace(b"\r", b"").removesuffix(b"\n").split(b"\n")
 
 
 @reads("FixedLengthRecordDatasetV2")
@@ -189,7 +195,9 @@ class Csv(Files):
         records = csv_records(path, compression, plan.field_delim, plan.use_quote_delim)
         # With a single column, a blank line is a row whose value is missing.
         if len(plan.output_types) + len(plan.exclude_cols) > 1 or any(plan.select_cols):
-            records = filter(operator.itemgetter(1), records)
+            records = (
+                each for each in records if each[1].strip(b" ") or plan.field_delim in each[1]
+            )
         return itertools.islice(records, int(plan.header), None)
 
     def _decoded(self, records: list[tuple[int, bytes]]) -> Block:
@@ -215,7 +223,8 @@ class Csv(Files):
         try:
             return blocks.row(self._decoded([record]), 0)
         except ValueError as error:
-            raise InvalidArgumentError.of(f"{self.path}, line {record[0]}: {error}") from None
+            problem = str(error).replace(" in record 0", "")
+            raise InvalidArgumentError.of(f"{self.path}, line {record[0]}: {problem}") from None
 
     def many(self, most: int) -> Block | None:
         records = self.waiting[: -most - 1 : -1] or self._take(most)

@@ -45,6 +45,14 @@ def csv_fields(record: bytes, delimiter: bytes, quoting: bool) -> list[bytes]:
     )
 
 
+def delimiter_advice(record: bytes, delimiter: bytes, width: int | None = None) -> str:
+    """The end of a message, if another usual delimiter would cut a record into `width` fields."""
+    for mark in b";\t|,".replace(delimiter, b""):
+        if mark in record and width in (None, record.count(mark) + 1):
+            return f". It seems to need field_delim={chr(mark)!r}"
+    return ""
+
+
 def _next_field(record: Bytes, at: int, delimiter: int, quoting: int) -> tuple[Bytes, int, int]:
     """A field's text, its state and its end, which is -1 if it is malformed."""
     state = _PRESENT
@@ -140,6 +148,7 @@ def _one_by_one(
             raise ValueError(
                 f"Expect {width} fields but have {len(fields)} in record {index}, "
                 f"{rows.shown(records[index])}, cut at {rows.shown(delimiter)}"
+                + delimiter_advice(records[index], delimiter, width)
             )
     columns = zip(*table, strict=True) if table else [()] * width
     return [

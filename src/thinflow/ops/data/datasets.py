@@ -271,6 +271,12 @@ class HostFunction(Resource):
         self.function = function
 
 
+def _call_on_host(function: np.ndarray, args: list[np.ndarray]) -> Sequence[np.ndarray]:
+    if not isinstance(held := function[()], HostFunction):
+        raise ValueError(f"The handle is of a {type(held).__name__}, not of a function")
+    return held.function(*args)
+
+
 # TensorFlow has no such op, and no file can hold the resource that it needs.
 define_op(
     "_CallOnHost",
@@ -279,7 +285,7 @@ define_op(
     f"Targs: list(type), {ELEMENT_ATTRS}",
     {},
     shape=lambda function, args, *, output_shapes: output_shapes,
-    kernel=lambda function, args: function[()].function(*args),
+    kernel=_call_on_host,
     differentiable=False,
     takes_columns=True,
 )

@@ -19,8 +19,17 @@ from thinflow.core.types import Array, InferredShapes
 
 FILE_OPS = frozenset(
     {
+        "CSVDataset",
+        "CSVDatasetV2",
+        "CacheDataset",
+        "CacheDatasetV2",
         "CreateSummaryFileWriter",
+        "DecodeProtoV2",
+        "EncodeProto",
+        "FixedLengthRecordDataset",
+        "FixedLengthRecordDatasetV2",
         "FixedLengthRecordReaderV2",
+        "FixedUnigramCandidateSampler",
         "InitializeTableFromTextFile",
         "InitializeTableFromTextFileV2",
         "MatchingFiles",
@@ -33,7 +42,10 @@ FILE_OPS = frozenset(
         "Save",
         "SaveSlices",
         "SaveV2",
+        "TFRecordDataset",
+        "TFRecordDatasetV2",
         "TFRecordReaderV2",
+        "TextLineDataset",
         "TextLineReaderV2",
         "WholeFileReaderV2",
         "WriteFile",

@@ -5,28 +5,32 @@ from __future__ import annotations
 import codecs
 import collections
 import itertools
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from thinflow.api.data.experimental._records import matching_files, shuffled_and_repeated
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
+from thinflow.core.dtypes import DType
+from thinflow.core.tensor import Tensor
 from thinflow.datasets.dataset import Dataset
 from thinflow.datasets.files import CsvDataset
 from thinflow.datasets.readers.files import csv_records
-from thinflow.ops.data.csv_fields import csv_fields
+from thinflow.ops.common.rows import shown
+from thinflow.ops.data.csv_fields import csv_fields, delimiter_advice
 from thinflow.ops.data.datasets import AUTOTUNE
 from thinflow.ops.text.string_codecs import numbers_from
 
 _NUMERIC_TYPES = (dtypes.int32, dtypes.int64, dtypes.float32, dtypes.float64)
-_OTHER_DELIMITERS = ";\t|,"
+_FIRST_LINE = ". The first line is taken for the header, so no title may come above it"
 
 
 def _rows(path: str, compression: str, delimiter: str, quoting: bool) -> Iterator[Any]:
     """The number of its line and the fields of each row that is not blank."""
     for line, record in csv_records(path, compression, delimiter.encode(), quoting):
         try:
-            if record:
+            if record.strip(b" ") or delimiter.encode() in record:
                 yield line, csv_fields(record, delimiter.encode(), quoting)
         except ValueError as error:
             raise ValueError(f"{path}, line {line}: {error}") from None
@@ -49,30 +53,43 @@ def _header(paths: Sequence[str], encoding: str, *dialect: Any) -> list[str]:
     return headers[0]
 
 
-def _default_for(values: list[bytes]) -> Any:
+def _spells(values: list[bytes], dtype: DType) -> bool:
+    try:
+        numbers = numbers_from(values, dtype)
+    except ValueError:
+        return False
+    return dtype is not dtypes.float32 or bool((numbers < float("inf")).all())
+
+
+def _default_for(name: str, values: list[bytes]) -> Tensor:
     """A zero of the narrowest type that holds all the values, or an empty string."""
     for dtype in _NUMERIC_TYPES if values else ():
-        try:
-            numbers = numbers_from(values, dtype)
-        except ValueError:
-            continue
-        if dtype is not dtypes.float32 or (numbers < float("inf")).all():
+        if _spells(values, dtype):
             return convert_to_tensor([0], dtype)
+    odd = [value for value in values if not _spells([value], dtypes.float64)]
+    if 0 < 2 * len(odd) < len(values):
+        warnings.warn(
+            f"The column {name!r} is mostly numbers, but is read as strings since it holds "
+            f"{shown(odd[0])}. Mend that, or give `na_value` or `column_defaults`.",
+            stacklevel=3,
+        )
     return convert_to_tensor([""])
 
 
-def _sample(paths: Sequence[str], width: int, header: bool, *dialect: Any) -> Iterator[Any]:
+def _sample(
+    paths: Sequence[str], width: int, header: bool, advice: str, *dialect: Any
+) -> Iterator[Any]:
     for path in paths:
         for line, fields in itertools.islice(_rows(path, *dialect), int(header), None):
             if len(fields) != width:
-                raise ValueError(f"{path}, line {line}: {len(fields)} fields, not {width}.")
+                hint = advice or _FIRST_LINE * header
+                raise ValueError(f"{path}, line {line}: {len(fields)} fields, not {width}{hint}.")
             yield fields
 
 
 def _no_column(name: Any, names: Sequence[str], argument: str) -> ValueError:
-    mark = next((c for c in _OTHER_DELIMITERS if len(names) == 1 and c in names[0]), None)
-    advice = f" The file seems to need field_delim={mark!r}." if mark else ""
-    return ValueError(f"`{argument}` names {name!r}, but the columns are {list(names)}.{advice}")
+    advice = delimiter_advice(names[0].encode(), b"") if len(names) == 1 else ""
+    return ValueError(f"`{argument}` names {name!r}, but the columns are {list(names)}{advice}.")
 
 
 def _chosen(select_columns: Any, names: Sequence[str]) -> list[int]:
@@ -122,16 +139,22 @@ def make_csv_dataset(
     names = list(_header(paths, encoding, *dialect) if column_names is None else column_names)
     repeated = [name for name, count in collections.Counter(names).items() if count > 1]
     if repeated:
-        raise ValueError(f"Column names must differ, but these come more than once: {repeated}.")
+        raise ValueError(
+            f"Column names must differ, but these come more than once: {repeated}"
+            f"{_FIRST_LINE * (column_names is None)}."
+        )
+    advice = delimiter_advice(names[0].encode(), field_delim.encode()) if len(names) == 1 else ""
     chosen = _chosen(select_columns, names)
     kept = [names[index] for index in chosen]
     if label_name is not None and label_name not in kept:
         raise _no_column(label_name, kept, "label_name")
     if column_defaults is None:
-        rows = _sample(paths, len(names), header, *dialect)
+        rows = _sample(paths, len(names), header, advice, *dialect)
         sample, missing = list(itertools.islice(rows, num_rows_for_inference)), na_value.encode()
         columns = [[row[i] for row in sample if row[i] not in (b"", missing)] for i in chosen]
-        column_defaults = list(map(_default_for, columns))
+        column_defaults = list(map(_default_for, kept, columns))
+    if advice:
+        warnings.warn(f"{paths[0]} has the one column {names[0]!r}{advice}.", stacklevel=2)
     if len(column_defaults) != len(chosen):
         raise ValueError(f"There are {len(column_defaults)} defaults for {len(chosen)} columns.")
 
