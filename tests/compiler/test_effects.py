@@ -72,6 +72,12 @@ def in_control_flow(a, b, ids):
             b.scatter_nd_update(ids[:, None], tf.gather(a, ids))
 
 
+def read_before_a_branch(a, b, ids):
+    old = a.read_value()
+    if ids[0] > 0:
+        a.scatter_add(tf.IndexedSlices(tf.gather(old, ids), ids))
+
+
 def by_other_spellings(a, b, ids):
     a[ids[0]].assign(b[ids[1]] + 1)
     b.assign(tf.tensor_scatter_nd_add(b, ids[:, None], tf.gather_nd(a, ids[:, None])))
@@ -92,6 +98,7 @@ def by_an_optimizer(a, b, ids):
         read_the_old_value_late,
         host_steps_between,
         in_control_flow,
+        read_before_a_branch,
         by_other_spellings,
         by_an_optimizer,
     ],
@@ -242,13 +249,23 @@ def test_a_list_grows_in_few_laps(limit):
     assert peak_bytes(lambda: f(tf.constant(3.0))) < 4 << 20
 
 
-def test_memory_that_one_large_call_needed_is_given_back():
+def test_memory_that_one_large_call_needed_is_given_back(monkeypatch):
+    monkeypatch.setattr(buffers, "release", lambda: None)
     f = tf.function(lambda x: tf.cumsum(x @ tf.transpose(x), 0) @ x, [tf.TensorSpec([None, 2])])
     f(tf.ones([9, 2])), f(tf.ones([3000, 2]))
     assert max(map(len, buffers.arenas)) > 1 << 22
     for _ in range(600):
         f(tf.ones([9, 2]))
     assert max(map(len, buffers.arenas)) < 1 << 20
+
+
+def test_it_is_also_given_back_when_calls_stop(monkeypatch):
+    monkeypatch.setattr(buffers, "_IDLE_SECONDS", 0.01)
+    monkeypatch.setattr(buffers, "_timer", None)
+    monkeypatch.setattr(buffers, "release", (released := threading.Event()).set)
+    buffers.arenas.clear()
+    buffers.arenas.append(buffers.take_arena(1 << 22))
+    assert released.wait(60)
 
 
 def test_a_step_whose_code_keeps_varying_leaves_the_others_compiled():

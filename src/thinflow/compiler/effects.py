@@ -7,7 +7,7 @@ has to be there before the next check, since a call that fails keeps the assignm
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from thinflow.compiler.extents import hint
 from thinflow.compiler.ir import Scope, Value
@@ -30,7 +30,9 @@ def _first_write(value: Value) -> Value:
     return value
 
 
-def _last_moments(values: Sequence[Value]) -> tuple[dict[Value, float], dict[Value, float]]:
+def _last_moments(
+    values: Sequence[Value], homes: Mapping[Value, Value]
+) -> tuple[dict[Value, float], dict[Value, float]]:
     """Two indices, for the values of one scope that are in a variable's memory.
 
     The first is where each is overwritten. The second is where one that is assigned is needed.
@@ -49,6 +51,8 @@ def _last_moments(values: Sequence[Value]) -> tuple[dict[Value, float], dict[Val
         elif node.op == "read":
             overwritten[node] = next_write.get(node.args[0], math.inf)
             next_use[node.args[0]] = node.index
+        elif node.op == "pin" and node in homes:
+            overwritten[node] = next_write.get(homes[node], math.inf)
         elif node.kind in (Kind.EFFECT, Kind.CONTROL, Kind.ANCHOR, Kind.WRITTEN):
             # Assignments happen in order, so none should wait for long work either.
             limit = min(limit, node.index)
@@ -111,12 +115,17 @@ class Deadlines:
     @staticmethod
     def _find(values: list[Value]) -> tuple[dict[Value, float], dict[Value, float]]:
         by_scope: dict[Scope, list[Value]] = {}
+        homes: dict[Value, Value] = {}
         for value in values:
             by_scope.setdefault(value.scope, []).append(value)
+            if value.op in ("read", "assign"):
+                homes[value if value.op == "read" else value.args[1]] = value.args[0]
+            elif value.op in RENAMES and value.args[0] in homes:
+                homes[value] = homes[value.args[0]]
         readers: dict[Value, float] = {}
         assigned: dict[Value, float] = {}
         for own in by_scope.values():
-            overwritten, needed = _last_moments(own)
+            overwritten, needed = _last_moments(own, homes)
             readers |= _readers(own, overwritten)
             assigned |= needed
         return readers, assigned

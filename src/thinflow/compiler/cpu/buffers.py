@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import os
 import sys
+import threading
 
 import numpy as np
 
@@ -17,6 +19,8 @@ _MOST_POOLED_BYTES = 512 << 20
 _MOST_BLOCKS_OF_A_SIZE = 16
 # Blocks and arenas from these sizes are given back once this many calls have had no use for them.
 _LARGE_BLOCK_BYTES, _LARGE_ARENA_WORDS, _PATIENCE = 1 << 20, 1 << 21, 256
+# They also go back after this long without any call.
+_IDLE_SECONDS = 3.0
 
 POISONED = os.environ.get("THINFLOW_POISON", "0") != "0"
 """Whether memory starts as NaN and -1, so that a read of what nothing wrote shows."""
@@ -28,6 +32,7 @@ watched: dict[int, int] = {-1: sys.maxsize} if POISONED else {}
 """When each large size was last needed, with 0 for arenas. While it is empty, none is counted."""
 _calls = itertools.count(1)
 _now = 0
+_timer: threading.Timer | None = None
 
 
 def _block(size: int) -> Block:
@@ -94,6 +99,18 @@ def _give_back_idle() -> None:
             _pool.pop(size, None) if size else arenas.clear()
 
 
+def _release_when_idle(seen: int | None) -> None:
+    """`seen` is the last call as of a while ago. One that is still running has the arena."""
+    global _timer
+    if seen == _now and arenas:
+        release()
+    elif 0 in watched:
+        _timer = threading.Timer(_IDLE_SECONDS, _release_when_idle, [_now])
+        _timer.daemon = True
+        with contextlib.suppress(RuntimeError):  # No thread can start while Python exits.
+            _timer.start()
+
+
 def take_arena(words: int) -> np.ndarray:
     """An arena of at least this size, to be appended to `arenas` after the call."""
     global _now
@@ -110,6 +127,8 @@ def take_arena(words: int) -> np.ndarray:
         arena = _new_arena(words)
     if len(arena) >= _LARGE_ARENA_WORDS and (4 * words >= len(arena) or 0 not in watched):
         watched[0] = _now
+        if _timer is None or not _timer.is_alive():
+            _release_when_idle(None)
     if POISONED:
         arena[ALIGNMENT // 8 : words] = -1
     return arena
