@@ -87,15 +87,16 @@ def unary(
     kernel: Formula,
     lower: Formula,
     gradient: Formula = None,
-    **members: object,
+    compile_from: int | None = None,
 ) -> Op:
     """`y = f(x)`, with `gradient(upstream, x, y)`."""
 
     def rule(node: Application, upstream: Tensor) -> Gradients:
         return gradient(upstream, node.inputs[0], node.outputs[0])
 
+    flags: dict[str, Any] = {"compile_from": compile_from} if compile_from else {}
     return elementwise_op(
-        name, "x: T", "y: T", types, kernel, lower, gradient=gradient and rule, **members
+        name, "x: T", "y: T", types, kernel, lower, gradient=gradient and rule, **flags
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from thinflow.compiler.native import Ints, native
 from thinflow.core import dtypes
 from thinflow.core.dtypes import FLOATS, INTEGERS
 from thinflow.core.registry import define_op, op
@@ -130,15 +131,37 @@ def _draw(images: Array, boxes: Array, colors: Any = ()) -> Array:
     if colors.ndim != 2 or colors.shape[1] < depth:
         raise ValueError(f"colors must be a matrix with {depth} columns, but is {colors.shape}")
     edges = (boxes * np.array([height - 1, width - 1] * 2, np.float32)).astype(np.int64)
-    for image, number in np.ndindex(boxes.shape[:2]):
-        top, left, bottom, right = edges[image, number].tolist()
-        if top > bottom or left > right or min(bottom, right) < 0:
-            continue
-        color = colors[number % len(colors), :depth]
-        rows, columns = slice(max(top, 0), bottom + 1), slice(max(left, 0), right + 1)
-        result[image, [row for row in (top, bottom) if 0 <= row < height], columns] = color
-        result[image, rows, [column for column in (left, right) if 0 <= column < width]] = color
+    words = f"u{result.itemsize}"
+    paints = colors[:, :depth].astype(result.dtype).view(words)
+    _draw_outlines(edges, *boxes.shape[:2], height, width, depth, paints, result.view(words))
     return result
+
+
+@native
+def _draw_outlines(
+    edges: Ints,
+    batch: int,
+    count: int,
+    height: int,
+    width: int,
+    depth: int,
+    paints: Ints,
+    pixels: Ints,
+) -> None:
+    for box in range(batch * count):
+        top, left, bottom, right = (
+            edges[4 * box],
+            edges[4 * box + 1],
+            edges[4 * box + 2],
+            edges[4 * box + 3],
+        )
+        paint, image = paints[box % count * depth % len(paints) :][:depth], box // count * height
+        for y in range(max(top, 0), min(bottom, height - 1) + 1):
+            x = max(left, 0) if y in (top, bottom) or left >= 0 else right
+            while max(left, 0) <= x <= min(right, width - 1):
+                for channel, value in enumerate(paint):
+                    pixels[((image + y) * width + x) * depth + channel] = value
+                x = x + 1 if y in (top, bottom) else max(right, x + 1)
 
 
 for _name, _colors in (("DrawBoundingBoxes", ""), ("DrawBoundingBoxesV2", ", colors: float32")):

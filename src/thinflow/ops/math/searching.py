@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from thinflow.columns import StringArray
 from thinflow.columns.numbering import Numbering
 from thinflow.compiler import prim
 from thinflow.compiler.algorithms import finding
@@ -30,6 +31,7 @@ from thinflow.ops.common.sizes import replaced, scalar, vector
     T=dtypes.NUMBERS | dtypes.BOOL,
 )
 class Where:
+    compile_from = 1 << 16
     differentiable = False
     kernel_checks_shapes = True
 
@@ -55,7 +57,7 @@ def _first_seen(keys: Any) -> tuple[np.ndarray, np.ndarray]:
     return firsts[order], np.argsort(order)[inverse]
 
 
-def _unique(x: np.ndarray, axis: int, dtype: DType) -> tuple[np.ndarray, ...]:
+def _unique(x: np.ndarray, axis: int, dtype: DType) -> tuple[StringArray, Array, Array]:
     if x.ndim == 1 and x.dtype.hasobject:
         numbering = Numbering(x.dtype)
         numbers = numbering.add(x)

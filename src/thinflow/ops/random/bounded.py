@@ -18,7 +18,7 @@ _MOST_BLOCKS_AT_ONCE = 1 << 16
 
 def bounded_normal(generator: Philox, count: int, *parameters: Array) -> Array:
     """`count` values for each mean, deviation, lower and upper limit."""
-    dtype = np.float64 if parameters[0].dtype == np.float64 else np.float32
+    dtype: np.dtype = np.promote_types(parameters[0].dtype, np.float32)
     mean, deviation, low, high = (each.astype(dtype) for each in parameters)
     if not ((deviation > 0) & (low < high) & np.isfinite(mean) & np.isfinite(deviation)).all():
         raise ValueError(

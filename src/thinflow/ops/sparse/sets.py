@@ -52,7 +52,9 @@ def _as_keys(sets: Array, numbers: Array, count: int) -> tuple[Array, Array]:
 
 
 def _distinct(keys: Array) -> Array:
-    ordered = np.sort(keys)
+    # NumPy sorts narrow integers about twice as fast.
+    narrow = keys.astype(np.int32) if keys.max(initial=0) < 2**31 else keys
+    ordered = np.sort(narrow).astype(np.int64, copy=False)
     return ordered.compress(np.diff(ordered, prepend=-1) != 0)
 
 
@@ -124,8 +126,9 @@ class SetSize:
 
     def kernel(*parts: Array, validate_indices: bool) -> Array:
         sets, values, shape = _members(parts, validate_indices)
-        count = max(len(values), 1)
-        sets, keys = _as_keys(sets, Numbering(values.dtype).add(values), count)
+        numbers = Numbering(values.dtype).add(values)
+        count = int(numbers.max(initial=0)) + 1
+        sets, keys = _as_keys(sets, numbers, count)
         counts = np.zeros(shape, np.int32)
         counts[tuple(sets.T)] = np.bincount(_distinct(keys) // count)
         return counts
