@@ -53,7 +53,8 @@ class _Definition:
     def _make_function(
         self, items: tuple[tuple[str, Any], ...], shapes: tuple[tuple[int | None, ...] | None, ...]
     ) -> FuncGraph:
-        attrs = Attrs({name: _unhashed(value) for name, value in items})
+        attrs = Attrs()
+        attrs.update({name: _unhashed(value) for name, value in items})
 
         def parameters(graph: FuncGraph) -> list[Any]:
             graph.parameters = list(map(graph.placeholder, input_dtypes(self.op, attrs), shapes))
