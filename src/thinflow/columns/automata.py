@@ -16,7 +16,8 @@ import numpy as np
 from thinflow.columns import patterns
 from thinflow.columns.patterns import ASSERT, FORK, JUMP, MATCH, RUN, UNBOUNDED, Program
 
-_MOST_NODES, _MOST_STATES = 4096, 2048
+# With these limits, building one takes about a tenth of a second at most.
+_MOST_NODES, _MOST_STEPS = 4096, 150_000
 # What lies on one side of a position, as far as assertions care.
 _EDGE, _NEWLINE, _WORD, _OTHER = range(4)
 
@@ -122,7 +123,7 @@ def automaton_of(program: Program, whole: bool) -> Automaton | None:
     ]
 
     states, moves = [(0, _EDGE)], []
-    numbers = {states[0]: 0}
+    numbers, visited = {states[0]: 0}, 0
     for alive, right in states:
         ends = 1 << len(code) - 1 if right == _EDGE or not whole else 0
         steps: dict[int, tuple[int, bool]] = {}
@@ -130,12 +131,12 @@ def automaton_of(program: Program, whole: bool) -> Automaton | None:
             if left not in steps:
                 found = nodes.leading_to(alive | ends, left, right)
                 before = functools.reduce(operator.or_, (nodes.reading.get(n, 0) for n in found), 0)
-                steps[left] = before, 0 in found
+                steps[left], visited = (before, 0 in found), visited + len(found)
             following = steps[left][0] & members, left
             if following not in numbers:
                 numbers[following] = len(states)
                 states.append(following)
             moves.append(2 * numbers[following] * len(alphabet) + steps[left][1])
-        if len(states) > _MOST_STATES:
+        if visited + len(moves) > _MOST_STEPS:
             return None
     return Automaton(np.array(moves, np.int32), bounds, np.array(symbols, np.int32))

@@ -30,6 +30,8 @@ _TOKEN = re.compile(
     rf"\(\?P?<\w+>|\(\?[-a-zA-Z]*[:)]|(?:[*+?]|\{{\d+(?:,\d*)?\}})\??|{_CLASS}|{_ESCAPE}|.",
     re.DOTALL,
 )
+# A class with no negation, flag, Unicode property or escaped number.
+_OF_ASCII_ALONE = re.compile(r"(?:[^^.(\\]|\\[dsw\W])+")
 _ASSERTIONS = {r"\A": TEXT_START, r"\z": TEXT_END, r"\b": WORD_EDGE, r"\B": NO_WORD_EDGE}
 _COUNTS = {"*": (0, UNBOUNDED), "+": (1, UNBOUNDED), "?": (0, 1)}
 
@@ -229,6 +231,8 @@ def _bounds_of(pattern: str, last: int, find: Finder) -> list[int]:
     """Where a class starts and stops in turn among the code points up to `last`."""
     if len(pattern) == 1 and pattern != ".":
         return [ord(pattern), ord(pattern) + 1]
+    if _OF_ASCII_ALONE.fullmatch(pattern) and pattern.isascii():
+        last = 0x7F
     spans = find(f"(?:{pattern})+".encode(), _characters(last))
     return [_point_at(offset) for span in spans for offset in span]
 
