@@ -61,6 +61,8 @@ class Graph:
             return [Link(axis, (value.perm[axis],)) for axis in axes]
         if op == "reshape":
             return list(_kept_by_reshape(value.shape, args[0].shape))
+        if op == "take":  # Such as a bias from a table of distances.
+            return [Link(value.axis + axis, (None, axis)) for axis in range(args[1].ndim)]
         if op == "reduce":
             kept = [axis for axis in range(args[0].ndim) if axis not in value.axes]
             return [Link(kept.index(n) if n in kept else None, (n,)) for n in range(args[0].ndim)]
