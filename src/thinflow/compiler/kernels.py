@@ -63,6 +63,8 @@ class Reduction:
     """Whether it includes the operand's last axis, which decides the order of a sum."""
     remaining: Expr | None = None
     """For an axis that is cut into chunks, how much of it is left from this chunk's start."""
+    of_products: bool = False
+    """Whether its operand is itself a product of two, and no view of one that fusion may store."""
 
 
 @dataclass

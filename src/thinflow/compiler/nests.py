@@ -128,9 +128,7 @@ class _Nest:
             return args[-1]
         if value.op == "reduce":
             along_rows = all(same(size, 1) for size in value.args[0].shape[value.axes[-1] + 1 :])
-            self.kernel.reduction = Reduction(
-                value.combiner, site.inner.variables, args[0], along_rows
-            )
+            self.kernel.reduction = _reduction(value, site.inner, args[0], along_rows)
         else:
             self.kernel.product = _product(value, site.inner, *args)
         return self.expr("total", value.dtype)
@@ -154,9 +152,8 @@ class _Nest:
         is_last = all(same(size, 1) for size in root.shape[root.axis + 1 :])
         along_rows, left = is_last and root.op == "reduce_chunks", anchor.inner.remaining
         remaining = None if left is None else self.position(left)
-        kernel.reduction = Reduction(
-            root.combiner, anchor.inner.variables, term, along_rows, remaining
-        )
+        kernel.reduction = _reduction(root, anchor.inner, term, along_rows)
+        kernel.reduction.remaining = remaining
         kernel.in_scalars = is_last
         return self.expr("total", root.dtype)
 
@@ -171,6 +168,11 @@ class _Nest:
             new = self.expr(root.combiner, root.dtype, old, new)
         valid = self.expr("and", truth, from_first, before_end)
         return self.expr("select", root.dtype, valid, new, old)
+
+
+def _reduction(node: Value, inner: Inner, term: Expr, along_rows: bool) -> Reduction:
+    of_products = unrenamed(node.args[0]).op == term.op == "mul"
+    return Reduction(node.combiner, inner.variables, term, along_rows, of_products=of_products)
 
 
 def _product(node: Value, inner: Inner, left: Expr, right: Expr) -> Product:

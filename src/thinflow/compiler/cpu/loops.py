@@ -294,7 +294,7 @@ class LoopNest:
 
     def _with_term(self, place: Cursor, reduction: Reduction, total: Reg, kept: DType) -> Reg:
         kind, term = reduction.kind, reduction.term
-        fuses = kind == "add" and term.op == "mul" and term.dtype is kept and kept.is_floating
+        fuses = kind == "add" and reduction.of_products and term.dtype is kept and kept.is_floating
         if fuses and not any(store.reduced for store in self.kernel.stores):
             return self.e.fma(*map(place.value, term.args), total)  # type: ignore[call-arg]
         operands = total, place.value(term).cast("fpext", element_of(kept))
