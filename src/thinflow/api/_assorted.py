@@ -10,7 +10,7 @@ import threading
 import types
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,9 +19,14 @@ from thinflow.core import dtypes
 from thinflow.core.context import init_scope
 from thinflow.core.convert import make_eager
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
 from thinflow.core.type_spec import NoneTensorSpec
+from thinflow.core.types import TensorLike
 from thinflow.formats import protos
 from thinflow.formats.tensors import array_from_proto, array_to_proto
+
+if TYPE_CHECKING:
+    from thinflow.composite.sparse import SparseTensor
 
 __all__ = [
     "CriticalSection",
@@ -72,8 +77,11 @@ def make_ndarray(tensor: Any) -> np.ndarray:
 
 
 def edit_distance(
-    hypothesis: Any, truth: Any, normalize: bool = True, name: str | None = "edit_distance"
-) -> Any:
+    hypothesis: SparseTensor,
+    truth: SparseTensor,
+    normalize: bool = True,
+    name: str | None = "edit_distance",
+) -> Tensor:
     """How many edits turn each sparse row into the true one; with `normalize`, per true item."""
     if not all(hasattr(each, "dense_shape") for each in (hypothesis, truth)):
         raise TypeError("`hypothesis` and `truth` must be sparse tensors.")
@@ -82,15 +90,19 @@ def edit_distance(
 
 
 def extract_volume_patches(
-    input: Any, ksizes: Any, strides: Any, padding: str, name: str | None = None
-) -> Any:
+    input: TensorLike,
+    ksizes: TensorLike,
+    strides: TensorLike,
+    padding: str,
+    name: str | None = None,
+) -> Tensor:
     """`tf.image.extract_patches` for volumes."""
     return raw.ExtractVolumePatches(**locals())
 
 
 def conv(
-    input: Any,
-    filter: Any,
+    input: TensorLike,
+    filter: TensorLike,
     strides: Any,
     padding: str,
     explicit_paddings: Any = (),
@@ -99,7 +111,7 @@ def conv(
     batch_dims: int = 1,
     groups: int = 1,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """A convolution over 1 to 3 axes. The lists also cover one batch axis and the channels."""
     if data_format not in ("CHANNELS_FIRST", "CHANNELS_LAST"):
         raise ValueError(f"data_format is CHANNELS_FIRST or CHANNELS_LAST, not {data_format!r}.")
@@ -161,7 +173,7 @@ class CriticalSection:
 
     def execute(
         self, fn: Callable[[], Any], exclusive_resource_access: bool = True, name: str | None = None
-    ) -> Any:
+    ) -> Tensor | int:
         """`fn()`, with the lock held. Nothing checks that no other section uses its resources."""
         if self in _inside.sections:
             raise ValueError(
@@ -190,11 +202,11 @@ class _Inside(threading.local):
 _inside = _Inside()
 
 
-def _is_node(value: Any) -> bool:
+def _is_node(value: TensorLike) -> bool:
     return isinstance(value, tf.Tensor | tf.Operation)
 
 
-def _settled(value: Any) -> Any:
+def _settled(value: TensorLike) -> Any:
     """A variable is read while the lock is held."""
     return tf.identity(value) if isinstance(value, tf.Tensor | tf.Variable) else value
 
@@ -213,7 +225,7 @@ def load_op_library(library_filename: Any) -> types.ModuleType:
 
 def _with_positions(raw_op: Any) -> Callable[..., Any]:
     @functools.wraps(raw_op)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: Any, **kwargs: object) -> Any:
         return raw_op(**raw_op.__signature__.bind(*args, **kwargs).arguments)
 
     return call

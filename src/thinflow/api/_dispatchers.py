@@ -65,7 +65,7 @@ def add_dispatch_support(
         return dispatching
 
     @functools.wraps(dispatching)
-    def listing(*args: Any, **kwargs: Any) -> Any:
+    def listing(*args: Any, **kwargs: object) -> Any:
         bound = overloads_of(dispatching).signature.bind(*args, **kwargs)
         for name in bound.arguments.keys() & set(iterable_parameters):
             bound.arguments[name] = list(bound.arguments[name])

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from thinflow.core import dtypes
 from thinflow.core.dtypes import as_dtype
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.functions import array
 
 __all__ = [
@@ -25,7 +28,9 @@ class Initializer:
 
     support_partition = True
 
-    def __call__(self, shape: Any, dtype: Any = dtypes.float32, **kwargs: Any) -> Any:
+    def __call__(
+        self, shape: Any, dtype: DTypeLike | None = dtypes.float32, **kwargs: object
+    ) -> Tensor:
         """A tensor of `shape`, or of `partition_shape` if it is to be part of one."""
         for key in kwargs:
             if key not in ("partition_shape", "partition_offset"):
@@ -55,7 +60,7 @@ def _require(suitable: bool, kind: str, dtype: Any) -> None:
 class zeros_initializer(Initializer):
     """Makes zeros."""
 
-    def _make(self, shape: Any, dtype: Any) -> Any:
+    def _make(self, shape: Sequence[int], dtype: Any) -> Tensor:
         _require(not dtype.numpy.hasobject, "numeric or boolean", dtype)
         return array.zeros(shape, dtype)
 
@@ -63,7 +68,7 @@ class zeros_initializer(Initializer):
 class ones_initializer(Initializer):
     """Makes ones."""
 
-    def _make(self, shape: Any, dtype: Any) -> Any:
+    def _make(self, shape: Sequence[int], dtype: Any) -> Tensor:
         _require(not dtype.numpy.hasobject, "numeric or boolean", dtype)
         return array.ones(shape, dtype)
 
@@ -71,21 +76,28 @@ class ones_initializer(Initializer):
 class constant_initializer(Initializer):
     """Makes `value`: a scalar repeated, or as many values as the shape has elements."""
 
-    def __init__(self, value: Any = 0, support_partition: bool = False) -> None:
+    def __init__(self, value: TensorLike = 0, support_partition: bool = False) -> None:
         if not (np.isscalar(value) or isinstance(value, list | tuple | np.ndarray)):
             raise TypeError(f"value must be a scalar, a list or a NumPy array, not {value!r}.")
         self.value = value
         self.support_partition = support_partition
 
-    def __call__(self, shape: Any, dtype: Any = None, **kwargs: Any) -> Any:
+    def __call__(self, shape: Any, dtype: DTypeLike | None = None, **kwargs: object) -> Tensor:
         """A tensor of `shape`, by default of the value's own dtype."""
         return super().__call__(shape, dtype, **kwargs)
 
-    def _make(self, shape: Any, dtype: Any) -> Any:
+    def _make(self, shape: Sequence[int], dtype: Any) -> Tensor:
         return array.constant(self.value, dtype, shape)
 
 
-def _draw(distribution: str, shape: Any, first: Any, second: Any, dtype: Any, seed: Any) -> Any:
+def _draw(
+    distribution: str,
+    shape: Sequence[int],
+    first: float,
+    second: float,
+    dtype: DTypeLike,
+    seed: Any,
+) -> Tensor:
     """With a seed, every call gives the same numbers."""
     random = importlib.import_module("thinflow.api.random")
     if seed is None:
@@ -96,12 +108,12 @@ def _draw(distribution: str, shape: Any, first: Any, second: Any, dtype: Any, se
 class random_normal_initializer(Initializer):
     """Makes normally distributed numbers."""
 
-    def __init__(self, mean: Any = 0.0, stddev: Any = 0.05, seed: int | None = None) -> None:
+    def __init__(self, mean: float = 0.0, stddev: float = 0.05, seed: int | None = None) -> None:
         self.mean = mean
         self.stddev = stddev
         self.seed = seed
 
-    def _make(self, shape: Any, dtype: Any) -> Any:
+    def _make(self, shape: Sequence[int], dtype: Any) -> Tensor:
         _require(dtype.is_floating, "floating-point", dtype)
         return _draw("normal", shape, self.mean, self.stddev, dtype, self.seed)
 
@@ -109,11 +121,13 @@ class random_normal_initializer(Initializer):
 class random_uniform_initializer(Initializer):
     """Makes numbers that are uniform in `[minval, maxval)`."""
 
-    def __init__(self, minval: Any = -0.05, maxval: Any = 0.05, seed: int | None = None) -> None:
+    def __init__(
+        self, minval: float = -0.05, maxval: float = 0.05, seed: int | None = None
+    ) -> None:
         self.minval = minval
         self.maxval = maxval
         self.seed = seed
 
-    def _make(self, shape: Any, dtype: Any) -> Any:
+    def _make(self, shape: Sequence[int], dtype: Any) -> Tensor:
         _require(dtype.is_floating or dtype.is_integer, "floating-point or integer", dtype)
         return _draw("uniform", shape, self.minval, self.maxval, dtype, self.seed)

@@ -9,30 +9,32 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import as_dtype
 from thinflow.core.registry import raw
 from thinflow.core.shapes import TensorShape, as_shape, broadcast_shapes, normalize_axis
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.common.sizes import replaced
 from thinflow.ops.functions import array
 from thinflow.ops.functions.picking import gather
 
 
-def roll(input: Any, shift: Any, axis: Any, name: str | None = None) -> Any:
+def roll(input: TensorLike, shift: TensorLike, axis: TensorLike, name: str | None = None) -> Tensor:
     """Moves elements `shift` places along `axis`; those that leave one end enter at the other."""
     return raw.Roll(input, shift, axis, name=name)
 
 
 def reverse_sequence(
-    input: Any,
-    seq_lengths: Any,
+    input: TensorLike,
+    seq_lengths: TensorLike,
     seq_axis: int | None = None,
     batch_axis: int | None = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Reverses the first `seq_lengths[i]` elements along `seq_axis`, for each `i` of the batch."""
     return raw.ReverseSequence(
         input, seq_lengths, seq_dim=seq_axis, batch_dim=batch_axis, name=name
     )
 
 
-def _repeat_evenly(tensor: Any, count: Any, axis: int) -> Any:
+def _repeat_evenly(tensor: Tensor, count: Any, axis: int) -> Tensor:
     sizes = array.dims(tensor, count.dtype)
     known = array.static_ints(count)
     count = count if known is None else known
@@ -41,7 +43,7 @@ def _repeat_evenly(tensor: Any, count: Any, axis: int) -> Any:
     return array.reshape(copies, replaced(sizes, axis, sizes[axis] * count))
 
 
-def _repeat_unevenly(tensor: Any, counts: Any, axis: int) -> Any:
+def _repeat_unevenly(tensor: Tensor, counts: TensorLike, axis: int) -> Tensor:
     counts = array.broadcast_to(counts, [array.shape(tensor)[axis]])
     places = array.range(raw.Sum(raw.Abs(counts), 0))
     # With a negative count the places outrun the ends, which the gather then reports.
@@ -49,7 +51,9 @@ def _repeat_unevenly(tensor: Any, counts: Any, axis: int) -> Any:
     return gather(tensor, sources, axis=axis)
 
 
-def repeat(input: Any, repeats: Any, axis: int | None = None, name: str | None = None) -> Any:
+def repeat(
+    input: TensorLike, repeats: TensorLike, axis: int | None = None, name: str | None = None
+) -> Tensor:
     """Repeats each slice along `axis` as often as `repeats` says. With no axis it flattens."""
     tensor, repeats = convert_to_tensor(input), array.as_indices(repeats)
     if not repeats.dtype.is_integer:
@@ -90,7 +94,13 @@ def meshgrid(*args: Any, **kwargs: Any) -> list[Any]:
     ]
 
 
-def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: Any = 0) -> Any:
+def linspace(
+    start: TensorLike,
+    stop: TensorLike,
+    num: TensorLike,
+    name: str | None = None,
+    axis: TensorLike = 0,
+) -> Tensor:
     """`num` evenly spaced values from `start` to `stop`, both included, along a new `axis`."""
     start = convert_to_tensor(start)
     stop = convert_to_tensor(stop, start.dtype)
@@ -110,8 +120,11 @@ def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: Any
 
 
 def sequence_mask(
-    lengths: Any, maxlen: Any = None, dtype: Any = dtypes.bool, name: str | None = None
-) -> Any:
+    lengths: TensorLike,
+    maxlen: TensorLike | None = None,
+    dtype: DTypeLike = dtypes.bool,
+    name: str | None = None,
+) -> Tensor:
     """Adds an axis of size `maxlen` whose first `length` elements are true."""
     lengths = convert_to_tensor(lengths)
     if maxlen is None:
@@ -124,39 +137,51 @@ def sequence_mask(
     return mask if dtype is None or as_dtype(dtype).is_bool else raw.Cast(mask, DstT=dtype)
 
 
-def parallel_stack(values: Any, name: str = "parallel_stack") -> Any:
+def parallel_stack(values: TensorLike, name: str = "parallel_stack") -> Any:
     """`stack` along a new first axis."""
     return raw.Pack(values, name=name)
 
 
-def broadcast_dynamic_shape(shape_x: Any, shape_y: Any) -> Any:
+def broadcast_dynamic_shape(shape_x: TensorLike, shape_y: TensorLike) -> Tensor:
     """The shape, as a vector, to which tensors of two shapes broadcast."""
     return raw.BroadcastArgs(*array.matching_indices(shape_x, shape_y))
 
 
-def broadcast_static_shape(shape_x: Any, shape_y: Any) -> TensorShape:
+def broadcast_static_shape(shape_x: TensorShape, shape_y: TensorShape) -> TensorShape:
     """The `TensorShape` to which tensors of two shapes broadcast."""
     return broadcast_shapes(as_shape(shape_x), as_shape(shape_y))
 
 
-def space_to_batch_nd(input: Any, block_shape: Any, paddings: Any, name: str | None = None) -> Any:
+def space_to_batch_nd(
+    input: TensorLike, block_shape: TensorLike, paddings: TensorLike, name: str | None = None
+) -> Tensor:
     """Pads the spatial axes, and moves each position within a block into the batch."""
     return raw.SpaceToBatchND(input, block_shape, paddings, name=name)
 
 
-def space_to_batch(input: Any, block_shape: Any, paddings: Any, name: str | None = None) -> Any:
+def space_to_batch(
+    input: TensorLike,
+    block_shape: TensorLike,
+    paddings: TensorLike,
+    name: str | None = None,
+) -> Tensor:
     """The same as `space_to_batch_nd`."""
     return space_to_batch_nd(input, block_shape, paddings, name)
 
 
-def batch_to_space(input: Any, block_shape: Any, crops: Any, name: str | None = None) -> Any:
+def batch_to_space(
+    input: TensorLike, block_shape: TensorLike, crops: TensorLike, name: str | None = None
+) -> Tensor:
     """Undoes `space_to_batch`. One int as `block_shape` serves for two axes."""
     block_shape = [block_shape] * 2 if isinstance(block_shape, int) else block_shape
     return raw.BatchToSpaceND(input, block_shape, crops, name=name)
 
 
 def required_space_to_batch_paddings(
-    input_shape: Any, block_shape: Any, base_paddings: Any = None, name: str | None = None
+    input_shape: TensorLike,
+    block_shape: TensorLike,
+    base_paddings: TensorLike | None = None,
+    name: str | None = None,
 ) -> tuple[Any, Any]:
     """The paddings that make `block_shape` divide `input_shape`, and the crops that undo them."""
     sizes, blocks = (array.as_indices(each, dtypes.int32) for each in (input_shape, block_shape))

@@ -12,11 +12,13 @@ from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
 from thinflow.core.shapes import TensorShape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.core.variable import Variable
 from thinflow.ops.functions import array
 
 
-def coordinates(sizes: list[Any], count: int, dtype: Any) -> list[Any]:
+def coordinates(sizes: list[Any], count: int, dtype: DTypeLike) -> list[Any]:
     """For each of the first `count` axes, a tensor of shape `sizes` of positions along it."""
     grids = []
     for axis in range(count):
@@ -28,12 +30,12 @@ def coordinates(sizes: list[Any], count: int, dtype: Any) -> list[Any]:
 
 @overloadable(Role.GATHER_ND)
 def gather_nd(
-    params: Any,
-    indices: Any,
+    params: TensorLike,
+    indices: object,
     batch_dims: int = 0,
     name: str | None = None,
     bad_indices_policy: str = "",
-) -> Any:
+) -> Tensor:
     """The elements or slices that the vectors along the last axis of `indices` point to."""
     indices = array.as_indices(indices)
     count = array.static_ints(batch_dims)
@@ -54,7 +56,12 @@ def gather_nd(
 
 
 @overloadable(Role.WHERE)
-def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None) -> Any:
+def where(
+    condition: TensorLike,
+    x: TensorLike | None = None,
+    y: TensorLike | None = None,
+    name: str | None = None,
+) -> Tensor:
     """`x` where the condition holds and `y` elsewhere; without them, the places where it holds."""
     condition = convert_to_tensor(condition)
     if x is None and y is None:
@@ -66,14 +73,14 @@ def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None)
 
 @overloadable(Role.ONE_HOT)
 def one_hot(
-    indices: Any,
-    depth: Any,
-    on_value: Any = None,
-    off_value: Any = None,
+    indices: TensorLike,
+    depth: TensorLike,
+    on_value: TensorLike | None = None,
+    off_value: TensorLike | None = None,
     axis: int | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Adds an axis of size `depth` that has `on_value` (1) at each index, else `off_value` (0)."""
     indices = array.as_indices(indices)
     given = [
@@ -94,15 +101,19 @@ def one_hot(
 
 
 def scatter_nd(
-    indices: Any, updates: Any, shape: Any, bad_indices_policy: str = "", name: str | None = None
-) -> Any:
+    indices: TensorLike,
+    updates: TensorLike,
+    shape: TensorLike,
+    bad_indices_policy: str = "",
+    name: str | None = None,
+) -> Tensor:
     """Zeros of `shape`, with `updates` added at the index vectors in `indices`."""
     shape = shape.as_list() if isinstance(shape, TensorShape) else shape
     return raw.ScatterNd(indices, updates, shape, bad_indices_policy=bad_indices_policy, name=name)
 
 
 def tensor_scatter_nd_update(
-    tensor: Any, indices: Any, updates: Any, name: str | None = None
+    tensor: TensorLike, indices: TensorLike, updates: TensorLike, name: str | None = None
 ) -> Any:
     """`tensor` with the slices at the index vectors in `indices` replaced by `updates`."""
     return raw.TensorScatterUpdate(tensor, indices, updates, name=name)
@@ -110,9 +121,9 @@ def tensor_scatter_nd_update(
 
 def _combining(kind: str, summary: str) -> Callable[..., Any]:
     def function(
-        tensor: Any,
-        indices: Any,
-        updates: Any,
+        tensor: TensorLike,
+        indices: TensorLike,
+        updates: TensorLike,
         bad_indices_policy: str = "",
         name: str | None = None,
     ) -> Any:

@@ -11,8 +11,10 @@ from thinflow.composite.sparse import SparseTensor
 from thinflow.core import dtypes, nest
 from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.convert import convert_to_tensor
+from thinflow.core.graph import Operation
 from thinflow.core.registry import raw
 from thinflow.core.tensor import Tensor, TensorMarker
+from thinflow.core.types import TensorLike
 from thinflow.ops.io.printing import element_text
 
 __all__ = ["print", "timestamp"]
@@ -73,7 +75,7 @@ class _Verbatim(str):
         return str(self)
 
 
-def _stream_name(stream: Any) -> str:
+def _stream_name(stream: object) -> str:
     if isinstance(stream, str) and stream.startswith("file://"):
         return stream
     if stream in (sys.stdout, sys.__stdout__):
@@ -89,7 +91,7 @@ def _stream_name(stream: Any) -> str:
     )
 
 
-def print(*inputs: Any, **kwargs: Any) -> Any:
+def print(*inputs: Any, **kwargs: Any) -> Operation | None:
     """Prints tensors and Python values when the op runs, so on every call of a `tf.function`.
 
     It takes `output_stream` (standard error unless given), `summarize`, `sep`, `end` and `name`.
@@ -104,7 +106,7 @@ def print(*inputs: Any, **kwargs: Any) -> Any:
         return raw.PrintV2(only, output_stream=stream, end=end, name=name)
     tensors: list[Any] = []
 
-    def slot(leaf: Any) -> Any:
+    def slot(leaf: TensorLike | None) -> Any:
         if isinstance(leaf, SparseTensor):
             parts = map(slot, (leaf.indices, leaf.values, leaf.dense_shape))
             return _Verbatim("'SparseTensor(indices={}, values={}, shape={})'".format(*parts))
@@ -127,7 +129,7 @@ def print(*inputs: Any, **kwargs: Any) -> Any:
     return raw.PrintV2(text, output_stream=stream, end=end, name=name)
 
 
-def _pretty(value: Any) -> str:
+def _pretty(value: object) -> str:
     # A slot is longer than most of what fills it, so it must not decide where lines break.
     flat = pprint.pformat(value, width=sys.maxsize)
     return flat if len(flat.replace(_SLOT, "")) <= 80 else pprint.pformat(value)

@@ -10,15 +10,17 @@ from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
 from thinflow.core.shapes import normalize_axis
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.functions import array
 
 
-def _reversed_order(values: Any) -> Any:
+def _reversed_order(values: Any) -> Tensor:
     """Values that sort the other way round. Applied twice, it changes nothing."""
     return raw.Invert(values) if values.dtype.is_integer else raw.Neg(values)
 
 
-def _sorted(values: Any, axis: Any, direction: str) -> tuple[Any, Any]:
+def _sorted(values: TensorLike, axis: int, direction: str) -> tuple[Any, Any]:
     if direction not in ("ASCENDING", "DESCENDING"):
         raise ValueError(f"direction must be ASCENDING or DESCENDING, but it is {direction!r}.")
     values, axis = convert_to_tensor(values), array.static_ints(axis)
@@ -46,23 +48,25 @@ def _sorted(values: Any, axis: Any, direction: str) -> tuple[Any, Any]:
     return array.transpose(values, swap), array.transpose(order, swap)
 
 
-def sort(values: Any, axis: Any = -1, direction: str = "ASCENDING", name: str | None = None) -> Any:
+def sort(
+    values: TensorLike, axis: Any = -1, direction: str = "ASCENDING", name: str | None = None
+) -> Tensor:
     """The values in order along an axis."""
     return array.named(_sorted(values, axis, direction)[0], name)
 
 
 def argsort(
-    values: Any,
+    values: TensorLike,
     axis: Any = -1,
     direction: str = "ASCENDING",
     stable: bool = False,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """The int32 positions that put the values in order along an axis. It is always stable."""
     return array.named(_sorted(values, axis, direction)[1], name)
 
 
-def _as_rows(tensor: Any) -> Any:
+def _as_rows(tensor: Tensor) -> Tensor:
     if tensor.shape.rank == 2:
         return tensor
     sizes = array.shape(tensor)
@@ -70,12 +74,12 @@ def _as_rows(tensor: Any) -> Any:
 
 
 def searchsorted(
-    sorted_sequence: Any,
-    values: Any,
+    sorted_sequence: TensorLike,
+    values: TensorLike,
     side: str = "left",
-    out_type: Any = dtypes.int32,
+    out_type: DTypeLike = dtypes.int32,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Where each value would go in its row of `sorted_sequence`: before its equals, or after."""
     if side not in ("left", "right"):
         raise ValueError(f"side must be 'left' or 'right', but it is {side!r}.")
@@ -96,13 +100,13 @@ class UniqueWithCounts(NamedTuple):
     count: Any
 
 
-def unique(x: Any, out_idx: Any = dtypes.int32, name: str | None = None) -> Unique:
+def unique(x: TensorLike, out_idx: DTypeLike = dtypes.int32, name: str | None = None) -> Unique:
     """A vector's distinct elements in the order they first occur, and each one's place there."""
     return Unique(*raw.Unique(x, out_idx=out_idx, name=name))
 
 
 def unique_with_counts(
-    x: Any, out_idx: Any = dtypes.int32, name: str | None = None
+    x: TensorLike, out_idx: DTypeLike = dtypes.int32, name: str | None = None
 ) -> UniqueWithCounts:
     """`unique`, and how often each distinct element occurs."""
     return UniqueWithCounts(*raw.UniqueWithCounts(x, out_idx=out_idx, name=name))
@@ -110,27 +114,27 @@ def unique_with_counts(
 
 @overloadable(Role.DYNAMIC_PARTITION)
 def dynamic_partition(
-    data: Any, partitions: Any, num_partitions: int, name: str | None = None
-) -> Any:
+    data: TensorLike, partitions: TensorLike, num_partitions: int, name: str | None = None
+) -> list[Tensor]:
     """A list of tensors, of which number `i` has the slices whose partition is `i`."""
     return raw.DynamicPartition(data, partitions, num_partitions=num_partitions, name=name)
 
 
-def dynamic_stitch(indices: Any, data: Any, name: str | None = None) -> Any:
+def dynamic_stitch(indices: TensorLike, data: TensorLike, name: str | None = None) -> Tensor:
     """One tensor with the slices of each `data[i]` at the rows `indices[i]`. Later ones win."""
     return raw.DynamicStitch(indices, data, name=name)
 
 
-def unravel_index(indices: Any, dims: Any, name: str | None = None) -> Any:
+def unravel_index(indices: Any, dims: TensorLike, name: str | None = None) -> Any:
     """The coordinates of flat positions in a tensor of shape `dims`, a row for each axis."""
     return raw.UnravelIndex(indices, dims, name=name)
 
 
 def histogram_fixed_width(
-    values: Any,
-    value_range: Any,
-    nbins: Any = 100,
-    dtype: Any = dtypes.int32,
+    values: TensorLike,
+    value_range: TensorLike,
+    nbins: TensorLike = 100,
+    dtype: DTypeLike = dtypes.int32,
     name: str | None = None,
 ) -> Any:
     """Counts in equal bins over `value_range`. Values beyond it count for the nearest bin."""
@@ -138,12 +142,12 @@ def histogram_fixed_width(
 
 
 def histogram_fixed_width_bins(
-    values: Any,
-    value_range: Any,
-    nbins: Any = 100,
-    dtype: Any = dtypes.int32,
+    values: TensorLike,
+    value_range: TensorLike,
+    nbins: TensorLike = 100,
+    dtype: DTypeLike = dtypes.int32,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """The number of the bin in which `histogram_fixed_width` counts each value."""
     values, nbins = convert_to_tensor(values), convert_to_tensor(nbins, dtypes.int32)
     limits = convert_to_tensor(value_range, dtype_hint=values.dtype)

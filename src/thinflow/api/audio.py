@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from thinflow.api._publishing import publish as _publish
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 
 __all__ = ["decode_wav", "encode_wav"]
 
@@ -18,14 +20,17 @@ class DecodeWav(NamedTuple):
 
 
 def decode_wav(
-    contents: Any, desired_channels: int = -1, desired_samples: int = -1, name: str | None = None
+    contents: TensorLike,
+    desired_channels: int = -1,
+    desired_samples: int = -1,
+    name: str | None = None,
 ) -> DecodeWav:
     """Reads a file. Missing samples are zeros, and missing channels repeat the last."""
     sizes = {"desired_channels": desired_channels, "desired_samples": desired_samples}
     return DecodeWav(*raw.DecodeWav(contents, name=name, **sizes))
 
 
-def encode_wav(audio: Any, sample_rate: Any, name: str | None = None) -> Any:
+def encode_wav(audio: TensorLike, sample_rate: TensorLike, name: str | None = None) -> Tensor:
     """The file for `[length, channels]` samples, which are held between -1 and 1."""
     return raw.EncodeWav(audio, sample_rate, name=name)
 

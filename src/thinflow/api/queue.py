@@ -11,6 +11,7 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
 from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape, as_shape
 from thinflow.core.tensor import SymbolicTensor
+from thinflow.core.types import TensorLike
 from thinflow.ops.random.seeds import get_seed
 
 __all__ = ["FIFOQueue", "PaddingFIFOQueue", "PriorityQueue", "QueueBase", "RandomShuffleQueue"]
@@ -42,7 +43,7 @@ class QueueBase:
         self._shapes = [UNKNOWN] * len(dtypes) if shapes is None else list(map(as_shape, shapes))
 
     def _create(
-        self, op: Any, dtypes: Any, shapes: Any, names: Any, shared: Any, name: str, **attrs: Any
+        self, op: Any, dtypes: Any, shapes: Any, names: Any, shared: Any, name: str, **attrs: object
     ) -> None:
         dtypes = [_dtypes.as_dtype(dtype) for dtype in _listed(dtypes)]
         shapes = _shapes(shapes, unknown_sizes=isinstance(self, PaddingFIFOQueue))
@@ -58,7 +59,7 @@ class QueueBase:
             self._queue_ref = op(name=name, **attrs)
 
     @staticmethod
-    def from_list(index: Any, queues: Sequence[QueueBase]) -> QueueBase:
+    def from_list(index: TensorLike, queues: Sequence[QueueBase]) -> QueueBase:
         """The queue at `index`, which may be a tensor, among queues of one kind of element."""
         if not queues or not all(isinstance(queue, QueueBase) for queue in queues):
             raise TypeError("from_list needs a list of queues.")
@@ -129,14 +130,14 @@ class QueueBase:
         tensors = raw.QueueDequeueV2(self._queue_ref, component_types=self._dtypes, name=name)
         return self._element(tensors, [])
 
-    def dequeue_many(self, n: Any, name: str | None = None) -> Any:
+    def dequeue_many(self, n: TensorLike, name: str | None = None) -> Any:
         """Takes `n` elements as a batch."""
         tensors = raw.QueueDequeueManyV2(
             self._queue_ref, n, component_types=self._dtypes, name=name
         )
         return self._element(tensors, [n if isinstance(n, int) else None])
 
-    def dequeue_up_to(self, n: Any, name: str | None = None) -> Any:
+    def dequeue_up_to(self, n: TensorLike, name: str | None = None) -> Any:
         """Takes `n` elements as a batch, or what is left of a closed queue."""
         tensors = raw.QueueDequeueUpToV2(
             self._queue_ref, n, component_types=self._dtypes, name=name

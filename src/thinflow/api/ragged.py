@@ -10,11 +10,13 @@ from thinflow.composite.ragged.constants import constant
 from thinflow.composite.ragged.joining import stack
 from thinflow.composite.ragged.partitions import RowPartition, cast
 from thinflow.composite.ragged.selection import boolean_mask, stack_dynamic_partitions
-from thinflow.composite.ragged.tensor import convert, is_ragged, nested, splits_dtype
+from thinflow.composite.ragged.tensor import RaggedTensor, convert, is_ragged, nested, splits_dtype
 from thinflow.composite.sparse import as_sparse, is_sparse
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.sparse.sets import DEFAULT_HASH_KEY
 
 __all__ = [
@@ -34,12 +36,12 @@ _WIDENING = dtypes.int32, dtypes.int64, dtypes.float32, dtypes.float64
 
 
 def range(
-    starts: Any,
-    limits: Any = None,
-    deltas: Any = 1,
-    dtype: Any = None,
+    starts: TensorLike,
+    limits: TensorLike | None = None,
+    deltas: TensorLike = 1,
+    dtype: DTypeLike | None = None,
     name: str | None = None,
-    row_splits_dtype: Any = dtypes.int64,
+    row_splits_dtype: DTypeLike = dtypes.int64,
 ) -> Any:
     """A row like `tf.range(start, limit, delta)` for each start, limit and delta."""
     bounds = (0, starts, deltas) if limits is None else (starts, limits, deltas)
@@ -50,15 +52,20 @@ def range(
     return nested(values, [RowPartition(splits)])
 
 
-def row_splits_to_segment_ids(splits: Any, name: str | None = None, out_type: Any = None) -> Any:
+def row_splits_to_segment_ids(
+    splits: TensorLike, name: str | None = None, out_type: DTypeLike | None = None
+) -> Tensor:
     """The row of each value."""
     rows = RowPartition.from_row_splits(splits, False)
     return cast(rows.value_rowids(), out_type or rows.dtype)
 
 
 def segment_ids_to_row_splits(
-    segment_ids: Any, num_segments: Any = None, out_type: Any = None, name: str | None = None
-) -> Any:
+    segment_ids: TensorLike,
+    num_segments: TensorLike | None = None,
+    out_type: DTypeLike | None = None,
+    name: str | None = None,
+) -> Tensor:
     """The row splits for the sorted row numbers of the values."""
     rows = RowPartition.from_value_rowids(segment_ids, num_segments, False)
     return cast(rows.row_splits(), out_type or rows.dtype)
@@ -94,14 +101,14 @@ def _cross(inputs: Any, hashed: bool, num_buckets: int, hash_key: int, name: str
     return nested(values, [RowPartition(splits)])
 
 
-def cross(inputs: Any, name: str | None = None) -> Any:
+def cross(inputs: Any, name: str | None = None) -> RaggedTensor:
     """For each row, every combination of one value from each input, joined by "_X_"."""
     return _cross(inputs, False, 0, DEFAULT_HASH_KEY, name)
 
 
 def cross_hashed(
-    inputs: Any, num_buckets: int = 0, hash_key: int | None = None, name: str | None = None
-) -> Any:
+    inputs: TensorLike, num_buckets: int = 0, hash_key: int | None = None, name: str | None = None
+) -> RaggedTensor:
     """For each row, the hash of every combination of one value from each input."""
     return _cross(inputs, True, num_buckets, hash_key or DEFAULT_HASH_KEY, name)
 

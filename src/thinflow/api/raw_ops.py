@@ -11,7 +11,7 @@ from typing import Any
 from thinflow.api._namespaces import load_namespace
 from thinflow.api._publishing import public
 from thinflow.core.graph import OPS
-from thinflow.core.registry import raw
+from thinflow.core.registry import Op, raw
 from thinflow.core.signature import REQUIRED
 
 # The few inputs and attributes that Python calls by another name than graphs do.
@@ -47,7 +47,7 @@ def parameter_name(op: str, name: str) -> str:
     return name + "_" * (keyword.iskeyword(name) or name == "name")
 
 
-def _signature_of(op: Any) -> inspect.Signature:
+def _signature_of(op: Op) -> inspect.Signature:
     """The inputs, then the attributes that they do not decide, those with defaults last."""
     decided = {n for a in op.inputs for n in (a.type_attr, a.number_attr, a.type_list_attr)}
     free = [attribute for name, attribute in op.attributes.items() if name not in decided]
@@ -65,7 +65,7 @@ def _signature_of(op: Any) -> inspect.Signature:
     )
 
 
-def _function_of(op: Any) -> Callable[..., Any]:
+def _function_of(op: Op) -> Callable[..., Any]:
     names = [output.name for output in op.outputs]
     outputs = collections.namedtuple(op.name, names, rename=True)  # type: ignore[misc]
     renamed = [name for name in op.attributes if keyword.iskeyword(name)]

@@ -13,7 +13,9 @@ from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.overloads import NotDenseError, RoleOverloads
 from thinflow.core.registry import raw
 from thinflow.core.shapes import TensorShape, as_shape, merge_dims, unknown_shape
+from thinflow.core.tensor import Tensor
 from thinflow.core.type_spec import BatchableTypeSpec, TensorSpec, register
+from thinflow.core.types import DTypeLike, TensorLike
 
 SPARSE_OVERLOADS = RoleOverloads("thinflow.composite.sparse_overloads")
 
@@ -34,7 +36,7 @@ class SparseTensor(NativeComposite):
     # Keras recognises it by the name and module of its class.
     __module__ = "tensorflow.python.framework.sparse_tensor"
 
-    def __init__(self, indices: Any, values: Any, dense_shape: Any) -> None:
+    def __init__(self, indices: TensorLike, values: TensorLike, dense_shape: TensorLike) -> None:
         self._indices = convert_to_tensor(indices, dtypes.int64, name="indices")
         self._values = convert_to_tensor(values, name="values")
         self._dense_shape = convert_to_tensor(dense_shape, dtypes.int64, name="dense_shape")
@@ -89,7 +91,7 @@ class SparseTensor(NativeComposite):
         """The static shape."""
         return self._shape
 
-    def set_shape(self, shape: Any) -> None:
+    def set_shape(self, shape: TensorLike | None) -> None:
         """Adds to what is known of the shape."""
         self._shape = self._shape.merge_with(shape)
 
@@ -118,17 +120,17 @@ class SparseTensor(NativeComposite):
         # As in TensorFlow, the invariant describes `dense_shape` and not the tensor.
         return SparseTensorSpec(unknown_shape(as_shape(shape).with_rank(1)[0]), self.dtype)
 
-    def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Any:
+    def __tf_tensor__(self, dtype: DTypeLike | None = None, name: str | None = None) -> Any:
         raise NotDenseError(
             "A SparseTensor cannot be used as a dense tensor here. Use the functions in "
             "tf.sparse, or convert it with tf.sparse.to_dense."
         )
 
-    def __mul__(self, y: Any) -> SparseTensor:
+    def __mul__(self, y: TensorLike) -> SparseTensor:
         dense = convert_to_tensor(y, self.dtype)
         return self.with_values(raw.SparseDenseCwiseMul(*self.parts, dense))
 
-    def __truediv__(self, y: Any) -> SparseTensor:
+    def __truediv__(self, y: TensorLike) -> SparseTensor:
         values, dense = self._values, convert_to_tensor(y, self.dtype)
         if self.dtype.is_integer:
             wide = dtypes.float32 if self.dtype.size <= 2 else dtypes.float64
@@ -140,11 +142,11 @@ class SparseTensor(NativeComposite):
         return "SparseTensor(indices={!s}, values={!s}, dense_shape={!s})".format(*self.parts)
 
 
-def is_sparse(value: Any) -> bool:
+def is_sparse(value: TensorLike) -> bool:
     return isinstance(value, SparseTensor | SparseTensorValue)
 
 
-def as_sparse(value: Any) -> SparseTensor:
+def as_sparse(value: TensorLike) -> SparseTensor:
     """`value`, which has to be sparse, as a `SparseTensor`."""
     return value if isinstance(value, SparseTensor) else SparseTensor.from_value(value)
 
@@ -165,7 +167,7 @@ class SparseTensorSpec(BatchableTypeSpec):
     __module__ = "tensorflow.python.framework.sparse_tensor"
     __slots__ = ("_dtype", "_shape")
 
-    def __init__(self, shape: Any = None, dtype: Any = dtypes.float32) -> None:
+    def __init__(self, shape: Any = None, dtype: DTypeLike = dtypes.float32) -> None:
         self._shape = as_shape(shape)
         self._dtype = as_dtype(dtype)
 
@@ -184,7 +186,7 @@ class SparseTensorSpec(BatchableTypeSpec):
         return self._dtype
 
     @property
-    def value_type(self) -> Any:
+    def value_type(self) -> type:
         return SparseTensor
 
     def _serialize(self) -> tuple[Any, ...]:
@@ -202,7 +204,7 @@ class SparseTensorSpec(BatchableTypeSpec):
     def _to_components(self, value: Any) -> list[Any]:
         return list(as_sparse(value).parts)
 
-    def _from_components(self, components: Any) -> Any:
+    def _from_components(self, components: list[Tensor]) -> Any:
         if not any(hasattr(type(part), "__tf_tensor__") for part in components):
             return SparseTensorValue(*components)
         return shaped(components, self._shape)
@@ -220,10 +222,10 @@ class SparseTensorSpec(BatchableTypeSpec):
     def _flat_tensor_specs(self) -> list[TensorSpec]:
         return [TensorSpec(None, dtypes.variant)]
 
-    def _to_tensor_list(self, value: Any) -> list[Any]:
+    def _to_tensor_list(self, value: SparseTensor) -> list[Any]:
         return [raw.SerializeSparse(*as_sparse(value).parts, out_type=dtypes.variant)]
 
-    def _to_batched_tensor_list(self, value: Any) -> list[Any]:
+    def _to_batched_tensor_list(self, value: SparseTensor) -> list[Any]:
         self._unbatch()
         return [raw.SerializeManySparse(*as_sparse(value).parts, out_type=dtypes.variant)]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from thinflow.composite.sparse import SPARSE_OVERLOADS, SparseTensor, as_sparse
@@ -9,13 +10,15 @@ from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.functions import array as arrays
 
 overloads = SPARSE_OVERLOADS.of
 
 
 @overloads(Role.STORED_VALUES)
-def _of_values(function: Any, /, **arguments: Any) -> Any:
+def _of_values(function: Callable[..., Any], /, **arguments: object) -> SparseTensor:
     name, sparse = next(iter(arguments.items()))
     if not isinstance(sparse, SparseTensor):
         return NotImplemented
@@ -28,16 +31,16 @@ def _shape(function: Any, input: Any, out_type: Any) -> Any:
 
 
 @overloads(Role.SIZE)
-def _size(function: Any, input: Any, out_type: Any) -> Any:
+def _size(function: Callable[..., Any], input: SparseTensor, out_type: DTypeLike | None) -> Tensor:
     return raw.Cast(raw.Prod(input.dense_shape, 0), DstT=out_type or dtypes.int32)
 
 
 @overloads(Role.RANK)
-def _rank(function: Any, input: Any) -> Any:
+def _rank(function: Callable[..., Any], input: SparseTensor) -> Tensor:
     return raw.Size(input.dense_shape)
 
 
-def weights_like(sparse: SparseTensor, weights: Any) -> Any:
+def weights_like(sparse: SparseTensor, weights: TensorLike) -> Any:
     """The weight of each value, out of a dense tensor or a sparse one with the same indices."""
     if not isinstance(weights, SparseTensor):
         return raw.GatherNd(weights, sparse.indices)
@@ -47,12 +50,12 @@ def weights_like(sparse: SparseTensor, weights: Any) -> Any:
 
 
 def bin_count(
-    values: Any,
+    values: TensorLike,
     weights: Any,
     axis: Any,
     minlength: Any,
     maxlength: Any,
-    dtype: Any,
+    dtype: DTypeLike,
     binary_output: bool,
 ) -> tuple[Any, Any]:
     """The number of bins and the weights, as the ops behind `tf.math.bincount` take them."""
@@ -68,7 +71,9 @@ def bin_count(
 
 
 @overloads(Role.BINCOUNT)
-def _bincount(function: Any, arr: Any, weights: Any, axis: Any, **others: Any) -> Any:
+def _bincount(
+    function: Callable[..., Any], arr: SparseTensor, weights: Any, axis: int | None, **others: Any
+) -> Tensor:
     if not isinstance(arr, SparseTensor):
         return NotImplemented
     weights = None if weights is None else weights_like(arr, weights)

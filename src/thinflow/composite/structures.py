@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import importlib
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -112,7 +112,7 @@ def _spec_class(message: Any) -> Any:
     raise UnimplementedError.of(f"The model has a {name}, which thinflow does not support.")
 
 
-def encode(value: Any) -> Any:
+def encode(value: object) -> Any:
     """The `StructuredValue` of a Python value."""
     return protos.StructuredValue(**_fields(value))
 
@@ -191,14 +191,16 @@ def decode_signature(function_spec: Any) -> inspect.Signature:
     )
 
 
-def parameter(name: str, kind: Any, default: Any = Parameter.empty) -> Parameter:
+def parameter(name: str, kind: Any, default: type = Parameter.empty) -> Parameter:
     """A parameter whose name, being that of a model's input, need not be an identifier."""
     made = Parameter("parameter", kind, default=default)
     made._name = name  # type: ignore[attr-defined]
     return made
 
 
-def encode_signature(signature: inspect.Signature, input_signature: Any) -> Any:
+def encode_signature(
+    signature: inspect.Signature, input_signature: Sequence[TypeSpec] | None
+) -> Any:
     """The `FunctionSpec` of a function. A default that cannot be stored becomes `None`."""
 
     def of_kind(*kinds: Any) -> list[Parameter]:
@@ -223,7 +225,7 @@ def encode_signature(signature: inspect.Signature, input_signature: Any) -> Any:
     return protos.FunctionSpec(fullargspec=encode(spec), input_signature=encode(inputs))
 
 
-def can_encode(value: Any) -> bool:
+def can_encode(value: Sequence[Mapping[str, Any] | Sequence[TypeSpec]]) -> bool:
     try:
         encode(value)
     except (NotEncodableError, ValueError):

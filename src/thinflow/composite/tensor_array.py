@@ -16,13 +16,14 @@ from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.errors import InvalidArgumentError, OutOfRangeError
 from thinflow.core.registry import raw
 from thinflow.core.shapes import TensorShape, as_shape
-from thinflow.core.tensor import Handle, SymbolicTensor
+from thinflow.core.tensor import Handle, SymbolicTensor, Tensor
 from thinflow.core.type_spec import TensorSpec, TypeSpec, register
+from thinflow.core.types import DTypeLike, ShapeLike, TensorLike
 from thinflow.ops.functions import array
 from thinflow.ops.state.lists import shape_vector
 
 
-def _int32(value: Any) -> Any:
+def _int32(value: TensorLike) -> Tensor:
     tensor = array.as_indices(value)
     return tensor if tensor.dtype is dtypes.int32 else raw.Cast(tensor, DstT=dtypes.int32)
 
@@ -36,15 +37,15 @@ class TensorArray(CompositeTensor):
 
     def __init__(
         self,
-        dtype: Any,
+        dtype: DTypeLike,
         size: Any = None,
         dynamic_size: bool | None = None,
         clear_after_read: bool | None = None,
         tensor_array_name: str | None = None,
         handle: Any = None,
-        flow: Any = None,
+        flow: Tensor | None = None,
         infer_shape: bool = True,
-        element_shape: Any = None,
+        element_shape: ShapeLike = None,
         colocate_with_first_write_call: bool = True,
         name: str | None = None,
     ) -> None:
@@ -98,7 +99,7 @@ class TensorArray(CompositeTensor):
     def _sizes(self) -> np.ndarray:
         return shape_vector(self.element_shape)
 
-    def _reserved(self, size: Any, name: str | None = None) -> Any:
+    def _reserved(self, size: TensorLike, name: str | None = None) -> Tensor:
         return raw.TensorListReserve(self._sizes(), size, element_dtype=self._dtype, name=name)
 
     def _list(self) -> Any:
@@ -114,13 +115,13 @@ class TensorArray(CompositeTensor):
     def _eager(self) -> bool:
         return self._items is not None and context.graph is None
 
-    def _with(self, flow: Any, length: int | None) -> TensorArray:
+    def _with(self, flow: Tensor, length: int | None) -> TensorArray:
         result = copy.copy(self)
         result._items, result._flow = None, flow
         result._length = None if self._dynamic_size else length
         return result
 
-    def _accept(self, value: Any) -> Any:
+    def _accept(self, value: TensorLike) -> Tensor:
         value = convert_to_tensor(value, dtype_hint=self._dtype)
         if value.dtype is not self._dtype:
             message = (
@@ -139,7 +140,7 @@ class TensorArray(CompositeTensor):
         if self._infer_shape:
             self._shape[0] = self.element_shape.merge_with(shape)
 
-    def _position(self, index: Any, may_grow: bool) -> int:
+    def _position(self, index: int | np.generic, may_grow: bool) -> int:
         position = int(index)
         if position < 0 or (position >= len(self._items) and not may_grow):
             raise OutOfRangeError.of(
@@ -147,7 +148,7 @@ class TensorArray(CompositeTensor):
             )
         return position
 
-    def _item(self, position: int) -> Any:
+    def _item(self, position: int) -> Tensor:
         if self._items[position] is None:
             self._items[position] = array.zeros(self.element_shape, self._dtype)
         return self._items[position]
@@ -177,7 +178,7 @@ class TensorArray(CompositeTensor):
             self._items[position] = None
         return item
 
-    def write(self, index: Any, value: Any, name: str | None = None) -> TensorArray:
+    def write(self, index: Any, value: TensorLike, name: str | None = None) -> TensorArray:
         """The array with `value` at `index`."""
         value = self._accept(value)
         if not self._eager:
@@ -193,7 +194,7 @@ class TensorArray(CompositeTensor):
         self._items[position] = value
         return self
 
-    def stack(self, name: str | None = None) -> Any:
+    def stack(self, name: str | None = None) -> Tensor:
         """All its tensors, joined along a new first axis."""
         if not self._eager:
             count = -1 if self._length is None else self._length
@@ -206,7 +207,7 @@ class TensorArray(CompositeTensor):
             )
         return self.gather(range(len(self._items)))
 
-    def gather(self, indices: Any, name: str | None = None) -> Any:
+    def gather(self, indices: TensorLike, name: str | None = None) -> Tensor:
         """The tensors at the vector `indices`, joined along a new first axis."""
         if not self._eager:
             return raw.TensorListGather(
@@ -218,7 +219,7 @@ class TensorArray(CompositeTensor):
         known = self.element_shape.is_fully_defined()
         return array.zeros([0, *(self.element_shape if known else ())], self._dtype)
 
-    def concat(self, name: str | None = None) -> Any:
+    def concat(self, name: str | None = None) -> Tensor:
         """All its tensors, joined along their first axis."""
         if self._eager and self._items:
             items = [self._item(position) for position in range(len(self._items))]
@@ -239,7 +240,7 @@ class TensorArray(CompositeTensor):
         self._items = items
         return self
 
-    def unstack(self, value: Any, name: str | None = None) -> TensorArray:
+    def unstack(self, value: TensorLike, name: str | None = None) -> TensorArray:
         """The array of the slices of `value` along its first axis."""
         value = self._accept(value)
         self._learn(value.shape[1:])
@@ -248,7 +249,9 @@ class TensorArray(CompositeTensor):
         flow = raw.TensorListFromTensor(value, shape_vector(value.shape[1:]), name=name)
         return self._with(flow, value.shape[0])
 
-    def scatter(self, indices: Any, value: Any, name: str | None = None) -> TensorArray:
+    def scatter(
+        self, indices: TensorLike, value: TensorLike, name: str | None = None
+    ) -> TensorArray:
         """The array with the slices of `value` written at the vector `indices`."""
         value = self._accept(value)
         if self._eager:
@@ -260,7 +263,7 @@ class TensorArray(CompositeTensor):
         flow = raw.TensorListScatterIntoExistingList(flow, value, _int32(indices), name=name)
         return self._with(flow, self._length)
 
-    def split(self, value: Any, lengths: Any, name: str | None = None) -> TensorArray:
+    def split(self, value: TensorLike, lengths: TensorLike, name: str | None = None) -> TensorArray:
         """The array of consecutive parts of `value`, with `lengths` along its first axis."""
         value, lengths = self._accept(value), raw.Cast(array.as_indices(lengths), DstT=dtypes.int64)
         known = array.static_ints(lengths)
@@ -313,8 +316,8 @@ class TensorArraySpec(TypeSpec):
 
     def __init__(
         self,
-        element_shape: Any = None,
-        dtype: Any = dtypes.float32,
+        element_shape: TensorShape | None = None,
+        dtype: DTypeLike = dtypes.float32,
         dynamic_size: bool = False,
         infer_shape: bool = True,
     ) -> None:

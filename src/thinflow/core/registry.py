@@ -35,7 +35,7 @@ class Op(OpDef):
         super().__init__(*declaration)
         self.cached_attrs: dict[Any, Attrs] = {}
 
-    def __call__(self, *arguments: Any, name: str | None = None, **given: Any) -> Any:
+    def __call__(self, *arguments: Any, name: str | None = None, **given: object) -> Any:
         inputs: Sequence[Any] = arguments
         ready, arrays = len(arguments) == len(self.inputs) and not self.has_list_inputs, []
         key: list[Any] = []
@@ -156,13 +156,13 @@ class Op(OpDef):
             inputs += items
         return inputs
 
-    def _items(self, argument: Argument, value: Any) -> list[Any]:
+    def _items(self, argument: Argument, value: object) -> list[Any]:
         if not hasattr(value, "__iter__") or isinstance(value, str | bytes):
             raise TypeError(f"{self.name} needs a list for {argument.name!r}, not {value!r}.")
         return list(value)
 
     def _convert_plain(
-        self, argument: Argument, value: Any, decided: dict[str, Any], given: Mapping[str, Any]
+        self, argument: Argument, value: object, decided: dict[str, Any], given: Mapping[str, Any]
     ) -> Tensor:
         name = argument.type_attr
         if name is None:
@@ -230,7 +230,13 @@ def op(
 
 
 def define_op(
-    name: str, inputs: str, outputs: str, attrs: str, allowed: Mapping[str, Any], /, **members: Any
+    name: str,
+    inputs: str,
+    outputs: str,
+    attrs: str,
+    allowed: Mapping[str, Any],
+    /,
+    **members: object,
 ) -> Op:
     """`op` without a class, for the constructors of op families."""
     if name in OPS.defined:

@@ -224,7 +224,7 @@ def load_graph_model(folder: str, meta_graph: Any, skip_checkpoint: bool) -> Any
     """What `tf.saved_model.load` gives for a model without objects."""
     model = GraphModel(meta_graph)
     root = AutoTrackable()
-    root.asset_paths = []
+    root.asset_paths = list[Asset]()
     for each in model_files.assets(meta_graph):
         asset = Asset(os.fsencode(model_files.absolute_asset_path(folder, each.filename)))
         root.asset_paths.append(asset)  # type: ignore[attr-defined]

@@ -8,25 +8,27 @@ from thinflow.api._numerics import reductions
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.functions import arithmetic as basic
 from thinflow.ops.functions import array
 from thinflow.ops.linalg.matrices import matrix_transpose, square_shape
 
 
-def _padding(value: Any, like: Any) -> Any:
+def _padding(value: TensorLike, like: Tensor) -> Tensor:
     is_default = type(value) is int and value == 0
     return array.zeros((), like.dtype) if is_default else convert_to_tensor(value, like.dtype)
 
 
 def diag(
-    diagonal: Any,
+    diagonal: TensorLike,
     name: str = "diag",
-    k: Any = 0,
-    num_rows: Any = -1,
-    num_cols: Any = -1,
-    padding_value: Any = 0,
+    k: TensorLike = 0,
+    num_rows: TensorLike = -1,
+    num_cols: TensorLike = -1,
+    padding_value: TensorLike = 0,
     align: str = "RIGHT_LEFT",
-) -> Any:
+) -> Tensor:
     """Matrices with the given diagonal `k`, or band `(low, high)`, and padding elsewhere."""
     x = convert_to_tensor(diagonal)
     padding = _padding(padding_value, x)
@@ -34,10 +36,10 @@ def diag(
 
 
 def diag_part(
-    input: Any,
+    input: TensorLike,
     name: str = "diag_part",
-    k: Any = 0,
-    padding_value: Any = 0,
+    k: TensorLike = 0,
+    padding_value: TensorLike = 0,
     align: str = "RIGHT_LEFT",
 ) -> Any:
     """The diagonal `k` of each matrix, or the band `(low, high)` as rows, highest first."""
@@ -46,23 +48,29 @@ def diag_part(
 
 
 def set_diag(
-    input: Any, diagonal: Any, name: str = "set_diag", k: Any = 0, align: str = "RIGHT_LEFT"
+    input: TensorLike,
+    diagonal: TensorLike,
+    name: str = "set_diag",
+    k: TensorLike = 0,
+    align: str = "RIGHT_LEFT",
 ) -> Any:
     """The matrices with their diagonal `k`, or their band `(low, high)`, replaced."""
     return raw.MatrixSetDiagV3(input, diagonal, k, align=align, name=name)
 
 
-def band_part(input: Any, num_lower: Any, num_upper: Any, name: str | None = None) -> Any:
+def band_part(
+    input: TensorLike, num_lower: TensorLike, num_upper: TensorLike, name: str | None = None
+) -> Tensor:
     """Zeros outside a band around the diagonal. A negative count keeps the whole triangle."""
     return raw.MatrixBandPart(input, num_lower, num_upper, name=name)
 
 
-def tensor_diag(diagonal: Any, name: str | None = None) -> Any:
+def tensor_diag(diagonal: TensorLike, name: str | None = None) -> Any:
     """A tensor of twice the rank, with `diagonal[i]` at the index `i + i` and zeros elsewhere."""
     return raw.Diag(diagonal, name=name)
 
 
-def tensor_diag_part(input: Any, name: str | None = None) -> Any:
+def tensor_diag_part(input: TensorLike, name: str | None = None) -> Any:
     """The inverse of `tensor_diag`."""
     return raw.DiagPart(input, name=name)
 
@@ -73,12 +81,12 @@ def trace(x: Any, name: str | None = None) -> Any:
 
 
 def eye(
-    num_rows: Any,
+    num_rows: TensorLike,
     num_columns: Any = None,
-    batch_shape: Any = None,
-    dtype: Any = dtypes.float32,
+    batch_shape: TensorLike | None = None,
+    dtype: DTypeLike = dtypes.float32,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """An identity matrix, or a batch of them."""
     sizes = [num_rows, num_rows if num_columns is None else num_columns]
     for size in sizes:
@@ -92,7 +100,7 @@ def eye(
     return basic.cast(ones, dtype, name)
 
 
-def compact_diagonals(diagonals: Any, diagonals_format: str) -> Any:
+def compact_diagonals(diagonals: TensorLike, diagonals_format: str) -> Tensor:
     """The upper, main and lower diagonal as three rows, each indexed by the matrix's row."""
     if diagonals_format == "compact":
         return convert_to_tensor(diagonals)
@@ -117,23 +125,26 @@ def compact_diagonals(diagonals: Any, diagonals_format: str) -> Any:
 
 
 def tridiagonal_matmul(
-    diagonals: Any, rhs: Any, diagonals_format: str = "compact", name: str | None = None
-) -> Any:
+    diagonals: TensorLike,
+    rhs: TensorLike,
+    diagonals_format: str = "compact",
+    name: str | None = None,
+) -> Tensor:
     """The product of tridiagonal matrices, given as for `tridiagonal_solve`, and `rhs`."""
     rows = array.split(compact_diagonals(diagonals, diagonals_format), 3, -2)
     return raw.TridiagonalMatMul(*rows, rhs, name=name)
 
 
 def tridiagonal_solve(
-    diagonals: Any,
-    rhs: Any,
+    diagonals: TensorLike,
+    rhs: TensorLike,
     diagonals_format: str = "compact",
     transpose_rhs: bool = False,
     conjugate_rhs: bool = False,
     name: str | None = None,
     partial_pivoting: bool = True,
     perturb_singular: bool = False,
-) -> Any:
+) -> Tensor:
     """Solves tridiagonal systems, given as a `matrix`, or their upper, main and lower diagonals.
 
     Those are a `sequence` of three tensors, or the rows of one `compact` tensor.

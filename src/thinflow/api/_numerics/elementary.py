@@ -10,6 +10,8 @@ from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 from thinflow.ops.functions import array
 from thinflow.ops.functions.arithmetic import binary_function, cast, pair, unary_function
 from thinflow.ops.math.casting import make_complex
@@ -59,7 +61,7 @@ not_equal = binary_function("not_equal", "NotEqual", "`x != y`")
 
 
 @overloadable(Role.BINARY)
-def divide_no_nan(x: Any, y: Any, name: str | None = None) -> Any:
+def divide_no_nan(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """`x / y`, but 0 where `y` is 0. Integers are divided as floats."""
     x, y = pair(x, y)
     if x.dtype.is_integer and x.dtype is y.dtype:
@@ -71,7 +73,7 @@ def divide_no_nan(x: Any, y: Any, name: str | None = None) -> Any:
 
 
 @overloadable(Role.UNARY)
-def round(x: Any, name: str | None = None) -> Any:
+def round(x: TensorLike, name: str | None = None) -> Tensor:
     """The nearest whole number to each element, with halves to even."""
     x = convert_to_tensor(x)
     return x if x.dtype.is_integer else raw.Round(x, name=name)
@@ -90,7 +92,7 @@ def complex(real: Any, imag: Any, name: str | None = None) -> Any:
 
 
 @overloadable(Role.UNARY)
-def imag(input: Any, name: str | None = None) -> Any:
+def imag(input: TensorLike, name: str | None = None) -> Any:
     """The imaginary part of each element."""
     x = convert_to_tensor(input)
     if x.dtype.is_complex:
@@ -109,7 +111,9 @@ def add_n(inputs: Any, name: str | None = None) -> Any:
 
 
 @overloadable(Role.UNARY)
-def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Any:
+def clip_by_value(
+    t: TensorLike, clip_value_min: TensorLike, clip_value_max: TensorLike, name: str | None = None
+) -> Any:
     """`t` with each element moved into the range between the two limits."""
     if isinstance(t, IndexedSlices):
         values = clip_by_value(t.values, clip_value_min, clip_value_max, name)

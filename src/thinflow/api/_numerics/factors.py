@@ -13,6 +13,8 @@ from thinflow.api._numerics.diagonals import band_part, diag, diag_part, set_dia
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 from thinflow.ops.functions import arithmetic as basic
 from thinflow.ops.functions import array
 from thinflow.ops.functions.picking import gather
@@ -24,7 +26,7 @@ Lu = collections.namedtuple("Lu", "lu p")
 LogMatrixDeterminant = collections.namedtuple("LogMatrixDeterminant", "sign log_abs_determinant")
 
 
-def cholesky(input: Any, name: str | None = None) -> Any:
+def cholesky(input: TensorLike, name: str | None = None) -> Tensor:
     """The lower triangular `L` with `L @ adjoint(L) == input`, or NaN if there is none."""
     return raw.Cholesky(input, name=name)
 
@@ -34,12 +36,12 @@ def cholesky_solve(chol: Any, rhs: Any, name: str | None = None) -> Any:
     return triangular_solve(chol, triangular_solve(chol, rhs), adjoint=True, name=name)
 
 
-def det(input: Any, name: str | None = None) -> Any:
+def det(input: TensorLike, name: str | None = None) -> Tensor:
     """The determinant of each matrix."""
     return raw.MatrixDeterminant(input, name=name)
 
 
-def slogdet(input: Any, name: str | None = None) -> Any:
+def slogdet(input: TensorLike, name: str | None = None) -> Any:
     """The sign of each determinant, and the logarithm of its magnitude."""
     return LogMatrixDeterminant(*raw.LogMatrixDeterminant(input, name=name))
 
@@ -50,52 +52,69 @@ def logdet(matrix: Any, name: str | None = None) -> Any:
     return basic.multiply(reductions.reduce_sum(logs, -1), 2, name)
 
 
-def inv(input: Any, adjoint: bool = False, name: str | None = None) -> Any:
+def inv(input: TensorLike, adjoint: bool = False, name: str | None = None) -> Any:
     """The inverse of each matrix, or of its adjoint."""
     return raw.MatrixInverse(input, adjoint=adjoint, name=name)
 
 
-def solve(matrix: Any, rhs: Any, adjoint: bool = False, name: str | None = None) -> Any:
+def solve(
+    matrix: TensorLike, rhs: TensorLike, adjoint: bool = False, name: str | None = None
+) -> Tensor:
     """The `x` with `matrix @ x == rhs`."""
     return raw.MatrixSolve(matrix, rhs, adjoint=adjoint, name=name)
 
 
 def triangular_solve(
-    matrix: Any, rhs: Any, lower: bool = True, adjoint: bool = False, name: str | None = None
-) -> Any:
+    matrix: TensorLike,
+    rhs: TensorLike,
+    lower: bool = True,
+    adjoint: bool = False,
+    name: str | None = None,
+) -> Tensor:
     """`solve`, reading only one triangle of the matrices. Batches broadcast."""
     return raw.MatrixTriangularSolve(matrix, rhs, lower=lower, adjoint=adjoint, name=name)
 
 
 def banded_triangular_solve(
-    bands: Any, rhs: Any, lower: bool = True, adjoint: bool = False, name: str | None = None
+    bands: TensorLike,
+    rhs: TensorLike,
+    lower: bool = True,
+    adjoint: bool = False,
+    name: str | None = None,
 ) -> Any:
     """`triangular_solve` for a matrix whose diagonals are packed with `align="LEFT_RIGHT"`."""
     return raw.BandedTriangularSolve(bands, rhs, lower=lower, adjoint=adjoint, name=name)
 
 
 def lstsq(
-    matrix: Any, rhs: Any, l2_regularizer: Any = 0.0, fast: bool = True, name: str | None = None
+    matrix: TensorLike,
+    rhs: TensorLike,
+    l2_regularizer: TensorLike = 0.0,
+    fast: bool = True,
+    name: str | None = None,
 ) -> Any:
     """The least-squares solution of least norm. Without `fast`, the matrix may lack full rank."""
     ridge = basic.cast(convert_to_tensor(l2_regularizer, dtype_hint=dtypes.float64), dtypes.float64)
     return raw.MatrixSolveLs(matrix, rhs, ridge, fast=fast, name=name)
 
 
-def qr(input: Any, full_matrices: bool = False, name: str | None = None) -> Any:
+def qr(input: TensorLike, full_matrices: bool = False, name: str | None = None) -> Any:
     """`q` with orthonormal columns and upper triangular `r`, whose product is the input."""
     return Qr(*raw.Qr(input, full_matrices=full_matrices, name=name))
 
 
 def svd(
-    tensor: Any, full_matrices: bool = False, compute_uv: bool = True, name: str | None = None
+    tensor: TensorLike,
+    full_matrices: bool = False,
+    compute_uv: bool = True,
+    name: str | None = None,
 ) -> Any:
     """`s, u, v` with `u @ diag(s) @ adjoint(v) == tensor` and `s` descending; or just `s`."""
     s, u, v = raw.Svd(tensor, compute_uv=compute_uv, full_matrices=full_matrices, name=name)
     return (basic.real(s), u, v) if compute_uv else basic.real(s)
 
 
-def _eig(tensor: Any, compute_v: bool, name: str | None) -> Any:
+def _eig(tensor: TensorLike, compute_v: bool, name: str | None) -> Any:
     x = convert_to_tensor(tensor)
     dtype = dtypes.complex128 if x.dtype.real_dtype is dtypes.float64 else dtypes.complex64
     return raw.Eig(x, Tout=dtype, compute_v=compute_v, name=name)
@@ -111,19 +130,19 @@ def eigvals(tensor: Any, name: str | None = None) -> Any:
     return _eig(tensor, False, name)[0]
 
 
-def eigh(tensor: Any, name: str | None = None) -> Any:
+def eigh(tensor: TensorLike, name: str | None = None) -> Any:
     """The ascending eigenvalues and the eigenvectors of self-adjoint matrices."""
     return raw.SelfAdjointEigV2(tensor, name=name)
 
 
-def eigvalsh(tensor: Any, name: str | None = None) -> Any:
+def eigvalsh(tensor: TensorLike, name: str | None = None) -> Any:
     """The ascending eigenvalues of self-adjoint matrices."""
     return raw.SelfAdjointEigV2(tensor, compute_v=False, name=name)[0]
 
 
 def eigh_tridiagonal(
-    alpha: Any,
-    beta: Any,
+    alpha: TensorLike,
+    beta: TensorLike,
     eigvals_only: bool = True,
     select: str = "a",
     select_range: Any = None,
@@ -150,12 +169,12 @@ def eigh_tridiagonal(
     return values if eigvals_only else (values, vectors)
 
 
-def sqrtm(input: Any, name: str | None = None) -> Any:
+def sqrtm(input: TensorLike, name: str | None = None) -> Any:
     """The principal square root of each matrix. It needs SciPy."""
     return raw.MatrixSquareRoot(input, name=name)
 
 
-def logm(input: Any, name: str | None = None) -> Any:
+def logm(input: TensorLike, name: str | None = None) -> Any:
     """The principal logarithm of each complex matrix. It needs SciPy."""
     return raw.MatrixLogarithm(input, name=name)
 
@@ -164,7 +183,7 @@ def logm(input: Any, name: str | None = None) -> Any:
 _DEGREE = 9
 
 
-def expm(input: Any, name: str | None = None) -> Any:
+def expm(input: TensorLike, name: str | None = None) -> Any:
     """The exponential of each matrix, by scaling and squaring."""
     x = convert_to_tensor(input)
     square_shape(x)
@@ -189,7 +208,7 @@ def expm(input: Any, name: str | None = None) -> Any:
     )[1]
 
 
-def lu(input: Any, output_idx_type: Any = dtypes.int32, name: str | None = None) -> Any:
+def lu(input: TensorLike, output_idx_type: Any = dtypes.int32, name: str | None = None) -> Any:
     """The factors `L` and `U` in one matrix, and the order of the input's rows in `L @ U`."""
     return Lu(*raw.Lu(input, output_idx_type=output_idx_type, name=name))
 
@@ -198,7 +217,7 @@ def _unit_lower(lower_upper: Any) -> Any:
     return set_diag(band_part(lower_upper, -1, 0), array.ones_like(diag_part(lower_upper)))
 
 
-def _permutation(lower_upper: Any, perm: Any) -> tuple[Any, Any]:
+def _permutation(lower_upper: TensorLike, perm: Any) -> tuple[Any, Any]:
     """The factors as a tensor, and the matrix that puts rows in the order `perm`."""
     factors = convert_to_tensor(lower_upper, dtype_hint=dtypes.float32)
     perm = basic.cast(perm, dtypes.int32)
@@ -216,7 +235,7 @@ def lu_solve(
 
 
 def lu_matrix_inverse(
-    lower_upper: Any, perm: Any, validate_args: bool = False, name: str | None = None
+    lower_upper: TensorLike, perm: Any, validate_args: bool = False, name: str | None = None
 ) -> Any:
     """`inv`, from the results of `lu`. Shapes are always checked."""
     factors = convert_to_tensor(lower_upper, dtype_hint=dtypes.float32)
@@ -232,7 +251,7 @@ def lu_reconstruct(
     return basic.matmul(order, product, transpose_a=True, name=name)
 
 
-def _real_matrices(a: Any) -> tuple[Any, Any]:
+def _real_matrices(a: TensorLike) -> tuple[Any, Any]:
     """The tensor, and the relative size below which rounding hides a singular value."""
     a = convert_to_tensor(a, dtype_hint=dtypes.float32 if not hasattr(a, "dtype") else None)
     if not (a.dtype.is_floating or a.dtype.is_complex):

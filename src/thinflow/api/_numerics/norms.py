@@ -11,6 +11,8 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import raw
 from thinflow.core.shapes import normalize_axis
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 from thinflow.ops.common.elementwise import vanishing_power
 from thinflow.ops.functions import arithmetic as basic
 from thinflow.ops.functions import array
@@ -25,7 +27,7 @@ def _largest_singular_value(x: Any, axis: tuple[int, int]) -> Any:
     return array.transpose(largest, [order.index(each) for each in range(len(order))])
 
 
-def _kept_norm(x: Any, ord: Any, axis: Any, of_matrices: bool) -> Any:
+def _kept_norm(x: Any, ord: Any, axis: Any, of_matrices: bool) -> Tensor:
     if of_matrices and ord == 2:
         return _largest_singular_value(x, axis)
     if ord in ("fro", "euclidean", 2):
@@ -43,12 +45,12 @@ def _kept_norm(x: Any, ord: Any, axis: Any, of_matrices: bool) -> Any:
 
 
 def norm(
-    tensor: Any,
+    tensor: TensorLike,
     ord: Any = "euclidean",
     axis: Any = None,
     keepdims: bool | None = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """The norm of all elements, of the vectors along one axis, or of the matrices along two."""
     of_matrices = isinstance(axis, tuple | list) and len(axis) == 2
     if of_matrices:
@@ -65,7 +67,7 @@ def norm(
 
 
 def normalize(
-    tensor: Any, ord: Any = "euclidean", axis: Any = None, name: str | None = None
+    tensor: TensorLike, ord: Any = "euclidean", axis: Any = None, name: str | None = None
 ) -> Any:
     """`tensor` over its norm, and that norm with its axes kept."""
     x = convert_to_tensor(tensor)
@@ -77,7 +79,7 @@ def _values(tensor: Any) -> Any:
     return convert_to_tensor(tensor.values if isinstance(tensor, IndexedSlices) else tensor)
 
 
-def _with_values(tensor: Any, values: Any) -> Any:
+def _with_values(tensor: Tensor, values: Tensor) -> Any:
     if isinstance(tensor, IndexedSlices):
         return IndexedSlices(values, tensor.indices, tensor.dense_shape)
     return values
@@ -98,7 +100,7 @@ def global_norm(t_list: Any, name: str | None = None) -> Any:
 
 
 def clip_by_global_norm(
-    t_list: Any, clip_norm: Any, use_norm: Any = None, name: str | None = None
+    t_list: Any, clip_norm: TensorLike, use_norm: TensorLike | None = None, name: str | None = None
 ) -> tuple[list[Any], Any]:
     """The tensors, scaled so that their global norm is at most `clip_norm`; and the norm before.
 
@@ -115,7 +117,9 @@ def clip_by_global_norm(
     return clipped, size
 
 
-def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = None) -> Any:
+def clip_by_norm(
+    t: Any, clip_norm: TensorLike, axes: TensorLike | None = None, name: str | None = None
+) -> Tensor:
     """`t`, scaled down where its 2-norm along `axes` is above `clip_norm`."""
     x = _values(t)
     size = vanishing_power(reductions.reduce_sum(x * x, axes, keepdims=True))

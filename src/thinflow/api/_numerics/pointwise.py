@@ -17,6 +17,8 @@ from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
 from thinflow.core.shapes import as_shape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.functions import arithmetic as basic
 from thinflow.ops.functions import array
 from thinflow.ops.functions.arithmetic import binary_function, published, unary_function
@@ -30,7 +32,7 @@ xlog1py = binary_function("xlog1py", "Xlog1py", "`x * log1p(y)`, but 0 where `x`
 
 
 def _of_a_and_x(name: str, op: str, summary: str) -> Callable[..., Any]:
-    def function(a: Any, x: Any, name: str | None = None) -> Any:
+    def function(a: TensorLike, x: TensorLike, name: str | None = None) -> Any:
         return getattr(raw, op)(a, x, name=name)
 
     return published(function, name, summary)
@@ -42,35 +44,35 @@ polygamma = _of_a_and_x("polygamma", "Polygamma", "The derivative of order `a` o
 
 
 @overloadable(Role.BINARY)
-def atan2(y: Any, x: Any, name: str | None = None) -> Any:
+def atan2(y: TensorLike, x: TensorLike, name: str | None = None) -> Tensor:
     """The angle of the point `(x, y)`, between -pi and pi."""
     return raw.Atan2(y, x, name=name)
 
 
 @overloadable(Role.BINARY)
-def nextafter(x1: Any, x2: Any, name: str | None = None) -> Any:
+def nextafter(x1: TensorLike, x2: TensorLike, name: str | None = None) -> Any:
     """The float that follows `x1` in the direction of `x2`."""
     return raw.NextAfter(x1, x2, name=name)
 
 
 @overloadable(Role.BINARY)
-def zeta(x: Any, q: Any, name: str | None = None) -> Any:
+def zeta(x: TensorLike, q: TensorLike, name: str | None = None) -> Any:
     """The Hurwitz zeta function: the sum of `(q + n) ** -x` over all `n` from 0."""
     return raw.Zeta(x, q, name=name)
 
 
-def betainc(a: Any, b: Any, x: Any, name: str | None = None) -> Any:
+def betainc(a: TensorLike, b: TensorLike, x: TensorLike, name: str | None = None) -> Any:
     """The regularized incomplete beta function."""
     return raw.Betainc(a, b, x, name=name)
 
 
 @overloadable(Role.UNARY)
-def erfcinv(x: Any, name: str | None = None) -> Any:
+def erfcinv(x: TensorLike, name: str | None = None) -> Any:
     """The inverse of `erfc`."""
     return basic.multiply(ndtri(0.5 * convert_to_tensor(x)), -math.sqrt(0.5), name)
 
 
-def lbeta(x: Any, name: str | None = None) -> Any:
+def lbeta(x: TensorLike, name: str | None = None) -> Any:
     """The logarithm of the multivariate beta function of the last axis."""
     x = convert_to_tensor(x)
     logs = reductions.reduce_sum(elementary.lgamma(x), -1)
@@ -78,19 +80,19 @@ def lbeta(x: Any, name: str | None = None) -> Any:
 
 
 @overloadable(Role.UNARY)
-def log_sigmoid(x: Any, name: str | None = None) -> Any:
+def log_sigmoid(x: TensorLike, name: str | None = None) -> Any:
     """`log(sigmoid(x))`, without overflow."""
     return basic.negative(raw.Softplus(-convert_to_tensor(x)), name)
 
 
 @overloadable(Role.UNARY)
-def reciprocal_no_nan(x: Any, name: str | None = None) -> Any:
+def reciprocal_no_nan(x: TensorLike, name: str | None = None) -> Any:
     """`1 / x`, but 0 where `x` is 0."""
     return raw.DivNoNan(1, convert_to_tensor(x), name=name)
 
 
 @overloadable(Role.UNARY)
-def angle(input: Any, name: str | None = None) -> Any:
+def angle(input: TensorLike, name: str | None = None) -> Tensor:
     """The argument of each complex number. For a real one it is 0 or pi."""
     x = convert_to_tensor(input)
     if x.dtype.is_complex:
@@ -99,7 +101,7 @@ def angle(input: Any, name: str | None = None) -> Any:
 
 
 @overloadable(Role.BINARY)
-def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Any:
+def scalar_mul(scalar: TensorLike, x: Any, name: str | None = None) -> Any:
     """`scalar * x`, which leaves an `IndexedSlices` sparse."""
     sparse = isinstance(x, IndexedSlices)
     values = x.values if sparse else convert_to_tensor(x)
@@ -110,7 +112,7 @@ def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Any:
     return IndexedSlices(product, x.indices, x.dense_shape) if sparse else product
 
 
-def polyval(coeffs: Any, x: Any, name: str | None = None) -> Any:
+def polyval(coeffs: TensorLike, x: TensorLike, name: str | None = None) -> Tensor:
     """The polynomial with a list of coefficients, the highest power's first."""
     if not isinstance(coeffs, list):
         raise ValueError(f"`coeffs` must be a list, but it is a {type(coeffs).__name__}.")
@@ -122,7 +124,7 @@ def polyval(coeffs: Any, x: Any, name: str | None = None) -> Any:
 
 
 def accumulate_n(
-    inputs: Any, shape: Any = None, tensor_dtype: Any = None, name: str | None = None
+    inputs: Any, shape: Any = None, tensor_dtype: DTypeLike | None = None, name: str | None = None
 ) -> Any:
     """`add_n`, with a check of the shape and the dtype."""
     total = elementary.add_n(inputs, name)
@@ -133,7 +135,7 @@ def accumulate_n(
 
 
 @overloadable(Role.UNARY)
-def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Any:
+def saturate_cast(value: TensorLike, dtype: Any, name: str | None = None) -> Any:
     """`cast`, where a value beyond the range of `dtype` becomes the nearest within it."""
     x, dtype = convert_to_tensor(value), as_dtype(dtype).base_dtype
     if x.dtype.is_complex and dtype.is_complex:
@@ -151,12 +153,16 @@ def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Any:
 
 
 def sobol_sample(
-    dim: Any, num_results: Any, skip: Any = 0, dtype: Any = dtypes.float32, name: str | None = None
+    dim: TensorLike,
+    num_results: TensorLike,
+    skip: TensorLike = 0,
+    dtype: DTypeLike = dtypes.float32,
+    name: str | None = None,
 ) -> Any:
     """Points of the Sobol sequence in the unit cube, as rows, after the first `skip`."""
     return raw.SobolSample(dim, num_results, skip, dtype=dtype, name=name)
 
 
-def invert_permutation(x: Any, name: str | None = None) -> Any:
+def invert_permutation(x: TensorLike, name: str | None = None) -> Any:
     """The permutation `y` with `y[x[i]] == i`."""
     return raw.InvertPermutation(x, name=name)

@@ -7,6 +7,7 @@ import itertools
 import math
 import re
 import string
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from thinflow.api._numerics import elementary, reductions
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
 from thinflow.core.shapes import normalize_axis
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 from thinflow.ops.functions import arithmetic as basic
 from thinflow.ops.functions import array
 
@@ -42,7 +45,7 @@ def _terms(equation: str, count: int) -> tuple[list[str], str]:
     return terms, result
 
 
-def _apply(terms: list[str], result: str, tensors: list[Any], name: str | None = None) -> Any:
+def _apply(terms: list[str], result: str, tensors: list[Any], name: str | None = None) -> Tensor:
     equation = f"{','.join(terms)}->{result}".replace(".", "...")
     return raw.Einsum(tensors, equation=equation, name=name)
 
@@ -55,7 +58,7 @@ def _sizes(term: str, tensor: Any) -> dict[str, int]:
     return {label: size for label, size in pairs if size is not None}
 
 
-def einsum(equation: str, *inputs: Any, **kwargs: Any) -> Any:
+def einsum(equation: str, *inputs: Any, **kwargs: Any) -> Tensor:
     """Sums products over the axes that `equation`, such as `"ij,jk->ik"`, leaves out of the result.
 
     Of more than two inputs, the pair with the smallest result is always contracted first. The
@@ -84,7 +87,7 @@ def einsum(equation: str, *inputs: Any, **kwargs: Any) -> Any:
     return _apply(terms, result, tensors, kwargs.get("name"))
 
 
-def _contracted_axes(a: Any, axes: Any) -> tuple[Any, Any]:
+def _contracted_axes(a: Tensor, axes: Sequence[Sequence[int]]) -> tuple[Any, Any]:
     if isinstance(axes, int | np.integer):
         if axes < 0 or (a.shape and axes > len(a.shape)):
             raise ValueError(f"`axes` must be from 0 to the rank of `a`, but it is {axes}.")
@@ -97,7 +100,7 @@ def _contracted_axes(a: Any, axes: Any) -> tuple[Any, Any]:
     return tuple([side] if isinstance(side, int) else side for side in sides)  # type: ignore[return-value]
 
 
-def _as_table(x: Any, axes: Any) -> tuple[Any, Any]:
+def _as_table(x: Any, axes: TensorLike) -> tuple[Any, Any]:
     """`x` as a matrix with `axes` as its columns, and the sizes that went into its rows."""
     sizes, rank = array.shape(x), array.rank(x)
     summed = array.reshape(
@@ -111,7 +114,7 @@ def _as_table(x: Any, axes: Any) -> tuple[Any, Any]:
     ), rows
 
 
-def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Any:
+def tensordot(a: TensorLike, b: TensorLike, axes: Any, name: str | None = None) -> Tensor:
     """Sums products over paired axes: two lists, or the last `axes` of `a` and the first of `b`."""
     a = convert_to_tensor(a)
     b = convert_to_tensor(b, dtype_hint=a.dtype)
@@ -148,6 +151,6 @@ def matvec(
     )
 
 
-def cross(a: Any, b: Any, name: str | None = None) -> Any:
+def cross(a: TensorLike, b: TensorLike, name: str | None = None) -> Any:
     """The cross product along the last axis, which has size 3."""
     return raw.Cross(a, b, name=name)

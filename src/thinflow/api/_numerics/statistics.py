@@ -14,6 +14,8 @@ from thinflow.core.dtypes import as_dtype
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.common.elementwise import vanishing_power
 from thinflow.ops.functions import arithmetic as basic
 from thinflow.ops.functions import array
@@ -23,7 +25,7 @@ from thinflow.ops.math.segments import along_rows
 
 @overloadable(Role.REDUCE_VARIANCE)
 def reduce_variance(
-    input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
+    input_tensor: TensorLike, axis: Any = None, keepdims: bool = False, name: str | None = None
 ) -> Any:
     """The mean squared distance from the mean along `axis`, which is all axes by default."""
     x = convert_to_tensor(input_tensor)
@@ -36,7 +38,7 @@ def reduce_variance(
 
 @overloadable(Role.REDUCE_STD)
 def reduce_std(
-    input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
+    input_tensor: TensorLike, axis: Any = None, keepdims: bool = False, name: str | None = None
 ) -> Any:
     """The square root of `reduce_variance`."""
     variance = reduce_variance(convert_to_tensor(input_tensor), axis, keepdims)
@@ -44,10 +46,10 @@ def reduce_std(
 
 
 def count_nonzero(
-    input: Any,
+    input: TensorLike,
     axis: Any = None,
     keepdims: bool | None = None,
-    dtype: Any = dtypes.int64,
+    dtype: DTypeLike = dtypes.int64,
     name: str | None = None,
 ) -> Any:
     """How many elements along `axis` are not zero, false or the empty string."""
@@ -76,7 +78,7 @@ def is_strictly_increasing(x: Any, name: str | None = None) -> Any:
 
 
 def _sorted(kind: str, result: str) -> Callable[..., Any]:
-    def function(data: Any, segment_ids: Any, name: str | None = None) -> Any:
+    def function(data: TensorLike, segment_ids: TensorLike, name: str | None = None) -> Any:
         inputs = convert_to_tensor(data), array.as_indices(segment_ids)
         return getattr(raw, f"Segment{kind}")(*inputs, name=name)
 
@@ -85,7 +87,9 @@ def _sorted(kind: str, result: str) -> Callable[..., Any]:
 
 
 def _unsorted(kind: str, result: str) -> Callable[..., Any]:
-    def function(data: Any, segment_ids: Any, num_segments: Any, name: str | None = None) -> Any:
+    def function(
+        data: TensorLike, segment_ids: TensorLike, num_segments: TensorLike, name: str | None = None
+    ) -> Any:
         inputs = convert_to_tensor(data), *map(array.as_indices, (segment_ids, num_segments))
         return getattr(raw, f"UnsortedSegment{kind}")(*inputs, name=name)
 
@@ -104,7 +108,9 @@ unsorted_segment_max = _unsorted("Max", "maximum")
 unsorted_segment_min = _unsorted("Min", "minimum")
 
 
-def _sums_and_sizes(data: Any, segment_ids: Any, num_segments: Any) -> tuple[Any, Any]:
+def _sums_and_sizes(
+    data: TensorLike, segment_ids: TensorLike, num_segments: int
+) -> tuple[Any, Any]:
     data, ids = convert_to_tensor(data), array.as_indices(segment_ids)
     sums = unsorted_segment_sum(data, ids, num_segments)
     sizes = unsorted_segment_sum(array.ones_like(ids, data.dtype), ids, num_segments)
@@ -113,8 +119,8 @@ def _sums_and_sizes(data: Any, segment_ids: Any, num_segments: Any) -> tuple[Any
 
 @overloadable(Role.SEGMENT_REDUCTION)
 def unsorted_segment_mean(
-    data: Any, segment_ids: Any, num_segments: Any, name: str | None = None
-) -> Any:
+    data: TensorLike, segment_ids: TensorLike, num_segments: Any, name: str | None = None
+) -> Tensor:
     """Row `i` is the mean of the rows with id `i`, or zeros if there are none."""
     return basic.truediv(*_sums_and_sizes(data, segment_ids, num_segments), name)
 
@@ -128,7 +134,7 @@ def unsorted_segment_sqrt_n(
     return basic.truediv(sums, elementary.sqrt(sizes), name)
 
 
-def _weights_of(arr: Any, weights: Any) -> Any:
+def _weights_of(arr: Any, weights: TensorLike) -> Any:
     """The weights as a dense tensor like the values of `arr`."""
     for kind, field in ((RaggedTensor, "flat_values"), (SparseTensor, "values")):
         if isinstance(arr, kind):
@@ -144,11 +150,11 @@ def bincount(
     weights: Any = None,
     minlength: Any = None,
     maxlength: Any = None,
-    dtype: Any = dtypes.int32,
+    dtype: DTypeLike = dtypes.int32,
     name: str | None = None,
     axis: int | None = None,
     binary_output: bool = False,
-) -> Any:
+) -> Tensor:
     """How often each integer from 0 occurs, or the sum of its weights; with `axis=-1`, by row."""
     if weights is not None and binary_output:
         raise ValueError("Give either `weights` or `binary_output`, not both.")
@@ -182,7 +188,7 @@ def confusion_matrix(
     predictions: Any,
     num_classes: Any = None,
     weights: Any = None,
-    dtype: Any = dtypes.int32,
+    dtype: DTypeLike = dtypes.int32,
     name: str | None = None,
 ) -> Any:
     """Element `(i, j)` counts, or weighs, the examples with label `i` and prediction `j`."""

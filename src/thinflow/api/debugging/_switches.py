@@ -9,7 +9,8 @@ from typing import Any
 from thinflow.core.context import context
 from thinflow.core.dtypes import FLOATS
 from thinflow.core.graph import PACKAGE_FOLDER
-from thinflow.core.registry import raw
+from thinflow.core.opdef import Attrs
+from thinflow.core.registry import Op, raw
 from thinflow.runtime.devices.base import HOST
 from thinflow.tracing.tracebacks import Filtering
 
@@ -23,7 +24,7 @@ class _Observer:
         self.limits: tuple[int, int] | None = None
         self.logs_placement = False
 
-    def record(self, op: Any, inputs: Any, attrs: Any, outputs: Any) -> None:
+    def record(self, op: Op, inputs: Any, attrs: Attrs, outputs: Any) -> None:
         if op.name in _NOT_COMPUTED:
             return
         if self.logs_placement and context.graph is None:
@@ -46,7 +47,7 @@ def _user_stack(height: int, path_length: int) -> str:
     )
 
 
-def _change(**settings: Any) -> None:
+def _change(**settings: object) -> None:
     observer: Any = context.observer or _Observer()
     vars(observer).update(settings)
     context.observer = observer if observer.limits or observer.logs_placement else None

@@ -14,13 +14,15 @@ from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import as_dtype
+from thinflow.core.graph import Operation
 from thinflow.core.registry import raw
 from thinflow.core.static import constant_value
 from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 from thinflow.tracing.scopes import control_dependencies, group
 
 
-def _value(x: Any) -> Any:
+def _value(x: TensorLike) -> Tensor:
     return x if isinstance(x, CompositeTensor) else convert_to_tensor(x)
 
 
@@ -28,13 +30,15 @@ def _prefix(message: Any) -> str:
     return f"{message}.  " if message else ""
 
 
-def _sizes(x: Any) -> Any:
+def _sizes(x: TensorLike) -> Tensor:
     return (
         raw.Cast(x.dense_shape, DstT=dtypes.int32) if isinstance(x, SparseTensor) else raw.Shape(x)
     )
 
 
-def _check_rank(x: Any, ranks: Iterable[Any], at_least: bool, message: Any, name: Any) -> Any:
+def _check_rank(
+    x: Tensor, ranks: Iterable[Any], at_least: bool, message: Any, name: Any
+) -> Operation | None:
     x, ranks = _value(x), [convert_to_tensor(rank, dtypes.int32) for rank in ranks]
     if any(rank.shape.rank for rank in ranks):
         raise ValueError("Rank must be a scalar.")
@@ -54,43 +58,49 @@ def _check_rank(x: Any, ranks: Iterable[Any], at_least: bool, message: Any, name
     return require(holds, [heading, choices, "Received rank", actual], None, name)
 
 
-def assert_rank(x: Any, rank: Any, message: Any = None, name: str | None = None) -> Any:
+def assert_rank(
+    x: Any, rank: int, message: Any = None, name: str | None = None
+) -> Operation | None:
     """Asserts that `x` has this rank."""
     return _check_rank(x, [rank], False, message, name)
 
 
-def assert_rank_at_least(x: Any, rank: Any, message: Any = None, name: str | None = None) -> Any:
+def assert_rank_at_least(x: Any, rank: int, message: Any = None, name: str | None = None) -> Any:
     """Asserts that `x` has this rank or a higher one."""
     return _check_rank(x, [rank], True, message, name)
 
 
-def assert_rank_in(x: Any, ranks: Any, message: Any = None, name: str | None = None) -> Any:
+def assert_rank_in(
+    x: Any, ranks: Any, message: Any = None, name: str | None = None
+) -> Operation | None:
     """Asserts that `x` has one of these ranks."""
     return _check_rank(x, ranks, False, message, name)
 
 
-def assert_scalar(tensor: Any, message: Any = None, name: str | None = None) -> None:
+def assert_scalar(tensor: TensorLike, message: str | None = None, name: str | None = None) -> None:
     """Raises `ValueError` unless `tensor` is known to be a scalar."""
     shape = convert_to_tensor(tensor, name=name).shape
     if shape.rank != 0:
         raise ValueError(f"{_prefix(message)}Expected scalar shape, saw shape: {shape}.")
 
 
-def assert_type(tensor: Any, tf_type: Any, message: Any = None, name: str | None = None) -> None:
+def assert_type(
+    tensor: TensorLike, tf_type: str, message: Any = None, name: str | None = None
+) -> None:
     """Raises `TypeError` unless `tensor` has this dtype."""
     dtype, wanted = _value(tensor).dtype, as_dtype(tf_type)
     if dtype is not wanted:
         raise TypeError(f"{_prefix(message)}tensor must be of type {wanted!r}; got {dtype!r}")
 
 
-def assert_integer(x: Any, message: Any = None, name: str | None = None) -> None:
+def assert_integer(x: TensorLike, message: str | None = None, name: str | None = None) -> None:
     """Raises `TypeError` unless `x` has an integer dtype."""
     dtype = _value(x).dtype
     if not dtype.is_integer:
         raise TypeError(f'{_prefix(message)}Expected "x" to be integer type.  Found: {dtype!r}')
 
 
-def assert_proper_iterable(values: Any) -> None:
+def assert_proper_iterable(values: TensorLike) -> None:
     """Raises `TypeError` unless `values` is a collection, rather than one tensor, array or text."""
     single = isinstance(values, Tensor | SparseTensor | np.ndarray | str | bytes)
     if single or not hasattr(values, "__iter__"):
@@ -118,7 +128,7 @@ def assert_shapes(
     summarize: int | None = None,
     message: Any = None,
     name: str | None = None,
-) -> Any:
+) -> Operation | None:
     """Asserts (tensor, sizes) pairs, in which equal symbols stand for equal sizes.
 
     `None` or "." is any size, and a leading `...` or "*" is any number of outer axes. A scalar
@@ -149,7 +159,7 @@ def assert_shapes(
     return group([check for check in checks if check], name=name)
 
 
-def _symbols(given: Any, message: Any) -> tuple[list[Any], bool]:
+def _symbols(given: object, message: Any) -> tuple[list[Any], bool]:
     if not hasattr(given, "__iter__"):
         raise ValueError(f"{_prefix(message)}A shape must be an iterable, but got {given!r}.")
     symbols = list(given)
@@ -159,20 +169,26 @@ def _symbols(given: Any, message: Any) -> tuple[list[Any], bool]:
     return symbols[len(marks) :], bool(marks)
 
 
-def _number(symbol: Any) -> int | None:
+def _number(symbol: int | str) -> int | None:
     try:
         return int(symbol)
     except (TypeError, ValueError):
         return None
 
 
-def _size(x: Any, axis: int) -> Any:
+def _size(x: Tensor, axis: int) -> Tensor | int:
     static = 1 if x.shape.rank == 0 else x.shape[axis]
     return raw.ConcatV2([[1], _sizes(x)], 0)[axis] if static is None else static
 
 
 def _check_size(
-    x: Any, axis: int, size: Any, wanted: Any, message: Any, data: Any, summarize: Any
+    x: Tensor,
+    axis: int,
+    size: TensorLike,
+    wanted: TensorLike,
+    message: Any,
+    data: Any,
+    summarize: Any,
 ) -> Any:
     if isinstance(wanted, Tensor):
         known = constant_value(wanted)

@@ -11,16 +11,21 @@ from thinflow.core import dtypes
 from thinflow.core.context import context, recording_with
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.errors import InvalidArgumentError
+from thinflow.core.graph import Operation
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
 from thinflow.core.static import constant_value
 from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 from thinflow.ops.io.printing import first_elements
 
 
 def Assert(
-    condition: Any, data: Sequence[Any], summarize: int | None = None, name: str | None = None
+    condition: TensorLike,
+    data: Sequence[Any],
+    summarize: int | None = None,
+    name: str | None = None,
 ) -> Any:
     """Fails with `data` in the message unless `condition` is true. In a graph it gives the node."""
     if context.graph is None:
@@ -30,7 +35,9 @@ def Assert(
     return raw.Assert(condition, list(data), summarize=summarize, name=name)
 
 
-def require(holds: Tensor, data: Sequence[Any], summarize: int | None, name: str | None) -> Any:
+def require(
+    holds: Tensor, data: Sequence[Any], summarize: int | None, name: str | None
+) -> Operation | None:
     """Asserts all of `holds`. The texts among `data` are lines of the message."""
     summarize = 3 if summarize is None else summarize
     data = [item for item in data if not isinstance(item, str | None) or item]
@@ -44,7 +51,7 @@ def require(holds: Tensor, data: Sequence[Any], summarize: int | None, name: str
     return raw.Assert(raw.All(holds, axes), data, summarize=summarize, name=name)
 
 
-def _text(item: Any, summarize: int) -> str:
+def _text(item: TensorLike, summarize: int) -> str:
     if isinstance(item, str):
         return item
     tensor = convert_to_tensor(item)
@@ -52,7 +59,7 @@ def _text(item: Any, summarize: int) -> str:
     return str(tensor) if value is None else f"[{first_elements(value, tensor.dtype, summarize)}]"
 
 
-def _pair(x: Any, y: Any) -> tuple[Any, Any]:
+def _pair(x: TensorLike, y: TensorLike) -> tuple[Any, Any]:
     with recording_with(()):
         if isinstance(y, Tensor) and not isinstance(x, Tensor):
             return convert_to_tensor(x, dtype_hint=y.dtype), y
@@ -60,7 +67,9 @@ def _pair(x: Any, y: Any) -> tuple[Any, Any]:
         return x, convert_to_tensor(y, dtype_hint=x.dtype)
 
 
-def _compare(op_name: str, sign: str, x: Any, y: Any, message: Any, *rest: Any) -> Any:
+def _compare(
+    op_name: str, sign: str, x: TensorLike, y: TensorLike, message: str | None, *rest: Any
+) -> Operation | None:
     x, y = _pair(x, y)
     holds = getattr(raw, op_name)(x, y)
     data = [message, f"Condition x {sign} y did not hold element-wise:", "x =", x, "y =", y]
@@ -70,7 +79,9 @@ def _compare(op_name: str, sign: str, x: Any, y: Any, message: Any, *rest: Any) 
     return require(holds, data, *rest)
 
 
-def _named(function: Any, name: str, summary: str, *roles: Role) -> Callable[..., Any]:
+def _named(
+    function: Callable[..., Any], name: str, summary: str, *roles: Role
+) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = summary
     return overloadable(*roles)(function)
@@ -78,8 +89,12 @@ def _named(function: Any, name: str, summary: str, *roles: Role) -> Callable[...
 
 def _binary(label: str, op_name: str, sign: str) -> Callable[..., Any]:
     def check(
-        x: Any, y: Any, message: Any = None, summarize: int | None = None, name: str | None = None
-    ) -> Any:
+        x: TensorLike,
+        y: TensorLike,
+        message: str | None = None,
+        summarize: int | None = None,
+        name: str | None = None,
+    ) -> Operation | None:
         return _compare(op_name, sign, x, y, message, summarize, name or label)
 
     return _named(
@@ -89,8 +104,11 @@ def _binary(label: str, op_name: str, sign: str) -> Callable[..., Any]:
 
 def _unary(label: str, op_name: str, sign: str) -> Callable[..., Any]:
     def check(
-        x: Any, message: Any = None, summarize: int | None = None, name: str | None = None
-    ) -> Any:
+        x: TensorLike,
+        message: str | None = None,
+        summarize: int | None = None,
+        name: str | None = None,
+    ) -> Operation | None:
         x, zero = _pair(x, 0)
         data = [message, f"Condition x {sign} 0 did not hold element-wise:", "x =", x]
         return require(getattr(raw, op_name)(x, zero), data, summarize, name or label)
@@ -111,7 +129,11 @@ assert_non_negative = _unary("assert_non_negative", "GreaterEqual", ">=")
 
 @overloadable(Role.ASSERTION)
 def assert_none_equal(
-    x: Any, y: Any, summarize: int | None = None, message: Any = None, name: str | None = None
+    x: TensorLike,
+    y: TensorLike,
+    summarize: int | None = None,
+    message: Any = None,
+    name: str | None = None,
 ) -> Any:
     """Asserts that `x != y` everywhere, after broadcasting."""
     return _compare("NotEqual", "!=", x, y, message, summarize, name or "assert_none_equal")
@@ -119,14 +141,14 @@ def assert_none_equal(
 
 @overloadable(Role.ASSERTION)
 def assert_near(
-    x: Any,
-    y: Any,
+    x: TensorLike,
+    y: TensorLike,
     rtol: Any = None,
-    atol: Any = None,
+    atol: TensorLike | None = None,
     message: Any = None,
     summarize: int | None = None,
     name: str | None = None,
-) -> Any:
+) -> Operation | None:
     """Asserts that `|x - y| <= atol + rtol * |y|`. Both default to 10 times the dtype's epsilon."""
     x, y = _pair(x, y)
     real = x.dtype.real_dtype
@@ -139,11 +161,11 @@ def assert_near(
 
 
 @overloadable(Role.UNARY)
-def check_numerics(tensor: Any, message: str, name: str | None = None) -> Any:
+def check_numerics(tensor: TensorLike, message: str, name: str | None = None) -> Tensor:
     """`tensor`, or an error with `message` if it or its gradient has a NaN or an infinity."""
     return raw.CheckNumerics(tensor, message=message, name=name)
 
 
-def assert_all_finite(x: Any, message: str, name: str | None = None) -> Any:
+def assert_all_finite(x: TensorLike, message: str, name: str | None = None) -> Tensor:
     """`x`, or an error with `message` if it has a NaN or an infinity."""
     return check_numerics(x, message, name)

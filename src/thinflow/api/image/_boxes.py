@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from thinflow import api as tf
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 
 
 class CombinedNonMaxSuppression(NamedTuple):
@@ -32,12 +34,12 @@ def non_max_suppression(
 
 
 def non_max_suppression_with_scores(
-    boxes: Any,
-    scores: Any,
-    max_output_size: Any,
-    iou_threshold: Any = 0.5,
-    score_threshold: Any = -inf,
-    soft_nms_sigma: Any = 0.0,
+    boxes: TensorLike,
+    scores: TensorLike,
+    max_output_size: TensorLike,
+    iou_threshold: TensorLike = 0.5,
+    score_threshold: TensorLike = -inf,
+    soft_nms_sigma: TensorLike = 0.0,
     name: str | None = None,
 ) -> tuple[Any, Any]:
     """`non_max_suppression` and the scores. With a sigma, an overlap only lowers a score."""
@@ -58,10 +60,10 @@ def non_max_suppression_overlaps(
 
 def non_max_suppression_padded(
     boxes: Any,
-    scores: Any,
-    max_output_size: Any,
-    iou_threshold: Any = 0.5,
-    score_threshold: Any = -inf,
+    scores: TensorLike,
+    max_output_size: TensorLike,
+    iou_threshold: TensorLike = 0.5,
+    score_threshold: TensorLike = -inf,
     pad_to_max_output_size: bool = False,
     name: str | None = None,
     sorted_input: bool = False,
@@ -76,7 +78,7 @@ def non_max_suppression_padded(
     # Boxes of zeros are what pads a batch.
     scores = tf.where(tf.reduce_any(boxes > 0, -1), scores, -inf)
 
-    def suppress(boxes: Any, scores: Any) -> Any:
+    def suppress(boxes: Any, scores: TensorLike) -> Any:
         if (boxes.shape.rank or 2) == 2:
             limits = max_output_size, iou_threshold, score_threshold
             return raw.NonMaxSuppressionV4(
@@ -105,7 +107,9 @@ def combined_non_max_suppression(
     return CombinedNonMaxSuppression(*raw.CombinedNonMaxSuppression(**locals()))
 
 
-def draw_bounding_boxes(images: Any, boxes: Any, colors: Any, name: str | None = None) -> Any:
+def draw_bounding_boxes(
+    images: TensorLike, boxes: TensorLike, colors: TensorLike | None, name: str | None = None
+) -> Tensor:
     """The images with the outlines of boxes, given in fractions, in each of `colors` by turns."""
     if colors is None:
         return raw.DrawBoundingBoxes(images, boxes, name=name)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from thinflow import api as tf
@@ -12,13 +12,15 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.common.elementwise import vanishing_power
 
 
 @overloadable(Role.UNARY)
 def convert_image_dtype(
-    image: Any, dtype: Any, saturate: bool = False, name: str | None = None
-) -> Any:
+    image: TensorLike, dtype: DTypeLike, saturate: bool = False, name: str | None = None
+) -> Tensor:
     """Rescales to another dtype. Floats run from 0 to 1, and integers to their largest value."""
     image, dtype = convert_to_tensor(image), dtypes.as_dtype(dtype)
     source, cast = image.dtype, tf.saturate_cast if saturate else tf.cast
@@ -36,7 +38,7 @@ def convert_image_dtype(
     return raw.Mul(cast(image, dtype), wanted // levels, name=name)
 
 
-def _as_floats(image: Any, change: Callable[[Any], Any]) -> Any:
+def _as_floats(image: TensorLike, change: Callable[[Any], Any]) -> Tensor:
     """Changes an image in floating point, and gives it its dtype back."""
     image = convert_to_tensor(image)
     if image.dtype in (dtypes.float16, dtypes.float32):
@@ -45,37 +47,39 @@ def _as_floats(image: Any, change: Callable[[Any], Any]) -> Any:
 
 
 @overloadable(Role.UNARY)
-def adjust_brightness(image: Any, delta: Any) -> Any:
+def adjust_brightness(image: TensorLike, delta: TensorLike) -> Tensor:
     """Adds `delta`, on the scale from 0 to 1."""
     return _as_floats(image, lambda x: x + tf.cast(delta, x.dtype))
 
 
-def adjust_contrast(images: Any, contrast_factor: Any) -> Any:
+def adjust_contrast(images: TensorLike, contrast_factor: TensorLike) -> Tensor:
     """Scales the distance of each pixel from the mean of its image's channel."""
     return _as_floats(images, lambda x: raw.AdjustContrastv2(x, contrast_factor))
 
 
 @overloadable(Role.UNARY)
-def adjust_gamma(image: Any, gamma: Any = 1, gain: Any = 1) -> Any:
+def adjust_gamma(image: TensorLike, gamma: Any = 1, gain: TensorLike = 1) -> Tensor:
     """gain * image ** gamma, on the scale from 0 to 1."""
     require(gamma >= 0, "Gamma should be a non-negative real number.")
     return _as_floats(image, lambda x: gain * x**gamma)
 
 
-def adjust_hue(image: Any, delta: Any, name: str | None = None) -> Any:
+def adjust_hue(image: TensorLike, delta: Any, name: str | None = None) -> Tensor:
     """Turns the hue of RGB pixels by a fraction of the circle, from -1 to 1."""
     if tf.executing_eagerly() and not -1 <= delta <= 1:
         raise ValueError(f"delta must be in the interval [-1, 1], but is {delta}")
     return _as_floats(image, lambda x: raw.AdjustHue(x, delta, name=name))
 
 
-def adjust_saturation(image: Any, saturation_factor: Any, name: str | None = None) -> Any:
+def adjust_saturation(
+    image: TensorLike, saturation_factor: TensorLike, name: str | None = None
+) -> Tensor:
     """Scales the saturation of RGB pixels."""
     return _as_floats(image, lambda x: raw.AdjustSaturation(x, saturation_factor, name=name))
 
 
 def adjust_jpeg_quality(
-    image: Any, jpeg_quality: Any, dct_method: str = "", name: str | None = None
+    image: TensorLike, jpeg_quality: TensorLike, dct_method: str = "", name: str | None = None
 ) -> Any:
     """The image as it is after being saved as a JPEG of a quality from 0 to 100."""
     image = convert_to_tensor(image)
@@ -84,7 +88,7 @@ def adjust_jpeg_quality(
     return convert_image_dtype(decoded, image.dtype, True, name)
 
 
-def per_image_standardization(image: Any) -> Any:
+def per_image_standardization(image: TensorLike) -> Tensor:
     """Each image as float32 with a mean of 0 and, unless it is flat, a variance of 1."""
     image, axes = tf.cast(image, "float32"), [-3, -2, -1]
     image.shape.with_rank_at_least(3)
@@ -94,21 +98,21 @@ def per_image_standardization(image: Any) -> Any:
     return centred / tf.maximum(deviation, raw.Rsqrt(count))
 
 
-def _weighted(images: Any, weights: Any) -> Any:
+def _weighted(images: Any, weights: Sequence[float]) -> Tensor:
     if images.shape[-1] not in (3, None):
         raise ValueError(f"The images must have 3 channels, but have shape {images.shape}.")
     red, green, blue = tf.split(images, 3, -1)
     return red * weights[0] + green * weights[1] + blue * weights[2]
 
 
-def rgb_to_grayscale(images: Any, name: str | None = None) -> Any:
+def rgb_to_grayscale(images: TensorLike, name: str | None = None) -> Tensor:
     """The luminance, as one channel of the same dtype."""
     images = convert_to_tensor(images)
     grey = _weighted(convert_image_dtype(images, "float32"), (0.2989, 0.5870, 0.1140))
     return convert_image_dtype(grey, images.dtype, name=name)
 
 
-def grayscale_to_rgb(images: Any, name: str | None = None) -> Any:
+def grayscale_to_rgb(images: TensorLike, name: str | None = None) -> Tensor:
     """Repeats the one channel three times."""
     images = convert_to_tensor(images)
     if images.shape.with_rank_at_least(2)[-1] not in (1, None):
@@ -116,18 +120,18 @@ def grayscale_to_rgb(images: Any, name: str | None = None) -> Any:
     return tf.identity(tf.concat([images] * 3, -1), name)
 
 
-def rgb_to_hsv(images: Any, name: str | None = None) -> Any:
+def rgb_to_hsv(images: TensorLike, name: str | None = None) -> Any:
     """Hue, saturation and value, each from 0 to 1."""
     return raw.RGBToHSV(images, name=name)
 
 
-def hsv_to_rgb(images: Any, name: str | None = None) -> Any:
+def hsv_to_rgb(images: TensorLike, name: str | None = None) -> Any:
     """Undoes `rgb_to_hsv`."""
     return raw.HSVToRGB(images, name=name)
 
 
 def _linear(source: str, target: str, *rows: tuple[float, ...]) -> Callable[[Any], Any]:
-    def convert(images: Any) -> Any:
+    def convert(images: TensorLike) -> Tensor:
         images = convert_to_tensor(images)
         return tf.concat([_weighted(images, weights) for weights in rows], -1)
 

@@ -11,6 +11,8 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, TensorLike
 from thinflow.ops.functions.array import dims
 
 
@@ -27,7 +29,7 @@ class ResizeMethod:
     MITCHELLCUBIC = "mitchellcubic"
 
 
-def as_images(image: Any) -> Any:
+def as_images(image: TensorLike) -> Any:
     """A tensor of rank 3 or 4. One of unknown rank is taken for a single image."""
     image = convert_to_tensor(image)
     if image.shape.rank is None:
@@ -37,7 +39,7 @@ def as_images(image: Any) -> Any:
     return image
 
 
-def require(condition: Any, message: str) -> None:
+def require(condition: TensorLike, message: str) -> None:
     """Fails at once for a Python truth value, and when it runs for a tensor."""
     if tf.is_tensor(condition):
         tf.debugging.Assert(condition, [message])
@@ -45,7 +47,7 @@ def require(condition: Any, message: str) -> None:
         raise ValueError(message)
 
 
-def _space(image: Any) -> list[Any]:
+def _space(image: Tensor) -> list[Any]:
     return dims(image)[-3:-1]
 
 
@@ -53,23 +55,23 @@ def _at_least(size: Any, least: int) -> Any:
     return tf.maximum(size, least) if tf.is_tensor(size) else max(size, least)
 
 
-def flip_left_right(image: Any) -> Any:
+def flip_left_right(image: TensorLike) -> Tensor:
     """Mirrors each image along its width."""
     return tf.reverse(as_images(image), [-2])
 
 
-def flip_up_down(image: Any) -> Any:
+def flip_up_down(image: TensorLike) -> Tensor:
     """Mirrors each image along its height."""
     return tf.reverse(as_images(image), [-3])
 
 
-def transpose(image: Any, name: str | None = None) -> Any:
+def transpose(image: TensorLike, name: str | None = None) -> Tensor:
     """Exchanges the height and the width."""
     image = as_images(image)
     return raw.Transpose(image, [1, 0, 2] if image.shape.rank == 3 else [0, 2, 1, 3], name=name)
 
 
-def rot90(image: Any, k: Any = 1, name: str | None = None) -> Any:
+def rot90(image: TensorLike, k: Any = 1, name: str | None = None) -> Tensor:
     """Turns each image counter-clockwise by `k` quarters."""
     image, known = as_images(image), tf.get_static_value(k)
     turns = [
@@ -82,14 +84,20 @@ def rot90(image: Any, k: Any = 1, name: str | None = None) -> Any:
     return tf.identity(turned, name)
 
 
-def _cut(image: Any, top: Any, left: Any, height: Any, width: Any) -> Any:
+def _cut(
+    image: Any, top: TensorLike, left: TensorLike, height: TensorLike, width: TensorLike
+) -> Tensor:
     batch = image.shape.rank - 3
     return tf.slice(image, [0] * batch + [top, left, 0], [-1] * batch + [height, width, -1])
 
 
 def crop_to_bounding_box(
-    image: Any, offset_height: Any, offset_width: Any, target_height: Any, target_width: Any
-) -> Any:
+    image: TensorLike,
+    offset_height: Any,
+    offset_width: Any,
+    target_height: Any,
+    target_width: Any,
+) -> Tensor:
     """The rectangle of this size whose top left corner is at the offsets."""
     image = as_images(image)
     axes = ("height", offset_height, target_height), ("width", offset_width, target_width)
@@ -102,7 +110,7 @@ def crop_to_bounding_box(
 
 def pad_to_bounding_box(
     image: Any, offset_height: Any, offset_width: Any, target_height: Any, target_width: Any
-) -> Any:
+) -> Tensor:
     """Places each image at the offsets on zeros of the target size."""
     image, amounts = as_images(image), []
     axes = ("height", offset_height, target_height), ("width", offset_width, target_width)
@@ -114,19 +122,19 @@ def pad_to_bounding_box(
     return _sized(padded, target_height, target_width)
 
 
-def _sized(image: Any, *space: Any) -> Any:
+def _sized(image: Any, *space: Any) -> Tensor:
     """Records what is known of the height and the width."""
     image.set_shape([*image.shape[:-3], *map(tf.get_static_value, space), image.shape[-1]])
     return image
 
 
-def central_crop(image: Any, central_fraction: Any) -> Any:
+def central_crop(image: TensorLike, central_fraction: Any) -> Tensor:
     """The middle of each image, a fraction of its height and of its width."""
     image, known = as_images(image), tf.get_static_value(central_fraction)
     fraction = central_fraction if known is None else float(known)
     require((fraction > 0) & (fraction <= 1), "central_fraction must be within (0, 1]")
 
-    def margin(size: Any) -> Any:
+    def margin(size: Any) -> Tensor | int:
         if known is not None and not tf.is_tensor(size):
             return int((size - size * fraction) / 2)
         whole, share = tf.cast(size, "float64"), convert_to_tensor(fraction, dtype_hint="float64")
@@ -137,7 +145,7 @@ def central_crop(image: Any, central_fraction: Any) -> Any:
     return _cut(image, top, left, height - 2 * top, width - 2 * left)
 
 
-def resize_with_crop_or_pad(image: Any, target_height: Any, target_width: Any) -> Any:
+def resize_with_crop_or_pad(image: TensorLike, target_height: Any, target_width: Any) -> Tensor:
     """Brings each image to a size by cropping or padding it evenly on both sides."""
     image, targets = as_images(image), (target_height, target_width)
     require((target_height > 0) & (target_width > 0), "The target height and width must be > 0.")
@@ -148,13 +156,13 @@ def resize_with_crop_or_pad(image: Any, target_height: Any, target_width: Any) -
     return pad_to_bounding_box(cropped, top, left, *targets)
 
 
-def _as_floats(values: Any) -> Any:
+def _as_floats(values: Any) -> Array | Tensor:
     """float32, in NumPy where that is possible so that static shapes follow."""
     known = tf.get_static_value(convert_to_tensor(values))
     return tf.cast(values, "float32") if known is None else known.astype(np.float32)
 
 
-def _resized(images: Any, size: Any, method: Any, antialias: bool, name: str | None) -> Any:
+def _resized(images: Any, size: Any, method: str, antialias: bool, name: str | None) -> Tensor:
     smooth = {"bilinear": "triangle", "bicubic": "keyscubic"}
     plain = {"bilinear": "Bilinear", "bicubic": "Bicubic", "nearest": "NearestNeighbor"}
     if method == "area":
@@ -174,13 +182,13 @@ def _resized(images: Any, size: Any, method: Any, antialias: bool, name: str | N
 
 @overloadable(Role.RESIZE)
 def resize(
-    images: Any,
-    size: Any,
-    method: Any = ResizeMethod.BILINEAR,
+    images: TensorLike,
+    size: TensorLike,
+    method: str = ResizeMethod.BILINEAR,
     preserve_aspect_ratio: bool = False,
     antialias: bool = False,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Scales images to `size`, or to fit it. All methods but "nearest" give float32."""
     images = convert_to_tensor(images)
     if images.shape.rank is None:
@@ -205,12 +213,12 @@ def resize(
 
 
 def resize_with_pad(
-    image: Any,
+    image: TensorLike,
     target_height: Any,
     target_width: Any,
-    method: Any = ResizeMethod.BILINEAR,
+    method: str = ResizeMethod.BILINEAR,
     antialias: bool = False,
-) -> Any:
+) -> Tensor:
     """Scales each image to fit a size without distortion, and pads it evenly to that size."""
     image = as_images(image)
     require((target_height > 0) & (target_width > 0), "The target height and width must be > 0.")
@@ -222,10 +230,10 @@ def resize_with_pad(
 
 
 def crop_and_resize(
-    image: Any,
-    boxes: Any,
-    box_indices: Any,
-    crop_size: Any,
+    image: TensorLike,
+    boxes: TensorLike,
+    box_indices: TensorLike,
+    crop_size: TensorLike,
     method: str = "bilinear",
     extrapolation_value: float = 0.0,
     name: str | None = None,
@@ -236,7 +244,7 @@ def crop_and_resize(
 
 
 def extract_patches(
-    images: Any, sizes: Any, strides: Any, rates: Any, padding: str, name: str | None = None
+    images: TensorLike, sizes: Any, strides: Any, rates: Any, padding: str, name: str | None = None
 ) -> Any:
     """Every window of the images, flattened into the channels."""
     return raw.ExtractImagePatches(

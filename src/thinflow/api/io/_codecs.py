@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 from thinflow.composite.sparse import SparseTensor, as_sparse
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
+from thinflow.core.dtypes import DType
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 
 
 def decode_csv(
-    records: Any,
+    records: TensorLike,
     record_defaults: Any,
     field_delim: str = ",",
     use_quote_delim: bool = True,
@@ -43,12 +47,12 @@ def decode_csv(
 
 
 def decode_raw(
-    input_bytes: Any,
-    out_type: Any,
+    input_bytes: TensorLike,
+    out_type: DTypeLike,
     little_endian: bool = True,
-    fixed_length: Any = None,
+    fixed_length: TensorLike | None = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """The bytes of each string as a vector of numbers, first cut or padded to `fixed_length`."""
     attrs = {"out_type": out_type, "little_endian": little_endian, "name": name}
     if fixed_length is None:
@@ -57,52 +61,59 @@ def decode_raw(
 
 
 @overloadable(Role.UNARY)
-def encode_base64(input: Any, pad: bool = False, name: str | None = None) -> Any:
+def encode_base64(input: TensorLike, pad: bool = False, name: str | None = None) -> Tensor:
     """Each string in web-safe base64."""
     return raw.EncodeBase64(input, pad=pad, name=name)
 
 
 @overloadable(Role.UNARY)
-def decode_base64(input: Any, name: str | None = None) -> Any:
+def decode_base64(input: TensorLike, name: str | None = None) -> Tensor:
     """The bytes that each string of web-safe base64 stands for."""
     return raw.DecodeBase64(input, name=name)
 
 
 @overloadable(Role.UNARY)
-def decode_compressed(bytes: Any, compression_type: str = "", name: str | None = None) -> Any:
+def decode_compressed(
+    bytes: TensorLike, compression_type: str = "", name: str | None = None
+) -> Tensor:
     """Each string decompressed from "ZLIB", "GZIP" or "ZSTD"."""
     return raw.DecodeCompressed(bytes, compression_type=compression_type, name=name)
 
 
-def decode_json_example(json_examples: Any, name: str | None = None) -> Any:
+def decode_json_example(json_examples: TensorLike, name: str | None = None) -> Tensor:
     """Each `Example` in JSON as a serialised message."""
     return raw.DecodeJSONExample(json_examples, name=name)
 
 
-def serialize_tensor(tensor: Any, name: str | None = None) -> Any:
+def serialize_tensor(tensor: TensorLike, name: str | None = None) -> Tensor:
     """A tensor as one string, a serialised `TensorProto`."""
     return raw.SerializeTensor(tensor, name=name)
 
 
-def parse_tensor(serialized: Any, out_type: Any, name: str | None = None) -> Any:
+def parse_tensor(serialized: TensorLike, out_type: DTypeLike, name: str | None = None) -> Tensor:
     """The tensor that `serialize_tensor` was given."""
     return raw.ParseTensor(serialized, out_type=out_type, name=name)
 
 
-def serialize_sparse(sp_input: Any, out_type: Any = dtypes.string, name: str | None = None) -> Any:
+def serialize_sparse(
+    sp_input: SparseTensor, out_type: DTypeLike = dtypes.string, name: str | None = None
+) -> Tensor:
     """A sparse tensor as three strings."""
     return raw.SerializeSparse(*as_sparse(sp_input).parts, out_type=out_type, name=name)
 
 
 def serialize_many_sparse(
-    sp_input: Any, out_type: Any = dtypes.string, name: str | None = None
-) -> Any:
+    sp_input: SparseTensor, out_type: DTypeLike = dtypes.string, name: str | None = None
+) -> Tensor:
     """Three strings for each row of a sparse tensor."""
     return raw.SerializeManySparse(*as_sparse(sp_input).parts, out_type=out_type, name=name)
 
 
 def deserialize_many_sparse(
-    serialized_sparse: Any, dtype: Any, rank: int | None = None, name: str | None = None
+    serialized_sparse: TensorLike,
+    dtype: DTypeLike,
+    rank: int | None = None,
+    name: str | None = None,
 ) -> SparseTensor:
     """The serialised sparse tensors, stacked into one of `rank`."""
     indices, values, shape = raw.DeserializeManySparse(serialized_sparse, dtype=dtype, name=name)
@@ -111,15 +122,15 @@ def deserialize_many_sparse(
 
 
 def decode_proto(
-    bytes: Any,
+    bytes: TensorLike,
     message_type: str,
-    field_names: Any,
-    output_types: Any,
-    descriptor_source: Any = "local://",
+    field_names: Sequence[str],
+    output_types: Sequence[DType],
+    descriptor_source: str = "local://",
     message_format: str = "binary",
     sanitize: bool = False,
     name: str | None = None,
-) -> Any:
+) -> tuple[Tensor, list[Tensor]]:
     """How many values some fields of each protobuf message have, and those values, padded."""
     return raw.DecodeProtoV2(
         bytes,
@@ -134,13 +145,13 @@ def decode_proto(
 
 
 def encode_proto(
-    sizes: Any,
+    sizes: TensorLike,
     values: Any,
-    field_names: Any,
+    field_names: Sequence[str],
     message_type: str,
-    descriptor_source: Any = "local://",
+    descriptor_source: str = "local://",
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Serialised protobuf messages, from what `decode_proto` gives."""
     return raw.EncodeProto(
         sizes,

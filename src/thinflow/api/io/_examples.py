@@ -19,9 +19,11 @@ from thinflow.composite.ragged.tensor import RaggedTensor, is_ragged, nested, nr
 from thinflow.composite.sparse import SparseTensor, shaped
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
-from thinflow.core.dtypes import as_dtype
+from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.registry import raw
 from thinflow.core.shapes import as_shape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 from thinflow.ops.functions import array as arrays
 
 
@@ -36,7 +38,7 @@ class _Request:
         for key, feature in self.features.items():
             self._add(key, feature)
 
-    def _add(self, key: str, feature: Any) -> None:
+    def _add(self, key: str, feature: object) -> None:
         if isinstance(feature, VarLenFeature):
             _require(self.sparse, key, as_dtype(feature.dtype))
         elif isinstance(feature, RaggedFeature):
@@ -113,12 +115,12 @@ class _Request:
         return {key: results[key] for key in (*sparse, *dense, *results) if key in results}
 
 
-def _require(stored: dict[str, Any], key: str, kind: Any) -> None:
+def _require(stored: dict[str, Any], key: str, kind: DType | Sequence[DType]) -> None:
     if stored.setdefault(key, kind) != kind:
         raise ValueError(f"Conflicting types for the feature {key}: {stored[key]} and {kind}.")
 
 
-def _listed(value: Any) -> list[Any]:
+def _listed(value: int | str) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
@@ -168,7 +170,9 @@ def _in_uniform_rows(values: Any, length: int) -> Any:
     return arrays.reshape(values, [-1, length, *values.shape[1:]])
 
 
-def _batched_splits(kind: Any, numbers: Any, own: RowPartition, records: RowPartition) -> Any:
+def _batched_splits(
+    kind: object, numbers: Tensor, own: RowPartition, records: RowPartition
+) -> tuple[Tensor, Tensor]:
     """The splits of all the records' rows, and how many rows each record has.
 
     `own` divides `numbers` among the records, and `records` divides the values among them.
@@ -192,11 +196,11 @@ def _batched_splits(kind: Any, numbers: Any, own: RowPartition, records: RowPart
     return arrays.concat([[0], limits], 0), counts
 
 
-def _strings(value: Any) -> Any:
+def _strings(value: Any) -> Tensor:
     return convert_to_tensor([] if value is None else value, dtypes.string)
 
 
-def _records(serialized: Any, *requests: _Request) -> Any:
+def _records(serialized: TensorLike, *requests: _Request) -> Tensor:
     if not any(request.features for request in requests):
         raise ValueError("There are no features to parse: give a dict that describes some.")
     serialized = convert_to_tensor(serialized, dtypes.string)
@@ -205,7 +209,7 @@ def _records(serialized: Any, *requests: _Request) -> Any:
     return serialized
 
 
-def _one_record(serialized: Any) -> Any:
+def _one_record(serialized: TensorLike) -> Tensor:
     serialized = convert_to_tensor(serialized, dtypes.string)
     if serialized.shape.rank:
         raise ValueError(
@@ -216,7 +220,10 @@ def _one_record(serialized: Any) -> Any:
 
 
 def parse_example(
-    serialized: Any, features: Mapping[str, Any], example_names: Any = None, name: str | None = None
+    serialized: TensorLike,
+    features: Mapping[str, Any],
+    example_names: Any = None,
+    name: str | None = None,
 ) -> dict[str, Any]:
     """A tensor for each described feature of a vector of `Example`s."""
     request = _Request(features)
@@ -236,14 +243,17 @@ def parse_example(
 
 
 def parse_single_example(
-    serialized: Any, features: Mapping[str, Any], example_names: Any = None, name: str | None = None
+    serialized: TensorLike,
+    features: Mapping[str, Any],
+    example_names: Any = None,
+    name: str | None = None,
 ) -> dict[str, Any]:
     """A tensor for each described feature of one `Example`."""
     return parse_example(_one_record(serialized), features, example_names, name)
 
 
 def parse_sequence_example(
-    serialized: Any,
+    serialized: TensorLike,
     context_features: Mapping[str, Any] | None = None,
     sequence_features: Mapping[str, Any] | None = None,
     example_names: Any = None,
@@ -281,7 +291,7 @@ def parse_sequence_example(
 
 
 def parse_single_sequence_example(
-    serialized: Any,
+    serialized: TensorLike,
     context_features: Mapping[str, Any] | None = None,
     sequence_features: Mapping[str, Any] | None = None,
     example_name: Any = None,

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES, as_dtype
+from thinflow.core.types import DTypeLike
 
 
 class FixedLenFeature(NamedTuple):
@@ -86,10 +87,10 @@ class RaggedFeature(_RaggedFields):
 
     def __new__(
         cls,
-        dtype: Any,
+        dtype: DTypeLike,
         value_key: str | None = None,
-        partitions: Any = (),
-        row_splits_dtype: Any = dtypes.int32,
+        partitions: object = (),
+        row_splits_dtype: DTypeLike = dtypes.int32,
         validate: bool = False,
     ) -> RaggedFeature:
         if value_key is not None and not (isinstance(value_key, str) and value_key):

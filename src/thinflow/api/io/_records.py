@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from thinflow.core.graph import Graph
 from thinflow.core.registry import raw
+from thinflow.core.types import TensorLike
 from thinflow.core.variable import Variable
 from thinflow.formats import filesystem, messages
 from thinflow.formats.records import RecordWriter
@@ -100,17 +101,17 @@ class TFRecordWriter:
         self.close()
 
 
-def read_file(filename: Any, name: str | None = None) -> Any:
+def read_file(filename: TensorLike, name: str | None = None) -> Any:
     """The bytes of a file, as a scalar string tensor."""
     return raw.ReadFile(filename, name=name)
 
 
-def write_file(filename: Any, contents: Any, name: str | None = None) -> Any:
+def write_file(filename: TensorLike, contents: TensorLike, name: str | None = None) -> Any:
     """Writes a scalar string tensor to a file, making its folder if need be."""
     return raw.WriteFile(filename, contents, name=name)
 
 
-def matching_files(pattern: Any, name: str | None = None) -> Any:
+def matching_files(pattern: TensorLike, name: str | None = None) -> Any:
     """The sorted paths that match a pattern or any of several."""
     return raw.MatchingFiles(pattern, name=name)
 

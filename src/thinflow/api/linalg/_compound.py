@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from thinflow.api.linalg._operator import (
@@ -19,6 +19,9 @@ from thinflow.api.linalg._operator import (
 )
 from thinflow.api.linalg._structured import LinearOperatorDiag, LinearOperatorIdentity
 from thinflow.core.convert import convert_to_tensor
+from thinflow.core.dtypes import DType
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 from thinflow.ops.functions import arithmetic as basic
 from thinflow.ops.functions import array
 from thinflow.ops.linalg.matrices import adjoint as adjoint_of
@@ -40,10 +43,10 @@ class _Blocks(Compound):
     def _main(self) -> list[LinearOperator]:
         return [part for (row, column), part in self._grid().items() if row == column]
 
-    def _sizes(self, size: Any) -> list[Any]:
+    def _sizes(self, size: Callable[..., Any]) -> list[Any]:
         return [sum(size(part, axis) for part in self._main()) for axis in (-2, -1)]
 
-    def _is_split(self, x: Any, axis: int, along: int) -> bool:
+    def _is_split(self, x: TensorLike, axis: int, along: int) -> bool:
         """Whether `x` is a list of pieces, and not the nested list of one matrix or vector."""
         if not isinstance(x, list | tuple) or len(x) != len(self._main()):
             return False
@@ -54,7 +57,7 @@ class _Blocks(Compound):
             for shape, part in zip(shapes, self._main(), strict=True)
         )
 
-    def _split(self, x: Any, axis: int) -> list[Any]:
+    def _split(self, x: Tensor, axis: int) -> list[Any]:
         sizes = [part._size(axis) for part in self._main()]
         return array.split(with_batch(x, self.batch_shape_tensor()), sizes, -2)
 
@@ -82,7 +85,7 @@ class _Blocks(Compound):
         return compute([with_batch(piece, self.batch_shape_tensor()) for piece in pieces], adjoint)
 
     def matmul(
-        self, x: Any, adjoint: bool = False, adjoint_arg: bool = False, name: str = "matmul"
+        self, x: TensorLike, adjoint: bool = False, adjoint_arg: bool = False, name: str = "matmul"
     ) -> Any:
         """The product with a matrix, a list of its pieces, or another operator."""
         if self._is_split(x, -2 if adjoint else -1, -1 if adjoint_arg else -2):
@@ -90,7 +93,7 @@ class _Blocks(Compound):
         return super().matmul(x, adjoint, adjoint_arg, name)
 
     def solve(
-        self, rhs: Any, adjoint: bool = False, adjoint_arg: bool = False, name: str = "solve"
+        self, rhs: TensorLike, adjoint: bool = False, adjoint_arg: bool = False, name: str = "solve"
     ) -> Any:
         """The `x` with `self @ x == rhs`, in pieces if `rhs` is."""
         if self._is_split(rhs, -1, -1 if adjoint_arg else -2):
@@ -101,7 +104,7 @@ class _Blocks(Compound):
         columns = [array.expand_dims(piece, -1) for piece in x]
         return [piece[..., 0] for piece in self._by_pieces(compute, columns, adjoint, False)]
 
-    def matvec(self, x: Any, adjoint: bool = False, name: str = "matvec") -> Any:
+    def matvec(self, x: TensorLike, adjoint: bool = False, name: str = "matvec") -> Any:
         """The product with a vector, or a list of its pieces."""
         if self._is_split(x, -2 if adjoint else -1, -1):
             return self._on_vectors(self._products, x, adjoint)
@@ -113,17 +116,17 @@ class _Blocks(Compound):
             return self._on_vectors(self._solutions, rhs, adjoint)
         return super().solvevec(rhs, adjoint, name)
 
-    def _matmul(self, x: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _matmul(self, x: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         return array.concat(self._products(self._split(x, -2 if adjoint else -1), adjoint), -2)
 
-    def _solve(self, rhs: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _solve(self, rhs: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         return array.concat(self._solutions(self._split(rhs, -1), adjoint), -2)
 
-    def _determinant(self) -> Any:
+    def _determinant(self) -> Tensor:
         found = math.prod(part.determinant() for part in self._main())
         return with_batch(found, self.batch_shape_tensor(), core=0)
 
-    def _log_abs_determinant(self) -> Any:
+    def _log_abs_determinant(self) -> Tensor:
         found = sum(part.log_abs_determinant() for part in self._main())
         return with_batch(found, self.batch_shape_tensor(), core=0)
 
@@ -136,7 +139,9 @@ class LinearOperatorBlockDiag(_Blocks):
     """Operators along a diagonal, with zeros elsewhere."""
 
     @constructor
-    def __init__(self, operators: Sequence[LinearOperator], hints: Any = None) -> Any:
+    def __init__(
+        self, operators: Sequence[LinearOperator], hints: Mapping[str, Any] | None = None
+    ) -> DType:
         return self._adopt(operators, hints, *_QUALITIES)
 
     def _grid(self) -> dict[tuple[int, int], LinearOperator]:
@@ -150,7 +155,9 @@ class LinearOperatorBlockLowerTriangular(_Blocks):
     """Rows of operators, each of which ends on the diagonal with a square one."""
 
     @constructor
-    def __init__(self, operators: Sequence[Sequence[LinearOperator]], hints: Any = None) -> Any:
+    def __init__(
+        self, operators: Sequence[Sequence[LinearOperator]], hints: Mapping[str, Any] | None = None
+    ) -> DType:
         for index, row in enumerate(operators):
             if len(row) != index + 1 or row[-1].is_square is False:
                 raise ValueError(
@@ -169,13 +176,15 @@ class LinearOperatorKronecker(Compound):
     """The Kronecker product of operators."""
 
     @constructor
-    def __init__(self, operators: Sequence[LinearOperator], hints: Any = None) -> Any:
+    def __init__(
+        self, operators: Sequence[LinearOperator], hints: Mapping[str, Any] | None = None
+    ) -> DType:
         return self._adopt(operators, hints, *_QUALITIES)
 
-    def _sizes(self, size: Any) -> list[Any]:
+    def _sizes(self, size: Callable[..., Any]) -> list[Any]:
         return [math.prod(size(part, axis) for part in self.operators) for axis in (-2, -1)]
 
-    def _each(self, method: str, x: Any, adjoint: bool) -> Any:
+    def _each(self, method: str, x: Tensor, adjoint: bool) -> Tensor:
         """The rows are an axis for each factor. Each acts on the first, which then goes last."""
         x = with_batch(x, self.batch_shape_tensor())
         batch, columns = array.shape(x)[:-2], array.shape(x)[-1]
@@ -187,13 +196,13 @@ class LinearOperatorKronecker(Compound):
         rows = self._size(-1 if adjoint else -2)
         return matrix_transpose(array.reshape(x, array.concat([batch, [columns, rows]], 0)))
 
-    def _matmul(self, x: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _matmul(self, x: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         return self._each("matmul", x, adjoint)
 
-    def _solve(self, rhs: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _solve(self, rhs: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         return self._each("solve", rhs, adjoint)
 
-    def _repeats(self, part: LinearOperator) -> Any:
+    def _repeats(self, part: LinearOperator) -> Tensor:
         return basic.cast(self._size(-1) // part._size(-1), self.dtype)
 
     def _determinant(self) -> Any:
@@ -214,12 +223,12 @@ class LinearOperatorLowRankUpdate(Compound):
     def __init__(
         self,
         base_operator: LinearOperator,
-        u: Any,
-        diag_update: Any = None,
+        u: TensorLike,
+        diag_update: TensorLike | None = None,
         v: Any = None,
         is_diag_update_positive: bool | None = None,
-        hints: Any = None,
-    ) -> Any:
+        hints: Mapping[str, Any] | None = None,
+    ) -> DType:
         self._base_operator, self._u = base_operator, at_least(2, u, "u")
         self._v = self._u if v is None else at_least(2, v, "v")
         self._diag_update = None if diag_update is None else kept(diag_update)
@@ -245,7 +254,7 @@ class LinearOperatorLowRankUpdate(Compound):
     diag_operator = field("diag_operator")
     is_diag_update_positive = field("is_diag_update_positive")
 
-    def _sizes(self, size: Any) -> list[Any]:
+    def _sizes(self, size: Callable[..., Any]) -> list[Any]:
         return [size(self.base_operator, -2), size(self.base_operator, -1)]
 
     def _sides(self, adjoint: bool) -> tuple[Any, Any]:
@@ -253,7 +262,7 @@ class LinearOperatorLowRankUpdate(Compound):
         u, v = (self.v, self.u) if adjoint else (self.u, self.v)
         return u, self.diag_operator.matmul(v, adjoint, adjoint_arg=True)
 
-    def _matmul(self, x: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _matmul(self, x: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         left, right = self._sides(adjoint)
         return self.base_operator.matmul(x, adjoint) + left @ (right @ x)
 
@@ -264,14 +273,14 @@ class LinearOperatorLowRankUpdate(Compound):
         small = right @ solved
         return solved, right, LinearOperatorFullMatrix(small + identity_like(small))
 
-    def _solve(self, rhs: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _solve(self, rhs: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         solved, right, small = self._capacitance(adjoint)
         plain = self.base_operator.solve(rhs, adjoint)
         return plain - solved @ small.solve(right @ plain)
 
-    def _determinant(self) -> Any:
+    def _determinant(self) -> Tensor:
         return self.base_operator.determinant() * self._capacitance(False)[2].determinant()
 
-    def _log_abs_determinant(self) -> Any:
+    def _log_abs_determinant(self) -> Tensor:
         small = self._capacitance(False)[2]
         return self.base_operator.log_abs_determinant() + small.log_abs_determinant()

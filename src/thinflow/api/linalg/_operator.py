@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from thinflow.api._numerics import diagonals, elementary, factors, reductions
@@ -13,9 +13,12 @@ from thinflow.api.linalg import _specs
 from thinflow.core import signatures
 from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.convert import convert_to_tensor
-from thinflow.core.dtypes import as_dtype
+from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.registry import raw
 from thinflow.core.shapes import Dimension, TensorShape, broadcast_shapes, dims_compatible
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
+from thinflow.core.variable import Variable
 from thinflow.ops.functions import arithmetic as basic
 from thinflow.ops.functions import array
 from thinflow.ops.linalg.matrices import adjoint as adjoint_of
@@ -25,12 +28,12 @@ HINTS = "is_non_singular", "is_self_adjoint", "is_positive_definite", "is_square
 Hint = bool | None
 
 
-def kept(value: Any, dtype: Any = None) -> Any:
+def kept(value: TensorLike, dtype: DTypeLike | None = None) -> Any:
     """A variable as it is, so that an operator follows its updates; anything else as a tensor."""
     return value if hasattr(value, "assign") else convert_to_tensor(value, dtype)
 
 
-def at_least(rank: int, value: Any, name: str) -> Any:
+def at_least(rank: int, value: TensorLike, name: str) -> Tensor | Variable:
     value = kept(value)
     if value.shape and len(value.shape) < rank:
         raise ValueError(f"`{name}` must have at least {rank} dimensions, but is {value.shape}.")
@@ -48,12 +51,12 @@ def require(condition: Any, message: str, name: str | None) -> Any:
     return raw.Assert(reductions.reduce_all(condition), [message], name=name)
 
 
-def common_batch(*shapes: Any) -> Any:
+def common_batch(*shapes: TensorLike) -> Tensor:
     """The broadcast of tensors of sizes."""
     return functools.reduce(raw.BroadcastArgs, map(array.as_indices, shapes))
 
 
-def with_batch(x: Any, batch: Any, core: int = 2) -> Any:
+def with_batch(x: TensorLike, batch: Any, core: int = 2) -> Tensor:
     """`x`, with all but its last `core` axes broadcast against the sizes `batch`."""
     ones = array.ones([core], batch.dtype)
     return array.broadcast_to(x, common_batch(array.shape(x), array.concat([batch, ones], 0)))
@@ -67,7 +70,7 @@ class LinearOperator(Module, CompositeTensor):
     The `is_...` hints are promises that nothing checks; `None` means unknown.
     """
 
-    def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+    def __new__(cls, *arguments: object, **keywords: object) -> LinearOperator:
         made = super().__new__(cls)
         # In a closure, so that a module's search for variables does not meet them twice.
         object.__setattr__(made, "_given", lambda: (arguments, keywords))
@@ -75,7 +78,7 @@ class LinearOperator(Module, CompositeTensor):
 
     def __init__(
         self,
-        dtype: Any,
+        dtype: DTypeLike,
         graph_parents: Any = None,
         is_non_singular: Hint = None,
         is_self_adjoint: Hint = None,
@@ -136,12 +139,12 @@ class LinearOperator(Module, CompositeTensor):
     def _hints(self) -> dict[str, Any]:
         return {hint: getattr(self, hint) for hint in HINTS}
 
-    def shape_tensor(self, name: str = "shape_tensor") -> Any:
+    def shape_tensor(self, name: str = "shape_tensor") -> Tensor:
         """`shape`, as it is when the graph runs."""
         known = self.shape.is_fully_defined()
         return convert_to_tensor(self.shape if known else self._shape_tensor(), name=name)
 
-    def batch_shape_tensor(self, name: str = "batch_shape_tensor") -> Any:
+    def batch_shape_tensor(self, name: str = "batch_shape_tensor") -> Tensor:
         """`batch_shape`, as it is when the graph runs."""
         return self.shape_tensor(name)[:-2]
 
@@ -157,10 +160,10 @@ class LinearOperator(Module, CompositeTensor):
         """The number of columns, as a tensor."""
         return self.shape_tensor(name)[-1]
 
-    def _size(self, axis: int) -> Any:
+    def _size(self, axis: int) -> int:
         return self.shape_tensor()[axis] if self.shape[axis] is None else self.shape[axis]
 
-    def _operand(self, x: Any, adjoint_arg: bool, axis: int) -> Any:
+    def _operand(self, x: Any, adjoint_arg: bool, axis: int) -> Tensor:
         """A matrix argument, whose rows have to match one of this operator's axes."""
         if isinstance(x, LinearOperator):
             x = x.adjoint() if adjoint_arg else x
@@ -177,24 +180,24 @@ class LinearOperator(Module, CompositeTensor):
             raise NotImplementedError(f"An operator that is not square has no {what}.")
 
     def matmul(
-        self, x: Any, adjoint: bool = False, adjoint_arg: bool = False, name: str = "matmul"
-    ) -> Any:
+        self, x: TensorLike, adjoint: bool = False, adjoint_arg: bool = False, name: str = "matmul"
+    ) -> Tensor:
         """The product with a matrix, or with another operator, which gives an operator."""
         x = self._operand(x, adjoint_arg, -2 if adjoint else -1)
         if isinstance(x, LinearOperator):
             return (self.adjoint() if adjoint else self)._times(x)
         return array.identity(self._matmul(x, adjoint=adjoint, adjoint_arg=False), name)
 
-    def __matmul__(self, other: Any) -> Any:
+    def __matmul__(self, other: TensorLike) -> Tensor:
         return self.matmul(other)
 
-    def matvec(self, x: Any, adjoint: bool = False, name: str = "matvec") -> Any:
+    def matvec(self, x: TensorLike, adjoint: bool = False, name: str = "matvec") -> Tensor:
         """The product with a vector."""
         return self.matmul(array.expand_dims(x, -1), adjoint, name=name)[..., 0]
 
     def solve(
-        self, rhs: Any, adjoint: bool = False, adjoint_arg: bool = False, name: str = "solve"
-    ) -> Any:
+        self, rhs: TensorLike, adjoint: bool = False, adjoint_arg: bool = False, name: str = "solve"
+    ) -> Tensor:
         """The `x` with `self @ x == rhs`."""
         self._require_square("exact solution")
         if self.is_non_singular is False:
@@ -208,12 +211,12 @@ class LinearOperator(Module, CompositeTensor):
         """`solve` for a vector."""
         return self.solve(array.expand_dims(rhs, -1), adjoint, name=name)[..., 0]
 
-    def determinant(self, name: str = "det") -> Any:
+    def determinant(self, name: str = "det") -> Tensor:
         """The determinant of each matrix."""
         self._require_square("determinant")
         return array.identity(self._determinant(), name)
 
-    def log_abs_determinant(self, name: str = "log_abs_det") -> Any:
+    def log_abs_determinant(self, name: str = "log_abs_det") -> Tensor:
         """The logarithm of the magnitude of each determinant."""
         self._require_square("determinant")
         return basic.cast(self._log_abs_determinant(), self.dtype, name)
@@ -242,7 +245,7 @@ class LinearOperator(Module, CompositeTensor):
         """The diagonal of each matrix."""
         return array.identity(self._diag_part(), name)
 
-    def trace(self, name: str = "trace") -> Any:
+    def trace(self, name: str = "trace") -> Tensor:
         """The sum of each diagonal."""
         return reductions.reduce_sum(self._diag_part(), -1, name=name)
 
@@ -292,21 +295,21 @@ class LinearOperator(Module, CompositeTensor):
     def _matmul(self, x: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define _matmul.")
 
-    def _to_dense(self) -> Any:
+    def _to_dense(self) -> Tensor:
         identity = diagonals.eye(self._size(-1), None, self.batch_shape_tensor(), self.dtype)
         return self._matmul(identity)
 
-    def _solve(self, rhs: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _solve(self, rhs: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         dense = with_batch(self._to_dense(), array.shape(rhs)[:-2])
         return factors.solve(dense, with_batch(rhs, self.batch_shape_tensor()), adjoint)
 
-    def _determinant(self) -> Any:
+    def _determinant(self) -> Tensor:
         return factors.det(self._to_dense())
 
-    def _log_abs_determinant(self) -> Any:
+    def _log_abs_determinant(self) -> Tensor:
         return factors.slogdet(self._to_dense())[1]
 
-    def _diag_part(self) -> Any:
+    def _diag_part(self) -> Tensor:
         return diagonals.diag_part(self._to_dense())
 
     def _eigvals(self) -> Any:
@@ -326,7 +329,7 @@ class LinearOperator(Module, CompositeTensor):
         return LinearOperatorLowerTriangular(factor, is_non_singular=True, is_self_adjoint=False)
 
 
-def constructor(setup: Any) -> Any:
+def constructor(setup: Callable[..., Any]) -> Callable[..., Any]:
     """Makes `__init__` from a method that takes the operator's own parameters, and `hints`.
 
     Its parameter `hints` stands for TensorFlow's four `is_...` parameters and arrives as a dict of
@@ -339,7 +342,7 @@ def constructor(setup: Any) -> Any:
     last = inspect.Parameter("name", kind, default=None)
     signature = inspect.Signature([*own[:place], *hints, *own[place + 1 :], last])
 
-    def __init__(self: Any, *arguments: Any, **keywords: Any) -> None:
+    def __init__(self: LinearOperator, *arguments: object, **keywords: object) -> None:
         bound = signature.bind(self, *arguments, **keywords)
         bound.apply_defaults()
         given = dict(bound.arguments)
@@ -351,7 +354,7 @@ def constructor(setup: Any) -> Any:
     return __init__
 
 
-def imply(hints: Any, **qualities: Any) -> None:
+def imply(hints: Any, **qualities: object) -> None:
     """Sets the hints that follow from an operator's construction."""
     for quality, holds in qualities.items():
         hints[f"is_{quality}"] = always(hints[f"is_{quality}"], quality.replace("_", "-"), holds)
@@ -366,7 +369,7 @@ class LinearOperatorFullMatrix(LinearOperator):
     """The operator of a dense batch of matrices."""
 
     @constructor
-    def __init__(self, matrix: Any, hints: Any = None) -> Any:
+    def __init__(self, matrix: TensorLike, hints: Mapping[str, Any] | None = None) -> DType:
         self._matrix = at_least(2, matrix, "matrix")
         if not (self._matrix.dtype.is_floating or self._matrix.dtype.is_complex):
             raise TypeError(f"`matrix` must be real or complex, not {self._matrix.dtype.name}.")
@@ -380,20 +383,20 @@ class LinearOperatorFullMatrix(LinearOperator):
     def _shape_tensor(self) -> Any:
         return array.shape(self._matrix)
 
-    def _to_dense(self) -> Any:
+    def _to_dense(self) -> Tensor:
         return convert_to_tensor(self._matrix)
 
-    def _matmul(self, x: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _matmul(self, x: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         return basic.matmul(self._to_dense(), x, adjoint_a=adjoint)
 
 
 class Triangular(LinearOperator):
     """An operator whose determinant is the product of its diagonal."""
 
-    def _determinant(self) -> Any:
+    def _determinant(self) -> Tensor:
         return reductions.reduce_prod(self._diag_part(), -1)
 
-    def _log_abs_determinant(self) -> Any:
+    def _log_abs_determinant(self) -> Tensor:
         return reductions.reduce_sum(elementary.log(basic.abs(self._diag_part())), -1)
 
     def _eigvals(self) -> Any:
@@ -404,21 +407,21 @@ class LinearOperatorLowerTriangular(Triangular, LinearOperatorFullMatrix):
     """The operator of the lower triangles of square matrices."""
 
     @constructor
-    def __init__(self, tril: Any, hints: Any = None) -> Any:
+    def __init__(self, tril: TensorLike, hints: Mapping[str, Any] | None = None) -> DType:
         self._matrix = at_least(2, tril, "tril")
         imply(hints, square=True)
         return self._matrix.dtype
 
     tril = field("matrix")
 
-    def _to_dense(self) -> Any:
+    def _to_dense(self) -> Tensor:
         return diagonals.band_part(self._matrix, -1, 0)
 
-    def _solve(self, rhs: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _solve(self, rhs: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         return factors.triangular_solve(self._matrix, rhs, adjoint=adjoint)
 
 
-def _inherit(self: Any, operator: LinearOperator, hints: Any) -> Any:
+def _inherit(self: LinearOperator, operator: LinearOperator, hints: Any) -> DType:
     for hint, value in operator._hints().items():
         if None not in (value, hints[hint]) and value != hints[hint]:
             raise ValueError(f"The operator has {hint}={value}, but {hints[hint]} was given.")
@@ -431,7 +434,7 @@ class LinearOperatorAdjoint(LinearOperator):
     """The conjugate transpose of an operator."""
 
     @constructor
-    def __init__(self, operator: LinearOperator, hints: Any = None) -> Any:
+    def __init__(self, operator: LinearOperator, hints: Any = None) -> DType:
         return _inherit(self, operator, hints)
 
     operator = field("operator")
@@ -444,16 +447,16 @@ class LinearOperatorAdjoint(LinearOperator):
         sizes = self.operator.shape_tensor()
         return array.concat([sizes[:-2], [sizes[-1], sizes[-2]]], 0)
 
-    def _matmul(self, x: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _matmul(self, x: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         return self.operator.matmul(x, not adjoint)
 
-    def _solve(self, rhs: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _solve(self, rhs: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         return self.operator.solve(rhs, not adjoint)
 
-    def _determinant(self) -> Any:
+    def _determinant(self) -> Tensor:
         return basic.conj(self.operator.determinant())
 
-    def _log_abs_determinant(self) -> Any:
+    def _log_abs_determinant(self) -> Tensor:
         return self.operator.log_abs_determinant()
 
     def _adjoint(self) -> LinearOperator:
@@ -464,7 +467,7 @@ class LinearOperatorInversion(LinearOperator):
     """The inverse of an operator."""
 
     @constructor
-    def __init__(self, operator: LinearOperator, hints: Any = None) -> Any:
+    def __init__(self, operator: LinearOperator, hints: Any = None) -> DType:
         dtype = _inherit(self, operator, hints)
         imply(hints, non_singular=True, square=True)
         return dtype
@@ -477,16 +480,16 @@ class LinearOperatorInversion(LinearOperator):
     def _shape_tensor(self) -> Any:
         return self.operator.shape_tensor()
 
-    def _matmul(self, x: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _matmul(self, x: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         return self.operator.solve(x, adjoint)
 
-    def _solve(self, rhs: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _solve(self, rhs: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         return self.operator.matmul(rhs, adjoint)
 
-    def _determinant(self) -> Any:
+    def _determinant(self) -> Tensor:
         return 1 / self.operator.determinant()
 
-    def _log_abs_determinant(self) -> Any:
+    def _log_abs_determinant(self) -> Tensor:
         return -self.operator.log_abs_determinant()
 
     def _inverse(self) -> LinearOperator:
@@ -498,7 +501,7 @@ class Compound(LinearOperator):
 
     operators = field("operators")
 
-    def _adopt(self, operators: Sequence[LinearOperator], hints: Any, *inherited: str) -> Any:
+    def _adopt(self, operators: Sequence[LinearOperator], hints: Any, *inherited: str) -> DType:
         self._operators = list(operators)
         parts = self._parts()
         if not parts:
@@ -532,20 +535,22 @@ class LinearOperatorComposition(Compound):
     """The product of operators, of which the last acts first."""
 
     @constructor
-    def __init__(self, operators: Sequence[LinearOperator], hints: Any = None) -> Any:
+    def __init__(
+        self, operators: Sequence[LinearOperator], hints: Mapping[str, Any] | None = None
+    ) -> DType:
         for left, right in itertools.pairwise(operators):
             Dimension(left.shape[-1]).assert_is_compatible_with(right.shape[-2])
         return self._adopt(operators, hints, "non_singular")
 
-    def _sizes(self, size: Any) -> list[Any]:
+    def _sizes(self, size: Callable[..., Any]) -> list[Any]:
         return [size(self.operators[0], -2), size(self.operators[-1], -1)]
 
-    def _matmul(self, x: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _matmul(self, x: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         for part in self.operators if adjoint else reversed(self.operators):
             x = part.matmul(x, adjoint)
         return x
 
-    def _solve(self, rhs: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _solve(self, rhs: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         if not self._all_square():
             return super()._solve(rhs, adjoint)
         for part in reversed(self.operators) if adjoint else self.operators:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,12 @@ from thinflow.api.linalg._operator import (
 )
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
-from thinflow.core.dtypes import as_dtype
+from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.registry import raw
 from thinflow.core.shapes import TensorShape
 from thinflow.core.static import constant_value_as_shape
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.functions import arithmetic as basic
 from thinflow.ops.functions import array
 from thinflow.ops.functions.picking import gather
@@ -54,19 +57,19 @@ class _OfVector(LinearOperator):
 class _Diagonal(Triangular):
     """An operator that scales each row by `_diag_part()`."""
 
-    def _column(self, adjoint: bool) -> Any:
+    def _column(self, adjoint: bool) -> Tensor:
         return (basic.conj(self._diag_part()) if adjoint else self._diag_part())[..., None]
 
-    def _matmul(self, x: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _matmul(self, x: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         return self._column(adjoint) * x
 
-    def _solve(self, rhs: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _solve(self, rhs: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         return rhs / self._column(adjoint)
 
-    def _to_dense(self) -> Any:
+    def _to_dense(self) -> Tensor:
         return diag(self._diag_part())
 
-    def _mapped(self, function: Any) -> LinearOperator:
+    def _mapped(self, function: Callable[..., Any]) -> LinearOperator:
         return LinearOperatorDiag(function(self._diag_part()), **self._hints())
 
     def _times(self, other: LinearOperator) -> LinearOperator:
@@ -95,7 +98,7 @@ class LinearOperatorDiag(_Diagonal, _OfVector):
     """The operator of diagonal matrices."""
 
     @constructor
-    def __init__(self, diag: Any, hints: Any = None) -> Any:
+    def __init__(self, diag: TensorLike, hints: Mapping[str, Any] | None = None) -> DType:
         self._diag = at_least(1, diag, "diag")
         imply(hints, square=True, self_adjoint=not self._diag.dtype.is_complex)
         return self._diag.dtype
@@ -105,14 +108,14 @@ class LinearOperatorDiag(_Diagonal, _OfVector):
     def _vector(self) -> Any:
         return self._diag
 
-    def _diag_part(self) -> Any:
+    def _diag_part(self) -> Tensor:
         return convert_to_tensor(self._diag)
 
 
 class _OfSizes(LinearOperator):
     """An operator whose shape is given. Sizes that are known are always checked."""
 
-    def _set_sizes(self, batch: Any, rows: Any, columns: Any) -> None:
+    def _set_sizes(self, batch: Any, rows: int, columns: int) -> None:
         parts = [array.as_indices(part) for part in ([] if batch is None else batch, rows, columns)]
         for part, rank in zip(parts, (1, 0, 0), strict=True):
             if not part.dtype.is_integer:
@@ -138,20 +141,20 @@ class LinearOperatorIdentity(_Diagonal, _OfSizes):
     @constructor
     def __init__(
         self,
-        num_rows: Any,
+        num_rows: TensorLike,
         batch_shape: Any = None,
-        dtype: Any = None,
-        hints: Any = None,
+        dtype: DTypeLike | None = None,
+        hints: Mapping[str, Any] | None = None,
         assert_proper_shapes: bool = False,
-    ) -> Any:
+    ) -> DType:
         self._set_sizes(batch_shape, num_rows, num_rows)
         imply(hints, non_singular=True, self_adjoint=True, positive_definite=True, square=True)
         return as_dtype(dtype or dtypes.float32)
 
-    def _diag_part(self) -> Any:
+    def _diag_part(self) -> Tensor:
         return array.ones(self._sizes[:-1], self.dtype)
 
-    def _mapped(self, function: Any) -> LinearOperator:
+    def _mapped(self, function: Callable[..., Any]) -> LinearOperator:
         return self
 
 
@@ -160,8 +163,12 @@ class LinearOperatorScaledIdentity(_Diagonal, _OfSizes):
 
     @constructor
     def __init__(
-        self, num_rows: Any, multiplier: Any, hints: Any = None, assert_proper_shapes: bool = False
-    ) -> Any:
+        self,
+        num_rows: TensorLike,
+        multiplier: TensorLike,
+        hints: Mapping[str, Any] | None = None,
+        assert_proper_shapes: bool = False,
+    ) -> DType:
         self._multiplier = kept(multiplier)
         self._set_sizes(array.shape(self._multiplier), num_rows, num_rows)
         imply(hints, square=True, self_adjoint=not self._multiplier.dtype.is_complex)
@@ -169,10 +176,10 @@ class LinearOperatorScaledIdentity(_Diagonal, _OfSizes):
 
     multiplier = field("multiplier")
 
-    def _diag_part(self) -> Any:
+    def _diag_part(self) -> Tensor:
         return array.broadcast_to(self._multiplier[..., None], self._sizes[:-1])
 
-    def _mapped(self, function: Any) -> LinearOperator:
+    def _mapped(self, function: Callable[..., Any]) -> LinearOperator:
         multiplier = function(self._multiplier)
         return LinearOperatorScaledIdentity(self._size(-1), multiplier, **self._hints())
 
@@ -186,7 +193,7 @@ class LinearOperatorZeros(Triangular, _OfSizes):
         num_rows: Any,
         num_columns: Any = None,
         batch_shape: Any = None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         hints: Any = None,
         assert_proper_shapes: bool = False,
     ) -> Any:
@@ -207,7 +214,7 @@ class LinearOperatorHouseholder(_OfVector):
     """The reflection in the plane at right angles to `reflection_axis`."""
 
     @constructor
-    def __init__(self, reflection_axis: Any, hints: Any = None) -> Any:
+    def __init__(self, reflection_axis: TensorLike, hints: Any = None) -> DType:
         self._reflection_axis = at_least(1, reflection_axis, "reflection_axis")
         if hints["is_positive_definite"]:
             raise ValueError("A reflection is never positive definite.")
@@ -219,7 +226,7 @@ class LinearOperatorHouseholder(_OfVector):
     def _vector(self) -> Any:
         return self._reflection_axis
 
-    def _matmul(self, x: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _matmul(self, x: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         axis = self._reflection_axis[..., None]
         return x - 2 * axis * (adjoint_times(axis, x) / adjoint_times(axis, axis))
 
@@ -230,7 +237,12 @@ class LinearOperatorPermutation(_OfVector):
     """The operator that puts rows in the order `perm`."""
 
     @constructor
-    def __init__(self, perm: Any, dtype: Any = dtypes.float32, hints: Any = None) -> Any:
+    def __init__(
+        self,
+        perm: TensorLike,
+        dtype: DTypeLike = dtypes.float32,
+        hints: Mapping[str, Any] | None = None,
+    ) -> DType:
         self._perm = at_least(1, perm, "perm")
         if not self._perm.dtype.is_integer:
             raise TypeError(f"`perm` must hold integers, but it is {self._perm.dtype.name}.")
@@ -245,13 +257,13 @@ class LinearOperatorPermutation(_OfVector):
     def _vector(self) -> Any:
         return self._perm
 
-    def _matmul(self, x: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _matmul(self, x: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         order = raw.TopKV2(-self._perm, self._size(-1))[1] if adjoint else self._perm
         x = with_batch(x, self.batch_shape_tensor())
         order = with_batch(order, array.shape(x)[:-2], core=1)
         return gather(x, order, batch_dims=len(x.shape) - 2)
 
-    def _solve(self, rhs: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _solve(self, rhs: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         return self._matmul(rhs, not adjoint)
 
 
@@ -259,7 +271,12 @@ class LinearOperatorTridiag(_OfVector):
     """The operator of tridiagonal matrices, given as for `tf.linalg.tridiagonal_solve`."""
 
     @constructor
-    def __init__(self, diagonals: Any, diagonals_format: str = "compact", hints: Any = None) -> Any:
+    def __init__(
+        self,
+        diagonals: Any,
+        diagonals_format: str = "compact",
+        hints: Mapping[str, Any] | None = None,
+    ) -> DType:
         several = diagonals_format == "sequence"
         self._diagonals = [kept(each) for each in diagonals] if several else kept(diagonals)
         self._diagonals_format = diagonals_format
@@ -269,30 +286,30 @@ class LinearOperatorTridiag(_OfVector):
     diagonals = field("diagonals")
     diagonals_format = field("diagonals_format")
 
-    def _rows(self, adjoint: bool = False) -> Any:
+    def _rows(self, adjoint: bool = False) -> Tensor:
         rows = compact_diagonals(self._diagonals, self._diagonals_format)
         if not adjoint:
             return rows
         above, main, below = array.unstack(basic.conj(rows), 3, -2)
         return array.stack([raw.Roll(below, -1, -1), main, raw.Roll(above, 1, -1)], -2)
 
-    def _vector(self) -> Any:
+    def _vector(self) -> Tensor:
         return self._rows()[..., 1, :]
 
     _diag_part = _vector
 
-    def _paired(self, x: Any, adjoint: bool) -> tuple[Any, Any]:
+    def _paired(self, x: Tensor, adjoint: bool) -> tuple[Any, Any]:
         x = with_batch(x, self.batch_shape_tensor())
         return with_batch(self._rows(adjoint), array.shape(x)[:-2]), x
 
-    def _matmul(self, x: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _matmul(self, x: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         return tridiagonal_matmul(*self._paired(x, adjoint))
 
-    def _solve(self, rhs: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _solve(self, rhs: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         return tridiagonal_solve(*self._paired(rhs, adjoint))
 
 
-def _complex(x: Any) -> Any:
+def _complex(x: Any) -> Tensor:
     wide = x.dtype.real_dtype is dtypes.float64
     return basic.cast(x, dtypes.complex128 if wide else dtypes.complex64)
 
@@ -301,7 +318,9 @@ class LinearOperatorToeplitz(_OfVector):
     """The operator that is constant along each diagonal, from its first column and first row."""
 
     @constructor
-    def __init__(self, col: Any, row: Any, hints: Any = None) -> Any:
+    def __init__(
+        self, col: TensorLike, row: TensorLike, hints: Mapping[str, Any] | None = None
+    ) -> DType:
         self._col, self._row = at_least(1, col, "col"), at_least(1, row, "row")
         self._col.shape[-1:].assert_is_compatible_with(self._row.shape[-1:])
         imply(hints, square=True)
@@ -310,27 +329,27 @@ class LinearOperatorToeplitz(_OfVector):
     col = field("col")
     row = field("row")
 
-    def _vector(self) -> Any:
+    def _vector(self) -> Tensor:
         return self._col + array.zeros_like(self._row)
 
-    def _wrapped(self) -> Any:
+    def _wrapped(self) -> Tensor:
         """The first column of a circulant matrix that has this one as its top left corner."""
         col = self._vector()
         row = array.broadcast_to(self._row, array.shape(col))
         return array.concat([col, array.zeros_like(col[..., :1]), row[..., :0:-1]], -1)
 
-    def _to_dense(self) -> Any:
+    def _to_dense(self) -> Tensor:
         places = array.range(self._size(-1))
         return gather(self._wrapped(), (places[:, None] - places) % (2 * self._size(-1)), axis=-1)
 
-    def _matmul(self, x: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _matmul(self, x: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         spectrum = _transform("FFT", 1, _complex(self._wrapped()))
         circulant = LinearOperatorCirculant(spectrum, self.dtype)
         padded = array.concat([x, array.zeros_like(x)], -2)
         return circulant.matmul(padded, adjoint)[..., : self._size(-1), :]
 
 
-def _transform(op: str, depth: int, x: Any) -> Any:
+def _transform(op: str, depth: int, x: TensorLike) -> Tensor:
     return getattr(raw, op if depth == 1 else f"{op}{depth}D")(x)
 
 
@@ -341,8 +360,11 @@ class _Circulant(LinearOperator):
 
     @constructor
     def __init__(
-        self, spectrum: Any, input_output_dtype: Any = dtypes.complex64, hints: Any = None
-    ) -> Any:
+        self,
+        spectrum: TensorLike,
+        input_output_dtype: DTypeLike = dtypes.complex64,
+        hints: Mapping[str, Any] | None = None,
+    ) -> DType:
         self._spectrum = at_least(self.block_depth, spectrum, "spectrum")
         imply(hints, square=True, self_adjoint=not self._spectrum.dtype.is_complex)
         return as_dtype(input_output_dtype)
@@ -354,7 +376,7 @@ class _Circulant(LinearOperator):
         """The sizes of the axes that are convolved."""
         return self._spectrum.shape[-self.block_depth :]
 
-    def block_shape_tensor(self) -> Any:
+    def block_shape_tensor(self) -> Tensor:
         """`block_shape`, as it is when the graph runs."""
         return array.shape(self._spectrum)[-self.block_depth :]
 
@@ -370,7 +392,7 @@ class _Circulant(LinearOperator):
         size = reductions.reduce_prod(self.block_shape_tensor())
         return array.concat([array.shape(self._spectrum)[: -self.block_depth], [size, size]], 0)
 
-    def _filtered(self, x: Any, adjoint: bool, combine: Any) -> Any:
+    def _filtered(self, x: Tensor, adjoint: bool, combine: Callable[..., Any]) -> Tensor:
         depth, spectrum = self.block_depth, _complex(self._spectrum)
         spectrum = array.expand_dims(basic.conj(spectrum) if adjoint else spectrum, -depth - 1)
         rows = basic.cast(matrix_transpose(x), spectrum.dtype)
@@ -380,19 +402,19 @@ class _Circulant(LinearOperator):
         rows = array.reshape(_transform("IFFT", depth, waves), flat)
         return basic.cast(matrix_transpose(rows), self.dtype)
 
-    def _matmul(self, x: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _matmul(self, x: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         return self._filtered(x, adjoint, basic.multiply)
 
-    def _solve(self, rhs: Any, adjoint: bool = False, adjoint_arg: bool = False) -> Any:
+    def _solve(self, rhs: Tensor, adjoint: bool = False, adjoint_arg: bool = False) -> Tensor:
         return self._filtered(rhs, adjoint, basic.truediv)
 
-    def _eigvals(self) -> Any:
+    def _eigvals(self) -> Tensor:
         return array.reshape(self._spectrum, self.shape_tensor()[:-1])
 
-    def _determinant(self) -> Any:
+    def _determinant(self) -> Tensor:
         return basic.cast(reductions.reduce_prod(self._eigvals(), -1), self.dtype)
 
-    def _log_abs_determinant(self) -> Any:
+    def _log_abs_determinant(self) -> Tensor:
         return reductions.reduce_sum(elementary.log(basic.abs(self._eigvals())), -1)
 
     def assert_hermitian_spectrum(self, name: str = "assert_hermitian_spectrum") -> Any:

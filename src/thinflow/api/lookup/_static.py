@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from thinflow.api.lookup._base import LookupInterface, StoredTable, constant, of_keys
 from thinflow.core import dtypes
@@ -10,15 +10,22 @@ from thinflow.core.asset import Asset
 from thinflow.core.context import context, init_scope
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import DType, as_dtype
+from thinflow.core.graph import Operation
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
 from thinflow.core.trackable import Trackable
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.text import tables
+
+if TYPE_CHECKING:
+    from thinflow.composite.ragged.tensor import RaggedTensor
+    from thinflow.composite.sparse import SparseTensor
 
 
 class TableInitializerBase(Trackable):
     """Fills a table with keys and values of given dtypes."""
 
-    def __init__(self, key_dtype: Any, value_dtype: Any) -> None:
+    def __init__(self, key_dtype: DTypeLike, value_dtype: DTypeLike) -> None:
         self._key_dtype, self._value_dtype = as_dtype(key_dtype), as_dtype(value_dtype)
 
     @property
@@ -48,17 +55,17 @@ class KeyValueTensorInitializer(TableInitializerBase):
 
     def __init__(
         self,
-        keys: Any,
-        values: Any,
-        key_dtype: Any = None,
-        value_dtype: Any = None,
+        keys: TensorLike,
+        values: TensorLike,
+        key_dtype: DTypeLike | None = None,
+        value_dtype: DTypeLike | None = None,
         name: str | None = None,
     ) -> None:
         self._keys, self._values = constant(keys, key_dtype), constant(values, value_dtype)
         self._name = name
         super().__init__(self._keys.dtype, self._values.dtype)
 
-    def _fill(self, handle: Any) -> Any:
+    def _fill(self, handle: TensorLike) -> Operation | None:
         return raw.LookupTableImportV2(handle, self._keys, self._values, name=self._name)
 
 
@@ -85,10 +92,10 @@ class TextFileInitializer(TableInitializerBase):
 
     def __init__(
         self,
-        filename: Any,
-        key_dtype: Any,
+        filename: TensorLike,
+        key_dtype: DTypeLike,
         key_index: int,
-        value_dtype: Any,
+        value_dtype: DTypeLike,
         value_index: int,
         vocab_size: int | None = None,
         delimiter: str = "\t",
@@ -113,7 +120,7 @@ class TextFileInitializer(TableInitializerBase):
             "name": name,
         }
 
-    def _fill(self, handle: Any) -> Any:
+    def _fill(self, handle: TensorLike) -> Operation | None:
         path = convert_to_tensor(self._filename)
         if context.graph is not None and not context.graph.building_function:
             context.graph.add_to_collection("asset_filepaths", path)
@@ -126,7 +133,7 @@ class StaticHashTable(StoredTable):
     def __init__(
         self,
         initializer: Any,
-        default_value: Any,
+        default_value: TensorLike,
         name: str | None = None,
         experimental_is_anonymous: bool = False,
     ) -> None:
@@ -138,14 +145,14 @@ class StaticHashTable(StoredTable):
         with init_scope():
             self._init_op = self._initialize()
 
-    def _create_resource(self) -> Any:
+    def _create_resource(self) -> Tensor:
         return self._make("HashTable")
 
-    def _initialize(self) -> Any:
+    def _initialize(self) -> Operation | None:
         return self._initializer.initialize(self)
 
     @property
-    def default_value(self) -> Any:
+    def default_value(self) -> Tensor:
         return self._default_value
 
     @property
@@ -153,7 +160,9 @@ class StaticHashTable(StoredTable):
         """The node that fills the table in a TensorFlow 1 graph."""
         return self._init_op
 
-    def lookup(self, keys: Any, name: str | None = None) -> Any:
+    def lookup(
+        self, keys: TensorLike, name: str | None = None
+    ) -> RaggedTensor | SparseTensor | Tensor:
         """The value of each key in a dense, sparse or ragged tensor."""
         return of_keys(keys, self._key_dtype, lambda k: self._find(k, self._default_value, name))
 
@@ -165,7 +174,7 @@ class StaticVocabularyTable(LookupInterface):
         self,
         initializer: Any,
         num_oov_buckets: int,
-        lookup_key_dtype: Any = None,
+        lookup_key_dtype: DTypeLike | None = None,
         name: str | None = None,
         experimental_is_anonymous: bool = False,
     ) -> None:
@@ -187,7 +196,7 @@ class StaticVocabularyTable(LookupInterface):
                 raise TypeError(f"The ids must be int64, not {initializer.value_dtype.name}.")
             self._table = StaticHashTable(initializer, -1, None, experimental_is_anonymous)
 
-    def _create_resource(self) -> Any:
+    def _create_resource(self) -> Tensor:
         # Only the inner table is a resource. It is saved and filled as a child of this one.
         return convert_to_tensor(0)
 
@@ -201,7 +210,7 @@ class StaticVocabularyTable(LookupInterface):
         known = 0 if self._table is None else self._table.size(name)
         return convert_to_tensor(known, dtypes.int64) + self._num_oov_buckets
 
-    def _ids(self, keys: Any) -> Any:
+    def _ids(self, keys: Any) -> Tensor:
         if keys.dtype.is_integer:
             keys = raw.Cast(keys, DstT=dtypes.int64)
         texts = raw.AsString(keys) if keys.dtype.is_integer else keys
@@ -211,6 +220,6 @@ class StaticVocabularyTable(LookupInterface):
         ids = self._table.lookup(keys)
         return raw.SelectV2(raw.Equal(ids, -1), buckets + self._table.size(), ids)
 
-    def lookup(self, keys: Any, name: str | None = None) -> Any:
+    def lookup(self, keys: TensorLike, name: str | None = None) -> Any:
         """The id of each key in a dense, sparse or ragged tensor."""
         return of_keys(keys, self._key_dtype, self._ids)

@@ -6,8 +6,10 @@ from typing import Any
 
 from thinflow.api.lookup._base import StoredTable, constant, of_keys
 from thinflow.core.convert import convert_to_tensor
+from thinflow.core.graph import Operation
 from thinflow.core.registry import raw
-from thinflow.core.tensor import EagerTensor
+from thinflow.core.tensor import EagerTensor, Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 
 __all__ = ["DenseHashTable", "MutableHashTable"]
 
@@ -17,9 +19,9 @@ class MutableHashTable(StoredTable):
 
     def __init__(
         self,
-        key_dtype: Any,
-        value_dtype: Any,
-        default_value: Any,
+        key_dtype: DTypeLike,
+        value_dtype: DTypeLike,
+        default_value: TensorLike,
         name: str = "MutableHashTable",
         checkpoint: bool = True,
         experimental_is_anonymous: bool = False,
@@ -33,23 +35,30 @@ class MutableHashTable(StoredTable):
             self._name = self._resource_handle.op.name
             graph.add_to_collection("saveable_objects", self)
 
-    def _create_resource(self) -> Any:
+    def _create_resource(self) -> Tensor:
         if self._default_value.shape.rank == 0:
             return self._make("MutableHashTable")
         return self._make("MutableHashTableOfTensors", value_shape=self._default_value.shape)
 
-    def lookup(self, keys: Any, dynamic_default_values: Any = None, name: str | None = None) -> Any:  # type: ignore[override]
+    def lookup(  # type: ignore[override]
+        self,
+        keys: TensorLike,
+        dynamic_default_values: Any = None,
+        name: str | None = None,
+    ) -> Any:
         """The value of each key. `dynamic_default_values` may give a default for each."""
         default = self._default_value if dynamic_default_values is None else dynamic_default_values
         return of_keys(keys, self._key_dtype, lambda dense: self._find(dense, default, name))
 
-    def insert(self, keys: Any, values: Any, name: str | None = None) -> Any:
+    def insert(
+        self, keys: TensorLike, values: TensorLike, name: str | None = None
+    ) -> Operation | None:
         """Sets the value of each key."""
         keys = convert_to_tensor(keys, self._key_dtype)
         values = convert_to_tensor(values, self._value_dtype)
         return raw.LookupTableInsertV2(self.resource_handle, keys, values, name=name)
 
-    def remove(self, keys: Any, name: str | None = None) -> Any:
+    def remove(self, keys: TensorLike, name: str | None = None) -> Any:
         """Takes out those of the keys that it has."""
         keys = of_keys(keys, self._key_dtype, convert_to_tensor)
         return raw.LookupTableRemoveV2(self.resource_handle, keys, name=name)
@@ -59,7 +68,7 @@ class MutableHashTable(StoredTable):
             dict(zip(("-keys", "-values"), self.export(), strict=True)) if self._checkpoint else {}
         )
 
-    def _restore_from_tensors(self, restored_tensors: dict[str, Any]) -> Any:
+    def _restore_from_tensors(self, restored_tensors: dict[str, Any]) -> Operation | None:
         if not self._checkpoint:
             return None
         entries = restored_tensors["-keys"], restored_tensors["-values"]
@@ -71,11 +80,11 @@ class DenseHashTable(MutableHashTable):
 
     def __init__(
         self,
-        key_dtype: Any,
-        value_dtype: Any,
-        default_value: Any,
-        empty_key: Any,
-        deleted_key: Any,
+        key_dtype: DTypeLike,
+        value_dtype: DTypeLike,
+        default_value: TensorLike,
+        empty_key: TensorLike,
+        deleted_key: TensorLike,
         initial_num_buckets: int | None = None,
         name: str = "MutableDenseHashTable",
         checkpoint: bool = True,
@@ -87,7 +96,7 @@ class DenseHashTable(MutableHashTable):
             key_dtype, value_dtype, default_value, name, checkpoint, experimental_is_anonymous
         )
 
-    def _create_resource(self) -> Any:
+    def _create_resource(self) -> Tensor:
         # TensorFlow cannot save a loaded table again if making it captures tensors.
         keys = [k.numpy() if isinstance(k, EagerTensor) else k for k in self._reserved_keys]
         return self._make(
@@ -97,7 +106,7 @@ class DenseHashTable(MutableHashTable):
             initial_num_buckets=self._initial_num_buckets,
         )
 
-    def lookup(self, keys: Any, name: str | None = None) -> Any:  # type: ignore[override]
+    def lookup(self, keys: TensorLike, name: str | None = None) -> Tensor:  # type: ignore[override]
         """The value of each key."""
         return super().lookup(keys, None, name)
 

@@ -9,24 +9,26 @@ from thinflow import api as tf
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.overloads import overloadable
-from thinflow.core.registry import raw
+from thinflow.core.registry import Op, raw
 from thinflow.core.roles import Role
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 
 
 @overloadable(Role.UNARY)
-def relu(features: Any, name: str | None = None) -> Any:
+def relu(features: TensorLike, name: str | None = None) -> Tensor:
     """max(features, 0)."""
     return raw.Relu(features, name=name)
 
 
 @overloadable(Role.UNARY)
-def relu6(features: Any, name: str | None = None) -> Any:
+def relu6(features: TensorLike, name: str | None = None) -> Any:
     """`features` held between 0 and 6."""
     return raw.Relu6(features, name=name)
 
 
 @overloadable(Role.UNARY)
-def leaky_relu(features: Any, alpha: Any = 0.2, name: str | None = None) -> Any:
+def leaky_relu(features: TensorLike, alpha: Any = 0.2, name: str | None = None) -> Any:
     """`features` where positive, else `alpha * features`."""
     features = convert_to_tensor(features)
     if features.dtype.is_integer:
@@ -35,31 +37,31 @@ def leaky_relu(features: Any, alpha: Any = 0.2, name: str | None = None) -> Any:
 
 
 @overloadable(Role.UNARY)
-def elu(features: Any, name: str | None = None) -> Any:
+def elu(features: TensorLike, name: str | None = None) -> Any:
     """`features` where positive, else exp(features) - 1."""
     return raw.Elu(features, name=name)
 
 
 @overloadable(Role.UNARY)
-def selu(features: Any, name: str | None = None) -> Any:
+def selu(features: TensorLike, name: str | None = None) -> Any:
     """`elu` with the scales that keep a network's activations normalized."""
     return raw.Selu(features, name=name)
 
 
 @overloadable(Role.UNARY)
-def softplus(features: Any, name: str | None = None) -> Any:
+def softplus(features: TensorLike, name: str | None = None) -> Any:
     """log(1 + exp(features)), without overflow."""
     return raw.Softplus(features, name=name)
 
 
 @overloadable(Role.UNARY)
-def softsign(features: Any, name: str | None = None) -> Any:
+def softsign(features: TensorLike, name: str | None = None) -> Any:
     """features / (1 + |features|)."""
     return raw.Softsign(features, name=name)
 
 
 @overloadable(Role.UNARY)
-def silu(features: Any, beta: Any = 1.0) -> Any:
+def silu(features: TensorLike, beta: TensorLike = 1.0) -> Tensor:
     """features * sigmoid(beta * features), also called swish."""
     features = convert_to_tensor(features)
     if isinstance(beta, int | float) and beta == 1:
@@ -68,7 +70,7 @@ def silu(features: Any, beta: Any = 1.0) -> Any:
 
 
 @overloadable(Role.UNARY)
-def gelu(features: Any, approximate: bool = False, name: str | None = None) -> Any:
+def gelu(features: TensorLike, approximate: bool = False, name: str | None = None) -> Tensor:
     """`features` times the normal distribution function of it, or that function's tanh form."""
     x = convert_to_tensor(features)
     if not x.dtype.is_floating:
@@ -79,7 +81,7 @@ def gelu(features: Any, approximate: bool = False, name: str | None = None) -> A
     return raw.Mul(0.5 * x, raw.Erfc(x * -math.sqrt(0.5)), name=name)
 
 
-def crelu(features: Any, axis: int = -1, name: str | None = None) -> Any:
+def crelu(features: TensorLike, axis: int = -1, name: str | None = None) -> Tensor:
     """The positive and the negative parts of `features`, joined along `axis`."""
     features = convert_to_tensor(features)
     return raw.Relu(tf.concat([features, -features], axis), name=name)
@@ -99,7 +101,7 @@ def swap_with_last(x: Any, axis: Any) -> Any:
     return raw.Transpose(x, tf.where(axes == chosen, last, tf.where(axes == last, chosen, axes)))
 
 
-def _along(op: Any, logits: Any, axis: Any, name: str | None) -> Any:
+def _along(op: Op, logits: TensorLike, axis: int | None, name: str | None) -> Tensor:
     logits = convert_to_tensor(logits)
     if axis is None or (isinstance(axis, int) and axis == -1):
         return op(logits, name=name)
@@ -109,17 +111,19 @@ def _along(op: Any, logits: Any, axis: Any, name: str | None) -> Any:
 
 
 @overloadable(Role.SOFTMAX)
-def softmax(logits: Any, axis: Any = None, name: str | None = None) -> Any:
+def softmax(logits: TensorLike, axis: Any = None, name: str | None = None) -> Tensor:
     """exp(logits), scaled to sum to 1 along `axis`, by default the last."""
     return _along(raw.Softmax, logits, axis, name)
 
 
-def log_softmax(logits: Any, axis: Any = None, name: str | None = None) -> Any:
+def log_softmax(logits: TensorLike, axis: Any = None, name: str | None = None) -> Tensor:
     """The logarithm of `softmax`, computed without underflow."""
     return _along(raw.LogSoftmax, logits, axis, name)
 
 
-def bias_add(value: Any, bias: Any, data_format: str | None = None, name: str | None = None) -> Any:
+def bias_add(
+    value: TensorLike, bias: TensorLike, data_format: str | None = None, name: str | None = None
+) -> Any:
     """Adds a vector along the channels of `value`."""
     if data_format is None or (data_format.startswith("N") and data_format.endswith("C")):
         return raw.BiasAdd(value, bias, name=name)

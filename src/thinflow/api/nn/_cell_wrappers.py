@@ -48,10 +48,10 @@ class _CellWrapper(Module):
             batch_size, dtype = tf.shape(first)[0], first.dtype
         return self.zero_state(batch_size, dtype)
 
-    def __call__(self, inputs: Nest, state: Nest, **kwargs: Any) -> tuple[Nest, Nest]:
+    def __call__(self, inputs: Nest, state: Nest, **kwargs: object) -> tuple[Nest, Nest]:
         return self.call(inputs, state, **kwargs)
 
-    def call(self, inputs: Nest, state: Nest, **kwargs: Any) -> tuple[Nest, Nest]:
+    def call(self, inputs: Nest, state: Nest, **kwargs: object) -> tuple[Nest, Nest]:
         """The output and the next state."""
         raise NotImplementedError
 
@@ -63,7 +63,7 @@ class RNNCellDeviceWrapper(_CellWrapper):
         super().__init__(cell, name)
         self._device = device
 
-    def call(self, inputs: Nest, state: Nest, **kwargs: Any) -> tuple[Nest, Nest]:
+    def call(self, inputs: Nest, state: Nest, **kwargs: object) -> tuple[Nest, Nest]:
         with tf.device(self._device):
             return self.cell(inputs, state, **kwargs)
 
@@ -80,7 +80,7 @@ class RNNCellResidualWrapper(_CellWrapper):
         super().__init__(cell, name)
         self._combine = residual_fn or (lambda *both: nest.map_structure(tf.add, *both))
 
-    def call(self, inputs: Nest, state: Nest, **kwargs: Any) -> tuple[Nest, Nest]:
+    def call(self, inputs: Nest, state: Nest, **kwargs: object) -> tuple[Nest, Nest]:
         outputs, state = self.cell(inputs, state, **kwargs)
         return self._combine(inputs, outputs), state
 
@@ -160,6 +160,6 @@ class RNNCellDropoutWrapper(_CellWrapper):
                 )  # type: ignore[operator]
         return nest.pack_sequence_as(values, flat)
 
-    def call(self, inputs: Nest, state: Nest, **kwargs: Any) -> tuple[Nest, Nest]:
+    def call(self, inputs: Nest, state: Nest, **kwargs: object) -> tuple[Nest, Nest]:
         outputs, state = self.cell(self._dropped("input", inputs), state, **kwargs)
         return self._dropped("output", outputs), self._dropped("state", state)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,17 @@ from thinflow.api.nn._layouts import (
 )
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 
 
-def _attrs(spatial: int, strides: Any, padding: Any, data_format: Any, dilations: Any) -> Any:
+def _attrs(
+    spatial: int,
+    strides: Sequence[int] | int | None,
+    padding: Sequence[Sequence[int]] | str,
+    data_format: str | None,
+    dilations: Sequence[int] | int | None,
+) -> dict[str, Any]:
     first = is_channels_first(data_format)
     return {
         "strides": per_axis(strides, spatial, first, "strides"),
@@ -30,7 +38,7 @@ def _attrs(spatial: int, strides: Any, padding: Any, data_format: Any, dilations
     }
 
 
-def _pair(x: Any, filters: Any) -> tuple[Any, Any]:
+def _pair(x: TensorLike, filters: TensorLike) -> tuple[Any, Any]:
     """Both as tensors. A plain value takes the dtype of the other."""
     if tf.is_tensor(filters):
         filters = convert_to_tensor(filters)
@@ -39,7 +47,9 @@ def _pair(x: Any, filters: Any) -> tuple[Any, Any]:
     return x, convert_to_tensor(filters, dtype_hint=x.dtype)
 
 
-def _convolve(spatial: int, x: Any, filters: Any, attrs: Any, name: str | None) -> Any:
+def _convolve(
+    spatial: int, x: TensorLike, filters: TensorLike, attrs: Mapping[str, Any], name: str | None
+) -> Tensor:
     x, filters = _pair(x, filters)
     inner = spatial + 1
     if (x.shape.rank or 0) > inner + 1:
@@ -55,27 +65,27 @@ def _convolve(spatial: int, x: Any, filters: Any, attrs: Any, name: str | None) 
 
 
 def conv1d(
-    input: Any,
-    filters: Any,
-    stride: Any,
-    padding: Any,
+    input: TensorLike,
+    filters: TensorLike,
+    stride: int | Sequence[int],
+    padding: str,
     data_format: str = "NWC",
     dilations: Any = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Correlates sequences with `filters` of shape [width, channels in, channels out]."""
     return _convolve(1, input, filters, _attrs(1, stride, padding, data_format, dilations), name)
 
 
 def conv2d(
-    input: Any,
-    filters: Any,
+    input: TensorLike,
+    filters: TensorLike,
     strides: Any,
     padding: Any,
     data_format: str = "NHWC",
     dilations: Any = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Correlates images with `filters` of shape [height, width, channels in, channels out]."""
     return _convolve(2, input, filters, _attrs(2, strides, padding, data_format, dilations), name)
 
@@ -94,14 +104,14 @@ def conv3d(
 
 
 def convolution(
-    input: Any,
-    filters: Any,
-    strides: Any = None,
-    padding: Any = "VALID",
+    input: TensorLike,
+    filters: TensorLike,
+    strides: int | Sequence[int] | None = None,
+    padding: str = "VALID",
     data_format: str | None = None,
-    dilations: Any = None,
+    dilations: int | Sequence[int] | None = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """`conv1d`, `conv2d` or `conv3d`, whichever fits the rank of `filters`."""
     input, filters = _pair(input, filters)
     rank = filters.shape.rank or input.shape.rank
@@ -122,7 +132,14 @@ def atrous_conv2d(
     return conv2d(value, filters, 1, padding, dilations=rate, name=name)
 
 
-def _transposed(spatial: int, x: Any, filters: Any, shape: Any, attrs: Any, name: Any) -> Any:
+def _transposed(
+    spatial: int,
+    x: TensorLike,
+    filters: TensorLike,
+    shape: TensorLike,
+    attrs: Mapping[str, Any],
+    name: Any,
+) -> Tensor:
     x, filters = _pair(x, filters)
     shape = tf.cast(shape, "int32")
     if spatial > 1:
@@ -135,30 +152,30 @@ def _transposed(spatial: int, x: Any, filters: Any, shape: Any, attrs: Any, name
 
 
 def conv1d_transpose(
-    input: Any,
-    filters: Any,
-    output_shape: Any,
-    strides: Any,
-    padding: Any = "SAME",
+    input: TensorLike,
+    filters: TensorLike,
+    output_shape: TensorLike,
+    strides: int | Sequence[int],
+    padding: str = "SAME",
     data_format: str = "NWC",
     dilations: Any = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """The gradient of `conv1d` with respect to an input of shape `output_shape`."""
     attrs = _attrs(1, strides, padding, data_format, dilations)
     return _transposed(1, input, filters, output_shape, attrs, name)
 
 
 def conv2d_transpose(
-    input: Any,
-    filters: Any,
-    output_shape: Any,
-    strides: Any,
-    padding: Any = "SAME",
+    input: TensorLike,
+    filters: TensorLike,
+    output_shape: TensorLike,
+    strides: int | Sequence[int],
+    padding: str = "SAME",
     data_format: str = "NHWC",
-    dilations: Any = None,
+    dilations: int | Sequence[int] | None = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """The gradient of `conv2d` with respect to an input of shape `output_shape`."""
     attrs = _attrs(2, strides, padding, data_format, dilations)
     return _transposed(2, input, filters, output_shape, attrs, name)
@@ -182,7 +199,7 @@ def conv3d_transpose(
 def conv_transpose(
     input: Any,
     filters: Any,
-    output_shape: Any,
+    output_shape: TensorLike,
     strides: Any,
     padding: Any = "SAME",
     data_format: str | None = None,
@@ -198,21 +215,26 @@ def conv_transpose(
 
 
 def atrous_conv2d_transpose(
-    value: Any, filters: Any, output_shape: Any, rate: int, padding: str, name: str | None = None
-) -> Any:
+    value: TensorLike,
+    filters: TensorLike,
+    output_shape: TensorLike,
+    rate: int,
+    padding: str,
+    name: str | None = None,
+) -> Tensor:
     """The gradient of `atrous_conv2d` with respect to an input of shape `output_shape`."""
     return conv2d_transpose(value, filters, output_shape, 1, padding, dilations=rate, name=name)
 
 
 def depthwise_conv2d(
-    input: Any,
-    filter: Any,
-    strides: Any,
-    padding: Any,
+    input: TensorLike,
+    filter: TensorLike,
+    strides: int | Sequence[int],
+    padding: str,
     data_format: str | None = None,
-    dilations: Any = None,
+    dilations: int | Sequence[int] | None = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Filters each channel by itself; `filter` is [height, width, channels, multiplier]."""
     attrs = _attrs(2, strides, padding, data_format, dilations)
     return raw.DepthwiseConv2dNative(input, filter, name=name, **attrs)
@@ -251,15 +273,15 @@ def depthwise_conv2d_backprop_filter(
 
 
 def separable_conv2d(
-    input: Any,
-    depthwise_filter: Any,
-    pointwise_filter: Any,
-    strides: Any,
-    padding: Any,
+    input: TensorLike,
+    depthwise_filter: TensorLike,
+    pointwise_filter: TensorLike,
+    strides: int | Sequence[int],
+    padding: str,
     data_format: str | None = None,
-    dilations: Any = None,
+    dilations: int | Sequence[int] | None = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """A depthwise convolution, and then a 1 x 1 convolution that mixes the channels."""
     pointwise_filter = convert_to_tensor(pointwise_filter)
     pointwise_filter.shape.assert_is_compatible_with([1, 1, None, None])
@@ -268,14 +290,14 @@ def separable_conv2d(
 
 
 def dilation2d(
-    input: Any,
-    filters: Any,
-    strides: Any,
+    input: TensorLike,
+    filters: TensorLike,
+    strides: int | Sequence[int],
     padding: str,
     data_format: str,
-    dilations: Any,
+    dilations: int | Sequence[int],
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Grayscale dilation: the largest sum of a pixel and a filter value in each window."""
     if data_format != "NHWC":
         raise ValueError(f"data_format must be 'NHWC', not {data_format!r}.")
@@ -285,14 +307,14 @@ def dilation2d(
 
 
 def erosion2d(
-    value: Any,
-    filters: Any,
-    strides: Any,
+    value: TensorLike,
+    filters: TensorLike,
+    strides: int | Sequence[int],
     padding: str,
     data_format: str,
-    dilations: Any,
+    dilations: int | Sequence[int],
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Grayscale erosion, the dual of `dilation2d`."""
     mirrored = tf.reverse(filters, [0, 1])
     dilated = dilation2d(raw.Neg(value), mirrored, strides, padding, data_format, dilations)
@@ -300,14 +322,14 @@ def erosion2d(
 
 
 def with_space_to_batch(
-    input: Any,
+    input: TensorLike,
     dilation_rate: Any,
-    padding: Any,
+    padding: str,
     op: Callable[..., Any],
-    filter_shape: Any = None,
+    filter_shape: TensorLike | None = None,
     spatial_dims: Any = None,
     data_format: str | None = None,
-) -> Any:
+) -> Tensor:
     """Dilates a windowed `op(input, spatial count, padding)` by running it on subsampled grids."""
     x = convert_to_tensor(input)
     rates = tf.get_static_value(convert_to_tensor(dilation_rate, "int32"))

@@ -9,6 +9,8 @@ from thinflow import api as tf
 from thinflow.api.nn._losses import widened
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 
 # As in TensorFlow, a labelling that cannot fit its frames costs about this much, not infinity.
 _LOG_ALMOST_ZERO = math.log(1e-307)
@@ -17,15 +19,15 @@ _LOG_ZERO = -1e30
 
 
 def ctc_loss(
-    labels: Any,
-    logits: Any,
-    label_length: Any,
-    logit_length: Any,
+    labels: TensorLike,
+    logits: TensorLike,
+    label_length: TensorLike,
+    logit_length: TensorLike,
     logits_time_major: bool = True,
     unique: Any = None,
     blank_index: int | None = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """The negative log-probability of each row of `labels`, summed over all its alignments.
 
     `unique` is only a hint for speed, and does not change the result.
@@ -49,7 +51,7 @@ def ctc_loss(
     return tf.cast(-tf.reduce_logsumexp(ends, 1), logits.dtype, name=name)
 
 
-def _states(labels: Any, lengths: Any, blank: Any) -> Any:
+def _states(labels: TensorLike, lengths: TensorLike, blank: Tensor) -> Tensor:
     """Each row's labels with a blank before, between and after them."""
     batch, width = tf.shape(labels)[0], tf.shape(labels)[1]
     labels = tf.where(tf.sequence_mask(lengths, width), labels, blank)
@@ -57,12 +59,12 @@ def _states(labels: Any, lengths: Any, blank: Any) -> Any:
     return tf.concat([tf.reshape(pairs, [batch, 2 * width]), tf.fill([batch, 1], blank)], 1)
 
 
-def _shifted(scores: Any, steps: int, keep_all: bool = False) -> Any:
+def _shifted(scores: TensorLike, steps: int, keep_all: bool = False) -> Tensor:
     padded = tf.pad(scores, [[0, 0], [steps, 0]], constant_values=_LOG_ZERO)
     return padded if keep_all else padded[:, :-steps]
 
 
-def _forward(scores: Any, states: Any, frame_counts: Any) -> Any:
+def _forward(scores: Any, states: Any, frame_counts: Tensor) -> Tensor:
     """The log-probability of being in each state after a row's last frame."""
     emitted = tf.gather(tf.transpose(scores, [1, 0, 2]), states, axis=2, batch_dims=1)
     emitted = tf.transpose(emitted, [1, 0, 2])
@@ -83,7 +85,10 @@ def _forward(scores: Any, states: Any, frame_counts: Any) -> Any:
 
 
 def ctc_greedy_decoder(
-    inputs: Any, sequence_length: Any, merge_repeated: bool = True, blank_index: int | None = None
+    inputs: TensorLike,
+    sequence_length: TensorLike,
+    merge_repeated: bool = True,
+    blank_index: int | None = None,
 ) -> tuple[list[Any], Any]:
     """The best class of each frame without the blanks, and the negated sum of those logits."""
     *parts, score = raw.CTCGreedyDecoder(
@@ -93,7 +98,7 @@ def ctc_greedy_decoder(
 
 
 def ctc_beam_search_decoder(
-    inputs: Any, sequence_length: Any, beam_width: int = 100, top_paths: int = 1
+    inputs: TensorLike, sequence_length: TensorLike, beam_width: int = 100, top_paths: int = 1
 ) -> tuple[list[Any], Any]:
     """The likeliest labellings and their log-probabilities. The last class is the blank."""
     *parts, scores = raw.CTCBeamSearchDecoder(
@@ -102,7 +107,7 @@ def ctc_beam_search_decoder(
     return list(map(tf.SparseTensor, *parts)), scores
 
 
-def _packed_left(values: Any, kept: Any, width: Any) -> Any:
+def _packed_left(values: TensorLike, kept: TensorLike, width: Tensor) -> Tensor:
     """The kept values of each row, moved to its front and followed by zeros."""
     places = tf.cumsum(tf.cast(kept, "int32"), 1, exclusive=True)
     rows = tf.broadcast_to(tf.range(tf.shape(values)[0])[:, None], tf.shape(values))
@@ -110,7 +115,9 @@ def _packed_left(values: Any, kept: Any, width: Any) -> Any:
     return tf.scatter_nd(indices, tf.boolean_mask(values, kept), [tf.shape(values)[0], width])
 
 
-def collapse_repeated(labels: Any, seq_length: Any, name: str | None = None) -> tuple[Any, Any]:
+def collapse_repeated(
+    labels: TensorLike, seq_length: TensorLike, name: str | None = None
+) -> tuple[Any, Any]:
     """Merges each run of equal labels into one. Gives the padded labels and their new lengths."""
     labels, seq_length = convert_to_tensor(labels), convert_to_tensor(seq_length)
     new = tf.pad(labels[:, 1:] != labels[:, :-1], [[0, 0], [1, 0]], constant_values=True)
@@ -120,7 +127,7 @@ def collapse_repeated(labels: Any, seq_length: Any, name: str | None = None) -> 
     return tf.identity(collapsed, name), tf.cast(lengths, seq_length.dtype)
 
 
-def ctc_unique_labels(labels: Any, name: str | None = None) -> list[Any]:
+def ctc_unique_labels(labels: TensorLike, name: str | None = None) -> list[Any]:
     """Each row's distinct labels, padded with zeros, and the place among them of every label."""
     labels = tf.cast(labels, "int64")
     width = tf.shape(labels)[1]

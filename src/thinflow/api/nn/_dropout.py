@@ -11,6 +11,8 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.random import seeds
 
 
@@ -26,12 +28,12 @@ def _noise_shape(x: Any, noise_shape: Any) -> Any:
 
 
 def general_dropout(
-    x: Any,
+    x: TensorLike,
     rate: Any,
     uniform_sampler: Callable[..., Any],
     noise_shape: Any = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """`dropout` with the numbers in [0, 1) that `uniform_sampler(shape=, dtype=)` gives."""
     x = convert_to_tensor(x)
     if not x.dtype.is_floating:
@@ -57,8 +59,12 @@ def general_dropout(
 
 @overloadable(Role.DROPOUT)
 def dropout(
-    x: Any, rate: Any, noise_shape: Any = None, seed: Any = None, name: str | None = None
-) -> Any:
+    x: TensorLike,
+    rate: TensorLike,
+    noise_shape: Any = None,
+    seed: Any = None,
+    name: str | None = None,
+) -> Tensor:
     """Sets each element to 0 with probability `rate`, and scales the rest by 1 / (1 - rate)."""
     x = convert_to_tensor(x)
     result = general_dropout(
@@ -72,16 +78,16 @@ def dropout(
 
 @overloadable(Role.DROPOUT)
 def stateless_dropout(
-    x: Any,
-    rate: Any,
-    seed: Any,
+    x: TensorLike,
+    rate: TensorLike,
+    seed: TensorLike,
     rng_alg: Any = None,
     noise_shape: Any = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """`dropout` that drops the same elements whenever `seed`, two integers, is the same."""
 
-    def sampler(shape: Any, dtype: Any) -> Any:
+    def sampler(shape: TensorLike, dtype: DTypeLike) -> Tensor:
         alg = "auto_select" if rng_alg is None else rng_alg
         return tf.random.stateless_uniform(shape, seed, dtype=dtype, alg=alg)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from thinflow import api as tf
 from thinflow.api.nn._losses import (
@@ -14,12 +15,19 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 from thinflow.ops.common.elementwise import vanishing_power
 from thinflow.ops.random import seeds
 
+if TYPE_CHECKING:
+    from thinflow.composite.sparse import SparseTensor
+
 
 @overloadable(Role.EMBEDDING_LOOKUP)
-def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: str | None = None) -> Any:
+def embedding_lookup(
+    params: TensorLike, ids: TensorLike, max_norm: TensorLike | None = None, name: str | None = None
+) -> Tensor:
     """The rows `ids` of `params`, or of its consecutive shards, at most `max_norm` long."""
     if params is None or (isinstance(params, list | tuple) and not params):
         raise ValueError("embedding_lookup needs at least one tensor in `params`.")
@@ -33,7 +41,7 @@ def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: str | No
     return tf.clip_by_norm(rows, max_norm, list(range(ids.shape.rank, rows.shape.rank)))
 
 
-def _from_shards(shards: list[Any], ids: Any) -> Any:
+def _from_shards(shards: list[Any], ids: TensorLike) -> Tensor:
     """Gathers from each shard by itself, so that the gradients stay sparse."""
     flat = tf.cast(tf.reshape(ids, [-1]), "int32")
     starts = tf.cumsum([tf.shape(shard)[0] for shard in shards], exclusive=True)
@@ -57,13 +65,18 @@ def compute_accidental_hits(
 
 
 def _sampled_logits(
-    weights: Any, biases: Any, labels: Any, inputs: Any, sampled_values: Any, remove_hits: bool
+    weights: TensorLike,
+    biases: TensorLike,
+    labels: Tensor,
+    inputs: TensorLike,
+    sampled_values: Sequence[Tensor],
+    remove_hits: bool,
 ) -> tuple[Any, Any]:
     """Logits and target probabilities: first the true classes, then the sampled ones."""
     sampled, true_counts, sampled_counts = map(tf.stop_gradient, sampled_values)
     inputs, sampled = convert_to_tensor(inputs), tf.cast(sampled, "int64")
 
-    def corrected_bias(ids: Any, counts: Any) -> Any:
+    def corrected_bias(ids: TensorLike, counts: TensorLike) -> Tensor:
         bias = tf.cast(embedding_lookup(biases, ids), inputs.dtype)
         return bias - raw.Log(tf.cast(counts, inputs.dtype))
 
@@ -90,7 +103,7 @@ def nce_loss(
     sampled_values: Any = None,
     remove_accidental_hits: bool = False,
     name: str = "nce_loss",
-) -> Any:
+) -> Tensor:
     """The noise-contrastive loss of each example: telling its classes from sampled ones."""
     labels = tf.cast(labels, "int64")
     sampled_values = sampled_values or tf.random.log_uniform_candidate_sampler(
@@ -112,7 +125,7 @@ def sampled_softmax_loss(
     remove_accidental_hits: bool = True,
     seed: Any = None,
     name: str = "sampled_softmax_loss",
-) -> Any:
+) -> Tensor:
     """The softmax cross entropy of each example, estimated from a sample of the classes."""
     labels = tf.cast(labels, "int64")
     sampled_values = sampled_values or tf.random.log_uniform_candidate_sampler(
@@ -122,7 +135,7 @@ def sampled_softmax_loss(
     return softmax_cross_entropy_with_logits(*pair, name=name)
 
 
-def _as_sparse(value: Any) -> Any:
+def _as_sparse(value: SparseTensor) -> Any:
     if isinstance(value, tf.RaggedTensor):
         return value.to_sparse()
     if not isinstance(value, tf.SparseTensor):
@@ -130,7 +143,13 @@ def _as_sparse(value: Any) -> Any:
     return value
 
 
-def _combined(rows: Any, segments: Any, count: Any, weights: Any, combiner: str | None) -> Any:
+def _combined(
+    rows: Any,
+    segments: TensorLike,
+    count: TensorLike,
+    weights: TensorLike | None,
+    combiner: str | None,
+) -> Tensor:
     if combiner not in (None, "mean", "sqrtn", "sum"):
         raise ValueError(f"combiner must be 'mean', 'sqrtn' or 'sum', not {combiner!r}.")
     wide = widened(rows)
@@ -165,14 +184,14 @@ def _sums_in_one_op(params: object, segments: tf.Tensor, combiner: str | None) -
 
 
 def embedding_lookup_sparse(
-    params: Any,
-    sp_ids: Any,
-    sp_weights: Any,
+    params: TensorLike,
+    sp_ids: SparseTensor,
+    sp_weights: SparseTensor | None,
     combiner: str | None = None,
     max_norm: Any = None,
     name: str | None = None,
     allow_fast_lookup: bool = False,
-) -> Any:
+) -> Tensor:
     """For each row of ids up to the last that has any, the "mean", "sum" or "sqrtn" of embeddings.
 
     `allow_fast_lookup` is only a hint for speed, and does not change the result.
@@ -189,15 +208,15 @@ def embedding_lookup_sparse(
 
 
 def safe_embedding_lookup_sparse(
-    embedding_weights: Any,
-    sparse_ids: Any,
-    sparse_weights: Any = None,
+    embedding_weights: TensorLike,
+    sparse_ids: SparseTensor,
+    sparse_weights: SparseTensor | None = None,
     combiner: str = "mean",
-    default_id: Any = None,
+    default_id: TensorLike | None = None,
     max_norm: Any = None,
     name: str | None = None,
     allow_fast_lookup: bool = False,
-) -> Any:
+) -> Tensor:
     """`embedding_lookup_sparse` over the last axis of ids of any rank, without negative ids.
 
     A row that is left with none gets the embedding of `default_id`, or zeros.

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from thinflow.core.types import TensorLike
+
 _FORMATS = {1: ("NWC", "NCW"), 2: ("NHWC", "NCHW"), 3: ("NDHWC", "NCDHW")}
 
 
@@ -43,7 +45,7 @@ def height_axis(first: bool) -> int:
     return 2 if first else 1
 
 
-def padding_attrs(padding: Any, spatial: int = 2, first: bool = False) -> dict[str, Any]:
+def padding_attrs(padding: TensorLike, spatial: int = 2, first: bool = False) -> dict[str, Any]:
     """The attributes for "SAME", "VALID", or a pair of amounts for every axis."""
     if padding == "EXPLICIT":
         raise ValueError("For explicit padding, give a list with a pair of amounts for each axis.")

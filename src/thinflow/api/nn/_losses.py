@@ -12,6 +12,8 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 
 
 def widened(x: Any) -> Any:
@@ -26,7 +28,7 @@ def _rows(x: Any) -> Any:
     return tf.reshape(x, [tf.reduce_prod(shape[:-1]), shape[-1]])
 
 
-def _alike(labels: Any, logits: Any) -> tuple[Any, Any]:
+def _alike(labels: TensorLike, logits: TensorLike) -> tuple[Any, Any]:
     if labels is None or logits is None:
         raise ValueError("Both `labels` and `logits` must be given.")
     logits = convert_to_tensor(logits)
@@ -40,8 +42,8 @@ def _alike(labels: Any, logits: Any) -> tuple[Any, Any]:
 
 
 def softmax_cross_entropy_with_logits(
-    labels: Any, logits: Any, axis: int = -1, name: str | None = None
-) -> Any:
+    labels: TensorLike, logits: TensorLike, axis: int = -1, name: str | None = None
+) -> Tensor:
     """The cross entropy between the distributions `labels` and softmax(`logits`) along `axis`."""
     logits = convert_to_tensor(logits)
     wide = widened(logits)
@@ -59,8 +61,8 @@ def softmax_cross_entropy_with_logits(
 
 
 def sparse_softmax_cross_entropy_with_logits(
-    labels: Any, logits: Any, name: str | None = None
-) -> Any:
+    labels: TensorLike, logits: TensorLike, name: str | None = None
+) -> Tensor:
     """The negative logarithm of the probability that softmax(`logits`) gives each label."""
     labels, logits = convert_to_tensor(labels), convert_to_tensor(logits)
     if logits.shape.rank == 0:
@@ -80,7 +82,7 @@ def sparse_softmax_cross_entropy_with_logits(
 @overloadable(Role.BINARY)
 def sigmoid_cross_entropy_with_logits(
     labels: Any = None, logits: Any = None, name: str | None = None
-) -> Any:
+) -> Tensor:
     """The cross entropy between each of `labels` and the probability sigmoid(`logits`)."""
     labels, logits = _alike(labels, logits)
     # Selecting, unlike relu and abs, has the right gradient where a logit is exactly 0.
@@ -90,8 +92,8 @@ def sigmoid_cross_entropy_with_logits(
 
 
 def weighted_cross_entropy_with_logits(
-    labels: Any, logits: Any, pos_weight: Any, name: str | None = None
-) -> Any:
+    labels: TensorLike, logits: TensorLike, pos_weight: Any, name: str | None = None
+) -> Tensor:
     """`sigmoid_cross_entropy_with_logits` with errors on positive labels scaled by `pos_weight`."""
     labels, logits = _alike(labels, logits)
     weight = 1 + (pos_weight - 1) * labels
@@ -99,8 +101,11 @@ def weighted_cross_entropy_with_logits(
 
 
 def log_poisson_loss(
-    targets: Any, log_input: Any, compute_full_loss: bool = False, name: str | None = None
-) -> Any:
+    targets: TensorLike,
+    log_input: TensorLike,
+    compute_full_loss: bool = False,
+    name: str | None = None,
+) -> Tensor:
     """The negative log-likelihood of counts; the full loss adds Stirling's log(targets!)."""
     targets, log_input = _alike(targets, log_input)
     loss = raw.Sub(raw.Exp(log_input), log_input * targets, name=name)
@@ -112,7 +117,7 @@ def log_poisson_loss(
     return loss + raw.SelectV2(small, 0, stirling)
 
 
-def l2_loss(t: Any, name: str | None = None) -> Any:
+def l2_loss(t: TensorLike, name: str | None = None) -> Any:
     """Half the sum of the squares."""
     return raw.L2Loss(t, name=name)
 
@@ -124,8 +129,10 @@ def _replica_count() -> int:
 
 
 def compute_average_loss(
-    per_example_loss: Any, sample_weight: Any = None, global_batch_size: Any = None
-) -> Any:
+    per_example_loss: TensorLike,
+    sample_weight: TensorLike | None = None,
+    global_batch_size: TensorLike | None = None,
+) -> Tensor:
     """The weighted sum of one replica's losses, over the size of the batch of all replicas."""
     losses = convert_to_tensor(per_example_loss)
     dtype = losses.dtype
@@ -146,6 +153,6 @@ def compute_average_loss(
     return raw.DivNoNan(tf.reduce_sum(losses), tf.cast(size, dtype))
 
 
-def scale_regularization_loss(regularization_loss: Any) -> Any:
+def scale_regularization_loss(regularization_loss: TensorLike) -> Tensor:
     """The sum of the losses over the number of replicas, each of which will add it."""
     return tf.reduce_sum(regularization_loss) / _replica_count()

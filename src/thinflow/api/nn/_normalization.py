@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from thinflow import api as tf
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 
 
-def _finish(results: Any, axes: Any, keepdims: bool, dtype: Any) -> tuple[Any, ...]:
+def _finish(
+    results: Sequence[Tensor], axes: TensorLike, keepdims: bool, dtype: DTypeLike
+) -> tuple[Any, ...]:
     # Summing over an axis of size 1 drops it, and unlike a squeeze allows axes that are tensors.
     known = None if keepdims or axes is None else tf.get_static_value(axes)
     if known is not None:
@@ -26,7 +31,11 @@ def _precise(x: Any) -> Any:
 
 
 def moments(
-    x: Any, axes: Any, shift: Any = None, keepdims: bool = False, name: str | None = None
+    x: TensorLike,
+    axes: TensorLike,
+    shift: Any = None,
+    keepdims: bool = False,
+    name: str | None = None,
 ) -> tuple[Any, ...]:
     """The mean and the variance over `axes`. Neither depends on `shift`."""
     x = convert_to_tensor(x)
@@ -38,7 +47,11 @@ def moments(
 
 
 def weighted_moments(
-    x: Any, axes: Any, frequency_weights: Any, keepdims: bool = False, name: str | None = None
+    x: TensorLike,
+    axes: TensorLike,
+    frequency_weights: TensorLike,
+    keepdims: bool = False,
+    name: str | None = None,
 ) -> tuple[Any, ...]:
     """The mean and the variance over `axes`, with each value counted by its weight."""
     x = convert_to_tensor(x)
@@ -51,7 +64,11 @@ def weighted_moments(
 
 
 def sufficient_statistics(
-    x: Any, axes: Any, shift: Any = None, keepdims: bool = False, name: str | None = None
+    x: Any,
+    axes: Any,
+    shift: TensorLike | None = None,
+    keepdims: bool = False,
+    name: str | None = None,
 ) -> tuple[Any, Any, Any, Any]:
     """The count, the sum and the sum of squares of `x - shift` over `axes`, and the shift."""
     x, axes = convert_to_tensor(x), sorted(set(axes))
@@ -64,7 +81,11 @@ def sufficient_statistics(
 
 
 def normalize_moments(
-    counts: Any, mean_ss: Any, variance_ss: Any, shift: Any, name: str | None = None
+    counts: TensorLike,
+    mean_ss: TensorLike,
+    variance_ss: TensorLike,
+    shift: TensorLike,
+    name: str | None = None,
 ) -> tuple[Any, Any]:
     """The mean and the variance, from what `sufficient_statistics` gives."""
     share = raw.Reciprocal(counts)
@@ -74,14 +95,14 @@ def normalize_moments(
 
 
 def batch_normalization(
-    x: Any,
-    mean: Any,
-    variance: Any,
-    offset: Any,
+    x: TensorLike,
+    mean: TensorLike,
+    variance: TensorLike,
+    offset: TensorLike,
     scale: Any,
-    variance_epsilon: Any,
+    variance_epsilon: TensorLike,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """(x - mean) / sqrt(variance + variance_epsilon) * scale + offset; the last two may be None."""
     x = convert_to_tensor(x)
     factor = raw.Rsqrt(raw.AddV2(variance, variance_epsilon))
@@ -108,9 +129,9 @@ def batch_norm_with_global_normalization(
 
 
 def fused_batch_norm(
-    x: Any,
-    scale: Any,
-    offset: Any,
+    x: TensorLike,
+    scale: TensorLike,
+    offset: TensorLike,
     mean: Any = None,
     variance: Any = None,
     epsilon: float = 0.001,
@@ -137,8 +158,12 @@ def fused_batch_norm(
 
 
 def l2_normalize(
-    x: Any, axis: Any = None, epsilon: Any = 1e-12, name: str | None = None, dim: Any = None
-) -> Any:
+    x: TensorLike,
+    axis: TensorLike | None = None,
+    epsilon: TensorLike = 1e-12,
+    name: str | None = None,
+    dim: Any = None,
+) -> Tensor:
     """`x` scaled to length 1 along `axis`; a squared length under `epsilon` counts as that."""
     if axis is not None and dim is not None:
         raise ValueError("Give either `axis` or its former name `dim`, not both.")
@@ -149,7 +174,7 @@ def l2_normalize(
 
 
 def local_response_normalization(
-    input: Any,
+    input: TensorLike,
     depth_radius: int = 5,
     bias: float = 1,
     alpha: float = 1,
@@ -160,7 +185,7 @@ def local_response_normalization(
     return raw.LRN(input, depth_radius=depth_radius, bias=bias, alpha=alpha, beta=beta, name=name)
 
 
-def zero_fraction(value: Any, name: str | None = None) -> Any:
+def zero_fraction(value: TensorLike, name: str | None = None) -> Tensor:
     """The share of the elements that are zero, or NaN if there are none."""
     value = convert_to_tensor(value)
     zeros = tf.reduce_sum(tf.cast(raw.Equal(value, tf.zeros((), value.dtype)), "int64"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from thinflow.api.nn._convolution import with_space_to_batch
@@ -16,12 +16,21 @@ from thinflow.api.nn._layouts import (
 )
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.random import seeds
 
 
 def _pool(
-    kind: str, spatial: Any, x: Any, ksize: Any, strides: Any, padding: Any, layout: Any, name: Any
-) -> Any:
+    kind: str,
+    spatial: int | None,
+    x: TensorLike,
+    ksize: Sequence[int] | int,
+    strides: int | None,
+    padding: str,
+    layout: str | None,
+    name: Any,
+) -> Tensor:
     x, first = convert_to_tensor(x), is_channels_first(layout)
     if spatial is None:
         rank = x.shape.rank or (layout and len(layout))
@@ -43,13 +52,13 @@ def _pool(
 
 def _pooling(kind: str, spatial: int | None, layout: str | None) -> Callable[..., Any]:
     def pooling(
-        input: Any,
+        input: TensorLike,
         ksize: Any,
         strides: Any,
-        padding: Any,
+        padding: str,
         data_format: str | None = layout,
         name: str | None = None,
-    ) -> Any:
+    ) -> Tensor:
         return _pool(kind, spatial, input, ksize, strides, padding, data_format, name)
 
     suffix = f"{spatial}d" if spatial else ""
@@ -70,21 +79,21 @@ avg_pool3d = _pooling("Avg", 3, "NDHWC")
 
 
 def pool(
-    input: Any,
+    input: TensorLike,
     window_shape: Any,
     pooling_type: str,
     strides: Any = None,
     padding: str = "VALID",
     data_format: str | None = None,
-    dilations: Any = None,
+    dilations: int | Sequence[int] | None = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Pooling of type "MAX" or "AVG" over `len(window_shape)` dimensions, perhaps dilated."""
     spatial = checked_spatial(len(window_shape), "pool")
     if pooling_type not in ("MAX", "AVG"):
         raise ValueError(f"pooling_type must be 'MAX' or 'AVG', not {pooling_type!r}.")
 
-    def run(x: Any, _: int, padding: str) -> Any:
+    def run(x: TensorLike, _: int, padding: str) -> Tensor:
         kind = pooling_type.title()
         return _pool(kind, spatial, x, window_shape, strides, padding, data_format, name)
 
@@ -97,12 +106,12 @@ def pool(
 
 
 def max_pool_with_argmax(
-    input: Any,
+    input: TensorLike,
     ksize: Any,
     strides: Any,
     padding: str,
     data_format: str = "NHWC",
-    output_dtype: Any = "int64",
+    output_dtype: DTypeLike = "int64",
     include_batch_in_index: bool = False,
     name: str | None = None,
 ) -> Any:
@@ -120,7 +129,7 @@ def max_pool_with_argmax(
     )
 
 
-def _fractional(op: Any, value: Any, ratio: Any, seed: int, name: Any, **attrs: Any) -> Any:
+def _fractional(op: Any, value: Any, ratio: Any, seed: int, name: Any, **attrs: object) -> Any:
     ratios = per_axis(ratio, 2, False, "pooling_ratio")
     if ratios[0] != 1 or ratios[3] != 1:
         raise ValueError(f"The first and last of pooling_ratio must be 1.0, but it is {ratio}.")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from thinflow.api.nn._activations import swap_with_last
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
+from thinflow.core.types import TensorLike
 
 
 class TopKV2(NamedTuple):
@@ -18,8 +20,8 @@ class TopKV2(NamedTuple):
 
 
 def top_k(
-    input: Any,
-    k: Any = 1,
+    input: TensorLike,
+    k: TensorLike = 1,
     sorted: bool = True,
     index_type: Any = dtypes.int32,
     name: str | None = None,
@@ -28,14 +30,16 @@ def top_k(
     return TopKV2(*raw.TopKV2(input, k, sorted=sorted, index_type=index_type, name=name))
 
 
-def in_top_k(targets: Any, predictions: Any, k: Any, name: str | None = None) -> Any:
+def in_top_k(
+    targets: TensorLike, predictions: TensorLike, k: TensorLike, name: str | None = None
+) -> Any:
     """For each row, whether fewer than `k` predictions are above that of its target class."""
     return raw.InTopKV2(predictions, targets, k, name=name)
 
 
-def _approximate(largest: bool) -> Any:
+def _approximate(largest: bool) -> Callable[..., Any]:
     def approximate(
-        operand: Any,
+        operand: TensorLike,
         k: int,
         reduction_dimension: int = -1,
         recall_target: float = 0.95,
@@ -66,7 +70,9 @@ def _approximate(largest: bool) -> Any:
 approx_max_k, approx_min_k = _approximate(True), _approximate(False)
 
 
-def isotonic_regression(inputs: Any, decreasing: bool = True, axis: int = -1) -> tuple[Any, Any]:
+def isotonic_regression(
+    inputs: TensorLike, decreasing: bool = True, axis: int = -1
+) -> tuple[Any, Any]:
     """The monotonic values closest to `inputs` along `axis`, and the number of each level run."""
     x = convert_to_tensor(inputs)
     small = dtypes.float32 if x.dtype.size <= 2 else dtypes.float64

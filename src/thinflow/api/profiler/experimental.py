@@ -61,10 +61,10 @@ class Profile:
 class Trace:
     """Names the time from now to the end of its `with` block, if a profiler is running."""
 
-    def __init__(self, name: str, **kwargs: Any) -> None:
+    def __init__(self, name: str, **kwargs: object) -> None:
         self._name, self._details, self._start = name, kwargs, Recorder.now()
 
-    def set_metadata(self, **kwargs: Any) -> None:
+    def set_metadata(self, **kwargs: object) -> None:
         """Adds to what the trace shows for it."""
         self._details.update(kwargs)
 

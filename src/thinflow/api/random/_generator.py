@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,9 @@ from thinflow.core import dtypes
 from thinflow.core.context import init_scope
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
 from thinflow.core.trackable import AutoTrackable
+from thinflow.core.types import Array, DTypeLike, TensorLike
 from thinflow.core.variable import Variable
 from thinflow.ops.functions.array import as_indices
 from thinflow.ops.random.philox import MASK_64
@@ -31,7 +34,7 @@ def _state_size(alg: Any) -> int:
     return 2 if algorithm_number(alg) == Algorithm.THREEFRY.value else 3
 
 
-def _as_state(values: Any) -> Any:
+def _as_state(values: TensorLike) -> Array | Tensor:
     """Integers as int64, where those from 2**63 wrap round."""
     if tf.is_tensor(values):
         return tf.cast(values, dtypes.int64)
@@ -41,7 +44,7 @@ def _as_state(values: Any) -> Any:
     return unsigned.view(np.int64)
 
 
-def create_rng_state(seed: Any, alg: Any) -> Any:
+def create_rng_state(seed: Any, alg: Any) -> Tensor:
     """The state vector for a seed, which is one integer of any size or a vector of them."""
     size = _state_size(alg)
     if isinstance(seed, int):
@@ -57,7 +60,9 @@ def create_rng_state(seed: Any, alg: Any) -> Any:
 class Generator(AutoTrackable):
     """A source of random numbers whose state can be saved, copied and split."""
 
-    def __init__(self, copy_from: Any = None, state: Any = None, alg: Any = None) -> None:
+    def __init__(
+        self, copy_from: Any = None, state: TensorLike | None = None, alg: object = None
+    ) -> None:
         if copy_from is not None:
             if state is not None or alg is not None:
                 raise ValueError("Give either `copy_from`, or `state` and `alg`, not both.")
@@ -71,12 +76,12 @@ class Generator(AutoTrackable):
         self._state_var = state
 
     @classmethod
-    def from_state(cls, state: Any, alg: Any) -> Generator:
+    def from_state(cls, state: TensorLike, alg: str) -> Generator:
         """A generator that starts at `state`."""
         return cls(state=state, alg=alg)
 
     @classmethod
-    def from_seed(cls, seed: Any, alg: Any = None) -> Generator:
+    def from_seed(cls, seed: TensorLike, alg: Any = None) -> Generator:
         """A generator that gives the same numbers whenever `seed` is the same."""
         alg = Algorithm.PHILOX if alg is None else alg
         return cls(state=create_rng_state(seed, alg), alg=alg)
@@ -124,13 +129,14 @@ class Generator(AutoTrackable):
 
     def skip(self, delta: Any) -> Any:
         """Advances as drawing `delta` numbers would, and gives the state from before."""
-        state, count = self._state_var, tf.cast(delta, dtypes.uint64)
+        state: Any = self._state_var
+        count = tf.cast(delta, dtypes.uint64)
         # Outside the replicas, all the copies of a mirrored state have to advance.
         whole = hasattr(state, "distribute_strategy") and state._index() is None
         copies = state.values if whole else [state]
         return [raw.RngReadAndSkip(each.handle, self._alg, count) for each in copies][0]
 
-    def _take(self, shape: Any) -> tuple[Any, ...]:
+    def _take(self, shape: TensorLike) -> tuple[Any, ...]:
         """The key, the counter and the algorithm for drawing a tensor of this shape."""
         state = tf.cast(self.skip(tf.reduce_prod(as_indices(shape))), dtypes.uint64)
         key = state[2:]
@@ -145,61 +151,61 @@ class Generator(AutoTrackable):
 
     def normal(
         self,
-        shape: Any,
-        mean: Any = 0.0,
-        stddev: Any = 1.0,
-        dtype: Any = dtypes.float32,
+        shape: TensorLike,
+        mean: TensorLike = 0.0,
+        stddev: TensorLike = 1.0,
+        dtype: DTypeLike = dtypes.float32,
         name: str | None = None,
-    ) -> Any:
+    ) -> Tensor:
         """Values from a normal distribution."""
         values = raw.StatelessRandomNormalV2(as_indices(shape), *self._take(shape), dtype=dtype)
         return rescaled(values, stddev, mean, name)
 
     def truncated_normal(
         self,
-        shape: Any,
-        mean: Any = 0.0,
-        stddev: Any = 1.0,
-        dtype: Any = dtypes.float32,
+        shape: TensorLike,
+        mean: TensorLike = 0.0,
+        stddev: TensorLike = 1.0,
+        dtype: DTypeLike = dtypes.float32,
         name: str | None = None,
-    ) -> Any:
+    ) -> Tensor:
         """Values from a normal distribution, all within two standard deviations of the mean."""
         values = raw.StatelessTruncatedNormalV2(as_indices(shape), *self._take(shape), dtype=dtype)
         return rescaled(values, stddev, mean, name)
 
     def uniform(
         self,
-        shape: Any,
-        minval: Any = 0,
-        maxval: Any = None,
-        dtype: Any = dtypes.float32,
+        shape: TensorLike,
+        minval: TensorLike | None = 0,
+        maxval: TensorLike | None = None,
+        dtype: DTypeLike = dtypes.float32,
         name: str | None = None,
-    ) -> Any:
+    ) -> Tensor:
         """Values spread evenly over [minval, maxval). Integers with no limits take any value."""
         dtype = dtypes.as_dtype(dtype)
         check_limits(dtype, minval, maxval)
         return uniform_from(self._take(shape), shape, minval, maxval, dtype, name)
 
     def uniform_full_int(
-        self, shape: Any, dtype: Any = dtypes.uint64, name: str | None = None
-    ) -> Any:
+        self, shape: TensorLike, dtype: DTypeLike = dtypes.uint64, name: str | None = None
+    ) -> Tensor:
         """Integers spread evenly over the whole range of `dtype`."""
         return self.uniform(shape, None, None, dtype, name)
 
     def binomial(
         self,
-        shape: Any,
-        counts: Any,
-        probs: Any,
-        dtype: Any = dtypes.int32,
+        shape: TensorLike,
+        counts: TensorLike,
+        probs: TensorLike,
+        dtype: DTypeLike = dtypes.int32,
         name: str | None = None,
-    ) -> Any:
+    ) -> Tensor:
         """The successes in `counts` trials of probability `probs`, whose shape ends `shape`."""
         inputs = self._state_var.handle, self._alg, as_indices(shape)
         parameters = binomial_parameters(counts, probs)
         return raw.StatefulRandomBinomial(*inputs, *parameters, dtype=dtype, name=name)
 
-    def make_seeds(self, count: int = 1) -> Any:
+    def make_seeds(self, count: int = 1) -> Tensor:
         """Seeds for the stateless functions, one in each column."""
         keys = self.uniform_full_int([count], dtypes.int64)
         return tf.stack([keys, tf.zeros_like(keys)])
@@ -210,7 +216,7 @@ class Generator(AutoTrackable):
         return [Generator.from_key_counter(key, [0, 0], self._alg) for key in keys]
 
 
-def _joined(key: Any, counter: Any) -> Any:
+def _joined(key: Tensor, counter: Sequence[int]) -> Tensor:
     return tf.concat([_as_state(counter), tf.reshape(_as_state(key), [1])], 0)
 
 

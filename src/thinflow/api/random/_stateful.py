@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from thinflow.api.random._stateless import between, class_dtype, gamma_from, rescaled
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
-from thinflow.core.registry import raw
+from thinflow.core.registry import Op, raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.functions.array import as_indices
 from thinflow.ops.random.seeds import call_seeded
 
 
 def uniform(
-    shape: Any,
-    minval: Any = 0,
-    maxval: Any = None,
-    dtype: Any = dtypes.float32,
+    shape: TensorLike,
+    minval: TensorLike = 0,
+    maxval: TensorLike | None = None,
+    dtype: DTypeLike = dtypes.float32,
     seed: Any = None,
     name: str | None = None,
 ) -> Any:
@@ -40,32 +43,36 @@ def normal(
     dtype: Any = dtypes.float32,
     seed: Any = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Values from a normal distribution."""
     values = call_seeded(raw.RandomStandardNormal, [as_indices(shape)], seed, name, dtype=dtype)
     return rescaled(values, stddev, mean, name)
 
 
 def truncated_normal(
-    shape: Any,
-    mean: Any = 0.0,
-    stddev: Any = 1.0,
-    dtype: Any = dtypes.float32,
+    shape: TensorLike,
+    mean: TensorLike = 0.0,
+    stddev: TensorLike = 1.0,
+    dtype: DTypeLike = dtypes.float32,
     seed: Any = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Values from a normal distribution, all within two standard deviations of the mean."""
     values = call_seeded(raw.TruncatedNormal, [as_indices(shape)], seed, name, dtype=dtype)
     return rescaled(values, stddev, mean, name)
 
 
-def shuffle(value: Any, seed: Any = None, name: str | None = None) -> Any:
+def shuffle(value: TensorLike, seed: Any = None, name: str | None = None) -> Any:
     """`value` with its rows in a random order."""
     return call_seeded(raw.RandomShuffle, [convert_to_tensor(value)], seed, name)
 
 
 def categorical(
-    logits: Any, num_samples: Any, dtype: Any = None, seed: Any = None, name: str | None = None
+    logits: TensorLike,
+    num_samples: TensorLike,
+    dtype: DTypeLike | None = None,
+    seed: Any = None,
+    name: str | None = None,
 ) -> Any:
     """For each row of `logits`, `num_samples` classes drawn from its softmax."""
     inputs = [convert_to_tensor(logits), convert_to_tensor(num_samples, dtypes.int32)]
@@ -73,43 +80,49 @@ def categorical(
 
 
 def gamma(
-    shape: Any,
+    shape: TensorLike,
     alpha: Any,
-    beta: Any = None,
-    dtype: Any = dtypes.float32,
+    beta: TensorLike | None = None,
+    dtype: DTypeLike = dtypes.float32,
     seed: Any = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Gamma values of concentration `alpha` and rate `beta`, whose shape is added to `shape`."""
 
-    def draw(alpha: Any) -> Any:
+    def draw(alpha: TensorLike) -> Any:
         return call_seeded(raw.RandomGamma, [as_indices(shape), alpha], seed, None)
 
     return gamma_from(draw, alpha, beta, dtype, name)
 
 
 def poisson(
-    shape: Any, lam: Any, dtype: Any = dtypes.float32, seed: Any = None, name: str | None = None
+    shape: TensorLike,
+    lam: TensorLike,
+    dtype: DTypeLike = dtypes.float32,
+    seed: Any = None,
+    name: str | None = None,
 ) -> Any:
     """Poisson counts with the mean `lam`, whose shape is added to `shape`."""
     inputs = [as_indices(shape), convert_to_tensor(lam)]
     return call_seeded(raw.RandomPoissonV2, inputs, seed, name, dtype=dtype)
 
 
-def _candidates(op: Any, true_classes: Any, seed: Any, name: str | None, **attrs: Any) -> Any:
+def _candidates(
+    op: Op, true_classes: TensorLike, seed: int | None, name: str | None, **attrs: object
+) -> Any:
     return call_seeded(op, [convert_to_tensor(true_classes, dtypes.int64)], seed, name, **attrs)
 
 
-def _sampler(op_name: str, function_name: str, distribution: str) -> Any:
+def _sampler(op_name: str, function_name: str, distribution: str) -> Callable[..., Any]:
     def sampler(
-        true_classes: Any,
+        true_classes: TensorLike,
         num_true: int,
         num_sampled: int,
         unique: bool,
         range_max: int,
         seed: Any = None,
         name: str | None = None,
-    ) -> Any:
+    ) -> tuple[Tensor, Tensor, Tensor]:
         if unique and num_sampled > range_max:
             raise ValueError(f"Cannot draw {num_sampled} unique classes out of {range_max}.")
         attrs = {"num_true": num_true, "num_sampled": num_sampled, "unique": unique}
@@ -145,7 +158,7 @@ def all_candidate_sampler(
 
 
 def fixed_unigram_candidate_sampler(
-    true_classes: Any,
+    true_classes: TensorLike,
     num_true: int,
     num_sampled: int,
     unique: bool,
@@ -155,10 +168,10 @@ def fixed_unigram_candidate_sampler(
     num_reserved_ids: int = 0,
     num_shards: int = 1,
     shard: int = 0,
-    unigrams: Any = (),
+    unigrams: TensorLike = (),
     seed: Any = None,
     name: str | None = None,
-) -> Any:
+) -> tuple[Tensor, Tensor, Tensor]:
     """Classes drawn by the weights in `unigrams`, or in the last column of `vocab_file`."""
     return _candidates(
         raw.FixedUnigramCandidateSampler,

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from typing import Any
 
 from thinflow import api as tf
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
+from thinflow.core.dtypes import DType
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.functions.array import as_indices
 
 
@@ -35,7 +39,7 @@ def algorithm_number(alg: Any) -> Any:
     raise TypeError(f"`alg` must be a name, a number or a tf.random.Algorithm, not {alg!r}.")
 
 
-def _stream(seed: Any, alg: Any) -> tuple[Any, ...]:
+def _stream(seed: TensorLike, alg: str) -> tuple[Any, ...]:
     """The key, the counter and the algorithm."""
     seed = convert_to_tensor(seed)
     if seed.dtype in (dtypes.uint32, dtypes.uint64):
@@ -52,7 +56,7 @@ def rescaled(values: Any, scale: Any, offset: Any, name: str | None) -> Any:
     return values
 
 
-def between(values: Any, low: Any, high: Any, name: str | None) -> Any:
+def between(values: Any, low: Any, high: Any, name: str | None) -> Tensor:
     """Moves values from [0, 1) to [low, high)."""
     high = 1 if high is None else high
     if not (isinstance(low, int | float) and low == 0):
@@ -71,7 +75,7 @@ def check_limits(dtype: Any, minval: Any, maxval: Any) -> None:
         )
 
 
-def uniform_from(stream: Any, shape: Any, low: Any, high: Any, dtype: Any, name: Any) -> Any:
+def uniform_from(stream: Any, shape: Any, low: Any, high: Any, dtype: Any, name: Any) -> Tensor:
     shape = as_indices(shape)
     if not dtype.is_integer:
         return between(raw.StatelessRandomUniformV2(shape, *stream, dtype=dtype), low, high, name)
@@ -82,14 +86,14 @@ def uniform_from(stream: Any, shape: Any, low: Any, high: Any, dtype: Any, name:
 
 
 def stateless_uniform(
-    shape: Any,
-    seed: Any,
-    minval: Any = 0,
-    maxval: Any = None,
-    dtype: Any = dtypes.float32,
+    shape: TensorLike,
+    seed: TensorLike,
+    minval: TensorLike | None = 0,
+    maxval: TensorLike | None = None,
+    dtype: DTypeLike = dtypes.float32,
     name: str | None = None,
-    alg: Any = "auto_select",
-) -> Any:
+    alg: str = "auto_select",
+) -> Tensor:
     """Values spread evenly over [minval, maxval). Integers with no limits take the whole range."""
     dtype = dtypes.as_dtype(dtype)
     check_limits(dtype, minval, maxval)
@@ -99,25 +103,25 @@ def stateless_uniform(
 
 
 def stateless_normal(
-    shape: Any,
-    seed: Any,
-    mean: Any = 0.0,
-    stddev: Any = 1.0,
-    dtype: Any = dtypes.float32,
+    shape: TensorLike,
+    seed: TensorLike,
+    mean: TensorLike = 0.0,
+    stddev: TensorLike = 1.0,
+    dtype: DTypeLike = dtypes.float32,
     name: str | None = None,
-    alg: Any = "auto_select",
-) -> Any:
+    alg: str = "auto_select",
+) -> Tensor:
     """Values from a normal distribution."""
     values = raw.StatelessRandomNormalV2(as_indices(shape), *_stream(seed, alg), dtype=dtype)
     return rescaled(values, stddev, mean, name)
 
 
 def stateless_truncated_normal(
-    shape: Any,
+    shape: TensorLike,
     seed: Any,
     mean: Any = 0.0,
     stddev: Any = 1.0,
-    dtype: Any = dtypes.float32,
+    dtype: DTypeLike = dtypes.float32,
     name: str | None = None,
     alg: Any = "auto_select",
 ) -> Any:
@@ -127,35 +131,41 @@ def stateless_truncated_normal(
 
 
 def stateless_parameterized_truncated_normal(
-    shape: Any,
-    seed: Any,
-    means: Any = 0.0,
-    stddevs: Any = 1.0,
-    minvals: Any = -2.0,
-    maxvals: Any = 2.0,
+    shape: TensorLike,
+    seed: TensorLike,
+    means: TensorLike = 0.0,
+    stddevs: TensorLike = 1.0,
+    minvals: TensorLike = -2.0,
+    maxvals: TensorLike = 2.0,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Normal values between `minvals` and `maxvals`. `shape` ends with the parameters' shape."""
     op = raw.StatelessParameterizedTruncatedNormal
     return op(as_indices(shape), seed, means, stddevs, minvals, maxvals, name=name)
 
 
 def stateless_categorical(
-    logits: Any, num_samples: Any, seed: Any, dtype: Any = dtypes.int64, name: str | None = None
+    logits: TensorLike,
+    num_samples: TensorLike,
+    seed: TensorLike,
+    dtype: DTypeLike = dtypes.int64,
+    name: str | None = None,
 ) -> Any:
     """For each row of `logits`, `num_samples` classes drawn from its softmax."""
     dtype = class_dtype(dtype)
     return raw.StatelessMultinomial(logits, num_samples, seed, output_dtype=dtype, name=name)
 
 
-def class_dtype(dtype: Any) -> Any:
+def class_dtype(dtype: DTypeLike | None) -> DType:
     dtype = dtypes.as_dtype(dtype or dtypes.int64)
     if dtype not in dtypes.INDICES:
         raise ValueError(f"`dtype` must be int32 or int64, not {dtype.name}.")
     return dtype
 
 
-def gamma_from(draw: Any, alpha: Any, beta: Any, dtype: Any, name: str | None) -> Any:
+def gamma_from(
+    draw: Callable[..., Any], alpha: TensorLike, beta: Any, dtype: DTypeLike, name: str | None
+) -> Tensor:
     """Turns `draw(alpha)`, gamma values of rate 1, into ones of rate `beta` that are never 0."""
     alpha = convert_to_tensor(alpha, dtype)
     beta = convert_to_tensor(1 if beta is None else beta, dtype)
@@ -164,11 +174,11 @@ def gamma_from(draw: Any, alpha: Any, beta: Any, dtype: Any, name: str | None) -
 
 
 def stateless_gamma(
-    shape: Any,
+    shape: TensorLike,
     seed: Any,
     alpha: Any,
     beta: Any = None,
-    dtype: Any = dtypes.float32,
+    dtype: DTypeLike = dtypes.float32,
     name: str | None = None,
 ) -> Any:
     """Gamma values of concentration `alpha` and rate `beta`. `shape` ends with their shape."""
@@ -177,25 +187,29 @@ def stateless_gamma(
 
 
 def stateless_poisson(
-    shape: Any, seed: Any, lam: Any, dtype: Any = dtypes.int32, name: str | None = None
-) -> Any:
+    shape: TensorLike,
+    seed: TensorLike,
+    lam: TensorLike,
+    dtype: DTypeLike = dtypes.int32,
+    name: str | None = None,
+) -> Tensor:
     """Poisson counts with the mean `lam`. `shape` ends with its shape."""
     return raw.StatelessRandomPoisson(as_indices(shape), seed, lam, dtype=dtype, name=name)
 
 
-def binomial_parameters(counts: Any, probs: Any) -> tuple[Any, Any]:
+def binomial_parameters(counts: TensorLike, probs: TensorLike) -> tuple[Any, Any]:
     probs = convert_to_tensor(probs, dtype_hint=dtypes.float32)
     return convert_to_tensor(counts, dtype_hint=probs.dtype), probs
 
 
 def stateless_binomial(
-    shape: Any,
-    seed: Any,
-    counts: Any,
-    probs: Any,
-    output_dtype: Any = dtypes.int32,
+    shape: TensorLike,
+    seed: TensorLike,
+    counts: TensorLike,
+    probs: TensorLike,
+    output_dtype: DTypeLike = dtypes.int32,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """The successes in `counts` trials of probability `probs`. `shape` ends with their shape."""
     return raw.StatelessRandomBinomial(
         as_indices(shape), seed, *binomial_parameters(counts, probs), dtype=output_dtype, name=name
@@ -203,19 +217,19 @@ def stateless_binomial(
 
 
 def stateless_shuffle(
-    value: Any, seed: Any, alg: Any = "auto_select", name: str | None = None
+    value: TensorLike, seed: Any, alg: Any = "auto_select", name: str | None = None
 ) -> Any:
     """`value` with its rows in a random order."""
     return raw.StatelessShuffle(value, *_stream(seed, alg), name=name)
 
 
-def split(seed: Any, num: Any = 2, alg: Any = "auto_select") -> Any:
+def split(seed: TensorLike, num: TensorLike = 2, alg: str = "auto_select") -> Any:
     """`num` independent seeds, one in each row."""
     seed = convert_to_tensor(seed)
     return stateless_uniform([num, 2], seed, None, None, seed.dtype, alg=alg)
 
 
-def fold_in(seed: Any, data: Any, alg: Any = "auto_select") -> Any:
+def fold_in(seed: TensorLike, data: TensorLike, alg: str = "auto_select") -> Tensor:
     """A new seed that depends on `seed` and on the integer `data`."""
     data = convert_to_tensor(data)
     return tf.stack([stateless_uniform([], seed, None, None, data.dtype, alg=alg), data])

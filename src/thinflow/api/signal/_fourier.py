@@ -13,6 +13,7 @@ from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
 from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.functions.array import dims
 
 # Up to this length, one product with the cosines is faster than a Fourier transform.
@@ -20,21 +21,21 @@ _SHORT = 256
 _COMPLEX_OF = {dtypes.float32: dtypes.complex64, dtypes.float64: dtypes.complex128}
 
 
-def _named(function: Any, op: str, doc: str) -> Callable[..., Any]:
+def _named(function: Callable[..., Any], op: str, doc: str) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = op.lower()
     function.__doc__ = doc
     return function
 
 
 def _complex(op: str, rank: int) -> Callable[..., Any]:
-    def transform(input: Any, name: str | None = None) -> Any:
+    def transform(input: TensorLike, name: str | None = None) -> Any:
         return getattr(raw, op)(convert_to_tensor(input, dtype_hint=dtypes.complex64), name=name)
 
     kind = "inverse Fourier" if op[0] == "I" else "Fourier"
     return _named(transform, op, f"The {kind} transform over the last {rank} of the axes.")
 
 
-def _typed(op: str, value: Any) -> tuple[Any, dict[str, Any]]:
+def _typed(op: str, value: TensorLike) -> tuple[Any, dict[str, Any]]:
     """The input of an op as a tensor, and the attribute that gives the dtype of its output."""
     if op.startswith("R"):
         x = convert_to_tensor(value, dtype_hint=dtypes.float32)
@@ -47,7 +48,7 @@ def _typed(op: str, value: Any) -> tuple[Any, dict[str, Any]]:
     return x, {"Treal": x.dtype.real_dtype} if op.startswith("IR") else {}
 
 
-def _lengths(op: str, sizes: Any, given: Any) -> Any:
+def _lengths(op: str, sizes: Tensor, given: TensorLike | None) -> Tensor:
     if given is not None:
         return convert_to_tensor(given, dtypes.int32)
     if not op.startswith("IR"):
@@ -55,7 +56,7 @@ def _lengths(op: str, sizes: Any, given: Any) -> Any:
     return tf.concat([sizes[:-1], tf.maximum(2 * (sizes[-1:] - 1), 0)], 0)
 
 
-def at_least(x: Any, sizes: Any, rank: int = 1) -> Any:
+def at_least(x: TensorLike, sizes: TensorLike, rank: int = 1) -> Any:
     """`x` with zeros added at the end of its last `rank` axes, up to `sizes`."""
     room = tf.maximum(sizes - tf.shape(x)[-rank:], 0)
     known = tf.get_static_value(room)
@@ -65,7 +66,9 @@ def at_least(x: Any, sizes: Any, rank: int = 1) -> Any:
 
 
 def _real(op: str, rank: int) -> Callable[..., Any]:
-    def transform(input_tensor: Any, fft_length: Any = None, name: str | None = None) -> Any:
+    def transform(
+        input_tensor: TensorLike, fft_length: TensorLike | None = None, name: str | None = None
+    ) -> Tensor:
         x, attrs = _typed(op, input_tensor)
         x.shape.with_rank_at_least(rank)
         needed = lengths = _lengths(op, tf.shape(x)[-rank:], fft_length)
@@ -81,12 +84,12 @@ def _real(op: str, rank: int) -> Callable[..., Any]:
 
 def _any_axes(op: str) -> Callable[..., Any]:
     def transform(
-        input_tensor: Any,
-        fft_length: Any = None,
-        axes: Any = None,
+        input_tensor: TensorLike,
+        fft_length: TensorLike | None = None,
+        axes: TensorLike | None = None,
         norm: str | None = None,
         name: str | None = None,
-    ) -> Any:
+    ) -> Tensor:
         if norm not in (None, "backward", "forward", "ortho"):
             raise ValueError(f"norm must be 'backward', 'forward' or 'ortho', not {norm!r}.")
         x, attrs = _typed(op, input_tensor)
@@ -111,23 +114,23 @@ irfft, irfft2d, irfft3d = (_real(f"IRFFT{suffix}", rank) for rank, suffix in _SU
 fftnd, ifftnd, rfftnd, irfftnd = map(_any_axes, ("FFTND", "IFFTND", "RFFTND", "IRFFTND"))
 
 
-def _rolled(x: Any, axes: Any, direction: int, name: str | None) -> Any:
+def _rolled(x: TensorLike, axes: TensorLike | None, direction: int, name: str | None) -> Tensor:
     x = convert_to_tensor(x)
     axes = tf.range(tf.rank(x)) if axes is None else tf.reshape(axes, [-1]) % tf.rank(x)
     return raw.Roll(x, tf.gather(tf.shape(x), axes) // 2 * direction, axes, name=name)
 
 
-def fftshift(x: Any, axes: Any = None, name: str | None = None) -> Any:
+def fftshift(x: TensorLike, axes: Any = None, name: str | None = None) -> Tensor:
     """Moves the zero frequency to the middle of `axes`, by default all."""
     return _rolled(x, axes, 1, name)
 
 
-def ifftshift(x: Any, axes: Any = None, name: str | None = None) -> Any:
+def ifftshift(x: TensorLike, axes: TensorLike | None = None, name: str | None = None) -> Tensor:
     """Undoes `fftshift`."""
     return _rolled(x, axes, -1, name)
 
 
-def _twiddles(count: Any, sign: int, dtype: Any) -> Any:
+def _twiddles(count: TensorLike, sign: int, dtype: DTypeLike) -> Tensor:
     angles = tf.cast(tf.range(count), dtype) * (sign * math.pi / 2) / tf.cast(count, dtype)
     return tf.complex(tf.cos(angles), tf.sin(angles))
 
@@ -140,13 +143,13 @@ def _cosine_sums(x: Tensor, count: int | Tensor) -> Tensor:
 
 
 def dct(
-    input: Any,
+    input: TensorLike,
     type: int = 2,
     n: int | None = None,
     axis: int = -1,
     norm: str | None = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """The discrete cosine transform of type 1 to 4 along the last axis, cut or padded to `n`."""
     x = convert_to_tensor(input)
     if axis != -1:
@@ -177,17 +180,17 @@ def dct(
 
 
 def idct(
-    input: Any,
+    input: TensorLike,
     type: int = 2,
     n: int | None = None,
     axis: int = -1,
     norm: str | None = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Undoes `dct` of this type; exactly with norm "ortho", and otherwise up to a factor."""
     return dct(input, {2: 3, 3: 2}.get(type, type), n, axis, norm, name)
 
 
-def last_size(x: Any) -> Any:
+def last_size(x: Any) -> Tensor | int:
     """The size of the last axis: an int if it is known."""
     return dims(x)[-1] if x.shape.rank else tf.shape(x)[-1]

@@ -11,23 +11,25 @@ from thinflow.api.signal._fourier import at_least, dct, irfft, last_size, rfft
 from thinflow.api.signal._windows import hann_window, vorbis_window
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 
 
-def _scalar(value: Any) -> Any:
+def _scalar(value: TensorLike) -> Tensor:
     tensor = tf.cast(value, dtypes.int32)
     tensor.shape.assert_has_rank(0)
     return tensor
 
 
 def frame(
-    signal: Any,
-    frame_length: Any,
-    frame_step: Any,
+    signal: TensorLike,
+    frame_length: TensorLike,
+    frame_step: TensorLike,
     pad_end: bool = False,
-    pad_value: Any = 0,
-    axis: Any = -1,
+    pad_value: TensorLike = 0,
+    axis: TensorLike = -1,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Replaces an axis with two: the frames that start every `frame_step`, and their samples."""
     signal, length, step = convert_to_tensor(signal), _scalar(frame_length), _scalar(frame_step)
     signal.shape.with_rank_at_least(1)
@@ -45,7 +47,7 @@ def frame(
     return tf.squeeze(tf.gather(signal[None], places, axis=axis + 1), 0, name=name)
 
 
-def overlap_and_add(signal: Any, frame_step: Any, name: str | None = None) -> Any:
+def overlap_and_add(signal: TensorLike, frame_step: TensorLike, name: str | None = None) -> Tensor:
     """Sums `[..., frames, samples]` into one signal, with a frame starting every `frame_step`."""
     signal = convert_to_tensor(signal)
     signal.shape.with_rank_at_least(2)
@@ -63,7 +65,7 @@ def overlap_and_add(signal: Any, frame_step: Any, name: str | None = None) -> An
     return tf.reshape(sums, tf.concat([shape[:-2], [total]], 0), name=name)
 
 
-def _fft_length(given: Any, frame_length: Any) -> Any:
+def _fft_length(given: TensorLike | None, frame_length: TensorLike) -> Tensor:
     """By default the smallest power of two that holds a frame."""
     if given is not None:
         return tf.reshape(tf.cast(given, dtypes.int32), [1])
@@ -73,19 +75,19 @@ def _fft_length(given: Any, frame_length: Any) -> Any:
     )
 
 
-def _windowed(frames: Any, window_fn: Any, length: Any) -> Any:
+def _windowed(frames: Tensor, window_fn: Callable[..., Any] | None, length: TensorLike) -> Tensor:
     return frames if window_fn is None else frames * window_fn(length, dtype=frames.dtype)
 
 
 def stft(
-    signals: Any,
-    frame_length: Any,
-    frame_step: Any,
-    fft_length: Any = None,
-    window_fn: Any = hann_window,
+    signals: TensorLike,
+    frame_length: TensorLike,
+    frame_step: TensorLike,
+    fft_length: TensorLike | None = None,
+    window_fn: Callable[..., Any] | None = hann_window,
     pad_end: bool = False,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """The short-time Fourier transform: `[..., frames, fft_length // 2 + 1]`."""
     frames = _windowed(
         frame(signals, frame_length, frame_step, pad_end), window_fn, _scalar(frame_length)
@@ -94,13 +96,13 @@ def stft(
 
 
 def inverse_stft(
-    stfts: Any,
-    frame_length: Any,
-    frame_step: Any,
+    stfts: TensorLike,
+    frame_length: TensorLike,
+    frame_step: TensorLike,
     fft_length: Any = None,
-    window_fn: Any = hann_window,
+    window_fn: Callable[..., Any] = hann_window,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Signals from their `stft`. `inverse_stft_window_fn` gives the window that makes it exact."""
     length = _scalar(frame_length)
     frames = at_least(irfft(stfts, _fft_length(fft_length, length)), [length])[..., :length]
@@ -108,11 +110,13 @@ def inverse_stft(
 
 
 def inverse_stft_window_fn(
-    frame_step: Any, forward_window_fn: Any = hann_window, name: str | None = None
+    frame_step: TensorLike,
+    forward_window_fn: Callable[..., Any] = hann_window,
+    name: str | None = None,
 ) -> Callable[..., Any]:
     """The window function with which `inverse_stft` undoes `stft`."""
 
-    def window_fn(frame_length: Any, dtype: Any) -> Any:
+    def window_fn(frame_length: TensorLike, dtype: DTypeLike) -> Tensor:
         length, step = _scalar(frame_length), _scalar(frame_step)
         window, hops = forward_window_fn(length, dtype=dtype), -(-length // step)
         power = tf.reduce_sum(
@@ -124,13 +128,13 @@ def inverse_stft_window_fn(
 
 
 def mdct(
-    signals: Any,
+    signals: TensorLike,
     frame_length: Any,
-    window_fn: Any = vorbis_window,
+    window_fn: Callable[..., Any] | None = vorbis_window,
     pad_end: bool = False,
     norm: str | None = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """The modified cosine transform of half-overlapping frames: `[..., frames, length // 2]`."""
     length = _scalar(frame_length)
     if (tf.get_static_value(length) or 0) % 4:
@@ -141,8 +145,11 @@ def mdct(
 
 
 def inverse_mdct(
-    mdcts: Any, window_fn: Any = vorbis_window, norm: str | None = None, name: str | None = None
-) -> Any:
+    mdcts: TensorLike,
+    window_fn: Any = vorbis_window,
+    norm: str | None = None,
+    name: str | None = None,
+) -> Tensor:
     """Signals from their `mdct`; exact but for the first and last half frame."""
     mdcts = convert_to_tensor(mdcts)
     mdcts.shape.with_rank_at_least(2)
@@ -154,13 +161,13 @@ def inverse_mdct(
 
 def linear_to_mel_weight_matrix(
     num_mel_bins: Any = 20,
-    num_spectrogram_bins: Any = 129,
+    num_spectrogram_bins: TensorLike = 129,
     sample_rate: Any = 8000,
     lower_edge_hertz: float = 125.0,
     upper_edge_hertz: float = 3800.0,
-    dtype: Any = dtypes.float32,
+    dtype: DTypeLike = dtypes.float32,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """The triangular filters that take a spectrogram to the mel scale, one in each column."""
     rate = tf.get_static_value(sample_rate)
     if num_mel_bins <= 0 or not dtypes.as_dtype(dtype).is_floating:
@@ -171,7 +178,7 @@ def linear_to_mel_weight_matrix(
             f"{lower_edge_hertz} and {upper_edge_hertz} for {sample_rate}."
         )
 
-    def mel(hertz: Any) -> Any:
+    def mel(hertz: TensorLike) -> Tensor:
         return 1127.0 * tf.math.log(1.0 + convert_to_tensor(hertz, dtype) / 700.0)
 
     hertz = tf.linspace(tf.zeros([], dtype), tf.cast(sample_rate, dtype) / 2, num_spectrogram_bins)
@@ -182,7 +189,9 @@ def linear_to_mel_weight_matrix(
     return tf.maximum(slopes, 0, name=name)
 
 
-def mfccs_from_log_mel_spectrograms(log_mel_spectrograms: Any, name: str | None = None) -> Any:
+def mfccs_from_log_mel_spectrograms(
+    log_mel_spectrograms: TensorLike, name: str | None = None
+) -> Tensor:
     """Mel-frequency cepstral coefficients, as many as there are mel bins."""
     x = convert_to_tensor(log_mel_spectrograms)
     return tf.multiply(dct(x), tf.math.rsqrt(2 * tf.cast(last_size(x), x.dtype)), name=name)

@@ -8,9 +8,11 @@ from typing import Any
 from thinflow import api as tf
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 
 
-def _places(window_length: Any, dtype: Any) -> tuple[Any, Any]:
+def _places(window_length: TensorLike, dtype: DTypeLike) -> tuple[Any, Any]:
     """The positions in a window, and its int32 length."""
     if not dtypes.as_dtype(dtype).is_floating:
         raise ValueError(f"dtype must be a floating point type. Found {dtype}")
@@ -19,7 +21,9 @@ def _places(window_length: Any, dtype: Any) -> tuple[Any, Any]:
     return tf.cast(tf.range(length), dtype), length
 
 
-def _raised_cosine(window_length: Any, periodic: Any, dtype: Any, base: float, name: Any) -> Any:
+def _raised_cosine(
+    window_length: TensorLike, periodic: TensorLike, dtype: DTypeLike, base: float, name: Any
+) -> Tensor:
     places, length = _places(window_length, dtype)
     # As in TensorFlow, a window of odd length is symmetric even if it is called periodic.
     period = tf.maximum(length - 1 + tf.cast(periodic, "int32") * (1 - length % 2), 1)
@@ -28,22 +32,31 @@ def _raised_cosine(window_length: Any, periodic: Any, dtype: Any, base: float, n
 
 
 def hann_window(
-    window_length: Any, periodic: Any = True, dtype: Any = dtypes.float32, name: str | None = None
-) -> Any:
+    window_length: TensorLike,
+    periodic: bool = True,
+    dtype: DTypeLike = dtypes.float32,
+    name: str | None = None,
+) -> Tensor:
     """A raised cosine that starts at 0."""
     return _raised_cosine(window_length, periodic, dtype, 0.5, name)
 
 
 def hamming_window(
-    window_length: Any, periodic: Any = True, dtype: Any = dtypes.float32, name: str | None = None
-) -> Any:
+    window_length: TensorLike,
+    periodic: bool = True,
+    dtype: DTypeLike = dtypes.float32,
+    name: str | None = None,
+) -> Tensor:
     """A raised cosine that starts at 0.08."""
     return _raised_cosine(window_length, periodic, dtype, 0.54, name)
 
 
 def kaiser_window(
-    window_length: Any, beta: Any = 12.0, dtype: Any = dtypes.float32, name: str | None = None
-) -> Any:
+    window_length: TensorLike,
+    beta: TensorLike = 12.0,
+    dtype: DTypeLike = dtypes.float32,
+    name: str | None = None,
+) -> Tensor:
     """Kaiser's window, which is the narrower the larger `beta` is."""
     places, length = _places(window_length, dtype)
     half, beta = (
@@ -57,15 +70,20 @@ def kaiser_window(
 
 
 def kaiser_bessel_derived_window(
-    window_length: Any, beta: Any = 12.0, dtype: Any = dtypes.float32, name: str | None = None
-) -> Any:
+    window_length: Any,
+    beta: Any = 12.0,
+    dtype: DTypeLike = dtypes.float32,
+    name: str | None = None,
+) -> Tensor:
     """The window made from running sums of `kaiser_window`, with which `mdct` can be undone."""
     sums = tf.cumsum(kaiser_window(window_length // 2 + 1, beta, dtype))
     rising = tf.sqrt(sums[:-1] / sums[-1])
     return tf.identity(tf.concat([rising, rising[::-1]], 0), name)
 
 
-def vorbis_window(window_length: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Any:
+def vorbis_window(
+    window_length: TensorLike, dtype: DTypeLike = dtypes.float32, name: str | None = None
+) -> Tensor:
     """The power sine window, with which `mdct` can be undone."""
     places, length = _places(window_length, dtype)
     sine = tf.sin(math.pi / tf.cast(length, dtype) * (places + 0.5))

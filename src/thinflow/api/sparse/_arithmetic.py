@@ -12,12 +12,14 @@ from thinflow.composite.sparse import SparseTensor, as_sparse, is_sparse, shaped
 from thinflow.composite.sparse_overloads import weights_like
 from thinflow.core import dtypes, nest
 from thinflow.core.convert import convert_to_tensor
-from thinflow.core.registry import raw
+from thinflow.core.registry import Op, raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.functions import array as arrays
 from thinflow.ops.sparse.sets import DEFAULT_HASH_KEY
 
 
-def map_values(op: Callable[..., Any], *args: Any, **kwargs: Any) -> SparseTensor:
+def map_values(op: Callable[..., Any], *args: SparseTensor, **kwargs: object) -> SparseTensor:
     """Calls `op` with each sparse argument replaced by its values. All need the same indices."""
     found = [item for item in nest.flatten((args, kwargs)) if isinstance(item, SparseTensor)]
     if not found:
@@ -33,7 +35,7 @@ def map_values(op: Callable[..., Any], *args: Any, **kwargs: Any) -> SparseTenso
     return found[0].with_values(op(*args, **kwargs))
 
 
-def add(a: Any, b: Any, threshold: Any = 0) -> Any:
+def add(a: TensorLike, b: TensorLike, threshold: TensorLike = 0) -> Any:
     """A dense sum if one is dense. Otherwise sparse, without sums smaller than `threshold`."""
     if not is_sparse(a) and not is_sparse(b):
         raise TypeError("At least one of a and b must be a SparseTensor. Use tf.add otherwise.")
@@ -45,21 +47,23 @@ def add(a: Any, b: Any, threshold: Any = 0) -> Any:
     return shaped(parts, a.shape.merge_with(b.shape))
 
 
-def _extreme(op: Any, a: SparseTensor, b: SparseTensor, name: str | None) -> SparseTensor:
+def _extreme(op: Op, a: SparseTensor, b: SparseTensor, name: str | None) -> SparseTensor:
     return shaped((*op(*a.parts, *b.parts, name=name), a.dense_shape), a.shape)
 
 
-def maximum(sp_a: Any, sp_b: Any, name: str | None = None) -> SparseTensor:
+def maximum(sp_a: SparseTensor, sp_b: SparseTensor, name: str | None = None) -> SparseTensor:
     """The larger of two sparse tensors of one shape, element by element."""
     return _extreme(raw.SparseSparseMaximum, as_sparse(sp_a), as_sparse(sp_b), name)
 
 
-def minimum(sp_a: Any, sp_b: Any, name: str | None = None) -> SparseTensor:
+def minimum(sp_a: SparseTensor, sp_b: SparseTensor, name: str | None = None) -> SparseTensor:
     """The smaller of two sparse tensors of one shape, element by element."""
     return _extreme(raw.SparseSparseMinimum, as_sparse(sp_a), as_sparse(sp_b), name)
 
 
-def _reduce(kind: str, sp_input: Any, axis: Any, keepdims: Any, sparsely: bool, name: Any) -> Any:
+def _reduce(
+    kind: str, sp_input: SparseTensor, axis: Any, keepdims: bool | None, sparsely: bool, name: Any
+) -> SparseTensor | Tensor:
     sparse = as_sparse(sp_input)
     axis = up_to(arrays.size(sparse.dense_shape)) if axis is None else cast(axis, dtypes.int32)
     op = getattr(raw, f"SparseReduce{kind}{'Sparse' * sparsely}")
@@ -68,36 +72,40 @@ def _reduce(kind: str, sp_input: Any, axis: Any, keepdims: Any, sparsely: bool, 
 
 
 def reduce_sum(
-    sp_input: Any,
-    axis: Any = None,
+    sp_input: SparseTensor,
+    axis: TensorLike | None = None,
     keepdims: bool | None = None,
     output_is_sparse: bool = False,
     name: str | None = None,
-) -> Any:
+) -> SparseTensor | Tensor:
     """The sum along some axes, or all of them."""
     return _reduce("Sum", sp_input, axis, keepdims, output_is_sparse, name)
 
 
 def reduce_max(
-    sp_input: Any,
-    axis: Any = None,
+    sp_input: SparseTensor,
+    axis: TensorLike | None = None,
     keepdims: bool | None = None,
     output_is_sparse: bool = False,
     name: str | None = None,
-) -> Any:
+) -> SparseTensor | Tensor:
     """The largest of the values that are held, along some axes. It is 0 where there are none."""
     return _reduce("Max", sp_input, axis, keepdims, output_is_sparse, name)
 
 
-def softmax(sp_input: Any, name: str | None = None) -> SparseTensor:
+def softmax(sp_input: SparseTensor, name: str | None = None) -> SparseTensor:
     """Softmax over the values that each innermost row holds."""
     sparse = as_sparse(sp_input)
     return sparse.with_values(raw.SparseSoftmax(*sparse.parts, name=name))
 
 
 def sparse_dense_matmul(
-    sp_a: Any, b: Any, adjoint_a: bool = False, adjoint_b: bool = False, name: str | None = None
-) -> Any:
+    sp_a: TensorLike,
+    b: TensorLike,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+    name: str | None = None,
+) -> Tensor:
     """The product of two matrices, of which either one is sparse."""
     if is_sparse(b):
         product = sparse_dense_matmul(b, sp_a, not adjoint_b, not adjoint_a, name)
@@ -111,14 +119,14 @@ def sparse_dense_matmul(
 
 
 def sampled_addmm(
-    indices: Any,
-    values: Any,
-    dense_shape: Any,
-    mat1: Any,
-    mat2: Any,
-    beta: Any = 1.0,
-    alpha: Any = 1.0,
-    output_type: Any = dtypes.float32,
+    indices: TensorLike,
+    values: TensorLike,
+    dense_shape: TensorLike,
+    mat1: TensorLike,
+    mat2: TensorLike,
+    beta: TensorLike = 1.0,
+    alpha: TensorLike = 1.0,
+    output_type: DTypeLike = dtypes.float32,
 ) -> tuple[Any, Any, Any]:
     """`alpha * (mat1 @ mat2) + beta * values` at `indices`, with the indices and the shape."""
     indices, dense_shape = convert_to_tensor(indices), cast(dense_shape, dtypes.int32)
@@ -132,7 +140,7 @@ def sampled_addmm(
     return indices, alpha * raw.Sum(left * right, -1) + beta * values, dense_shape
 
 
-def _segments(kind: str, *inputs: Any, **attrs: Any) -> Any:
+def _segments(kind: str, *inputs: TensorLike | None, **attrs: object) -> Tensor:
     if inputs[-1] is None:
         return getattr(raw, f"SparseSegment{kind}")(*inputs[:-1], **attrs)
     return getattr(raw, f"SparseSegment{kind}WithNumSegments")(*inputs, **attrs)
@@ -140,10 +148,10 @@ def _segments(kind: str, *inputs: Any, **attrs: Any) -> Any:
 
 def _segment_function(name: str, kind: str, what: str) -> Callable[..., Any]:
     def function(
-        data: Any,
-        indices: Any,
-        segment_ids: Any,
-        num_segments: Any = None,
+        data: TensorLike,
+        indices: TensorLike,
+        segment_ids: TensorLike,
+        num_segments: TensorLike | None = None,
         name: str | None = None,
         sparse_gradient: bool = False,
     ) -> Any:
@@ -162,10 +170,10 @@ segment_sqrt_n = _segment_function("segment_sqrt_n", "SqrtN", "the sum over the 
 
 def bincount(
     values: Any,
-    weights: Any = None,
-    axis: Any = 0,
-    minlength: Any = None,
-    maxlength: Any = None,
+    weights: TensorLike | None = None,
+    axis: TensorLike = 0,
+    minlength: TensorLike | None = None,
+    maxlength: TensorLike | None = None,
     binary_output: bool = False,
     name: str | None = None,
 ) -> SparseTensor:
@@ -199,7 +207,7 @@ def bincount(
     return SparseTensor(*parts)
 
 
-def _features(inputs: Any) -> list[list[Any]]:
+def _features(inputs: TensorLike) -> list[list[Any]]:
     """The four inputs of the ops that cross. Sparse features come before dense ones."""
     if not isinstance(inputs, list | tuple):
         raise TypeError(f"The inputs must be a list, not {type(inputs).__name__}.")
@@ -216,14 +224,16 @@ def _features(inputs: Any) -> list[list[Any]]:
     ]
 
 
-def cross(inputs: Any, name: str | None = None, separator: Any = None) -> SparseTensor:
+def cross(
+    inputs: TensorLike, name: str | None = None, separator: TensorLike | None = None
+) -> SparseTensor:
     """For each row, every combination of one value from each input, joined by `separator`."""
     separator = "_X_" if separator is None else separator
     return SparseTensor(*raw.SparseCrossV2(*_features(inputs), separator, name=name))
 
 
 def cross_hashed(
-    inputs: Any, num_buckets: int = 0, hash_key: int | None = None, name: str | None = None
+    inputs: TensorLike, num_buckets: int = 0, hash_key: int | None = None, name: str | None = None
 ) -> SparseTensor:
     """For each row, the hash of every combination of one value from each input."""
     parts = raw.SparseCross(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from thinflow.composite.ragged.partitions import cast, check, pick, up_to
@@ -11,11 +12,13 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import raw
 from thinflow.core.shapes import TensorShape, normalize_axis
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.functions import array as arrays
 from thinflow.ops.sparse.layout import resolved_shape
 
 
-def from_dense(tensor: Any, name: str | None = None) -> SparseTensor:
+def from_dense(tensor: TensorLike, name: str | None = None) -> SparseTensor:
     """The sparse tensor of the elements that are not zero."""
     tensor = convert_to_tensor(tensor)
     indices = raw.Where(raw.NotEqual(tensor, arrays.zeros([], tensor.dtype)))
@@ -24,7 +27,10 @@ def from_dense(tensor: Any, name: str | None = None) -> SparseTensor:
 
 
 def to_dense(
-    sp_input: Any, default_value: Any = None, validate_indices: bool = True, name: str | None = None
+    sp_input: TensorLike,
+    default_value: TensorLike | None = None,
+    validate_indices: bool = True,
+    name: str | None = None,
 ) -> Any:
     """The dense tensor, with `default_value` or zero where nothing is held."""
     sparse = as_sparse(sp_input)
@@ -35,7 +41,7 @@ def to_dense(
     return dense
 
 
-def to_indicator(sp_input: Any, vocab_size: Any, name: str | None = None) -> Any:
+def to_indicator(sp_input: SparseTensor, vocab_size: int, name: str | None = None) -> Tensor:
     """A dense boolean tensor whose last axis says which ids each row holds."""
     sparse = as_sparse(sp_input)
     ids = cast(sparse.values, dtypes.int64)
@@ -45,7 +51,10 @@ def to_indicator(sp_input: Any, vocab_size: Any, name: str | None = None) -> Any
 
 
 def eye(
-    num_rows: Any, num_columns: Any = None, dtype: Any = dtypes.float32, name: str | None = None
+    num_rows: TensorLike,
+    num_columns: TensorLike | None = None,
+    dtype: DTypeLike = dtypes.float32,
+    name: str | None = None,
 ) -> SparseTensor:
     """A matrix with ones on its diagonal."""
     height = cast(num_rows, dtypes.int64)
@@ -56,7 +65,7 @@ def eye(
     return SparseTensor(indices, arrays.ones([count], dtype), [height, width])
 
 
-def reorder(sp_input: Any, name: str | None = None) -> SparseTensor:
+def reorder(sp_input: SparseTensor, name: str | None = None) -> SparseTensor:
     """The same tensor with its indices in row-major order, which most functions expect."""
     sparse = as_sparse(sp_input)
     return shaped((*raw.SparseReorder(*sparse.parts, name=name), sparse.dense_shape), sparse.shape)
@@ -72,7 +81,7 @@ def reshape(sp_input: Any, shape: Any, name: str | None = None) -> SparseTensor:
     return shaped((indices, sparse.values, new_shape), known)
 
 
-def reset_shape(sp_input: Any, new_shape: Any = None) -> SparseTensor:
+def reset_shape(sp_input: SparseTensor, new_shape: TensorLike | None = None) -> SparseTensor:
     """The same entries in a larger shape, or in the smallest that holds them."""
     sparse = as_sparse(sp_input)
     if new_shape is None:
@@ -87,7 +96,9 @@ def reset_shape(sp_input: Any, new_shape: Any = None) -> SparseTensor:
     return SparseTensor(sparse.indices, sparse.values, shape)
 
 
-def expand_dims(sp_input: Any, axis: Any = None, name: str | None = None) -> SparseTensor:
+def expand_dims(
+    sp_input: SparseTensor, axis: TensorLike | None = None, name: str | None = None
+) -> SparseTensor:
     """The tensor with a new axis of size 1, by default the last."""
     sparse = as_sparse(sp_input)
     axis = cast(-1 if axis is None else axis, dtypes.int32)
@@ -102,7 +113,9 @@ def expand_dims(sp_input: Any, axis: Any = None, name: str | None = None) -> Spa
     return shaped(parts, sparse.shape[: int(at)] + [1] + sparse.shape[int(at) :])
 
 
-def transpose(sp_input: Any, perm: Any = None, name: str | None = None) -> SparseTensor:
+def transpose(
+    sp_input: SparseTensor, perm: TensorLike | None = None, name: str | None = None
+) -> SparseTensor:
     """Permutes the axes, by default reversing them."""
     sparse = as_sparse(sp_input)
     if perm is None:
@@ -114,7 +127,7 @@ def transpose(sp_input: Any, perm: Any = None, name: str | None = None) -> Spars
     return reorder(shaped(parts, known), name)
 
 
-def retain(sp_input: Any, to_retain: Any) -> SparseTensor:
+def retain(sp_input: SparseTensor, to_retain: TensorLike) -> SparseTensor:
     """Keeps the entries for which a boolean vector is true."""
     sparse, wanted = as_sparse(sp_input), convert_to_tensor(to_retain)
     wanted.shape.with_rank(1).assert_is_compatible_with(sparse.values.shape)
@@ -123,14 +136,14 @@ def retain(sp_input: Any, to_retain: Any) -> SparseTensor:
     return shaped(parts, sparse.shape)
 
 
-def mask(a: IndexedSlices, mask_indices: Any, name: str | None = None) -> IndexedSlices:
+def mask(a: IndexedSlices, mask_indices: TensorLike, name: str | None = None) -> IndexedSlices:
     """`IndexedSlices` without the slices at some indices."""
     indices, kept = raw.ListDiff(a.indices, mask_indices)
     return IndexedSlices(pick(a.values, kept), indices, a.dense_shape)
 
 
 def fill_empty_rows(
-    sp_input: Any, default_value: Any, name: str | None = None
+    sp_input: SparseTensor, default_value: TensorLike, name: str | None = None
 ) -> tuple[SparseTensor, Any]:
     """Puts `default_value` first in each empty row. Also gives which rows those were."""
     sparse = as_sparse(sp_input)
@@ -139,7 +152,10 @@ def fill_empty_rows(
 
 
 def concat(
-    axis: int, sp_inputs: Any, expand_nonconcat_dims: bool = False, name: str | None = None
+    axis: int,
+    sp_inputs: Sequence[SparseTensor],
+    expand_nonconcat_dims: bool = False,
+    name: str | None = None,
 ) -> SparseTensor:
     """Joins along an axis. With `expand_nonconcat_dims`, the other sizes grow to the largest."""
     if not isinstance(sp_inputs, list | tuple):
@@ -166,14 +182,19 @@ def _joined_shape(shapes: list[TensorShape], axis: int) -> list[Any] | None:
     return sizes
 
 
-def slice(sp_input: Any, start: Any, size: Any, name: str | None = None) -> SparseTensor:
+def slice(
+    sp_input: SparseTensor, start: TensorLike, size: TensorLike, name: str | None = None
+) -> SparseTensor:
     """The part of `size` that begins at `start`."""
     bounds = cast(start, dtypes.int64), cast(size, dtypes.int64)
     return SparseTensor(*raw.SparseSlice(*as_sparse(sp_input).parts, *bounds, name=name))
 
 
 def split(
-    sp_input: Any = None, num_split: Any = None, axis: Any = None, name: str | None = None
+    sp_input: SparseTensor | None = None,
+    num_split: int | None = None,
+    axis: TensorLike | None = None,
+    name: str | None = None,
 ) -> list[SparseTensor]:
     """`num_split` parts along an axis. The first ones are larger if it does not divide evenly."""
     if sp_input is None or num_split is None or axis is None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from thinflow.composite.ragged.partitions import RowPartition, up_to
 from thinflow.composite.ragged.selection import expand_dims
 from thinflow.composite.ragged.tensor import (
+    RaggedTensor,
     convert,
     deepened,
     flat_of,
@@ -18,6 +19,8 @@ from thinflow.composite.ragged.tensor import (
 )
 from thinflow.core import dtypes
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 from thinflow.ops.functions import array as arrays
 
 
@@ -34,33 +37,37 @@ def _in_pieces(input: Any, cut: Callable[[Any], Any]) -> list[Any]:
     return [nested(values, [*partitions_of(input), rows]) for values in results]
 
 
-def _rows_of_sparse(indices: Any, values: Any, strings: Any) -> list[Any]:
+def _rows_of_sparse(indices: Tensor, values: Tensor, strings: Tensor) -> list[Any]:
     count = arrays.shape(strings, dtypes.int64)[0]
     return [RowPartition.from_value_rowids(indices[:, 0], count, False), values]
 
 
-def split(input: Any, sep: Any = None, maxsplit: int = -1, name: str | None = None) -> Any:
+def split(
+    input: object, sep: str | None = None, maxsplit: int = -1, name: str | None = None
+) -> Any:
     """The parts of each string between `sep`, or between runs of white space."""
 
-    def cut(strings: Any) -> Any:
+    def cut(strings: TensorLike) -> list[RowPartition | Tensor]:
         parts = raw.StringSplitV2(strings, "" if sep is None else sep, maxsplit=maxsplit, name=name)
         return _rows_of_sparse(*parts[:2], strings)  # type: ignore[call-arg]
 
     return _in_pieces(input, cut)[0]
 
 
-def bytes_split(input: Any, name: str | None = None) -> Any:
+def bytes_split(input: TensorLike, name: str | None = None) -> Tensor:
     """The single bytes of each string."""
 
-    def cut(strings: Any) -> Any:
+    def cut(strings: TensorLike) -> list[RowPartition | Tensor]:
         parts = raw.StringSplit(strings, "", skip_empty=False, name=name)
         return _rows_of_sparse(*parts[:2], strings)  # type: ignore[call-arg]
 
     return _in_pieces(input, cut)[0]
 
 
-def _decode(op: Any, input: Any, encoding: str, errors: str, *replacing: Any) -> list[Any]:
-    def cut(strings: Any) -> Any:
+def _decode(
+    op: Any, input: object, encoding: str, errors: str, *replacing: bool | int
+) -> list[Any]:
+    def cut(strings: TensorLike) -> list[RowPartition | Tensor]:
         splits, *results = op(
             strings,
             input_encoding=encoding,
@@ -74,32 +81,32 @@ def _decode(op: Any, input: Any, encoding: str, errors: str, *replacing: Any) ->
 
 
 def unicode_decode(
-    input: Any,
+    input: RaggedTensor | Sequence[Sequence[str] | bytes | str] | str,
     input_encoding: str,
     errors: str = "replace",
     replacement_char: int = 65533,
     replace_control_characters: bool = False,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """The code points of each string."""
     replacing = replacement_char, replace_control_characters
     return _decode(raw.UnicodeDecode, input, input_encoding, errors, *replacing)[0]
 
 
 def unicode_decode_with_offsets(
-    input: Any,
+    input: TensorLike,
     input_encoding: str,
     errors: str = "replace",
     replacement_char: int = 65533,
     replace_control_characters: bool = False,
     name: str | None = None,
-) -> Any:
+) -> tuple[RaggedTensor | Tensor, RaggedTensor | Tensor]:
     """The code points of each string, and the byte at which each starts."""
     replacing = replacement_char, replace_control_characters
     return tuple(_decode(raw.UnicodeDecodeWithOffsets, input, input_encoding, errors, *replacing))
 
 
-def _encode(points: Any, splits: Any, encoding: str, errors: str, replacement: int) -> Any:
+def _encode(points: Any, splits: Any, encoding: str, errors: str, replacement: int) -> Tensor:
     settings = {"output_encoding": encoding, "errors": errors, "replacement_char": replacement}
     return raw.UnicodeEncode(points, splits, **settings)
 
@@ -126,7 +133,7 @@ def unicode_encode(
     return _encode(input.values, input.row_splits, *settings)
 
 
-def _characters(points: Any, *settings: Any) -> Any:
+def _characters(points: TensorLike, *settings: Any) -> Any:
     flat = flat_of(points)
     texts = _encode(flat, up_to(arrays.size(flat) + 1), *settings)
     return nested(texts, partitions_of(points))
@@ -138,14 +145,14 @@ def unicode_split(
     errors: str = "replace",
     replacement_char: int = 65533,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """The characters of each string, each as a string."""
     settings = input_encoding, errors, replacement_char
     return _characters(unicode_decode(input, *settings), *settings)
 
 
 def unicode_split_with_offsets(
-    input: Any,
+    input: TensorLike,
     input_encoding: str,
     errors: str = "replace",
     replacement_char: int = 65533,

@@ -11,26 +11,29 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.overloads import overloadable
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
-from thinflow.core.tensor import TensorMarker
+from thinflow.core.tensor import Tensor, TensorMarker
+from thinflow.core.types import DTypeLike, TensorLike
 
 
 @overloadable(Role.UNARY)
 def as_string(
-    input: Any,
+    input: TensorLike,
     precision: int = -1,
     scientific: bool = False,
     shortest: bool = False,
     width: int = -1,
     fill: str = "",
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Each element as text, in the notation of C's `printf`."""
     notation = {"precision": precision, "scientific": scientific, "shortest": shortest}
     return raw.AsString(input, **notation, width=width, fill=fill, name=name)
 
 
 @overloadable(Role.UNARY)
-def to_number(input: Any, out_type: Any = dtypes.float32, name: str | None = None) -> Any:
+def to_number(
+    input: TensorLike, out_type: DTypeLike = dtypes.float32, name: str | None = None
+) -> Tensor:
     """The number that each string spells."""
     return raw.StringToNumber(input, out_type=out_type, name=name)
 
@@ -48,25 +51,27 @@ def lower(input: Any, encoding: str = "", name: str | None = None) -> Any:
 
 
 @overloadable(Role.UNARY)
-def upper(input: Any, encoding: str = "", name: str | None = None) -> Any:
+def upper(input: TensorLike, encoding: str = "", name: str | None = None) -> Any:
     """Upper case, for ASCII letters or with `encoding="utf-8"` for all."""
     return raw.StringUpper(input, encoding=encoding, name=name)
 
 
 @overloadable(Role.UNARY)
-def strip(input: Any, name: str | None = None) -> Any:
+def strip(input: TensorLike, name: str | None = None) -> Tensor:
     """Each string without white space at its ends."""
     return raw.StringStrip(input, name=name)
 
 
 @overloadable(Role.UNARY)
-def substr(input: Any, pos: Any, len: Any, unit: str = "BYTE", name: str | None = None) -> Any:
+def substr(
+    input: TensorLike, pos: TensorLike, len: TensorLike, unit: str = "BYTE", name: str | None = None
+) -> Tensor:
     """`len` units of each string from `pos` on, which counts from the end if it is negative."""
     return raw.Substr(input, pos, len, unit=unit, name=name)
 
 
 @overloadable(Role.UNARY)
-def regex_full_match(input: Any, pattern: Any, name: str | None = None) -> Any:
+def regex_full_match(input: TensorLike, pattern: TensorLike, name: str | None = None) -> Tensor:
     """Whether each string as a whole matches an RE2 pattern."""
     if isinstance(pattern, str | bytes):
         return raw.StaticRegexFullMatch(input, pattern=pattern, name=name)
@@ -75,8 +80,12 @@ def regex_full_match(input: Any, pattern: Any, name: str | None = None) -> Any:
 
 @overloadable(Role.UNARY)
 def regex_replace(
-    input: Any, pattern: Any, rewrite: Any, replace_global: bool = True, name: str | None = None
-) -> Any:
+    input: TensorLike,
+    pattern: TensorLike,
+    rewrite: str,
+    replace_global: bool = True,
+    name: str | None = None,
+) -> Tensor:
     r"""Replaces the matches of an RE2 pattern. In `rewrite`, `\1` to `\9` stand for its groups."""
     plain = isinstance(pattern, str | bytes) and isinstance(rewrite, str | bytes)
     op = raw.StaticRegexReplace if plain else raw.RegexReplace
@@ -84,44 +93,48 @@ def regex_replace(
 
 
 @overloadable(Role.UNARY)
-def to_hash_bucket(input: Any, num_buckets: int, name: str | None = None) -> Any:
+def to_hash_bucket(input: TensorLike, num_buckets: int, name: str | None = None) -> Tensor:
     """The bucket of each string, by TensorFlow's first hash function."""
     return raw.StringToHashBucket(input, num_buckets=num_buckets, name=name)
 
 
 @overloadable(Role.UNARY)
-def to_hash_bucket_fast(input: Any, num_buckets: int, name: str | None = None) -> Any:
+def to_hash_bucket_fast(input: TensorLike, num_buckets: int, name: str | None = None) -> Tensor:
     """The bucket of each string, by its FarmHash fingerprint."""
     return raw.StringToHashBucketFast(input, num_buckets=num_buckets, name=name)
 
 
 @overloadable(Role.UNARY)
-def to_hash_bucket_strong(input: Any, num_buckets: int, key: Any, name: str | None = None) -> Any:
+def to_hash_bucket_strong(
+    input: TensorLike, num_buckets: int, key: TensorLike, name: str | None = None
+) -> Tensor:
     """The bucket of each string, by SipHash under a key of two integers."""
     return raw.StringToHashBucketStrong(input, num_buckets=num_buckets, key=key, name=name)
 
 
-def fingerprint(data: Any, method: Any = "farmhash64", name: str | None = None) -> Any:
+def fingerprint(
+    data: TensorLike, method: TensorLike = "farmhash64", name: str | None = None
+) -> Tensor:
     """Eight bytes for each row of `data`, which never change between versions."""
     return raw.Fingerprint(data, method, name=name)
 
 
 @overloadable(Role.UNARY)
-def unicode_script(input: Any, name: str | None = None) -> Any:
+def unicode_script(input: TensorLike, name: str | None = None) -> Tensor:
     """ICU's number for the script of each code point, or -1 for what is none."""
     return raw.UnicodeScript(input, name=name)
 
 
 @overloadable(Role.UNARY)
 def unicode_transcode(
-    input: Any,
+    input: TensorLike,
     input_encoding: str,
     output_encoding: str,
     errors: str = "replace",
     replacement_char: int = 65533,
     replace_control_characters: bool = False,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Each string in another encoding."""
     return raw.UnicodeTranscode(
         input,
@@ -135,19 +148,19 @@ def unicode_transcode(
 
 
 @overloadable(Role.N_ARY)
-def join(inputs: Any, separator: str = "", name: str | None = None) -> Any:
+def join(inputs: object, separator: str = "", name: str | None = None) -> Any:
     """Joins several tensors of strings, element by element. Scalars are broadcast."""
     return raw.StringJoin(inputs, separator=separator, name=name)
 
 
 @overloadable(Role.REDUCE_JOIN)
 def reduce_join(
-    inputs: Any,
-    axis: Any = None,
+    inputs: TensorLike,
+    axis: TensorLike | None = None,
     keepdims: bool = False,
     separator: str = "",
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """Joins the strings along some axes, or all of them."""
     inputs = convert_to_tensor(inputs, dtypes.string)
     if axis is None:
@@ -156,8 +169,12 @@ def reduce_join(
 
 
 def unsorted_segment_join(
-    inputs: Any, segment_ids: Any, num_segments: Any, separator: str = "", name: str | None = None
-) -> Any:
+    inputs: TensorLike,
+    segment_ids: TensorLike,
+    num_segments: TensorLike,
+    separator: str = "",
+    name: str | None = None,
+) -> Tensor:
     """Joins the strings that have one segment id."""
     return raw.UnsortedSegmentJoin(
         inputs, segment_ids, num_segments, separator=separator, name=name
@@ -166,7 +183,7 @@ def unsorted_segment_join(
 
 def format(
     template: str, inputs: Any, placeholder: str = "{}", summarize: int = 3, name: str | None = None
-) -> Any:
+) -> Tensor:
     """`template` with a tensor for each placeholder, shown by `summarize` items at each end."""
     inputs = [inputs] if isinstance(inputs, TensorMarker) else list(inputs)
     if template.count(placeholder) != len(inputs):

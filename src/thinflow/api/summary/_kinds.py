@@ -10,6 +10,7 @@ from thinflow.composite.ragged.partitions import cast, up_to
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
+from thinflow.core.types import TensorLike
 from thinflow.formats import protos
 from thinflow.ops.functions import array as arrays
 from thinflow.tracing.scans import map_fn
@@ -28,7 +29,7 @@ def _write(
         return write(tag, make, step, metadata)
 
 
-def _of_rank(data: Any, rank: int, what: str) -> Any:
+def _of_rank(data: TensorLike, rank: int, what: str) -> Any:
     data = convert_to_tensor(data)
     if data.shape.rank not in (None, rank):
         raise ValueError(f"The data of a summary must be {what}, but has the shape {data.shape}.")
@@ -41,7 +42,7 @@ def scalar(name: str, data: Any, step: Any = None, description: str | None = Non
     return _write("scalars", name, lambda: cast(data, dtypes.float32), step, description)
 
 
-def text(name: str, data: Any, step: Any = None, description: str | None = None) -> Any:
+def text(name: str, data: TensorLike, step: Any = None, description: str | None = None) -> Any:
     """Writes a string, or a table of them, which TensorBoard shows as Markdown."""
     data = convert_to_tensor(data)
     if data.dtype is not dtypes.string:
@@ -49,7 +50,7 @@ def text(name: str, data: Any, step: Any = None, description: str | None = None)
     return _write("text", name, lambda: data, step, description)
 
 
-def _buckets(data: Any, count: Any) -> Any:
+def _buckets(data: Any, count: TensorLike) -> Any:
     """A row for each bucket, with its two edges and the number of values between them."""
     values = cast(arrays.reshape(arrays.stop_gradient(data), [-1]), dtypes.float64)
     count, some = raw.Maximum(cast(count, dtypes.int32), 0), arrays.size(values) > 0
@@ -95,7 +96,7 @@ def image(
 def audio(
     name: str,
     data: Any,
-    sample_rate: Any,
+    sample_rate: TensorLike,
     step: Any = None,
     max_outputs: Any = 3,
     encoding: str | None = None,

@@ -16,6 +16,7 @@ from thinflow.core.registry import raw
 from thinflow.core.scopes import name_scope
 from thinflow.core.tensor import SymbolicTensor
 from thinflow.core.trackable import TrackableResource
+from thinflow.core.types import TensorLike
 from thinflow.ops.functions import array as arrays
 from thinflow.tracing.branches import smart_cond
 
@@ -31,7 +32,7 @@ per_thread.append(state)
 
 
 @contextlib.contextmanager
-def _setting(**values: Any) -> Iterator[None]:
+def _setting(**values: object) -> Iterator[None]:
     before = {name: getattr(state, name) for name in values}
     vars(state).update(values)
     try:
@@ -195,7 +196,7 @@ def summary_scope(
         yield tag, scope
 
 
-def _if_recording(step: Any, write: Callable[[Any, Any], Any]) -> Any:
+def _if_recording(step: TensorLike, write: Callable[[Any, Any], Any]) -> Any:
     """Calls `write(handle, step)` if summaries are being recorded, and gives whether they are."""
     if state.writer is None:
         return arrays.constant(False)
@@ -214,13 +215,13 @@ def _if_recording(step: Any, write: Callable[[Any, Any], Any]) -> Any:
 
 
 def write(
-    tag: Any, tensor: Any, step: Any = None, metadata: Any = None, name: str | None = None
+    tag: TensorLike, tensor: Any, step: Any = None, metadata: Any = None, name: str | None = None
 ) -> Any:
     """Writes a tensor under a tag. If `tensor` is a callable, it is called only when needed."""
     if hasattr(metadata, "SerializeToString"):
         metadata = metadata.SerializeToString()
 
-    def emit(handle: Any, step: Any) -> None:
+    def emit(handle: TensorLike, step: TensorLike) -> None:
         value = convert_to_tensor(tensor() if callable(tensor) else tensor)
         described = b"" if metadata is None else metadata
         raw.WriteSummary(handle, step, value, tag, described, name=name)
@@ -228,6 +229,6 @@ def write(
     return _if_recording(step, emit)
 
 
-def write_raw_pb(tensor: Any, step: Any = None, name: str | None = None) -> Any:
+def write_raw_pb(tensor: TensorLike, step: Any = None, name: str | None = None) -> Any:
     """Writes serialised `Summary` messages."""
     return _if_recording(step, lambda *head: raw.WriteRawProtoSummary(*head, tensor, name=name))

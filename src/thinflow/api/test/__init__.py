@@ -83,7 +83,7 @@ def disable_with_predicate(pred: Callable[[], bool], skip_message: str) -> Calla
 
     def decorate(method: Any) -> Any:
         @functools.wraps(method)
-        def guarded(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        def guarded(self: Any, *arguments: Any, **keywords: object) -> Any:
             if pred():
                 self.skipTest(skip_message)
             return method(self, *arguments, **keywords)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from absl.testing import absltest
@@ -14,9 +14,13 @@ from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.context import context
 from thinflow.core.default_session import get_default_session
 from thinflow.core.tensor import TensorMarker
+from thinflow.core.types import Array, DTypeLike, TensorLike
+
+if TYPE_CHECKING:
+    from thinflow.composite.ragged.tensor import RaggedTensor
 
 
-def _evaluated(value: Any) -> Any:
+def _evaluated(value: TensorLike) -> Any:
     if callable(value) and not isinstance(value, TensorMarker | CompositeTensor):
         return nest.map_structure(_evaluated, value())
     if isinstance(value, TensorMarker):
@@ -31,7 +35,7 @@ def _evaluated(value: Any) -> Any:
 
 
 class ArrayAssertions(absltest.TestCase):
-    def evaluate(self, tensors: Any) -> Any:
+    def evaluate(self, tensors: Any) -> Array:
         """The NumPy values of a nest of tensors, from a session if they are in a graph."""
         if context.graph is None:
             return nest.map_structure(_evaluated, tensors)
@@ -39,7 +43,7 @@ class ArrayAssertions(absltest.TestCase):
         with contextlib.nullcontext(session) if session else self.cached_session() as session:  # type: ignore[attr-defined]
             return session.run(tensors)
 
-    def _array(self, value: Any) -> np.ndarray:
+    def _array(self, value: TensorLike) -> np.ndarray:
         if any(isinstance(leaf, TensorMarker) for leaf in nest.flatten(value)):
             value = nest.map_structure(
                 lambda leaf: self.evaluate(leaf) if isinstance(leaf, TensorMarker) else leaf, value
@@ -50,7 +54,7 @@ class ArrayAssertions(absltest.TestCase):
             array.astype(np.float32) if array.dtype.kind == "V" and not array.dtype.names else array
         )
 
-    def _rows(self, ragged: Any) -> list[Any]:
+    def _rows(self, ragged: RaggedTensor) -> list[Any]:
         value = self.evaluate(ragged)
         return value.to_list() if hasattr(value, "to_list") else value.tolist()
 
@@ -81,7 +85,12 @@ class ArrayAssertions(absltest.TestCase):
         yield *arrays, f"Mismatched value: a{path} is different from b{path}. {msg or ''}"
 
     def assertAllClose(
-        self, a: Any, b: Any, rtol: float = 1e-6, atol: float = 1e-6, msg: Any = None
+        self,
+        a: object,
+        b: object,
+        rtol: float = 1e-6,
+        atol: float = 1e-6,
+        msg: Any = None,
     ) -> None:
         """Two nests have the same structure and shapes, and near values."""
         for x, y, where in self._pairs(a, b, "", msg):
@@ -89,8 +98,8 @@ class ArrayAssertions(absltest.TestCase):
 
     def assertAllCloseAccordingToType(
         self,
-        a: Any,
-        b: Any,
+        a: TensorLike,
+        b: TensorLike,
         rtol: float = 1e-6,
         atol: float = 1e-6,
         float_rtol: float = 1e-6,
@@ -114,7 +123,7 @@ class ArrayAssertions(absltest.TestCase):
                 rtol, atol = max(rtol, relative), max(atol, absolute)
         self.assertAllClose(a, b, rtol, atol, msg)
 
-    def assertAllEqual(self, a: Any, b: Any, msg: Any = None) -> None:
+    def assertAllEqual(self, a: TensorLike, b: TensorLike, msg: Any = None) -> None:
         """Two values have the same shape and elements. NaNs match, as do text and its bytes."""
         for *arrays, where in self._pairs(a, b, "", msg):
             x, y = (_as_bytes(each) if each.dtype.kind in "OSU" else each for each in arrays)
@@ -137,7 +146,7 @@ class ArrayAssertions(absltest.TestCase):
         with self.assertRaises(AssertionError, msg=f"The two values are close. {msg or ''}"):
             self.assertAllClose(a, b, rtol, atol)
 
-    def assertNotAllEqual(self, a: Any, b: Any, msg: Any = None) -> None:
+    def assertNotAllEqual(self, a: TensorLike, b: TensorLike, msg: Any = None) -> None:
         """The opposite of `assertAllEqual`."""
         with self.assertRaises(AssertionError, msg=f"The two values are equal. {msg or ''}"):
             self.assertAllEqual(a, b)
@@ -150,7 +159,7 @@ class ArrayAssertions(absltest.TestCase):
         """No element is below the target."""
         self.assertGreaterEqual(self._array(a).min(), self._array(comparison_target))
 
-    def assertAllLess(self, a: Any, comparison_target: Any) -> None:
+    def assertAllLess(self, a: TensorLike, comparison_target: TensorLike) -> None:
         """Every element is below the target."""
         self.assertLess(self._array(a).max(), self._array(comparison_target))
 
@@ -160,7 +169,7 @@ class ArrayAssertions(absltest.TestCase):
 
     def assertAllInRange(
         self,
-        target: Any,
+        target: TensorLike,
         lower_bound: Any,
         upper_bound: Any,
         open_lower_bound: bool = False,
@@ -173,7 +182,7 @@ class ArrayAssertions(absltest.TestCase):
         outside = array[~(above & below)]
         self.assertFalse(outside.size, f"{outside} are outside {lower_bound} to {upper_bound}.")
 
-    def assertAllInSet(self, target: Any, expected_set: Any) -> None:
+    def assertAllInSet(self, target: TensorLike, expected_set: Any) -> None:
         """Every element is one of `expected_set`."""
         others = np.setdiff1d(self._array(target), list(expected_set))
         self.assertFalse(others.size, f"{others} are not in the set {expected_set}.")
@@ -194,7 +203,7 @@ class ArrayAssertions(absltest.TestCase):
         """Two arrays or tensors have one shape."""
         self.assertEqual(list(input_a.shape), list(input_b.shape), msg)
 
-    def assertDTypeEqual(self, target: Any, expected_dtype: Any) -> None:
+    def assertDTypeEqual(self, target: Any, expected_dtype: DTypeLike) -> None:
         """An array or a tensor has this dtype."""
         dtype = getattr(target, "dtype", None) or np.asarray(target).dtype
         self.assertEqual(dtypes.as_dtype(dtype), dtypes.as_dtype(expected_dtype))
@@ -205,7 +214,7 @@ def _as_bytes(array: np.ndarray) -> np.ndarray:
     return np.array(items, object).reshape(array.shape)
 
 
-def _has_parts(value: Any) -> bool:
+def _has_parts(value: TensorLike) -> bool:
     """Whether it is ragged, or a sequence with items that are no rows of an array."""
     items = value if isinstance(value, list | tuple) else [value]
     return any(isinstance(item, Mapping) or hasattr(item, "row_splits") for item in items)

@@ -105,7 +105,7 @@ class TestCase(ArrayAssertions):
 
     @contextlib.contextmanager
     def assertRaisesWithPredicateMatch(
-        self, exception_type: Any, expected_err_re_or_predicate: Any
+        self, exception_type: Any, expected_err_re_or_predicate: str
     ) -> Iterator[None]:
         """The block raises this type, and the error matches a pattern or satisfies a function."""
         with self.assertRaises(exception_type) as caught:
@@ -114,7 +114,7 @@ class TestCase(ArrayAssertions):
         matches = expected(error) if callable(expected) else re.search(expected, str(error))
         self.assertTrue(matches, f"The exception {error!r} does not match {expected!r}.")
 
-    def assertRaisesOpError(self, expected_err_re_or_predicate: Any) -> Any:
+    def assertRaisesOpError(self, expected_err_re_or_predicate: str) -> Any:
         """`assertRaisesWithPredicateMatch` for any of `tf.errors`."""
         return self.assertRaisesWithPredicateMatch(OpError, expected_err_re_or_predicate)
 

@@ -10,19 +10,23 @@ import numpy as np
 from thinflow.autodiff.tape import BaseTape
 from thinflow.autodiff.values import dense
 from thinflow.core.convert import convert_to_tensor
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array, TensorLike
 
 
-def _flat(array: Any) -> np.ndarray:
+def _flat(array: Tensor) -> np.ndarray:
     """The elements as a vector of reals, with two for each complex number."""
     vector = np.array(array).ravel()
     return vector.view(vector.real.dtype)
 
 
-def _unflat(vector: np.ndarray, like: Any) -> Any:
+def _unflat(vector: np.ndarray, like: Tensor) -> Tensor:
     return convert_to_tensor(vector.view(like.dtype.numpy).reshape(tuple(like.shape)))
 
 
-def compute_gradient(f: Callable[..., Any], x: Any, delta: float | None = None) -> Any:
+def compute_gradient(
+    f: Callable[..., Any], x: TensorLike, delta: float | None = None
+) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
     """For each tensor of the list `x`, the Jacobian of `f(*x)`: from the tape, and by differences.
 
     Each has a row for an element of the result and a column for an element of the argument.

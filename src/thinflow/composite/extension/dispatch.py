@@ -22,7 +22,7 @@ def _add(target: Callable[..., Any], table: list[Any], entry: object) -> None:
     _undo.setdefault(target, []).append(functools.partial(table.remove, entry))
 
 
-def _is_instance(value: Any, kind: Any) -> bool:
+def _is_instance(value: object, kind: Any) -> bool:
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if origin in (typing.Union, types.UnionType):
         return any(_is_instance(value, part) for part in parts)
@@ -31,7 +31,7 @@ def _is_instance(value: Any, kind: Any) -> bool:
     return isinstance(value, kind)
 
 
-def dispatch_for_api(api: Any, *signatures: dict[Any, Any]) -> Callable[[Any], Any]:
+def dispatch_for_api(api: Callable[..., Any], *signatures: dict[Any, Any]) -> Callable[[Any], Any]:
     """Decorates a function that is called in the place of `api` for arguments of some types.
 
     The types are in `signatures`, by parameter name or position, or else in its annotations.
@@ -40,7 +40,7 @@ def dispatch_for_api(api: Any, *signatures: dict[Any, Any]) -> Callable[[Any], A
     signature = inspect.signature(api)
     names = list(signature.parameters)
 
-    def register(target: Any) -> Any:
+    def register(target: Callable[..., Any]) -> Callable[..., Any]:
         hints = {n: kind for n, kind in typing.get_type_hints(target).items() if n != "return"}
         wanted = [
             {names[key] if isinstance(key, int) else key: kind for key, kind in each.items()}
@@ -80,12 +80,12 @@ def _for_role(role: Role, *kinds: object) -> Callable[[Function], Function]:
     return register
 
 
-def dispatch_for_unary_elementwise_apis(x_type: Any) -> Callable[[Any], Any]:
+def dispatch_for_unary_elementwise_apis(x_type: type) -> Callable[[Any], Any]:
     """Decorates `handler(api_func, x)`, which serves all element-wise functions of one value."""
     return _for_role(Role.UNARY, x_type)
 
 
-def dispatch_for_binary_elementwise_apis(x_type: Any, y_type: Any) -> Callable[[Any], Any]:
+def dispatch_for_binary_elementwise_apis(x_type: type, y_type: type) -> Callable[[Any], Any]:
     """Decorates `handler(api_func, x, y)`, which serves all element-wise functions of two."""
     return _for_role(Role.BINARY, x_type, y_type)
 
@@ -95,7 +95,7 @@ def dispatch_for_binary_elementwise_assert_apis(x_type: Any, y_type: Any) -> Cal
     return _for_role(Role.ASSERTION, x_type, y_type)
 
 
-def unregister_dispatch_for(dispatch_target: Any) -> None:
+def unregister_dispatch_for(dispatch_target: Callable[..., Any]) -> None:
     """Undoes the decoration of a function by any of the dispatch decorators."""
     if dispatch_target not in _undo:
         raise ValueError(f"{dispatch_target} was not registered with a dispatch decorator.")

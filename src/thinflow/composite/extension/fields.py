@@ -24,7 +24,7 @@ class ImmutableDict(Mapping[Any, Any]):
     def __init__(self, items: Any = ()) -> None:
         self._items = dict(items)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Tensor:
         return self._items[key]
 
     def __iter__(self) -> Iterator[Any]:
@@ -37,7 +37,7 @@ class ImmutableDict(Mapping[Any, Any]):
         return f"ImmutableDict({self._items})"
 
 
-def check_annotation(kind: Any, name: str) -> None:
+def check_annotation(kind: object, name: str) -> None:
     """Raises unless a field may have this type. A type given as text is checked at first use."""
     origin = typing.get_origin(kind)
     if origin in (tuple, Mapping, *_UNIONS):
@@ -87,7 +87,7 @@ def convert(value: Any, kind: Any, path: str, for_spec: bool) -> Any:
     raise TypeError(f"{path}: expected {getattr(kind, '__name__', kind)!r}, got {value!r}.")
 
 
-def _convert_leaf(value: Any, kind: Any, for_spec: bool) -> Any:
+def _convert_leaf(value: Any, kind: type, for_spec: bool) -> Any:
     if kind is DType:
         return as_dtype(value)
     if kind is TensorShape:

@@ -17,11 +17,12 @@ from thinflow.core.overloads import NotDenseError
 from thinflow.core.registry import raw
 from thinflow.core.tensor import Tensor
 from thinflow.core.type_spec import BatchableTypeSpec, TensorSpec, TypeSpec
+from thinflow.core.types import DTypeLike, TensorLike
 
 _CONSTRUCTING = "_tf_extension_type_in_constructor"
 
 
-def _is_part(value: Any) -> bool:
+def _is_part(value: object) -> bool:
     return isinstance(value, Tensor | CompositeTensor | TypeSpec)
 
 
@@ -51,7 +52,7 @@ class _Record:
     def __validate__(self) -> None:
         """A subclass checks its fields here."""
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if _CONSTRUCTING not in self.__dict__ or name not in self._field_owner._field_defaults:
             raise AttributeError(
                 f"Cannot mutate attribute `{name}` outside the custom constructor of ExtensionType."
@@ -66,7 +67,9 @@ class _Record:
         return f"{type(self).__qualname__}({listed})"
 
 
-def _constructor(defaults: dict[str, Any], custom: Callable[..., None] | None) -> Any:
+def _constructor(
+    defaults: dict[str, Any], custom: Callable[..., None] | None
+) -> Callable[..., Any]:
     """`__init__`: the class's own, or one that takes each field, and then the conversion."""
     kind, parameters = inspect.Parameter.POSITIONAL_OR_KEYWORD, []
     parameters.append(inspect.Parameter("self", kind))
@@ -76,7 +79,7 @@ def _constructor(defaults: dict[str, Any], custom: Callable[..., None] | None) -
         parameters.append(inspect.Parameter(name, kind, default=default))
     signature = signatures.signature(custom) if custom else inspect.Signature(parameters)
 
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self: Any, *args: object, **kwargs: object) -> None:
         outermost = _CONSTRUCTING not in self.__dict__
         self.__dict__[_CONSTRUCTING] = True
         if custom is None:
@@ -100,10 +103,10 @@ class ExtensionTypeSpec(_Record, TypeSpec):
         return self._field_owner
 
     @classmethod
-    def from_value(cls, value: Any) -> Any:
+    def from_value(cls, value: Any) -> TypeSpec:
         """The spec of a value."""
 
-        def spec(leaf: Any) -> Any:
+        def spec(leaf: object) -> Any:
             return type_spec.type_spec_from_value(leaf) if _is_part(leaf) else leaf
 
         return cls._of_fields(nest.map_structure(spec, value._values()))
@@ -116,13 +119,13 @@ class ExtensionTypeSpec(_Record, TypeSpec):
         return cls._of_fields(dict(serialization))
 
     @property
-    def _component_specs(self) -> Any:
+    def _component_specs(self) -> tuple[TypeSpec, TypeSpec]:
         return tuple(filter(_is_part, nest.flatten(list(self._values().values()))))
 
     def _to_components(self, value: Any) -> Any:
         return tuple(filter(_is_part, nest.flatten(list(value._values().values()))))
 
-    def _from_components(self, components: Any) -> Any:
+    def _from_components(self, components: list[Tensor]) -> Any:
         remaining, specs = iter(components), self._values()
         filled = nest.map_structure(
             lambda leaf: next(remaining) if _is_part(leaf) else leaf, list(specs.values())
@@ -139,7 +142,7 @@ class ExtensionType(_Record, CompositeTensor, metaclass=abc.ABCMeta):
     Spec: Any = ExtensionTypeSpec
     _field_defaults: dict[str, Any] = {}
 
-    def __init_subclass__(cls, _is_base: bool = False, **kwargs: Any) -> None:
+    def __init_subclass__(cls, _is_base: bool = False, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
         if _is_base:
             return
@@ -167,7 +170,7 @@ class ExtensionType(_Record, CompositeTensor, metaclass=abc.ABCMeta):
     def _type_spec(self) -> Any:
         return self.Spec.from_value(self)
 
-    def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Any:
+    def __tf_tensor__(self, dtype: DTypeLike | None = None, name: str | None = None) -> Any:
         message = (
             f"A {type(self).__name__} is not a tensor, and this function has no dispatch for it."
         )
@@ -194,7 +197,7 @@ class ExtensionType(_Record, CompositeTensor, metaclass=abc.ABCMeta):
         return self._values()
 
 
-def _spec_class(owner: Any) -> Any:
+def _spec_class(owner: Any) -> type:
     """The spec of a new type, with the members of the `Spec` that is nested in it, if any."""
     own = owner.__dict__.get("Spec")
     base = next(parent.Spec for parent in owner.__mro__[1:] if hasattr(parent, "Spec"))
@@ -211,29 +214,29 @@ def _spec_class(owner: Any) -> Any:
 class ExtensionTypeBatchEncoder:
     """Says how values of a type are stacked. This one stacks each of their tensors."""
 
-    def batch(self, spec: Any, batch_size: int | None) -> Any:
+    def batch(self, spec: TypeSpec, batch_size: int | None) -> Any:
         """The spec of `batch_size` stacked values."""
         return _change_parts(spec, lambda part: part._batch(batch_size))
 
-    def unbatch(self, spec: Any) -> Any:
+    def unbatch(self, spec: TypeSpec) -> TypeSpec:
         """The spec of one row."""
         return _change_parts(spec, lambda part: part._unbatch())
 
-    def encode(self, spec: Any, value: Any, minimum_rank: int = 0) -> Any:
+    def encode(self, spec: TypeSpec, value: Any, minimum_rank: int = 0) -> Any:
         """A nest of batchable values that stands for `value`."""
         return spec._to_components(value)
 
-    def decode(self, spec: Any, encoded_value: Any) -> Any:
+    def decode(self, spec: Any, encoded_value: TensorLike) -> Any:
         """The inverse of `encode`."""
         return spec._from_components(encoded_value)
 
-    def encoding_specs(self, spec: Any) -> Any:
+    def encoding_specs(self, spec: TypeSpec) -> Any:
         """The specs of what `encode` gives."""
         return spec._component_specs
 
 
-def _change_parts(spec: Any, change: Callable[[Any], Any]) -> Any:
-    def changed(leaf: Any) -> Any:
+def _change_parts(spec: Any, change: Callable[[Any], Any]) -> TypeSpec:
+    def changed(leaf: TypeSpec | str) -> TypeSpec | str:
         return change(leaf) if _is_part(leaf) else leaf
 
     return spec._of_fields(nest.map_structure(changed, spec._values()))
@@ -246,10 +249,10 @@ class BatchableExtensionTypeSpec(ExtensionTypeSpec, BatchableTypeSpec):
     def _encoder(self) -> Any:
         return self.value_type.__batch_encoder__
 
-    def _batch(self, batch_size: int | None) -> Any:
+    def _batch(self, batch_size: int | None) -> TypeSpec:
         return self._encoder.batch(self, batch_size)
 
-    def _unbatch(self) -> Any:
+    def _unbatch(self) -> TypeSpec:
         return self._encoder.unbatch(self)
 
     def _part_specs(self) -> list[Any]:

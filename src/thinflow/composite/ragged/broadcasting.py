@@ -20,11 +20,13 @@ from thinflow.composite.ragged.tensor import (
 from thinflow.core import nest
 from thinflow.core.registry import raw
 from thinflow.core.shapes import merge_dims
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 
 _MISMATCH = "Unable to broadcast: the ragged tensors' sizes differ on axis {}."
 
 
-def map_flat_values(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def map_flat_values(op: Callable[..., Any], *args: TensorLike, **kwargs: object) -> Any:
     """Calls `op` with each ragged argument replaced by its flat values. All need the same rows."""
     ragged = [item for item in nest.flatten((args, kwargs)) if is_ragged(item)]
     if not ragged:
@@ -46,7 +48,7 @@ def map_flat_values(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return nested(result, partitions_of(first))
 
 
-def _common(sizes: Sequence[Any], stretches: Sequence[Any], axis: int) -> Any:
+def _common(sizes: Sequence[Any], stretches: Sequence[Any], axis: int) -> Tensor:
     """The size or row lengths that all agree on, leaving out those that stretch."""
     common = sizes[0]
     for size, stretch in zip(sizes[1:], stretches[1:], strict=True):
@@ -127,7 +129,7 @@ def broadcast(*values: Any) -> tuple[list[Any], Sequence[RowPartition]]:
     return flats, levels
 
 
-def elementwise(function: Callable[..., Any], *values: Any) -> Any:
+def elementwise(function: Callable[..., Any], *values: TensorLike) -> Any:
     """`function` of values of which some are ragged."""
     flats, levels = broadcast(*values)
     result = function(*flats)

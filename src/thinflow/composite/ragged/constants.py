@@ -13,11 +13,12 @@ from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import as_dtype
 from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike
 from thinflow.ops.common import rows
 from thinflow.ops.functions import array as arrays
 
 
-def _is_row(item: Any) -> bool:
+def _is_row(item: object) -> bool:
     return isinstance(item, list | tuple) or (
         isinstance(item, np.ndarray | Tensor) and item.ndim != 0
     )
@@ -54,7 +55,7 @@ def _joined(level: list[Any]) -> Any:
 
 def constant(
     pylist: Any,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     ragged_rank: int | None = None,
     inner_shape: Any = None,
     name: str | None = None,

@@ -10,6 +10,7 @@ from thinflow.composite.ragged import partitions
 from thinflow.composite.ragged.partitions import RowPartition, cast, check, up_to
 from thinflow.composite.ragged.selection import getitem, take
 from thinflow.composite.ragged.tensor import (
+    RaggedTensor,
     convert,
     deepened,
     flat_of,
@@ -23,6 +24,8 @@ from thinflow.composite.ragged.tensor import (
 from thinflow.core import dtypes, static
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 from thinflow.ops.functions import array as arrays
 
 
@@ -60,7 +63,7 @@ def _interleaved(values: list[Any]) -> Any:
     return take(_end_to_end(values), arrays.reshape(order, [-1]))
 
 
-def _join(values: list[Any], axis: int, stacking: bool) -> Any:
+def _join(values: list[Any], axis: int, stacking: bool) -> RaggedTensor | Tensor:
     dense_join = arrays.stack if stacking else arrays.concat
     rank = values[0].shape.rank
     if not any(map(is_ragged, values)):
@@ -85,12 +88,12 @@ def _join(values: list[Any], axis: int, stacking: bool) -> Any:
     return nested(inner, [RowPartition(first.row_splits)])
 
 
-def concat(values: Any, axis: Any) -> Any:
+def concat(values: TensorLike, axis: TensorLike) -> Any:
     values = _inputs(values)
     return _join(values, positive_axis(axis, values[0]), False) if values[1:] else values[0]
 
 
-def stack(values: Any, axis: int = 0, name: str | None = None) -> Any:
+def stack(values: TensorLike, axis: int = 0, name: str | None = None) -> Any:
     """Joins tensors of one rank, whose sizes may differ, along a new axis."""
     values = _inputs(values)
     return _join(values, positive_axis(axis, values[0], 1), True)
@@ -109,7 +112,7 @@ def tile(value: Any, multiples: Any) -> Any:
     return take(widened, arrays.tile(up_to(value.nrows()), outer[None]))
 
 
-def squeeze(value: Any, axes: Any) -> Any:
+def squeeze(value: Any, axes: Any) -> RaggedTensor:
     if axes is None:
         raise ValueError("Squeezing a ragged tensor needs an axis.")
     axes = axes if isinstance(axes, list | tuple) else [axes]
@@ -118,7 +121,7 @@ def squeeze(value: Any, axes: Any) -> Any:
     return value
 
 
-def _squeezed(value: Any, axis: int) -> Any:
+def _squeezed(value: Any, axis: int) -> RaggedTensor | Tensor:
     if not is_ragged(value):
         return arrays.squeeze(value, [axis])
     if axis > 1:
@@ -127,11 +130,11 @@ def _squeezed(value: Any, axis: int) -> Any:
     return value.values
 
 
-def along(value: Any, axis: int, part: slice) -> Any:
+def along(value: RaggedTensor, axis: int, part: slice) -> Any:
     return getitem(value, [slice(None)] * axis + [part])
 
 
-def reverse(value: Any, axes: Any) -> Any:
+def reverse(value: RaggedTensor, axes: TensorLike) -> RaggedTensor:
     known = static.constant_value(convert_to_tensor(axes))
     if known is None or known.ndim != 1:
         raise TypeError("The axes to reverse a ragged tensor along must be a constant list.")
@@ -140,7 +143,7 @@ def reverse(value: Any, axes: Any) -> Any:
     return value
 
 
-def split(value: Any, parts: Any, axis: Any, count: int | None) -> list[Any]:
+def split(value: RaggedTensor, parts: TensorLike, axis: TensorLike, count: int | None) -> list[Any]:
     axis, dtype = positive_axis(axis, value), value.row_splits.dtype
     if 0 < axis <= value.ragged_rank and not partitions_of(value)[axis - 1].is_uniform():
         raise ValueError(f"Cannot split a ragged dimension: axis {axis} of {value.shape}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from thinflow.composite.ragged.broadcasting import elementwise
@@ -11,25 +12,26 @@ from thinflow.composite.ragged.tensor import RaggedTensor
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.overloads import overloadable
 from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 from thinflow.ops.functions.operators import compares_by_identity
 
 
 @overloadable()
-def ragged_getitem(rt_input: RaggedTensor, key: object) -> Any:
+def ragged_getitem(rt_input: RaggedTensor, key: object) -> RaggedTensor | Tensor:
     """`rt_input[key]`."""
     if not isinstance(rt_input, RaggedTensor):
         raise TypeError(f"Only a RaggedTensor can be indexed here, not {rt_input!r}.")
     return getitem(rt_input, key)
 
 
-def _unary(function: Any) -> Any:
+def _unary(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self: self.with_flat_values(function(self.flat_values))
 
 
-def _binary(name: str, swapped: bool = False) -> Any:
+def _binary(name: str, swapped: bool = False) -> Callable[..., Any]:
     function, borrowed = getattr(operator, f"__{name}__"), f"__{'r' * swapped}{name}__"
 
-    def method(self: RaggedTensor, other: Any) -> Any:
+    def method(self: RaggedTensor, other: TensorLike) -> Any:
         if not isinstance(self, RaggedTensor):  # A library has borrowed the method.
             return getattr(Tensor, borrowed)(self, other)
         return elementwise(function, other, self) if swapped else elementwise(function, self, other)
@@ -37,8 +39,8 @@ def _binary(name: str, swapped: bool = False) -> Any:
     return method
 
 
-def _equality(function: Any, if_incomparable: bool) -> Any:
-    def compare(self: RaggedTensor, other: Any) -> Any:
+def _equality(function: Callable[..., Any], if_incomparable: bool) -> Callable[..., Any]:
+    def compare(self: RaggedTensor, other: RaggedTensor | float) -> RaggedTensor | bool:
         if compares_by_identity(self.row_splits):
             return function(id(self), id(other))
         try:

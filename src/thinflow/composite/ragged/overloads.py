@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from thinflow.composite.ragged import joining, partitions, reductions, selection
@@ -15,6 +16,7 @@ from thinflow.composite.ragged.partitions import cast, pick
 from thinflow.composite.ragged.shape import DynamicRaggedShape
 from thinflow.composite.ragged.tensor import (
     RAGGED_OVERLOADS,
+    RaggedTensor,
     convert,
     deepened,
     flat_of,
@@ -29,6 +31,8 @@ from thinflow.composite.sparse_overloads import bin_count
 from thinflow.core import dtypes
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.common.elementwise import vanishing_power
 from thinflow.ops.functions import array as arrays
 
@@ -36,7 +40,7 @@ overloads = RAGGED_OVERLOADS.of
 
 
 @overloads(Role.UNARY)
-def _of_first(function: Any, /, **arguments: Any) -> Any:
+def _of_first(function: Callable[..., Any], /, **arguments: Any) -> RaggedTensor:
     name, value = next(iter(arguments.items()))
     if not is_ragged(value):
         return NotImplemented
@@ -44,7 +48,7 @@ def _of_first(function: Any, /, **arguments: Any) -> Any:
 
 
 @overloads(Role.BINARY, Role.ASSERTION)
-def _of_first_two(function: Any, /, **arguments: Any) -> Any:
+def _of_first_two(function: Callable[..., Any], /, **arguments: Any) -> RaggedTensor:
     operands = [arguments.pop(name) for name in list(arguments)[:2]]
     if not any(map(is_ragged, operands)):
         return NotImplemented
@@ -52,19 +56,23 @@ def _of_first_two(function: Any, /, **arguments: Any) -> Any:
 
 
 @overloads(Role.DROPOUT)
-def _dropout(function: Any, /, **arguments: Any) -> Any:
+def _dropout(function: Any, /, **arguments: object) -> Any:
     if arguments["noise_shape"] is not None:
         raise ValueError("noise_shape is not supported for a RaggedTensor.")
     return _of_first(function, **arguments)
 
 
 @overloads(Role.N_ARY)
-def _of_list(function: Any, inputs: Any, **others: Any) -> Any:
+def _of_list(
+    function: Callable[..., Any], inputs: Sequence[RaggedTensor | str], **others: object
+) -> RaggedTensor:
     return elementwise(lambda *flats: function(list(flats), **others), *inputs)
 
 
 @overloads(Role.WHERE)
-def _where(function: Any, condition: Any, x: Any, y: Any) -> Any:
+def _where(
+    function: Callable[..., Any], condition: RaggedTensor, x: Any, y: Any
+) -> RaggedTensor | Tensor:
     if x is None and y is None:
         indices = condition.to_sparse().indices
         return pick(indices, raw.Where(arrays.reshape(condition.flat_values, [-1]))[:, 0])
@@ -73,7 +81,9 @@ def _where(function: Any, condition: Any, x: Any, y: Any) -> Any:
 
 
 @overloads(Role.ONE_HOT)
-def _one_hot(function: Any, indices: Any, axis: Any, **others: Any) -> Any:
+def _one_hot(
+    function: Callable[..., Any], indices: RaggedTensor, axis: Any, **others: object
+) -> RaggedTensor:
     axis = positive_axis(-1 if axis is None else axis, indices, 1) - indices.ragged_rank
     if axis < 1:
         raise ValueError("The new axis must come after the ragged ones.")
@@ -81,12 +91,12 @@ def _one_hot(function: Any, indices: Any, axis: Any, **others: Any) -> Any:
 
 
 @overloads(Role.SIZE)
-def _size(function: Any, input: Any, out_type: Any) -> Any:
+def _size(function: Callable[..., Any], input: RaggedTensor, out_type: DTypeLike | None) -> Tensor:
     return function(input.flat_values, out_type)
 
 
 @overloads(Role.RANK)
-def _rank(function: Any, input: Any) -> Any:
+def _rank(function: Callable[..., Any], input: RaggedTensor) -> Tensor:
     return function(input.flat_values) + input.ragged_rank
 
 
@@ -103,7 +113,7 @@ def _parts(shape: Any) -> tuple[Any, Any]:
 
 
 @overloads(Role.FILL)
-def _filled(function: Any, /, **arguments: Any) -> Any:
+def _filled(function: Callable[..., Any], /, **arguments: object) -> Any:
     name, shape = next(iter(arguments.items()))
     if not isinstance(shape, DynamicRaggedShape):
         return NotImplemented
@@ -111,20 +121,22 @@ def _filled(function: Any, /, **arguments: Any) -> Any:
 
 
 @overloads(Role.EMBEDDING_LOOKUP)
-def _embedding_lookup(function: Any, params: Any, ids: Any, max_norm: Any) -> Any:
+def _embedding_lookup(
+    function: Callable[..., Any], params: TensorLike, ids: RaggedTensor, max_norm: Any
+) -> RaggedTensor:
     if not is_ragged(ids):
         return NotImplemented
     return ids.with_flat_values(function(params, ids.flat_values, max_norm))
 
 
 @overloads(Role.RESHAPE)
-def _reshape(function: Any, tensor: Any, shape: Any) -> Any:
+def _reshape(function: Callable[..., Any], tensor: Tensor, shape: Any) -> Any:
     inner_shape, levels = _parts(shape)
     return nested(function(flat_of(tensor), inner_shape), levels)
 
 
 @overloads(Role.BROADCAST_TO)
-def _broadcast_to(function: Any, input: Any, shape: Any) -> Any:
+def _broadcast_to(function: Callable[..., Any], input: TensorLike, shape: Any) -> RaggedTensor:
     inner_shape, levels = _parts(shape)
     if not levels:
         return function(reductions.rectangular(input), shape)
@@ -133,68 +145,92 @@ def _broadcast_to(function: Any, input: Any, shape: Any) -> Any:
 
 
 @overloads(Role.EXPAND_DIMS)
-def _expand_dims(function: Any, input: Any, axis: Any) -> Any:
+def _expand_dims(function: Callable[..., Any], input: RaggedTensor, axis: int) -> Any:
     return selection.expand_dims(input, axis)
 
 
 @overloads(Role.SQUEEZE)
-def _squeeze(function: Any, input: Any, axis: Any) -> Any:
+def _squeeze(
+    function: Callable[..., Any], input: RaggedTensor, axis: Sequence[int]
+) -> RaggedTensor:
     return joining.squeeze(input, axis)
 
 
 @overloads(Role.CONCAT)
-def _concat(function: Any, values: Any, axis: Any) -> Any:
+def _concat(function: Callable[..., Any], values: TensorLike, axis: int) -> RaggedTensor:
     return joining.concat(values, axis)
 
 
 @overloads(Role.STACK)
-def _stack(function: Any, values: Any, axis: Any) -> Any:
+def _stack(function: Callable[..., Any], values: Sequence[RaggedTensor], axis: int) -> RaggedTensor:
     return joining.stack(values, axis)
 
 
 @overloads(Role.TILE)
-def _tile(function: Any, input: Any, multiples: Any) -> Any:
+def _tile(function: Callable[..., Any], input: RaggedTensor, multiples: Sequence[int]) -> Any:
     return joining.tile(input, multiples)
 
 
 @overloads(Role.REVERSE)
-def _reverse(function: Any, tensor: Any, axis: Any) -> Any:
+def _reverse(
+    function: Callable[..., Any], tensor: RaggedTensor, axis: Sequence[int]
+) -> RaggedTensor:
     return joining.reverse(tensor, axis)
 
 
 @overloads(Role.SPLIT)
-def _split(function: Any, value: Any, num_or_size_splits: Any, axis: Any, num: Any) -> Any:
+def _split(
+    function: Callable[..., Any],
+    value: RaggedTensor,
+    num_or_size_splits: Sequence[int] | int,
+    axis: int,
+    num: Any,
+) -> list[RaggedTensor]:
     return joining.split(value, num_or_size_splits, axis, num)
 
 
 @overloads(Role.GATHER)
-def _gather(function: Any, validate_indices: Any, **others: Any) -> Any:
+def _gather(
+    function: Callable[..., Any], validate_indices: Any, **others: Any
+) -> RaggedTensor | Tensor:
     return selection.gather(**others)
 
 
 @overloads(Role.GATHER_ND)
-def _gather_nd(function: Any, params: Any, indices: Any, batch_dims: int, **others: Any) -> Any:
+def _gather_nd(
+    function: Callable[..., Any],
+    params: RaggedTensor,
+    indices: Sequence[Sequence[int]],
+    batch_dims: int,
+    **others: object,
+) -> RaggedTensor | Tensor:
     if batch_dims or others.get("bad_indices_policy") == "IGNORE":
         raise ValueError("batch_dims and bad_indices_policy are not supported for a RaggedTensor.")
     return selection.gather_nd(params, indices)
 
 
 @overloads(Role.BOOLEAN_MASK)
-def _boolean_mask(function: Any, tensor: Any, mask: Any, axis: Any) -> Any:
+def _boolean_mask(function: Any, tensor: Any, mask: TensorLike, axis: Any) -> Any:
     if axis or convert(mask).shape.rank != 1:
         raise ValueError("Here only rows can be masked. Use tf.ragged.boolean_mask.")
     return selection.boolean_mask(tensor, mask)
 
 
 @overloads(Role.DYNAMIC_PARTITION)
-def _dynamic_partition(function: Any, data: Any, partitions: Any, num_partitions: int) -> Any:
+def _dynamic_partition(
+    function: Callable[..., Any], data: RaggedTensor, partitions: Sequence[int], num_partitions: int
+) -> list[RaggedTensor]:
     stacked = selection.stack_dynamic_partitions(data, partitions, num_partitions)
     return [stacked[index] for index in range(num_partitions)]
 
 
 def _reduce(
-    segmenter: reductions.Segmenter, function: Any, input_tensor: Any, axis: Any, keepdims: Any
-) -> Any:
+    segmenter: reductions.Segmenter,
+    function: Callable[..., Any],
+    input_tensor: RaggedTensor,
+    axis: Sequence[int] | int | None,
+    keepdims: bool,
+) -> RaggedTensor | Tensor:
     return reductions.reduce(function, segmenter, input_tensor, axis, keepdims)
 
 
@@ -202,15 +238,15 @@ for _role, _segmenter in reductions.SEGMENTERS.items():
     overloads(_role)(functools.partial(_reduce, _segmenter))
 
 
-def _sum(value: Any, axis: Any, keepdims: Any) -> Any:
-    def dense(tensor: Any, axis: Any) -> Any:
+def _sum(value: RaggedTensor, axis: int | None, keepdims: bool) -> Any:
+    def dense(tensor: TensorLike, axis: TensorLike | None) -> Any:
         return raw.Sum(tensor, partitions.up_to(raw.Rank(tensor)) if axis is None else axis)
 
     return reductions.reduce(dense, reductions.SEGMENTERS[Role.REDUCE_SUM], value, axis, keepdims)
 
 
 @overloads(Role.REDUCE_MEAN)
-def _mean(function: Any, input_tensor: Any, axis: Any, keepdims: Any) -> Any:
+def _mean(function: Callable[..., Any], input_tensor: Any, axis: Any, keepdims: Any) -> Any:
     ones = input_tensor.with_flat_values(raw.OnesLike(input_tensor.flat_values))
     return _sum(input_tensor, axis, keepdims) / _sum(ones, axis, keepdims)
 
@@ -233,19 +269,30 @@ overloads(Role.REDUCE_STD)(functools.partial(_spread, True))
 
 
 @overloads(Role.REDUCE_JOIN)
-def _reduce_join(function: Any, inputs: Any, axis: Any, keepdims: Any, separator: str) -> Any:
+def _reduce_join(
+    function: Callable[..., Any],
+    inputs: RaggedTensor,
+    axis: int | None,
+    keepdims: bool,
+    separator: str,
+) -> Any:
     dense = functools.partial(function, separator=separator)
     segmenter = functools.partial(raw.UnsortedSegmentJoin, separator=separator)
     return reductions.reduce(dense, segmenter, inputs, axis, keepdims)
 
 
 @overloads(Role.SEGMENT_REDUCTION)
-def _segments(function: Any, data: Any, segment_ids: Any, num_segments: Any) -> Any:
+def _segments(
+    function: Callable[..., Any],
+    data: RaggedTensor,
+    segment_ids: RaggedTensor | Sequence[int],
+    num_segments: int,
+) -> RaggedTensor | Tensor:
     return reductions.segments(function, data, segment_ids, num_segments)
 
 
 @overloads(Role.SOFTMAX)
-def _softmax(function: Any, logits: Any, axis: Any) -> Any:
+def _softmax(function: Callable[..., Any], logits: RaggedTensor, axis: Any) -> RaggedTensor:
     axis = positive_axis(-1 if axis is None else axis, logits)
     if axis > logits.ragged_rank:
         return logits.with_flat_values(function(logits.flat_values, axis - logits.ragged_rank))
@@ -258,7 +305,9 @@ def _softmax(function: Any, logits: Any, axis: Any) -> Any:
 
 
 @overloads(Role.CUMSUM)
-def _cumsum(function: Any, x: Any, axis: Any, **others: Any) -> Any:
+def _cumsum(
+    function: Callable[..., Any], x: RaggedTensor, axis: int, **others: object
+) -> RaggedTensor:
     axis = positive_axis(axis, x)
     if axis > x.ragged_rank:
         return x.with_flat_values(function(x.flat_values, axis - x.ragged_rank, **others))
@@ -266,13 +315,15 @@ def _cumsum(function: Any, x: Any, axis: Any, **others: Any) -> Any:
 
 
 @overloads(Role.MATMUL)
-def _matmul(function: Any, a: Any, b: Any, **others: Any) -> Any:
+def _matmul(function: Callable[..., Any], a: RaggedTensor, b: Any, **others: Any) -> RaggedTensor:
     flips = [others[f"transpose_{name}"] or others[f"adjoint_{name}"] for name in "ab"]
     return reductions.matmul(functools.partial(function, **others), a, b, *flips)
 
 
 @overloads(Role.BINCOUNT)
-def _bincount(function: Any, arr: Any, weights: Any, axis: Any, **others: Any) -> Any:
+def _bincount(
+    function: Callable[..., Any], arr: RaggedTensor, weights: Any, axis: int | None, **others: Any
+) -> Tensor:
     if not is_ragged(arr):
         return NotImplemented
     weights = None if weights is None else values_like(arr, weights)
@@ -292,7 +343,7 @@ def values_like(ragged: Any, weights: Any) -> Any:
 
 
 @overloads(Role.RESIZE)
-def _resize(function: Any, images: Any, **others: Any) -> Any:
+def _resize(function: Any, images: Any, **others: object) -> Any:
     if images.shape.rank != 4 or images.shape[0] is None:
         raise ValueError("Ragged images must have rank 4, and a batch size that is known.")
     return arrays.stack([function(reductions.rectangular(image), **others) for image in images])

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from thinflow.core import dtypes, static
 from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
@@ -12,6 +14,8 @@ from thinflow.core.dtypes import INDICES, DType, as_dtype
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.registry import raw
 from thinflow.core.shapes import Dim
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.functions import array as arrays
 
 
@@ -24,26 +28,26 @@ def check(condition: Any, message: str) -> None:
         raise InvalidArgumentError.of(message)
 
 
-def cast(tensor: Any, dtype: Any) -> Any:
+def cast(tensor: Any, dtype: DTypeLike) -> Any:
     tensor = convert_to_tensor(tensor, dtype_hint=dtype)
     return tensor if tensor.dtype == dtype else raw.Cast(tensor, DstT=dtype)
 
 
-def length_of(tensor: Any, dtype: DType, axis: int = 0) -> Any:
+def length_of(tensor: Any, dtype: DType, axis: int = 0) -> Tensor:
     """One size of a dense tensor, as a scalar tensor."""
     size = tensor.shape[axis]
     return raw.Shape(tensor, out_type=dtype)[axis] if size is None else cast(size, dtype)
 
 
-def up_to(limit: Any) -> Any:
+def up_to(limit: TensorLike) -> Any:
     return raw.Range(0, limit, 1)
 
 
-def pick(tensor: Any, indices: Any) -> Any:
+def pick(tensor: TensorLike, indices: TensorLike) -> Any:
     return raw.GatherV2(tensor, indices, 0)
 
 
-def ranges(starts: Any, limits: Any, deltas: Any = 1) -> Any:
+def ranges(starts: Any, limits: Any, deltas: Any = 1) -> tuple[Tensor, Tensor]:
     """The row splits and values of a range for each start and limit."""
     return raw.RaggedRange(starts, limits, deltas, Tsplits=limits.dtype)
 
@@ -53,7 +57,13 @@ def static_int(tensor: Any) -> Dim:
     return None if known is None else int(known)
 
 
-def _as_index(value: Any, name: str, rank: int, dtype: Any, dtype_hint: Any = None) -> Any:
+def _as_index(
+    value: TensorLike,
+    name: str,
+    rank: int,
+    dtype: DTypeLike | None,
+    dtype_hint: DTypeLike | None = None,
+) -> Tensor:
     """Python integers become `int64`, unless a dtype is asked for."""
     if dtype is None and getattr(value, "dtype", None) == dtypes.int32:
         dtype_hint = dtypes.int32
@@ -67,13 +77,17 @@ def _as_index(value: Any, name: str, rank: int, dtype: Any, dtype_hint: Any = No
 class RowPartition:
     """Says which values make up each row. Make one with a `from_` method."""
 
-    def __init__(self, row_splits: Any, uniform_row_length: Any = None) -> None:
+    def __init__(self, row_splits: Tensor, uniform_row_length: Tensor | None = None) -> None:
         self._splits = row_splits
         self._uniform = uniform_row_length
 
     @classmethod
     def from_row_splits(
-        cls, row_splits: Any, validate: bool = True, dtype: Any = None, dtype_hint: Any = None
+        cls,
+        row_splits: TensorLike,
+        validate: bool = True,
+        dtype: DTypeLike | None = None,
+        dtype_hint: DTypeLike | None = None,
     ) -> RowPartition:
         """Row `i` is `values[row_splits[i]:row_splits[i + 1]]`."""
         splits = _as_index(row_splits, "row_splits", 1, dtype, dtype_hint)
@@ -89,7 +103,11 @@ class RowPartition:
 
     @classmethod
     def from_row_lengths(
-        cls, row_lengths: Any, validate: bool = True, dtype: Any = None, dtype_hint: Any = None
+        cls,
+        row_lengths: TensorLike,
+        validate: bool = True,
+        dtype: DTypeLike | None = None,
+        dtype_hint: DTypeLike | None = None,
     ) -> RowPartition:
         """Row `i` has `row_lengths[i]` values."""
         lengths = _as_index(row_lengths, "row_lengths", 1, dtype, dtype_hint)
@@ -97,7 +115,11 @@ class RowPartition:
 
     @classmethod
     def from_row_limits(
-        cls, row_limits: Any, validate: bool = True, dtype: Any = None, dtype_hint: Any = None
+        cls,
+        row_limits: TensorLike,
+        validate: bool = True,
+        dtype: DTypeLike | None = None,
+        dtype_hint: DTypeLike | None = None,
     ) -> RowPartition:
         """Row `i` ends before `values[row_limits[i]]`."""
         limits = _as_index(row_limits, "row_limits", 1, dtype, dtype_hint)
@@ -106,11 +128,11 @@ class RowPartition:
     @classmethod
     def from_row_starts(
         cls,
-        row_starts: Any,
-        nvals: Any,
+        row_starts: TensorLike,
+        nvals: TensorLike,
         validate: bool = True,
-        dtype: Any = None,
-        dtype_hint: Any = None,
+        dtype: DTypeLike | None = None,
+        dtype_hint: DTypeLike | None = None,
     ) -> RowPartition:
         """Row `i` starts at `values[row_starts[i]]`, and the last row ends at `nvals`."""
         starts = _as_index(row_starts, "row_starts", 1, dtype, dtype_hint)
@@ -121,11 +143,11 @@ class RowPartition:
     @classmethod
     def from_value_rowids(
         cls,
-        value_rowids: Any,
-        nrows: Any = None,
+        value_rowids: TensorLike,
+        nrows: TensorLike | None = None,
         validate: bool = True,
-        dtype: Any = None,
-        dtype_hint: Any = None,
+        dtype: DTypeLike | None = None,
+        dtype_hint: DTypeLike | None = None,
     ) -> RowPartition:
         """Value `i` is in row `value_rowids[i]`. The ids cannot decrease."""
         ids = _as_index(value_rowids, "value_rowids", 1, dtype, dtype_hint)
@@ -144,11 +166,11 @@ class RowPartition:
     def from_uniform_row_length(
         cls,
         uniform_row_length: Any,
-        nvals: Any = None,
-        nrows: Any = None,
+        nvals: TensorLike | None = None,
+        nrows: TensorLike | None = None,
         validate: bool = True,
-        dtype: Any = None,
-        dtype_hint: Any = None,
+        dtype: DTypeLike | None = None,
+        dtype_hint: DTypeLike | None = None,
     ) -> RowPartition:
         """Every row has `uniform_row_length` values. Give `nvals`, `nrows` or both."""
         length = _as_index(uniform_row_length, "uniform_row_length", 0, dtype, dtype_hint)
@@ -189,7 +211,7 @@ class RowPartition:
         """Whether the rows were made to have one length."""
         return self._uniform is not None
 
-    def uniform_row_length(self) -> Any:
+    def uniform_row_length(self) -> Tensor | None:
         """The length of every row, or `None`."""
         return self._uniform
 
@@ -197,15 +219,15 @@ class RowPartition:
         """Where each row starts, and then where the last one ends."""
         return self._splits
 
-    def row_starts(self) -> Any:
+    def row_starts(self) -> Tensor:
         """Where each row starts."""
         return self._splits[:-1]
 
-    def row_limits(self) -> Any:
+    def row_limits(self) -> Tensor:
         """Where each row ends."""
         return self._splits[1:]
 
-    def row_lengths(self) -> Any:
+    def row_lengths(self) -> Tensor:
         """The length of each row."""
         return self._splits[1:] - self._splits[:-1]
 
@@ -213,11 +235,11 @@ class RowPartition:
         """The number of rows."""
         return length_of(self._splits, self.dtype) - 1
 
-    def nvals(self) -> Any:
+    def nvals(self) -> Tensor:
         """The number of values."""
         return self._splits[-1]
 
-    def value_rowids(self) -> Any:
+    def value_rowids(self) -> Tensor:
         """The row of each value."""
         starts, count = self._splits[1:], self.nvals()
         steps = raw.UnsortedSegmentSum(raw.OnesLike(starts), starts, count + 1)
@@ -227,7 +249,7 @@ class RowPartition:
         """The place of each value in its row."""
         return ranges(0, self.row_lengths())[1]
 
-    def with_dtype(self, dtype: Any) -> RowPartition:
+    def with_dtype(self, dtype: DTypeLike) -> RowPartition:
         """The same rows, in `int32` or `int64`."""
         if as_dtype(dtype) not in INDICES:
             raise ValueError(f"The dtype must be int32 or int64, not {as_dtype(dtype).name}.")
@@ -236,7 +258,7 @@ class RowPartition:
         uniform = None if self._uniform is None else cast(self._uniform, dtype)
         return RowPartition(cast(self._splits, dtype), uniform)
 
-    def spread(self, per_row: Any) -> Any:
+    def spread(self, per_row: TensorLike) -> Tensor:
         """For each value, its row's item of `per_row`."""
         return pick(per_row, self.value_rowids())
 
@@ -246,7 +268,7 @@ class RowPartition:
             return True
         if context.graph is not None:
             return False
-        return self._splits.known.tobytes() == other._splits.known.tobytes()
+        return np.array_equal(self._splits, other._splits)
 
     def check_equals(self, other: RowPartition, message: str) -> None:
         if not self.surely_equals(other):
@@ -259,17 +281,17 @@ class RowPartition:
         return f"tf.RowPartition(nrows={self.nrows()}, uniform_row_length={self._uniform})"
 
 
-def uniform(length: Any, nrows: Any, dtype: DType) -> RowPartition:
+def uniform(length: TensorLike, nrows: TensorLike, dtype: DType) -> RowPartition:
     """Rows of one length, which are trusted to fit their values."""
     return RowPartition.from_uniform_row_length(length, None, nrows, False, dtype)
 
 
-def of_lengths(lengths: Any) -> RowPartition:
+def of_lengths(lengths: TensorLike) -> RowPartition:
     """Rows of these lengths, which are trusted to fit their values."""
     return RowPartition.from_row_lengths(lengths, False)
 
 
-def coordinates(partitions: Sequence[RowPartition]) -> Any:
+def coordinates(partitions: Sequence[RowPartition]) -> Tensor:
     """A matrix with the index of each innermost value."""
     columns = [up_to(partitions[0].nrows())]
     for partition in partitions:

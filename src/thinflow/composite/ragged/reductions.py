@@ -9,6 +9,7 @@ from thinflow.composite.ragged import partitions
 from thinflow.composite.ragged.partitions import cast, pick
 from thinflow.composite.ragged.selection import expand_dims
 from thinflow.composite.ragged.tensor import (
+    RaggedTensor,
     convert,
     deepened,
     flat_of,
@@ -22,13 +23,15 @@ from thinflow.core import dtypes, static
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
 from thinflow.core.roles import Role
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 from thinflow.ops.functions import array as arrays
 
 Segmenter = Callable[[Any, Any, Any], Any]
 """(dense data, segment ids, number of segments) -> a value for each segment."""
 
 
-def segments(segmenter: Segmenter, data: Any, ids: Any, count: Any) -> Any:
+def segments(segmenter: Segmenter, data: Any, ids: Any, count: TensorLike) -> RaggedTensor | Tensor:
     """Combines the rows of `data` that have one id. The longest of them sets the length."""
     data, ids = convert(data), convert(ids)
     while is_ragged(ids) or (is_ragged(data) and ids.ndim > 1):
@@ -52,7 +55,7 @@ def reduce(
 ) -> Any:
     """A reduction, given its forms for dense axes and for segments."""
 
-    def along(value: Any, axis: int) -> Any:
+    def along(value: Any, axis: int) -> RaggedTensor | Tensor:
         if not is_ragged(value):
             return dense(value, axis)
         if axis > 1:
@@ -75,7 +78,7 @@ def reduce(
 
 
 def _is_set(segmenter: str) -> Segmenter:
-    def combine(data: Any, ids: Any, count: Any) -> Any:
+    def combine(data: TensorLike, ids: TensorLike, count: TensorLike) -> Tensor:
         return getattr(raw, segmenter)(cast(data, dtypes.int32), ids, count) > 0
 
     return combine
@@ -101,7 +104,7 @@ def rectangular(value: Any) -> Any:
     return dense
 
 
-def through_dense(function: Callable[[Any], Any], value: Any, padding: Any = None) -> Any:
+def through_dense(function: Callable[[Any], Any], value: RaggedTensor, padding: Any = None) -> Any:
     """`function` of the padded tensor, without the padding again."""
     levels, dense = partitions_of(value), function(value.to_tensor(padding))
     return nested(raw.GatherNd(dense, partitions.coordinates(levels)), levels)

@@ -22,6 +22,8 @@ from thinflow.core import dtypes
 from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.registry import raw
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 from thinflow.ops.functions import array as arrays
 from thinflow.ops.functions import picking as dense
 
@@ -37,7 +39,7 @@ def take(value: Any, indices: Any) -> Any:
     return nested(flat, list(map(RowPartition, splits, widths)))
 
 
-def expand_dims(value: Any, axis: Any) -> Any:
+def expand_dims(value: Any, axis: TensorLike) -> RaggedTensor | Tensor:
     if not is_ragged(value):
         return arrays.expand_dims(value, axis)
     axis = positive_axis(axis, value, 1)
@@ -47,7 +49,7 @@ def expand_dims(value: Any, axis: Any) -> Any:
     return nested(value, [partitions.uniform(*sizes, value.row_splits.dtype)])  # type: ignore[call-arg]
 
 
-def getitem(value: Any, key: Any) -> Any:
+def getitem(value: RaggedTensor, key: object) -> RaggedTensor | Tensor:
     """Indexing as in NumPy, but a ragged axis inside another axis can only be sliced."""
     keys = list(key) if isinstance(key, list | tuple) else [key]
     for index, item in enumerate(keys):
@@ -62,7 +64,7 @@ def getitem(value: Any, key: Any) -> Any:
     return _indexed(value, keys)
 
 
-def _is_whole(key: Any) -> bool:
+def _is_whole(key: slice) -> bool:
     return isinstance(key, slice) and key.start is None and key.stop is None and key.step is None
 
 
@@ -101,7 +103,7 @@ def _indexed_in_rows(value: RaggedTensor, keys: list[Any]) -> Any:
         lowest = raw.SelectV2(step < 0, cast(-1, own.dtype), 0)
         highest = lengths + lowest
 
-        def bound(given: Any, at_top: Any) -> Any:
+        def bound(given: TensorLike | None, at_top: TensorLike) -> Any:
             if given is None:
                 return raw.SelectV2(at_top, highest, lowest)
             given = cast(given, own.dtype)
@@ -119,7 +121,7 @@ def _indexed_in_rows(value: RaggedTensor, keys: list[Any]) -> Any:
     return value.with_values(_indexed(value.values, [slice(None), *rest])) if rest else value
 
 
-def _gather_rows(params: Any, indices: Any) -> Any:
+def _gather_rows(params: Any, indices: Any) -> RaggedTensor | Tensor:
     if is_ragged(indices):
         return nested(_gather_rows(params, indices.flat_values), partitions_of(indices))
     if not is_ragged(params):
@@ -132,7 +134,7 @@ def _gather_rows(params: Any, indices: Any) -> Any:
     return nested(take(params, flat_of(indices)), partitions_of(indices))
 
 
-def _positions(rows: Any, row: Any, column: Any) -> Any:
+def _positions(rows: Any, row: Tensor, column: Tensor) -> Tensor:
     """Where `rows[row, column]` is in `rows.values`."""
     column = cast(column, rows.row_splits.dtype)
     inside = raw.LogicalAnd(column >= 0, column < pick(rows.row_lengths(), row))
@@ -163,7 +165,9 @@ def _gather_in_batches(params: Any, indices: Any, axis: int, batch_dims: int) ->
     )
 
 
-def gather(params: Any, indices: Any, axis: Any = None, batch_dims: int = 0) -> Any:
+def gather(
+    params: Any, indices: Any, axis: Any = None, batch_dims: int = 0
+) -> RaggedTensor | Tensor:
     params, indices = convert(params), convert(indices, dtypes.int32)
     if batch_dims != indices.shape.rank:
         batch_dims = positive_axis(batch_dims, indices)
@@ -183,7 +187,7 @@ def gather(params: Any, indices: Any, axis: Any = None, batch_dims: int = 0) -> 
     return _gather_in_batches(params, for_each_row, 1, 1)
 
 
-def gather_nd(params: Any, indices: Any) -> Any:
+def gather_nd(params: Any, indices: Any) -> RaggedTensor | Tensor:
     params, indices = convert(params), convert(indices, dtypes.int32)
     flat = flat_of(indices)
     if not flat.ndim or (is_ragged(indices) and flat.ndim < 2) or flat.shape[-1] is None:
@@ -201,7 +205,7 @@ def gather_nd(params: Any, indices: Any) -> Any:
     return nested(_gather_rows(params, row), partitions_of(indices))
 
 
-def boolean_mask(data: Any, mask: Any, name: str | None = None) -> Any:
+def boolean_mask(data: Any, mask: Any, name: str | None = None) -> RaggedTensor | Tensor:
     """Keeps the values where `mask` is true, and with them the axes that the mask has."""
     data, mask = convert(data), mask if is_ragged(mask) else convert_to_tensor(mask, dtypes.bool)
     if not mask.shape.rank:
@@ -220,7 +224,7 @@ def boolean_mask(data: Any, mask: Any, name: str | None = None) -> Any:
 
 
 def stack_dynamic_partitions(
-    data: Any, partitions: Any, num_partitions: Any, name: str | None = None
+    data: Any, partitions: Any, num_partitions: int, name: str | None = None
 ) -> Any:
     """Row `i` of the result holds the slices of `data` whose partition is `i`."""
     data, ids = convert(data), convert(partitions, dtypes.int32)

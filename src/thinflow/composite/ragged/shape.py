@@ -9,6 +9,8 @@ from thinflow.composite.ragged.partitions import RowPartition
 from thinflow.composite.ragged.tensor import RAGGED_OVERLOADS
 from thinflow.core.dtypes import DType
 from thinflow.core.overloads import NotDenseError, Overloading
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike
 
 
 class DynamicRaggedShape(Overloading):
@@ -16,7 +18,7 @@ class DynamicRaggedShape(Overloading):
 
     _role_overloads = RAGGED_OVERLOADS
 
-    def __init__(self, row_partitions: Sequence[RowPartition], inner_shape: Any) -> None:
+    def __init__(self, row_partitions: Sequence[RowPartition], inner_shape: Tensor) -> None:
         self.row_partitions = tuple(row_partitions)
         self.inner_shape = inner_shape
 
@@ -47,7 +49,7 @@ class DynamicRaggedShape(Overloading):
             raise ValueError(f"Index {index} is not uniform: a ragged axis has no one size.")
         return self.row_partitions[index - 1].uniform_row_length()
 
-    def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Any:
+    def __tf_tensor__(self, dtype: DTypeLike | None = None, name: str | None = None) -> Any:
         raise NotDenseError(
             "The shape of a RaggedTensor is not a tensor. Use its bounding_shape()."
         )

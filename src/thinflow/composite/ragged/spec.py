@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from thinflow.composite.ragged.partitions import RowPartition, cast
@@ -13,6 +14,7 @@ from thinflow.core.registry import raw
 from thinflow.core.shapes import TensorShape, as_shape
 from thinflow.core.tensor import Tensor
 from thinflow.core.type_spec import BatchableTypeSpec, TensorSpec, register
+from thinflow.core.types import DTypeLike, TensorLike
 
 
 @register("tf.RaggedTensorSpec")
@@ -24,10 +26,10 @@ class RaggedTensorSpec(BatchableTypeSpec):
 
     def __init__(
         self,
-        shape: Any = None,
-        dtype: Any = dtypes.float32,
+        shape: Sequence[int | None] | TensorShape | None = None,
+        dtype: DTypeLike = dtypes.float32,
         ragged_rank: int | None = None,
-        row_splits_dtype: Any = dtypes.int64,
+        row_splits_dtype: DTypeLike = dtypes.int64,
         flat_values_spec: Any = None,
     ) -> None:
         if flat_values_spec is not None:
@@ -70,7 +72,7 @@ class RaggedTensorSpec(BatchableTypeSpec):
         """Always `None`: the innermost values are a dense tensor."""
 
     @property
-    def value_type(self) -> Any:
+    def value_type(self) -> type:
         return RaggedTensor if self._ragged_rank > 0 else Tensor
 
     def is_compatible_with(self, spec_or_value: Any) -> bool:
@@ -94,7 +96,7 @@ class RaggedTensorSpec(BatchableTypeSpec):
     def _to_components(self, value: Any) -> list[Any]:
         return [flat_of(value), *(level.row_splits() for level in partitions_of(value))]
 
-    def _from_components(self, components: Any) -> Any:
+    def _from_components(self, components: Sequence[Tensor]) -> Any:
         values, *nested_splits = map(convert_to_tensor, components)
         levels = []
         for axis, splits in enumerate(nested_splits, 1):
@@ -116,19 +118,19 @@ class RaggedTensorSpec(BatchableTypeSpec):
     def _flat_tensor_specs(self) -> list[TensorSpec]:
         return [TensorSpec(None, dtypes.variant)]
 
-    def _encoded(self, value: Any, batched: bool) -> list[Any]:
+    def _encoded(self, value: TensorLike, batched: bool) -> list[Any]:
         values, *splits = self._to_components(convert(value))
         if len(splits) != self._ragged_rank:
             raise ValueError(f"Expected ragged_rank {self._ragged_rank}, but got {len(splits)}.")
         return [raw.RaggedTensorToVariant(splits, values, batched_input=batched)]
 
-    def _to_tensor_list(self, value: Any) -> list[Any]:
+    def _to_tensor_list(self, value: TensorLike) -> list[Any]:
         return self._encoded(value, False)
 
-    def _to_batched_tensor_list(self, value: Any) -> list[Any]:
+    def _to_batched_tensor_list(self, value: RaggedTensor) -> list[Any]:
         return self._encoded(value, True)
 
-    def _from_compatible_tensor_list(self, tensor_list: list[Any]) -> Any:
+    def _from_compatible_tensor_list(self, tensor_list: list[Any]) -> RaggedTensor | Tensor:
         splits, values = raw.RaggedTensorFromVariant(
             tensor_list[0],
             input_ragged_rank=-1,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from thinflow.core.registry import raw
 from thinflow.core.shapes import UNKNOWN, TensorShape, merge_dims, normalize_axis
 from thinflow.core.tensor import EagerTensor, Tensor
 from thinflow.core.type_spec import lookup
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.common import rows
 from thinflow.ops.functions import array as arrays
 
@@ -42,10 +43,12 @@ class RaggedTensor(NativeComposite):
 
         def __getitem__(self, key: Any) -> Any: ...
 
-    def __init__(self, values: Any, row_partition: RowPartition, internal: bool = False) -> None:
+    def __init__(
+        self, values: TensorLike, row_partition: RowPartition, internal: bool = False
+    ) -> None:
         if not internal:
             raise ValueError("Make a RaggedTensor with a factory, such as from_row_lengths.")
-        self._values = values
+        self._values: Any = values
         self._row_partition = row_partition
 
     @classmethod
@@ -65,7 +68,9 @@ class RaggedTensor(NativeComposite):
         return cls(values, row_partition, True)
 
     @classmethod
-    def _build(cls, make: Any, values: Any, *encoding: Any, validate: bool) -> RaggedTensor:
+    def _build(
+        cls, make: Callable[..., Any], values: Any, *encoding: TensorLike | None, validate: bool
+    ) -> RaggedTensor:
         if not isinstance(validate, bool):
             raise TypeError(f"validate must be a bool, not {validate!r}.")
         hint = values.row_splits.dtype if is_ragged(values) else None
@@ -74,7 +79,11 @@ class RaggedTensor(NativeComposite):
     @classmethod
     @overloadable()
     def from_row_splits(
-        cls, values: Any, row_splits: Any, name: str | None = None, validate: bool = True
+        cls,
+        values: TensorLike,
+        row_splits: TensorLike,
+        name: str | None = None,
+        validate: bool = True,
     ) -> RaggedTensor:
         """Row `i` is `values[row_splits[i]:row_splits[i + 1]]`."""
         return cls._build(RowPartition.from_row_splits, values, row_splits, validate=validate)
@@ -82,7 +91,11 @@ class RaggedTensor(NativeComposite):
     @classmethod
     @overloadable()
     def from_row_lengths(
-        cls, values: Any, row_lengths: Any, name: str | None = None, validate: bool = True
+        cls,
+        values: TensorLike,
+        row_lengths: TensorLike,
+        name: str | None = None,
+        validate: bool = True,
     ) -> RaggedTensor:
         """Row `i` has the next `row_lengths[i]` values."""
         return cls._build(RowPartition.from_row_lengths, values, row_lengths, validate=validate)
@@ -90,7 +103,11 @@ class RaggedTensor(NativeComposite):
     @classmethod
     @overloadable()
     def from_row_starts(
-        cls, values: Any, row_starts: Any, name: str | None = None, validate: bool = True
+        cls,
+        values: TensorLike,
+        row_starts: TensorLike,
+        name: str | None = None,
+        validate: bool = True,
     ) -> RaggedTensor:
         """Row `i` starts at `values[row_starts[i]]`."""
         values, make = convert(values), RowPartition.from_row_starts
@@ -99,7 +116,11 @@ class RaggedTensor(NativeComposite):
     @classmethod
     @overloadable()
     def from_row_limits(
-        cls, values: Any, row_limits: Any, name: str | None = None, validate: bool = True
+        cls,
+        values: TensorLike,
+        row_limits: TensorLike,
+        name: str | None = None,
+        validate: bool = True,
     ) -> RaggedTensor:
         """Row `i` ends before `values[row_limits[i]]`."""
         return cls._build(RowPartition.from_row_limits, values, row_limits, validate=validate)
@@ -108,9 +129,9 @@ class RaggedTensor(NativeComposite):
     @overloadable()
     def from_value_rowids(
         cls,
-        values: Any,
-        value_rowids: Any,
-        nrows: Any = None,
+        values: TensorLike,
+        value_rowids: TensorLike,
+        nrows: TensorLike | None = None,
         name: str | None = None,
         validate: bool = True,
     ) -> RaggedTensor:
@@ -123,7 +144,7 @@ class RaggedTensor(NativeComposite):
     def from_uniform_row_length(
         cls,
         values: Any,
-        uniform_row_length: Any,
+        uniform_row_length: TensorLike,
         nrows: Any = None,
         validate: bool = True,
         name: str | None = None,
@@ -137,7 +158,7 @@ class RaggedTensor(NativeComposite):
     @overloadable()
     def from_nested_row_splits(
         cls,
-        flat_values: Any,
+        flat_values: TensorLike,
         nested_row_splits: Any,
         name: str | None = None,
         validate: bool = True,
@@ -150,7 +171,7 @@ class RaggedTensor(NativeComposite):
     @overloadable()
     def from_nested_row_lengths(
         cls,
-        flat_values: Any,
+        flat_values: TensorLike,
         nested_row_lengths: Any,
         name: str | None = None,
         validate: bool = True,
@@ -163,7 +184,7 @@ class RaggedTensor(NativeComposite):
     @overloadable()
     def from_nested_value_rowids(
         cls,
-        flat_values: Any,
+        flat_values: TensorLike,
         nested_value_rowids: Any,
         nested_nrows: Any = None,
         name: str | None = None,
@@ -183,11 +204,11 @@ class RaggedTensor(NativeComposite):
     def from_tensor(
         cls,
         tensor: Any,
-        lengths: Any = None,
-        padding: Any = None,
+        lengths: TensorLike | None = None,
+        padding: TensorLike | None = None,
         ragged_rank: int = 1,
         name: str | None = None,
-        row_splits_dtype: Any = dtypes.int64,
+        row_splits_dtype: DTypeLike = dtypes.int64,
     ) -> RaggedTensor:
         """The rows of a dense tensor, cut to `lengths` or rid of `padding` at their ends."""
         tensor, dtype = convert_to_tensor(tensor), as_dtype(row_splits_dtype)
@@ -220,7 +241,10 @@ class RaggedTensor(NativeComposite):
     @classmethod
     @overloadable()
     def from_sparse(
-        cls, st_input: Any, name: str | None = None, row_splits_dtype: Any = dtypes.int64
+        cls,
+        st_input: SparseTensor,
+        name: str | None = None,
+        row_splits_dtype: DTypeLike = dtypes.int64,
     ) -> RaggedTensor:
         """The rows of a sparse matrix whose values are all packed to the left."""
         sparse = as_sparse(st_input)
@@ -279,7 +303,7 @@ class RaggedTensor(NativeComposite):
         """The length of every row, or `None` if they may differ."""
         return self._row_partition.uniform_row_length()
 
-    def value_rowids(self, name: str | None = None) -> Any:
+    def value_rowids(self, name: str | None = None) -> Tensor:
         """The row of each of `values`."""
         return self._row_partition.value_rowids()
 
@@ -287,15 +311,15 @@ class RaggedTensor(NativeComposite):
         """The row ids of each ragged axis, from the outermost."""
         return tuple(each.value_rowids() for each in self._nested_row_partitions)
 
-    def nrows(self, out_type: Any = None, name: str | None = None) -> Any:
+    def nrows(self, out_type: DTypeLike | None = None, name: str | None = None) -> Any:
         """The number of rows."""
         return cast(self._row_partition.nrows(), out_type or self.row_splits.dtype)
 
-    def row_starts(self, name: str | None = None) -> Any:
+    def row_starts(self, name: str | None = None) -> Tensor:
         """Where each row starts in `values`."""
         return self._row_partition.row_starts()
 
-    def row_limits(self, name: str | None = None) -> Any:
+    def row_limits(self, name: str | None = None) -> Tensor:
         """Where each row ends in `values`."""
         return self._row_partition.row_limits()
 
@@ -312,8 +336,11 @@ class RaggedTensor(NativeComposite):
         return tuple(each.row_lengths() for each in self._nested_row_partitions)
 
     def bounding_shape(
-        self, axis: Any = None, name: str | None = None, out_type: Any = None
-    ) -> Any:
+        self,
+        axis: TensorLike | None = None,
+        name: str | None = None,
+        out_type: DTypeLike | None = None,
+    ) -> Tensor:
         """The shape of the smallest dense tensor that holds it, or its size along `axis`."""
         dtype = self.row_splits.dtype
         sizes = [self.nrows()] + [
@@ -352,8 +379,8 @@ class RaggedTensor(NativeComposite):
         return merged(self, outer, inner)
 
     def to_tensor(
-        self, default_value: Any = None, name: str | None = None, shape: Any = None
-    ) -> Any:
+        self, default_value: TensorLike | None = None, name: str | None = None, shape: Any = None
+    ) -> Tensor:
         """The dense tensor, with `default_value` to fill the rows. `shape` may cut or pad it."""
         values, dtype = self.flat_values, self.row_splits.dtype
         if default_value is None:
@@ -419,7 +446,7 @@ class RaggedTensor(NativeComposite):
         spec: Any = lookup("tf.RaggedTensorSpec")
         return spec(shape, self.dtype, self.ragged_rank, self.row_splits.dtype)
 
-    def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Any:
+    def __tf_tensor__(self, dtype: DTypeLike | None = None, name: str | None = None) -> Any:
         raise NotDenseError(
             "A RaggedTensor cannot be used as a dense tensor here. Pad it with to_tensor(), or "
             "work on its values with tf.ragged.map_flat_values."
@@ -447,7 +474,7 @@ def _text(item: Any) -> str:
     return np.array2string(item, separator=", ", formatter={"all": _text})
 
 
-def _levels(value: Any) -> list[Any]:
+def _levels(value: Sequence[Sequence[int] | int]) -> list[Any]:
     if isinstance(value, Tensor):
         raise TypeError("Expected a list with a tensor for each ragged axis, not one tensor.")
     return list(value)
@@ -457,7 +484,7 @@ def is_ragged(value: Any) -> bool:
     return isinstance(value, RaggedTensor)
 
 
-def convert(value: Any, dtype_hint: Any = None) -> Any:
+def convert(value: Any, dtype_hint: DTypeLike | None = None) -> Any:
     """A ragged tensor as it is, and anything else as a dense one."""
     return value if is_ragged(value) else convert_to_tensor(value, dtype_hint=dtype_hint)
 
@@ -479,7 +506,7 @@ def nested(values: Any, levels: Sequence[RowPartition]) -> Any:
     return values
 
 
-def nrows_of(value: Any, dtype: DType = dtypes.int64) -> Any:
+def nrows_of(value: Any, dtype: DType = dtypes.int64) -> Tensor:
     return value.nrows(dtype) if is_ragged(value) else length_of(value, dtype)
 
 
@@ -500,7 +527,7 @@ def positive_axis(axis: Any, value: Any, added: int = 0) -> int:
     return int(axis)
 
 
-def deepened(value: Any, depth: int, dtype: DType) -> Any:
+def deepened(value: TensorLike, depth: int, dtype: DType) -> Any:
     """`value` with at least `depth` partitioned axes. Dense axes become uniform rows."""
     levels, flat = [level.with_dtype(dtype) for level in partitions_of(value)], flat_of(value)
     while len(levels) < depth:
@@ -510,7 +537,7 @@ def deepened(value: Any, depth: int, dtype: DType) -> Any:
     return nested(flat, levels)
 
 
-def _merged_dense(tensor: Any, outer: int, inner: int) -> Any:
+def _merged_dense(tensor: Any, outer: int, inner: int) -> Tensor:
     shape = raw.Shape(tensor)
     size = raw.Prod(shape[outer : inner + 1], 0, keep_dims=True)
     result = raw.Reshape(tensor, arrays.concat([shape[:outer], size, shape[inner + 1 :]], 0))

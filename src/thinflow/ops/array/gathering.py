@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES
@@ -26,7 +28,7 @@ POLICY = "bad_indices_policy: string = ''"
 _GATHER_INDICES = INDICES | {dtypes.int16}
 
 
-def _place(flat_position: Any, shape: Any) -> str:
+def _place(flat_position: Any, shape: Sequence[Dim]) -> str:
     place = ",".join(map(str, np.unravel_index(flat_position, shape)))
     return f"indices[{place}]" if shape else "indices"
 
@@ -40,7 +42,7 @@ def require_rows(indices: np.ndarray, limit: int) -> None:
         )
 
 
-def check_rows(indices: Any, limit: Any) -> Any:
+def check_rows(indices: Value, limit: Dim) -> Value:
     """Checks indices in a lowering, and gives them back in a dtype that holds `limit`."""
     indices = prim.among(indices, limit)
     inside = (indices >= 0) & (indices < prim.constant(limit, indices.dtype))
@@ -54,7 +56,7 @@ def ignores_bad_indices(policy: str) -> bool:
     return policy == "IGNORE"
 
 
-def flat_rows(indices: np.ndarray, shape: Any, policy: str) -> np.ndarray:
+def flat_rows(indices: np.ndarray, shape: Sequence[int], policy: str) -> np.ndarray:
     """Index vectors as row numbers, once the axes they span are one; -1 for an ignored one."""
     sizes = shape[: indices.shape[-1]]
     vectors = indices.reshape(math.prod(indices.shape[:-1]), len(sizes)).astype(np.int64)
@@ -72,7 +74,7 @@ def flat_rows(indices: np.ndarray, shape: Any, policy: str) -> np.ndarray:
     return np.where(inside, rows, -1) if ignores_bad_indices(policy) else rows
 
 
-def lower_flat_rows(indices: Any, shape: Any, policy: str) -> Any:
+def lower_flat_rows(indices: Value, shape: Sequence[Dim], policy: str) -> Value:
     """`flat_rows` in a lowering."""
     count, depth = math.prod(indices.shape[:-1]), int(indices.shape[-1])
     vectors = prim.reshape(prim.convert(indices, dtypes.int64), (count, depth))
@@ -88,7 +90,7 @@ def lower_flat_rows(indices: Any, shape: Any, policy: str) -> Any:
     return prim.select(inside, rows, -1) if ignores_bad_indices(policy) else rows
 
 
-def _axes(axis: Any, batch_dims: int, rank: int, indices_rank: int) -> tuple[int, int]:
+def _axes(axis: int, batch_dims: int, rank: int, indices_rank: int) -> tuple[int, int]:
     if not -indices_rank <= batch_dims <= indices_rank:
         raise ValueError(f"batch_dims = {batch_dims} is beyond the rank {indices_rank} of indices")
     axis = normalize_axis(axis, rank)
@@ -98,7 +100,9 @@ def _axes(axis: Any, batch_dims: int, rank: int, indices_rank: int) -> tuple[int
     return axis, batch_dims
 
 
-def gathered_shape(params: TensorShape, indices: TensorShape, axis: Any, batch_dims: int) -> Any:
+def gathered_shape(
+    params: TensorShape, indices: TensorShape, axis: Any, batch_dims: int
+) -> TensorShape:
     params.with_rank_at_least(1)
     if not params or not indices:
         return UNKNOWN
@@ -110,13 +114,13 @@ def gathered_shape(params: TensorShape, indices: TensorShape, axis: Any, batch_d
     return leading + params[batch:axis] + indices[batch:] + params[axis + 1 :]
 
 
-def _volumes(params: Any, indices: Any, axis: int, batch: int) -> list[Any]:
+def _volumes(params: Sequence[Dim], indices: Sequence[Dim], axis: int, batch: int) -> list[Any]:
     """Every gather is one of `[batch, outer, rows, inner]` by `[batch, picks]`."""
     parts = params[:batch], params[batch:axis], params[axis + 1 :], indices[batch:]
     return [math.prod(part) for part in parts]
 
 
-def gather_array(params: Any, indices: Any, axis: int, batch_dims: int) -> np.ndarray:
+def gather_array(params: Array, indices: Array, axis: int, batch_dims: int) -> np.ndarray:
     axis, batch = _axes(axis, batch_dims, params.ndim, indices.ndim)
     shape = params.shape[:axis] + indices.shape[batch:] + params.shape[axis + 1 :]
     if params.shape[:batch] != indices.shape[:batch]:
@@ -132,7 +136,7 @@ def gather_array(params: Any, indices: Any, axis: int, batch_dims: int) -> np.nd
     return blocks[(*grid, indices.reshape(count, 1, picks))].reshape(shape)
 
 
-def lower_gather(params: Any, indices: Any, axis: int, batch_dims: int) -> Any:
+def lower_gather(params: Value, indices: Value, axis: int, batch_dims: int) -> Value:
     axis, batch = _axes(axis, batch_dims, params.ndim, indices.ndim)
     rows = params.shape[axis]
     if params.shape[:batch] != indices.shape[:batch]:
@@ -151,14 +155,16 @@ def lower_gather(params: Any, indices: Any, axis: int, batch_dims: int) -> Any:
     )
 
 
-def _volume(sizes: Any, start: Any, stop: Any) -> Any:
+def _volume(sizes: Tensor, start: Tensor | int, stop: Tensor | int | None) -> Tensor | int:
     """The product of some of a vector of sizes: an int if it is known."""
     part = sizes[start:stop]
     known = array.static_ints(part)
     return raw.Prod(part, array.as_indices(0)) if known is None else math.prod(known)
 
 
-def gather_gradient(sizes: Any, indices: Any, axis: Any, batch_dims: int, upstream: Any) -> Any:
+def gather_gradient(
+    sizes: Tensor, indices: Tensor, axis: Tensor | int, batch_dims: int, upstream: Tensor
+) -> IndexedSlices | Tensor:
     """The gradient of the gathered tensor, whose shape is the int32 vector `sizes`."""
     indices = indices if indices.dtype in INDICES else raw.Cast(indices, DstT=dtypes.int32)
     known, rank = array.static_ints(axis), sizes.shape[0]
@@ -260,7 +266,7 @@ def gathered_nd_shape(params: TensorShape, indices: TensorShape) -> TensorShape:
     return indices[:-1] + params[depth:]
 
 
-def gather_nd_array(params: Any, indices: Any, policy: str = "") -> np.ndarray:
+def gather_nd_array(params: Array, indices: Array, policy: str = "") -> np.ndarray:
     depth = indices.shape[-1]
     rows, inner = flat_rows(indices, params.shape, policy), params.shape[depth:]
     flat = params.reshape(math.prod(params.shape[:depth]), *inner)
@@ -269,7 +275,7 @@ def gather_nd_array(params: Any, indices: Any, policy: str = "") -> np.ndarray:
     return flat.take(rows, 0).reshape(indices.shape[:-1] + inner)
 
 
-def lower_gather_nd(params: Any, indices: Any, policy: str = "") -> Any:
+def lower_gather_nd(params: Value, indices: Value, policy: str = "") -> Value:
     depth = int(indices.shape[-1])
     rows, inner = lower_flat_rows(indices, params.shape, policy), params.shape[depth:]
     taken = prim.take(prim.reshape(params, (math.prod(params.shape[:depth]), *inner)), rows)
@@ -278,7 +284,9 @@ def lower_gather_nd(params: Any, indices: Any, policy: str = "") -> Any:
     return prim.reshape(taken, indices.shape[:-1] + inner)
 
 
-def gather_nd_gradient(sizes: Any, indices: Any, upstream: Any, policy: str = "") -> Any:
+def gather_nd_gradient(
+    sizes: Tensor, indices: Tensor, upstream: Tensor, policy: str = ""
+) -> IndexedSlices | Tensor:
     if indices.shape.rank == 2 and indices.shape[-1] == 1 and not ignores_bad_indices(policy):
         return IndexedSlices(upstream, array.squeeze(indices, [1]), sizes)
     sizes = sizes if sizes.dtype is indices.dtype else raw.Cast(sizes, DstT=indices.dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ def _padded_shape(input: Tensor, paddings: Tensor) -> InferredShape:
     return rows and [total(input.shape[axis], *row) for axis, row in enumerate(rows)]
 
 
-def padded_array(input: np.ndarray, rows: Any, fill: np.ndarray) -> np.ndarray:
+def padded_array(input: np.ndarray, rows: Sequence[Sequence[int]], fill: np.ndarray) -> np.ndarray:
     """`input` with `rows[i]` = (before, after) copies of `fill` along axis `i`."""
     spans = [(before, size, after) for (before, after), size in zip(rows, input.shape, strict=True)]
     result = full([sum(span) for span in spans], fill)
@@ -38,7 +39,7 @@ def padded_array(input: np.ndarray, rows: Any, fill: np.ndarray) -> np.ndarray:
     return result
 
 
-def _interior(node: Any, upstream: Any) -> Any:
+def _interior(node: Application, upstream: Tensor) -> Tensor:
     return raw.Slice(upstream, node.paddings[:, 0], array.shape_of(node.input, node.Tpaddings))
 
 
@@ -89,7 +90,7 @@ def _check_mirror(sizes: Any, rows: Any, mode: str) -> int:
     return edge
 
 
-def _mirrored(x: Any, axis: int, start: Any, size: Any) -> Any:
+def _mirrored(x: Value, axis: int, start: int, size: int) -> Value:
     return prim.reverse(prim.slice_axis(x, axis, start, size), [axis])
 
 

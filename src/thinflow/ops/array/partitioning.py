@@ -22,7 +22,7 @@ from thinflow.ops.array.creation import full, zero_of
 from thinflow.ops.functions import array
 
 
-def _slice_shape(data: Any, indices: Any) -> TensorShape:
+def _slice_shape(data: Tensor, indices: Tensor) -> TensorShape:
     """What is left of the data's shape after that of its indices."""
     if not data.shape or not indices.shape:
         return UNKNOWN

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import vector
 
 
-def _distinct(axes: Any, rank: int) -> list[int]:
+def _distinct(axes: Sequence[int | None], rank: int) -> list[int]:
     found = [normalize_axis(axis, rank) for axis in axes if axis is not None]
     if len(set(found)) < len(found):
         raise ValueError(f"An axis is given more than once in {axes}")
@@ -108,7 +109,7 @@ class ReverseSequence:
         return node.op_def(upstream, node.seq_lengths, **axes), None
 
 
-def _rolled(x: Any, shift: Any, axis: int) -> Any:
+def _rolled(x: Value, shift: Value, axis: int) -> Value:
     size = x.shape[axis]
     if prim.known(shift) is not None:
         moved = prim.ints(shift) % size

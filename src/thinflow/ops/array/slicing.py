@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from thinflow.compiler import prim
-from thinflow.compiler.extents import greatest, least
+from thinflow.compiler.extents import Dim, greatest, least
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES
@@ -68,11 +69,11 @@ def _key(begin: Any, end: Any, strides: Any, masks: dict[str, Any]) -> tuple[Any
     return tuple(key) if count else (*key, ...)
 
 
-def _settled(part: Any) -> Any:
+def _settled(part: object) -> Any:
     return prim.ints(part) if isinstance(part, prim.Value) else part
 
 
-def _span(item: slice, size: Any) -> _Span:
+def _span(item: slice, size: int | None) -> _Span:
     start, stop, step = map(_settled, (item.start, item.stop, item.step))
     if start is None and stop is None and step in (1, -1):
         return _Span(0 if step == 1 or size is None else size - 1, size, step)
@@ -81,7 +82,7 @@ def _span(item: slice, size: Any) -> _Span:
     step = int(step)
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
-    def clamped(bound: Any, default: Any) -> Any:
+    def clamped(bound: int | None, default: int) -> Dim:
         if bound is None:
             return default
         # A limit such as the first 512 elements cuts in some calls only, so it gets no guard.
@@ -151,7 +152,9 @@ def _free_axes(node: Application) -> free.FreeAxes:
     return free.FreeAxes({0: taken}, [given])
 
 
-def sliced_shape(shape: TensorShape, bounds: Any, masks: dict[str, Any]) -> TensorShape:
+def sliced_shape(
+    shape: TensorShape, bounds: Sequence[Tensor], masks: dict[str, Any]
+) -> TensorShape:
     """The static shape of a strided slice."""
     length = next(
         (t.shape[0] for t in bounds if t.shape.rank == 1 and t.shape[0] is not None), None
@@ -163,7 +166,7 @@ def sliced_shape(shape: TensorShape, bounds: Any, masks: dict[str, Any]) -> Tens
     return TensorShape(_resolve(_key(begin, end, strides, masks), tuple(shape))[1])
 
 
-def array_key(bounds: Any, masks: dict[str, Any]) -> tuple[Any, ...]:
+def array_key(bounds: Sequence[Array], masks: dict[str, Any]) -> tuple[Any, ...]:
     """The NumPy subscript of a strided slice, in a kernel."""
     begin, end, strides = bounds
     if not begin.ndim == end.ndim == strides.ndim == 1:
@@ -171,7 +174,7 @@ def array_key(bounds: Any, masks: dict[str, Any]) -> tuple[Any, ...]:
     return _key(begin.tolist(), end.tolist(), strides.tolist(), masks)
 
 
-def _elements(values: Any) -> list[Any]:
+def _elements(values: Value) -> list[Any]:
     """A vector in a lowering, as numbers where they are known and scalar values elsewhere."""
     if prim.known(values) is not None:
         return prim.ints(values)
@@ -180,12 +183,14 @@ def _elements(values: Any) -> list[Any]:
     return [prim.reshape(prim.slice_axis(values, 0, i, 1), ()) for i in range(values.shape[0])]
 
 
-def _lowered(sizes: Any, bounds: Any, masks: dict[str, Any]) -> tuple[list[_Span], list[Any]]:
+def _lowered(
+    sizes: Sequence[Dim], bounds: Sequence[Value], masks: dict[str, Any]
+) -> tuple[list[_Span], list[Any]]:
     begin, end, strides = bounds
     return _resolve(_key(_elements(begin), _elements(end), prim.ints(strides), masks), sizes)
 
 
-def _block(x: Any, spans: list[_Span]) -> Any:
+def _block(x: Value, spans: list[_Span]) -> Value:
     moving = [isinstance(span.start, prim.Value) for span in spans]
     if any(moving):
         starts = [span.start if moves else 0 for span, moves in zip(spans, moving, strict=True)]
@@ -195,7 +200,7 @@ def _block(x: Any, spans: list[_Span]) -> Any:
     return prim.slice(x, starts, [span.length for span in spans], [span.step for span in spans])
 
 
-def _spread(values: Any, spans: list[_Span]) -> tuple[Any, list[Any]]:
+def _spread(values: Value, spans: list[_Span]) -> tuple[Any, list[Any]]:
     """The values of a slice in the order and spacing of the input, and where they start."""
     values, starts = prim.reshape(values, [span.length for span in spans]), []
     for axis, (start, count, step) in enumerate(spans):
@@ -211,7 +216,7 @@ def _spread(values: Any, spans: list[_Span]) -> tuple[Any, list[Any]]:
     return values, starts
 
 
-def lower_update(x: Any, bounds: Any, value: Any, masks: dict[str, Any]) -> Any:
+def lower_update(x: Value, bounds: Sequence[Value], value: Value, masks: dict[str, Any]) -> Value:
     """`x` with a strided slice replaced by `value`."""
     spans, shape = _lowered(x.shape, bounds, masks)
     value = prim.broadcast(value, shape)
@@ -224,7 +229,9 @@ def lower_update(x: Any, bounds: Any, value: Any, masks: dict[str, Any]) -> Any:
     return prim.dynamic_update(x, block, starts)
 
 
-def check_update(shape: TensorShape, bounds: Any, value: Any, masks: dict[str, Any]) -> None:
+def check_update(
+    shape: TensorShape, bounds: Sequence[Tensor], value: Tensor, masks: dict[str, Any]
+) -> None:
     """Checks that `value` broadcasts to a strided slice."""
     target, given = sliced_shape(shape, bounds, masks), value.shape
     if target and given:
@@ -235,7 +242,7 @@ def check_update(shape: TensorShape, bounds: Any, value: Any, masks: dict[str, A
             raise ValueError(f"A value of shape {given} does not fit a slice of shape {target}")
 
 
-def _masks_of(node: Any) -> dict[str, int]:
+def _masks_of(node: Application) -> dict[str, int]:
     return {mask: node.attrs[mask] for mask in MASKS}
 
 
@@ -332,7 +339,9 @@ class TensorStridedSliceUpdate:
         return kept, None, None, None, replaced
 
 
-def _block_sizes(whole: Any, begin: Any, size: Any) -> list[Any]:
+def _block_sizes(
+    whole: Sequence[Dim] | TensorShape, begin: Any, size: Sequence[int | None]
+) -> list[Any]:
     """The sizes of a Slice, with -1 worked out. Any number may be `None` for unknown."""
     sizes = []
     for axis, (limit, start, count) in enumerate(zip(whole, begin, size, strict=True)):
@@ -367,7 +376,7 @@ class Slice:
         pairs = enumerate(zip(starts, sizes, strict=True))
         return free.alike(node, [axis if pair == (0, -1) else None for axis, pair in pairs])
 
-    def kernel(input: Any, begin: Any, size: Any) -> Array:
+    def kernel(input: Any, begin: Array, size: Array) -> Array:
         starts = begin.tolist()
         sizes = _block_sizes(input.shape, starts, size.tolist())
         return input[(*(slice(a, a + n) for a, n in zip(starts, sizes, strict=True)), ...)]

@@ -92,7 +92,7 @@ class _Definition:
             shapes = [None] * sum(output.count(attrs) for output in self.op.outputs)
         return self._grouped(shapes, attrs)
 
-    def kernel(self, *arguments: Any, **attrs: Any) -> Any:
+    def kernel(self, *arguments: Any, **attrs: object) -> Any:
         arrays = self._flat(arguments)
         results = upward.runtime.run_function(self.function(attrs, arrays), arrays)
         return self._grouped(results, attrs)

@@ -7,7 +7,7 @@ gradient rule the op counts as a constant.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,13 @@ from thinflow.core.graph import Application
 from thinflow.core.registry import Op, define_op, raw
 from thinflow.core.shapes import broadcast_shapes
 from thinflow.core.tensor import Tensor
-from thinflow.core.types import Gradients, InferredShape
+from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.common.broadcasting import unbroadcast
 
 Formula = Callable[..., Any] | None
 
 
-def conj(x: Any) -> Any:
+def conj(x: Tensor) -> Tensor:
     """The conjugate of a tensor, which for a real one costs nothing."""
     return raw.Conj(x) if x.dtype.kind == "complex" else x
 
@@ -39,14 +39,14 @@ SLOW_KERNEL = {"compile_from": 1 << 12}
 """The flags of an op whose eager kernel takes some tens of nanoseconds for each element."""
 
 
-def is_half(array: Any) -> bool:
+def is_half(array: Array) -> bool:
     return array.itemsize == 2 and array.dtype.kind in "fV"
 
 
 def in_float32(kernel: Callable[..., Any]) -> Callable[..., Any]:
     """Decorates a kernel of several steps so that 16-bit floats are rounded only at its end."""
 
-    def widened(first: Any, *rest: Any) -> Any:
+    def widened(first: Array, *rest: Array) -> Any:
         if first.itemsize != 2 or not is_half(first):
             return kernel(first, *rest)
         return kernel(*(each.astype(np.float32) for each in (first, *rest))).astype(first.dtype)
@@ -62,11 +62,11 @@ def elementwise_op(
     name: str,
     inputs: str,
     output: str,
-    types: Any,
+    types: Mapping[str, Any] | frozenset[DType],
     kernel: Formula,
     lower: Formula,
     attrs: str = "",
-    **members: Any,
+    **members: object,
 ) -> Op:
     """An op whose inputs broadcast. `types` limits `T`, or maps each type attribute to a limit."""
     rules = {

@@ -11,12 +11,13 @@ import numpy as np
 from thinflow.columns import StringArray, Strings, is_bulk
 from thinflow.compiler.native import Bytes, Ints, native
 from thinflow.compiler.native.operations import append
+from thinflow.core.types import Array
 
 # NumPy handles this many numbers in the time that Python takes for one string.
 _NUMBERS_FOR_A_STRING = 16
 
 
-def each(function: Callable[[Any], Any], array: StringArray, dtype: Any = object) -> np.ndarray:
+def each(function: Callable[[Any], Any], array: StringArray, dtype: type = object) -> np.ndarray:
     """`function` of every element, as a Python value."""
     results = map(function, array.ravel().tolist())
     return np.fromiter(results, dtype, array.size).reshape(array.shape)
@@ -40,13 +41,13 @@ def zeros(shape: Any, dtype: np.dtype) -> np.ndarray:
     return np.full(shape, b"", object) if dtype.hasobject else np.zeros(shape, dtype)
 
 
-def joined(rows: Sequence[Sequence[Any]], dtype: Any = object) -> tuple[np.ndarray, np.ndarray]:
+def joined(rows: Sequence[Sequence[Any]], dtype: type = object) -> tuple[np.ndarray, np.ndarray]:
     """The values of Python lists, end to end, and the length of each list."""
     lengths = np.fromiter(map(len, rows), np.int64, len(rows))
     return np.fromiter(itertools.chain.from_iterable(rows), dtype, lengths.sum()), lengths
 
 
-def splits_of(lengths: Any, dtype: Any = np.int64) -> np.ndarray:
+def splits_of(lengths: Array | Sequence[int], dtype: np.dtype | type = np.int64) -> np.ndarray:
     """Where each row starts, and then where the last one ends."""
     splits = np.zeros(len(lengths) + 1, dtype)
     np.cumsum(lengths, out=splits[1:])
@@ -58,7 +59,7 @@ def row_ids(lengths: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(lengths)), lengths)
 
 
-def ranges(starts: Any, lengths: np.ndarray) -> np.ndarray:
+def ranges(starts: Array | int, lengths: np.ndarray) -> np.ndarray:
     """`start, start + 1, ...` for each row, end to end."""
     ends = np.cumsum(lengths, dtype=np.int64)
     if len(ends) and is_bulk(ends, int(ends[-1]) // _NUMBERS_FOR_A_STRING + 1):

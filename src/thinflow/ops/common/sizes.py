@@ -55,7 +55,7 @@ def require_sizes(sizes: Any, name: str) -> None:
         raise ValueError(f"{name} must not be negative, but got {list(sizes)}")
 
 
-def total(*terms: Any) -> Any:
+def total(*terms: Any) -> int | None:
     """The sum of dimensions, unknown if one is."""
     return None if any(term is None for term in terms) else sum(terms)
 

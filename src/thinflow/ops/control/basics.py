@@ -64,13 +64,13 @@ class _PassesThrough:
     def known(input: Tensor) -> Array | None:
         return input.known
 
-    def kernel(input: Any) -> Any:
+    def kernel(input: Array) -> Array:
         return input
 
     def lower(input: Any) -> Any:
         return input
 
-    def gradient(node: Application, upstream: Any) -> Gradients:
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
         return upstream
 
 

@@ -94,7 +94,9 @@ def chosen_branch(choice: Array, attrs: Mapping[str, Any]) -> FuncGraph:
     return branches[index if 0 <= index < len(branches) else -1]
 
 
-def _while_shape(input: list[Tensor], *, body: Any, output_shapes: Any) -> InferredShapes:
+def _while_shape(
+    input: list[Tensor], *, body: Any, output_shapes: list[TensorShape]
+) -> InferredShapes:
     shapes = []
     for index, (first, last) in enumerate(zip(input, body.outputs, strict=True)):
         if last.handle_data or first.handle_data:

@@ -16,6 +16,7 @@ from thinflow.core.registry import define_op
 from thinflow.core.resources import Resource
 from thinflow.core.shapes import SCALAR
 from thinflow.core.signature import Argument
+from thinflow.core.types import Array
 from thinflow.core.upward import upward
 
 AUTOTUNE = -1
@@ -99,7 +100,7 @@ def _check(plan: Plan) -> None:
 
 
 def _define(name: str, inputs: str, attrs: str = "", element: str = ELEMENT_ATTRS) -> None:
-    def kernel(*values: Any, **given: Any) -> Plan:
+    def kernel(*values: Array | Sequence[Array], **given: Any) -> Plan:
         try:
             for argument, value in zip(made.inputs, values, strict=True):
                 given[argument.name] = _plain(argument, value)

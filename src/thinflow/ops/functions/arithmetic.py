@@ -70,7 +70,7 @@ logical_and = binary_function("logical_and", "LogicalAnd", "`x and y`")
 logical_or = binary_function("logical_or", "LogicalOr", "`x or y`")
 
 
-def pair(x: Any, y: Any) -> tuple[Any, Any]:
+def pair(x: TensorLike, y: TensorLike) -> tuple[Any, Any]:
     """Two values as tensors. A plain one takes the other's dtype if it can."""
     if hasattr(type(y), "__tf_tensor__") and not hasattr(type(x), "__tf_tensor__"):
         y = convert_to_tensor(y)

@@ -57,7 +57,7 @@ def _is_borrowed(self: object) -> bool:
 def _method(function: Binary, public: Binary, label: str, mirror: str, swapped: bool) -> Binary:
     """A method that converts its operands, or leaves a foreign one to its own method `mirror`."""
 
-    def method(self: Any, other: Any, name: str | None = None) -> Any:
+    def method(self: TensorLike, other: TensorLike, name: str | None = None) -> Any:
         if not isinstance(self, Tensor):
             if _is_borrowed(self):
                 return public(other, self) if swapped else public(self, other)

@@ -40,7 +40,9 @@ def gather(
 
 
 @overloadable(Role.BOOLEAN_MASK)
-def boolean_mask(tensor: Any, mask: Any, axis: Any = None, name: str = "boolean_mask") -> Tensor:
+def boolean_mask(
+    tensor: TensorLike, mask: TensorLike, axis: TensorLike | None = None, name: str = "boolean_mask"
+) -> Tensor:
     """The slices where `mask` is true. It covers the axes from `axis` on, which become one."""
     tensor, mask = convert_to_tensor(tensor), convert_to_tensor(mask)
     count, first = mask.shape.rank, array.static_ints(0 if axis is None else axis)

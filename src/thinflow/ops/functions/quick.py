@@ -15,6 +15,7 @@ from thinflow.core.dtypes import INEXACT, INTEGERS, DType, bfloat16, float16
 from thinflow.core.opdef import QUIET, DirectCall, as_array
 from thinflow.core.registry import raw
 from thinflow.core.tensor import EagerTensor, Tensor
+from thinflow.core.types import TensorLike
 from thinflow.core.variable import Variable
 
 Unary: TypeAlias = Callable[..., Tensor]
@@ -70,7 +71,7 @@ def quick_unary(op: str, general: Unary) -> Unary:
     """The function `(x, name=None)` that applies an op, and leaves other cases to `general`."""
     records, last = _Records(op), _NO_RECORD
 
-    def function(x: Any, name: str | None = None) -> Tensor:
+    def function(x: TensorLike, name: str | None = None) -> Tensor:
         nonlocal last
         if type(x) is EagerTensor and ((plain := context.plain) or runs_here()):
             given, kernel, dtype, limit, op_def, attrs = last
@@ -96,7 +97,7 @@ def quick_binary(op: str, general: Binary, swapped: bool = False, **given_attrs:
     """
     records, last = _Records(op, **given_attrs), _NO_RECORD
 
-    def function(x: Any, y: Any, name: str | None = None) -> Tensor:
+    def function(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
         nonlocal last
         if type(x) is EagerTensor and ((plain := context.plain) or runs_here()):
             given, kernel, dtype, limit, op_def, attrs = last

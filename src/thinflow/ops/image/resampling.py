@@ -10,10 +10,12 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from thinflow.compiler import prim
 from thinflow.compiler.extents import Dim, greatest
 from thinflow.compiler.ir import Value
-from thinflow.core.dtypes import float32, float64, int32
+from thinflow.core.dtypes import DType, float32, float64, int32
 
 _CUBIC_STEPS = 1024
 
@@ -24,16 +26,16 @@ class Taps(NamedTuple):
     positions: Any
     weights: Any
 
-    def _along(self, axis: int, dtype: Any) -> Any:
+    def _along(self, axis: int, dtype: DType) -> Value:
         weights = prim.convert(self.weights, dtype)
         return prim.reshape(weights, [*weights.shape, *[1] * (3 - axis)])
 
-    def apply(self, images: Any, axis: int) -> Any:
+    def apply(self, images: Value, axis: int) -> Any:
         """Resizes an axis of `[batch, height, width, channels]`, giving float32."""
         taken = prim.convert(prim.take(images, self.positions, axis), float32)
         return prim.reduce("sum", taken * self._along(axis, float32), [axis])
 
-    def transposed(self, upstream: Any, axis: int, size: Any) -> Any:
+    def transposed(self, upstream: Value, axis: int, size: Dim) -> Value:
         """The gradient of `apply` for an axis of this size."""
         shares = prim.expand_dims(upstream, axis) * self._along(axis, upstream.dtype)
         shares = prim.transpose(shares, [axis, axis + 1, *range(axis), *range(axis + 2, 5)])
@@ -42,46 +44,46 @@ class Taps(NamedTuple):
         return prim.transpose(sums, [*range(1, axis + 1), 0, *range(axis + 1, 4)])
 
 
-def number(size: Any) -> Any:
+def number(size: Dim | np.generic) -> Any:
     return prim.constant(size, float32)
 
 
-def product(a: Any, b: Any) -> Any:
+def product(a: Value, b: Value) -> Any:
     """A float32 product that is rounded before it is added to anything, as fused code might not."""
     return prim.convert(prim.convert(a, float64) * prim.convert(b, float64), float32)
 
 
-def round_away(x: Any) -> Any:
+def round_away(x: Value) -> Any:
     """To the nearest integer, and halves away from zero."""
     below = prim.floor(prim.abs(x))
     magnitude = prim.select(prim.abs(x) - below >= 0.5, below + 1, below)
     return prim.select(x < 0, -magnitude, magnitude)
 
 
-def clamped(position: Any, size: Any) -> Any:
+def clamped(position: Any, size: Dim) -> Value:
     """Whole float32 positions as int32 that lie within an axis."""
     inside = prim.min(prim.select(position > 0, position, 0), number(size - 1))
     return prim.convert(inside, int32)
 
 
-def _scale(size: Any, count: Any, align_corners: bool) -> Any:
+def _scale(size: int, count: int, align_corners: bool) -> Value:
     shrink = int(align_corners and count > 1)
     return number(size - shrink) / number(count - shrink)
 
 
-def _centres(size: Any, count: Any, align_corners: bool, half_pixel_centers: bool) -> Any:
+def _centres(size: int, count: int, align_corners: bool, half_pixel_centers: bool) -> Value:
     places, scale = prim.iota([1, count], 1, float32), _scale(size, count, align_corners)
     return product(places + 0.5, scale) - 0.5 if half_pixel_centers else product(places, scale)
 
 
-def nearest(size: Any, count: Any, align_corners: bool, half_pixel_centers: bool) -> Taps:
+def nearest(size: int, count: int, align_corners: bool, half_pixel_centers: bool) -> Taps:
     places = prim.iota([1, count], 1, float32) + (0.5 if half_pixel_centers else 0)
     centres = places * _scale(size, count, align_corners)
     positions = round_away(centres) if align_corners else prim.floor(centres)
     return Taps(clamped(positions, size), prim.full([1, count], 1, float32))
 
 
-def linear(size: Any, count: Any, align_corners: bool, half_pixel_centers: bool) -> Taps:
+def linear(size: int, count: int, align_corners: bool, half_pixel_centers: bool) -> Taps:
     centres = _centres(size, count, align_corners, half_pixel_centers)
     below, second = prim.floor(centres), prim.iota([2, 1], 0) > 0
     positions = prim.select(second, prim.ceil(centres), below)
@@ -90,17 +92,17 @@ def linear(size: Any, count: Any, align_corners: bool, half_pixel_centers: bool)
     )
 
 
-def _cubic(x: Any, a: float) -> Any:
+def _cubic(x: Value, a: float) -> Value:
     near, far = ((a + 2) * x - (a + 3)) * x * x + 1, ((a * x - 5 * a) * x + 8 * a) * x - 4 * a
     return prim.select(x < 1, near, prim.select(x < 2, far, 0))
 
 
-def _normalized(weights: Any) -> Any:
+def _normalized(weights: Value) -> Value:
     total = prim.reduce("sum", weights, [0], keepdims=True)
     return prim.select(prim.abs(total) >= 1e-35, weights * (1 / total), 0)
 
 
-def cubic(size: Any, count: Any, align_corners: bool, half_pixel_centers: bool) -> Taps:
+def cubic(size: int, count: int, align_corners: bool, half_pixel_centers: bool) -> Taps:
     centres = _centres(size, count, align_corners, half_pixel_centers)
     below, offsets = prim.floor(centres), prim.iota([4, 1], 0, float32) - 1
     # TensorFlow reads the weights from a table.
@@ -113,7 +115,7 @@ def cubic(size: Any, count: Any, align_corners: bool, half_pixel_centers: bool) 
     return Taps(clamped(positions, size), weights)
 
 
-def area(size: Any, count: Any, align_corners: bool, half_pixel_centers: bool) -> Taps:
+def area(size: int, count: int, align_corners: bool, half_pixel_centers: bool) -> Taps:
     places, scale = prim.iota([1, count], 1, float32), _scale(size, count, align_corners)
     start, stop = product(places, scale), product(places + 1, scale)
     reach = size // (count - int(align_corners and count > 1)) + 2
@@ -123,7 +125,7 @@ def area(size: Any, count: Any, align_corners: bool, half_pixel_centers: bool) -
 
 
 def _lanczos(radius: int) -> tuple[float, Callable[[Any], Any]]:
-    def weight(x: Any) -> Any:
+    def weight(x: Value) -> Value:
         angle = x * math.pi
         wave = radius * prim.sin(angle) * prim.sin(angle / radius) / (angle * angle)
         return prim.select(x > radius, 0, prim.select(x <= 1e-3, 1, wave))
@@ -131,7 +133,7 @@ def _lanczos(radius: int) -> tuple[float, Callable[[Any], Any]]:
     return radius, weight
 
 
-def _mitchell(x: Any) -> Any:
+def _mitchell(x: Value) -> Value:
     near, far = (7 / 6 * x - 2) * x * x + 8 / 9, ((-7 / 18 * x + 2) * x - 10 / 3) * x + 16 / 9
     return prim.select(x < 1, near, prim.select(x < 2, far, 0))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -38,22 +38,27 @@ def resized_shape(images: Tensor, size: Tensor) -> list[Any]:
     return [batch, *sizes, channels]
 
 
-def _both_axes(method: Callable[..., Taps], space: Any, sizes: Any, attrs: Any) -> list[Taps]:
+def _both_axes(
+    method: Callable[..., Taps],
+    space: Sequence[Dim],
+    sizes: Sequence[Dim],
+    attrs: Mapping[str, Any],
+) -> list[Taps]:
     corners, centres = attrs["align_corners"], attrs.get("half_pixel_centers", False)
     if corners and centres:
         raise ValueError("If half_pixel_centers is True, align_corners must be False")
     return [method(*pair, corners, centres) for pair in zip(space, sizes, strict=True)]
 
 
-def _separable(images: Any, rows: Taps, columns: Taps) -> Any:
+def _separable(images: Value, rows: Taps, columns: Taps) -> Value:
     return columns.apply(rows.apply(images, 1), 2)
 
 
-def _row(table: Any, index: int) -> Any:
+def _row(table: Value, index: int) -> Value:
     return prim.reshape(prim.slice_axis(table, 0, index, 1), table.shape[1:])
 
 
-def _picked(images: Any, rows: Taps, columns: Taps) -> Any:
+def _picked(images: Value, rows: Taps, columns: Taps) -> Value:
     return prim.take(prim.take(images, _row(rows.positions, 0), 1), _row(columns.positions, 0), 2)
 
 
@@ -75,15 +80,22 @@ def _gathered_and_blended(images: Value, *taps: Sequence[Value]) -> Value:
     return lines[0] + (lines[1] - lines[0]) * prim.reshape(_row(rows.weights, 1), [-1, 1, 1])
 
 
-def _transposed(upstream: Any, space: Any, rows: Taps, columns: Taps) -> Any:
+def _transposed(upstream: Value, space: Sequence[Dim], rows: Taps, columns: Taps) -> Value:
     return rows.transposed(columns.transposed(prim.widen(upstream), 2, space[1]), 1, space[0])
 
 
-def _flags(node: Any) -> dict[str, Any]:
+def _flags(node: Application) -> dict[str, Any]:
     return {name: value for name, value in node.attrs.items() if name != "T"}
 
 
-def _resize(name: str, method: Any, combine: Any, attrs: str, output: str, gradient: Any) -> None:
+def _resize(
+    name: str,
+    method: Callable[..., Any],
+    combine: Callable[..., Any],
+    attrs: str,
+    output: str,
+    gradient: Callable[..., Any] | None,
+) -> None:
     def lower(images: Value, size: Value, **attrs: object) -> Value:
         return combine(images, *_both_axes(method, images.shape[1:3], prim.ints(size), attrs))
 
@@ -108,7 +120,7 @@ def _like_original(grads: Tensor, original_image: Tensor, *_: Tensor) -> Inferre
     return original
 
 
-def _interpolation(name: str, method: Any, combine: Any) -> None:
+def _interpolation(name: str, method: Callable[..., Any], combine: Callable[..., Any]) -> None:
     def gradient(node: Application, upstream: Tensor) -> Gradients:
         if not node.images.dtype.is_floating:
             return None, None

@@ -248,7 +248,7 @@ class DecodeWav:
             )
         if desired_channels != -1:
             audio = audio.take(np.arange(desired_channels), axis=1, mode="clip")
-        return audio / np.float32(_FULL_SCALE), rate
+        return audio / np.float32(_FULL_SCALE), np.array(rate, np.int32)
 
 
 @op("EncodeWav", "audio: float32, sample_rate: int32", "contents: string")

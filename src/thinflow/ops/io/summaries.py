@@ -86,7 +86,7 @@ class SummaryWriter:
         return EventFile()
 
     def kernel(shared: np.ndarray, *, shared_name: str) -> Resource:
-        return shared[()] if shared_name else EventFile()
+        return shared.item() if shared_name else EventFile()
 
 
 def _define_use(name: str, inputs: str, action: Callable[..., None], attrs: str = "") -> None:

@@ -134,7 +134,7 @@ _MIRRORED = "mode: {'REFLECT', 'SYMMETRIC'}, strides: list(int), padding: {'SAME
     "FusedPadConv2D", "input: T, paddings: int32, filter: T", "output: T", _MIRRORED, {"T": FLOATS}
 )
 def _pad_and_convolve(
-    x: Tensor, paddings: Tensor, filter: Tensor, *, mode: str, **window: Any
+    x: Tensor, paddings: Tensor, filter: Tensor, *, mode: str, **window: object
 ) -> Tensor:
     return raw.Conv2D(raw.MirrorPad(x, paddings, mode=mode), filter, **window)
 
@@ -153,7 +153,7 @@ def _resize_pad_and_convolve(
     filter: Tensor,
     *,
     resize_align_corners: bool,
-    **attrs: Any,
+    **attrs: object,
 ) -> Tensor:
     resized = raw.ResizeBilinear(x, size, align_corners=resize_align_corners)
     return _pad_and_convolve(raw.Cast(resized, DstT=x.dtype), paddings, filter, **attrs)
@@ -231,7 +231,7 @@ def _sparse_matmul(a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool
     "noise: {'uniform', 'gaussian', 'zero'} = 'uniform'",
     differentiable=False,
 )
-def _glimpse(images: Tensor, size: Tensor, offsets: Tensor, **attrs: Any) -> Tensor:
+def _glimpse(images: Tensor, size: Tensor, offsets: Tensor, **attrs: object) -> Tensor:
     """Unlike the second version's, its offsets always name the middle of a glimpse."""
     space = raw.Cast(array.shape(images)[1:3], DstT=dtypes.float32)
     offsets = offsets * space if attrs.pop("normalized") else offsets

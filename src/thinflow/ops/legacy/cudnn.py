@@ -114,7 +114,7 @@ def _one_way(
 
 
 def _network(
-    x: Tensor, h: Tensor, c: Tensor, params: Tensor, lengths: Tensor | None = None, **attrs: Any
+    x: Tensor, h: Tensor, c: Tensor, params: Tensor, lengths: Tensor | None = None, **attrs: object
 ) -> list[Tensor]:
     def by_time(tensor: Tensor) -> Tensor:
         return tensor if attrs.get("time_major", True) else raw.Transpose(tensor, [1, 0, 2])
@@ -173,7 +173,9 @@ composed(
     {**_TYPES, "S": INDICES},
     differentiable=False,
 )
-def _size(layers: Tensor, units: Tensor, input_size: Tensor, *, S: DType, **attrs: Any) -> Tensor:
+def _size(
+    layers: Tensor, units: Tensor, input_size: Tensor, *, S: DType, **attrs: object
+) -> Tensor:
     layers, units, input_size = (raw.Cast(each, DstT=S) for each in (layers, units, input_size))
     model = _model(attrs, units, input_size)
     first, later = (sum(a * b for a, b in model.matrix_shapes(layer)) for layer in (0, 1))
@@ -181,7 +183,7 @@ def _size(layers: Tensor, units: Tensor, input_size: Tensor, *, S: DType, **attr
     return raw.Reshape(total * model.directions, [1])
 
 
-def _joined(*inputs: Any, **attrs: Any) -> Tensor:
+def _joined(*inputs: Any, **attrs: object) -> Tensor:
     weights, biases = inputs[3:]
     _model(attrs, *inputs[1:3])
     return array.concat([raw.Reshape(each, [-1]) for each in (*weights, *biases)], 0)

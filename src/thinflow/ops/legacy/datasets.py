@@ -74,7 +74,7 @@ _source(
     f"buffer_size: int64, {_SEEDS}",
     f"reshuffle_each_iteration: bool = True, {_NAMED}",
 )
-def _shuffle(*inputs: Tensor, **attrs: Any) -> Tensor:
+def _shuffle(*inputs: Tensor, **attrs: object) -> Tensor:
     return raw.ShuffleDatasetV3(*inputs, raw.DummySeedGenerator(), **attrs)
 
 
@@ -83,7 +83,7 @@ def _shuffle(*inputs: Tensor, **attrs: Any) -> Tensor:
     f"buffer_size: int64, {_SEEDS}, count: int64",
     f"{ELEMENT_ATTRS}, reshuffle_each_iteration: bool = True, {_METADATA}",
 )
-def _shuffle_and_repeat(*inputs: Tensor, **attrs: Any) -> Tensor:
+def _shuffle_and_repeat(*inputs: Tensor, **attrs: object) -> Tensor:
     return raw.RepeatDataset(_shuffle(*inputs[:-1], **attrs), inputs[-1], **_element(attrs))
 
 
@@ -94,7 +94,7 @@ def _shuffle_and_repeat(*inputs: Tensor, **attrs: Any) -> Tensor:
     f"preserve_cardinality: bool = False, {_METADATA}",
 )
 def _map(
-    source: Tensor, captured: list[Tensor], calls: Tensor, *, sloppy: bool, **attrs: Any
+    source: Tensor, captured: list[Tensor], calls: Tensor, *, sloppy: bool, **attrs: object
 ) -> Tensor:
     calls = raw.Cast(calls, DstT=dtypes.int64)
     return raw.ParallelMapDatasetV2(source, captured, calls, deterministic=_order(sloppy), **attrs)

@@ -136,12 +136,12 @@ _POOL = (
 
 
 @_layer("MaxPool", *_POOL, T=QUANTIZED)
-def _max_pool(x: Tensor, *ends: Tensor, T: DType, **window: Any) -> list[Tensor]:
+def _max_pool(x: Tensor, *ends: Tensor, T: DType, **window: object) -> list[Tensor]:
     return [cast(raw.MaxPool(cast(x), **window), T), *ends]
 
 
 @_layer("AvgPool", *_POOL, T=QUANTIZED)
-def _average_pool(x: Tensor, *ends: Tensor, T: DType, **window: Any) -> list[Tensor]:
+def _average_pool(x: Tensor, *ends: Tensor, T: DType, **window: object) -> list[Tensor]:
     means = raw.AvgPool(cast(x), **window)
     # The cast truncates, so a whole mean must not have been rounded to just short of itself.
     return [cast(means * (1 + 1e-12), T), *ends]

@@ -213,5 +213,5 @@ def _passed_on(node: Any, upstream: Tensor) -> list[Tensor | None]:
     {"T": FLOATS},
     gradient=_passed_on,
 )
-def _round_trip(x: Tensor, *, input_min: float, input_max: float, **attrs: Any) -> Tensor:
+def _round_trip(x: Tensor, *, input_min: float, input_max: float, **attrs: object) -> Tensor:
     return raw.QuantizeAndDequantizeV2(x, input_min, input_max, **attrs)

@@ -13,7 +13,7 @@ from thinflow.core.dtypes import COMPLEX, INDICES, DType
 from thinflow.core.graph import Application
 from thinflow.core.registry import raw
 from thinflow.core.tensor import Tensor
-from thinflow.core.types import Gradients, InferredShape, InferredShapes
+from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
 from thinflow.ops.common import axes as free
 from thinflow.ops.functions import array
 from thinflow.ops.functions.arithmetic import cast, conj, real
@@ -50,7 +50,7 @@ class Cholesky:
     def shape(input: Tensor) -> InferredShape:
         return square_shape(input)
 
-    def kernel(input: Any) -> Any:
+    def kernel(input: Array) -> Array:
         return _cholesky_or_nan(input)
 
     def lower(input: Value) -> Value:
@@ -108,7 +108,7 @@ class Lu:
     def shape(input: Tensor) -> InferredShapes:
         return square_shape(input), square_shape(input)[:-1]
 
-    def kernel(input: Any, *, output_idx_type: Any) -> Any:
+    def kernel(input: Array, *, output_idx_type: DType) -> tuple[Array, Array]:
         size, work = input.shape[-1], input.copy()
         order = np.tile(np.arange(size, dtype=output_idx_type.numpy), (*input.shape[:-2], 1))
         if input.size:
@@ -121,7 +121,7 @@ class Lu:
         return [factors, prim.convert(order, output_idx_type)]
 
 
-def _sizes(input: Any) -> Any:
+def _sizes(input: Tensor) -> Any:
     """The batch shape, the rows, the columns, and the smaller of those two."""
     shape = input.shape.with_rank_at_least(2)
     rows, columns = shape[-2], shape[-1]
@@ -153,7 +153,7 @@ class Qr:
         inner = rows if full_matrices else least
         return batch + [rows, inner], batch + [inner, columns]
 
-    def kernel(input: Any, *, full_matrices: bool) -> Any:
+    def kernel(input: Array, *, full_matrices: bool) -> Any:
         return np.linalg.qr(input, "complete" if full_matrices else "reduced")
 
     def gradient(node: Application, by_q: Tensor, by_r: Tensor) -> Gradients:

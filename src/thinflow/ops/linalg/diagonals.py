@@ -7,18 +7,20 @@ short ones are pushed: its first word is for those above the main diagonal, its 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from thinflow.compiler import ir, prim
-from thinflow.compiler.extents import least
+from thinflow.compiler.extents import Dim, least
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES
 from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
+from thinflow.core.shapes import TensorShape
 from thinflow.core.static import constant_value
 from thinflow.core.tensor import Tensor
-from thinflow.core.types import Gradients, InferredShape
+from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.array.creation import zero_of
 from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import scalar
@@ -27,11 +29,11 @@ from thinflow.ops.functions import array
 _ALIGN = "align: {'LEFT_RIGHT', 'RIGHT_LEFT', 'LEFT_LEFT', 'RIGHT_RIGHT'} = 'RIGHT_LEFT'"
 
 
-def _zero(like: Any) -> Any:
+def _zero(like: Value) -> Value:
     return ir.wrap(zero_of(like.dtype.numpy), like.dtype)
 
 
-def _band(k: Any) -> tuple[int, int]:
+def _band(k: Array) -> tuple[int, int]:
     if k.ndim > 1 or k.size not in (1, 2) or k.flat[0] > k.flat[-1]:
         raise ValueError(f"k must be one diagonal or a pair (low, high), but is {k.tolist()}")
     return int(k.flat[0]), int(k.flat[-1])
@@ -46,7 +48,9 @@ def _packed_shape(rows: Any, columns: Any, low: int, high: int) -> list[Any]:
     return [longest] if low == high else [high - low + 1, longest]
 
 
-def _matrix_sizes(packed: Any, low: int, high: int, rows: Any, columns: Any) -> list[Any]:
+def _matrix_sizes(
+    packed: Sequence[Dim] | TensorShape, low: int, high: int, rows: Any, columns: Any
+) -> list[Any]:
     """A size of -1 is worked out; if both are, the matrix is square."""
     if len(packed) < 1 + (low != high) or (
         low != high and packed[-2] not in (None, high - low + 1)
@@ -63,14 +67,16 @@ def _matrix_sizes(packed: Any, low: int, high: int, rows: Any, columns: Any) -> 
     return [rows, columns]
 
 
-def _length_and_shift(d: Any, rows: Any, columns: Any, longest: Any, align: str) -> Any:
+def _length_and_shift(
+    d: Any, rows: Any, columns: Any, longest: Any, align: str
+) -> tuple[Value, Value]:
     length = prim.min(prim.min(d, 0) + rows, prim.constant(columns, d.dtype) - prim.max(d, 0))
     gap = prim.constant(longest, d.dtype) - length
     above, below = (gap if side == "RIGHT" else gap * 0 for side in align.split("_"))
     return length, prim.select(d > 0, above, prim.select(d < 0, below, prim.min(above, below)))
 
 
-def _unpack(packed: Any, band: tuple[int, int], sizes: Any, rest: Any, align: str) -> Any:
+def _unpack(packed: Value, band: tuple[int, int], sizes: Any, rest: Value, align: str) -> Value:
     (low, high), longest = band, packed.shape[-1]
     wide = prim.position_dtype((high - low + 1) * longest)
     row, column = prim.iota(sizes, 0, wide), prim.iota(sizes, 1, wide)
@@ -82,7 +88,7 @@ def _unpack(packed: Any, band: tuple[int, int], sizes: Any, rest: Any, align: st
     return prim.select((d >= low) & (d <= high), values, rest)
 
 
-def _pack(x: Any, band: tuple[int, int], padding: Any, align: str) -> Any:
+def _pack(x: Value, band: tuple[int, int], padding: Value, align: str) -> Value:
     (low, high), (*batch, rows, columns) = band, x.shape
     packed = _packed_shape(rows, columns, low, high)
     table = [high - low + 1, packed[-1]]
@@ -95,17 +101,17 @@ def _pack(x: Any, band: tuple[int, int], padding: Any, align: str) -> Any:
     return prim.reshape(prim.select((step >= 0) & (step < length), values, padding), batch + packed)
 
 
-def _band_in_rule(k: Any) -> Any:
+def _band_in_rule(k: Tensor | None) -> tuple[int, int] | None:
     """The band as a shape rule knows it. The first version of each op has no `k`."""
     known = None if k is None else constant_value(k)
     return (0, 0) if k is None else None if known is None else _band(known)
 
 
-def _band_in_lowering(k: Any) -> tuple[int, int]:
+def _band_in_lowering(k: Value | None) -> tuple[int, int]:
     return (0, 0) if k is None else _band(prim.static(k))
 
 
-def _diag_shape(diagonal: Any, k: Any = None, *rest: Any) -> InferredShape:
+def _diag_shape(diagonal: Tensor, k: Tensor | None = None, *rest: Tensor) -> InferredShape:
     shape, band = diagonal.shape.with_rank_at_least(1), _band_in_rule(k)
     given = [scalar(size, "A size") for size in rest[:2]] or [-1, -1]
     if not shape or band is None:
@@ -113,38 +119,42 @@ def _diag_shape(diagonal: Any, k: Any = None, *rest: Any) -> InferredShape:
     return shape[: -1 - (band[0] != band[1])] + _matrix_sizes(shape, *band, *given)
 
 
-def _diag(diagonal: Any, k: Any = None, *rest: Any, align: str = "LEFT_LEFT") -> Value:
+def _diag(diagonal: Value, k: Value | None = None, *rest: Value, align: str = "LEFT_LEFT") -> Value:
     band, given = _band_in_lowering(k), [prim.ints(size) for size in rest[:2]] or [-1, -1]
     sizes = _matrix_sizes(diagonal.shape, *band, *given)
     return _unpack(diagonal, band, sizes, rest[2] if rest else _zero(diagonal), align)
 
 
-def _part_shape(input: Any, k: Any = None, padding: Any = None) -> InferredShape:
+def _part_shape(
+    input: Tensor, k: Tensor | None = None, padding: Tensor | None = None
+) -> InferredShape:
     shape, band = input.shape.with_rank_at_least(2), _band_in_rule(k)
     return None if band is None else shape[:-2] + _packed_shape(shape[-2], shape[-1], *band)
 
 
-def _part(input: Any, k: Any = None, padding: Any = None, *, align: str = "LEFT_LEFT") -> Value:
+def _part(
+    input: Value, k: Value | None = None, padding: Value | None = None, *, align: str = "LEFT_LEFT"
+) -> Value:
     return _pack(input, _band_in_lowering(k), _zero(input) if padding is None else padding, align)
 
 
-def _set_shape(input: Any, diagonal: Any, k: Any = None) -> InferredShape:
+def _set_shape(input: Tensor, diagonal: Tensor, k: Tensor | None = None) -> InferredShape:
     diagonal.shape.with_rank_at_least(1).assert_is_compatible_with(_part_shape(input, k))
     return input.shape
 
 
-def _set(input: Any, diagonal: Any, k: Any = None, *, align: str = "LEFT_LEFT") -> Value:
+def _set(input: Any, diagonal: Any, k: Value | None = None, *, align: str = "LEFT_LEFT") -> Value:
     band, sizes = _band_in_lowering(k), input.shape[-2:]
     if list(diagonal.shape) != [*input.shape[:-2], *_packed_shape(*sizes, *band)]:  # type: ignore[call-arg]
         raise ValueError(f"{list(diagonal.shape)} are no diagonals of {list(input.shape)}")
     return _unpack(diagonal, band, sizes, input, align)
 
 
-def _layout(node: Any) -> dict[str, Any]:
+def _layout(node: Application) -> dict[str, Any]:
     return {"k": getattr(node, "k", 0), "align": node.attrs.get("align", "LEFT_LEFT")}
 
 
-def _part_of(node: Any, upstream: Any) -> Any:
+def _part_of(node: Application, upstream: Tensor) -> Tensor:
     return raw.MatrixDiagPartV3(upstream, padding_value=0, **_layout(node))
 
 
@@ -162,7 +172,7 @@ def _set_gradient(node: Application, upstream: Tensor) -> Gradients:
     return kept, _part_of(node, upstream), *[None] * (len(node.inputs) - 2)
 
 
-def _versions(name: str, inputs: str, later: str, output: str, *rules: Any) -> None:
+def _versions(name: str, inputs: str, later: str, output: str, *rules: Callable[..., Any]) -> None:
     members = dict(zip(("shape", "lower", "gradient"), rules, strict=True))
     define_op(name, inputs, output, "", {}, **members)
     define_op(f"{name}V2", f"{inputs}, {later}", output, "", {}, **members)

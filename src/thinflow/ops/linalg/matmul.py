@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from thinflow.compiler.ir import Value
 from thinflow.core.dtypes import NUMBERS, DType
 from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
-from thinflow.core.shapes import broadcast_shapes, dims_compatible
+from thinflow.core.shapes import TensorShape, broadcast_shapes, dims_compatible
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.common import axes as free
@@ -21,7 +22,7 @@ from thinflow.ops.common.elementwise import conj, is_half
 from thinflow.ops.functions.quick import quick_binary
 
 
-def _product_shape(a: Any, b: Any, flip_a: bool, flip_b: bool) -> Any:
+def _product_shape(a: TensorShape, b: TensorShape, flip_a: bool, flip_b: bool) -> TensorShape:
     a.with_rank_at_least(2)
     b.with_rank_at_least(2)
     rows, inner = (a[-1], a[-2]) if flip_a else (a[-2], a[-1])
@@ -100,15 +101,17 @@ _QUICK = {
 }
 
 
-def _plain(a: Any, b: Any, flip_a: bool, flip_b: bool) -> Any:
+def _plain(a: Tensor, b: Tensor, flip_a: bool, flip_b: bool) -> Tensor:
     return _QUICK[flip_a, flip_b](a, b)
 
 
-def _batched(x: Any, y: Any, flip_x: bool, flip_y: bool) -> Any:
+def _batched(x: Tensor, y: Tensor, flip_x: bool, flip_y: bool) -> Tensor:
     return raw.BatchMatMulV2(x, y, adj_x=flip_x, adj_y=flip_y)
 
 
-def _gradients(node: Any, product: Any, a: Any, b: Any, g: Any, *flags: str) -> list[Any]:
+def _gradients(
+    node: Application, product: Callable[..., Any], a: Tensor, b: Tensor, g: Tensor, *flags: str
+) -> list[Any]:
     flip_a, flip_b = node.attrs[flags[0]], node.attrs[flags[1]]
     by_a = by_b = None
     if node.needs_gradient(0):
@@ -118,7 +121,7 @@ def _gradients(node: Any, product: Any, a: Any, b: Any, g: Any, *flags: str) -> 
     return [by_a, by_b]
 
 
-def _rows(x: Any) -> Any:
+def _rows(x: Tensor) -> Tensor:
     return raw.Reshape(x, [-1, x.shape[-1]])
 
 
@@ -127,7 +130,7 @@ def _batch_gradient(node: Application, upstream: Tensor) -> Gradients:
         t if t.dtype is upstream.dtype else raw.Cast(t, DstT=upstream.dtype) for t in node.inputs
     )
 
-    def product(a: Any, b: Any, flip_a: bool, flip_b: bool) -> Any:
+    def product(a: Tensor, b: Tensor, flip_a: bool, flip_b: bool) -> Tensor:
         # For a matrix that all batches share, one long product replaces a sum of many.
         by_shared = y.shape.rank == 2 and not node.adj_x and a is not y and b is not y
         if by_shared and a.shape[-1] and b.shape[-1]:
@@ -151,7 +154,7 @@ def _batch_product(name: str, types: tuple[str, str, str]) -> None:
             x.shape[:-2].assert_is_compatible_with(y.shape[:-2])
         return _product_shape(x.shape, y.shape, adj_x, adj_y)
 
-    def kernel(x: Any, y: Any, *, adj_x: bool, adj_y: bool, **attrs: Any) -> Array:
+    def kernel(x: Array, y: Array, *, adj_x: bool, adj_y: bool, **attrs: Any) -> Array:
         if x.ndim < 2 or y.ndim < 2 or (name == "BatchMatMul" and x.shape[:-2] != y.shape[:-2]):
             raise ValueError(f"{name} cannot multiply the shapes {x.shape} and {y.shape}")
         x, y = (each.astype(attrs[types[2]].numpy, copy=False) for each in (x, y))

@@ -9,8 +9,9 @@ import numpy as np
 
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dtypes import INEXACT
-from thinflow.core.registry import op, raw
+from thinflow.core.registry import Op, op, raw
 from thinflow.core.shapes import TensorShape, merge_dims
+from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array
 from thinflow.ops.common.elementwise import is_half
 from thinflow.ops.functions import array
@@ -25,7 +26,7 @@ def matrix_op(
 ) -> Callable[[type], Any]:
     """`op` for inexact matrices. LAPACK has no 16-bit floats, so its kernel gets them widened."""
 
-    def define(rules: type) -> Any:
+    def define(rules: type) -> Op:
         made = op(name, inputs, outputs, attrs, **{"T": INEXACT, **allowed})(rules)
         kernel, named = made.kernel, made.kernel.__code__.co_varnames
 
@@ -47,7 +48,7 @@ def matrix_op(
     return define
 
 
-def square_shape(matrix: Any) -> TensorShape:
+def square_shape(matrix: Tensor) -> TensorShape:
     """The shape of a tensor that has to hold square matrices."""
     shape = matrix.shape.with_rank_at_least(2)
     if None not in (shape[-2], shape[-1]) and shape[-2] != shape[-1]:
@@ -55,7 +56,7 @@ def square_shape(matrix: Any) -> TensorShape:
     return shape[:-2] + [merge_dims(shape[-2], shape[-1])] * 2
 
 
-def matrix_transpose(a: Any, name: str = "matrix_transpose", conjugate: bool = False) -> Any:
+def matrix_transpose(a: Tensor, name: str = "matrix_transpose", conjugate: bool = False) -> Tensor:
     """Swaps the last two axes."""
     a = convert_to_tensor(a)
     rank = a.shape.rank
@@ -69,26 +70,26 @@ def matrix_transpose(a: Any, name: str = "matrix_transpose", conjugate: bool = F
     return array.transpose(a, order, conjugate, name)
 
 
-def adjoint(matrix: Any, name: str | None = None) -> Any:
+def adjoint(matrix: Tensor, name: str | None = None) -> Tensor:
     """The conjugate transpose of the last two axes."""
     return matrix_transpose(matrix, name or "adjoint", conjugate=True)
 
 
-def adjoint_times(a: Any, b: Any) -> Any:
+def adjoint_times(a: Tensor, b: Tensor) -> Tensor:
     return matmul(a, b, adjoint_a=True)
 
 
-def times_adjoint(a: Any, b: Any) -> Any:
+def times_adjoint(a: Tensor, b: Tensor) -> Tensor:
     return matmul(a, b, adjoint_b=True)
 
 
-def lower_part(x: Any) -> Any:
+def lower_part(x: Tensor) -> Tensor:
     return raw.MatrixBandPart(x, -1, 0)
 
 
-def with_half_diagonal(x: Any) -> Any:
+def with_half_diagonal(x: Tensor) -> Tensor:
     return raw.MatrixSetDiag(x, 0.5 * raw.MatrixDiagPart(x))
 
 
-def identity_like(x: Any) -> Any:
+def identity_like(x: Tensor) -> Tensor:
     return raw.MatrixDiag(array.ones_like(raw.MatrixDiagPart(x)))

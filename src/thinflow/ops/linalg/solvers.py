@@ -14,7 +14,7 @@ from thinflow.core import dtypes
 from thinflow.core.dtypes import COMPLEX
 from thinflow.core.graph import Application
 from thinflow.core.registry import raw
-from thinflow.core.shapes import broadcast_shapes, merge_dims
+from thinflow.core.shapes import TensorShape, broadcast_shapes, merge_dims
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
 from thinflow.ops.common import axes as free
@@ -39,7 +39,7 @@ NATIVE_BLOCK = 32
 _TRIANGLE = "lower: bool = True, adjoint: bool = False"
 
 
-def _solved(matrix: Any, rhs: Any) -> Any:
+def _solved(matrix: Array, rhs: Array) -> Array:
     try:
         return np.linalg.solve(matrix, rhs)
     except np.linalg.LinAlgError:
@@ -86,7 +86,7 @@ def _sign_and_logarithm(matrix: Value) -> tuple[Value, Value]:
     return sign, prim.reduce("sum", prim.log(prim.abs(pivots)), [-1])
 
 
-def _system_shape(matrix: Any, rhs: Any, broadcasts: bool = False) -> Any:
+def _system_shape(matrix: TensorShape, rhs: Tensor, broadcasts: bool = False) -> TensorShape:
     right = rhs.shape.with_rank_at_least(2)
     merge_dims(matrix[-2], right[-2])
     batches = matrix[:-2], right[:-2]
@@ -94,7 +94,7 @@ def _system_shape(matrix: Any, rhs: Any, broadcasts: bool = False) -> Any:
     return batch + [matrix[-1], right[-1]]
 
 
-def _by_matrix(node: Any, by_rhs: Any) -> Any:
+def _by_matrix(node: Application, by_rhs: Tensor) -> Tensor:
     pair = (node.output, by_rhs) if node.adjoint else (by_rhs, node.output)
     return -times_adjoint(*pair)
 
@@ -106,7 +106,7 @@ class MatrixInverse:
     def shape(input: Tensor) -> InferredShape:
         return square_shape(input)
 
-    def kernel(input: Any, *, adjoint: bool) -> Any:
+    def kernel(input: Array, *, adjoint: bool) -> Array:
         identity = np.broadcast_to(np.eye(input.shape[-1], dtype=input.dtype), input.shape)
         return _solved(flipped(input) if adjoint else input, identity)
 
@@ -138,7 +138,7 @@ class MatrixDeterminant:
     def shape(input: Tensor) -> InferredShape:
         return square_shape(input)[:-2]
 
-    def kernel(input: Any) -> Any:
+    def kernel(input: Array) -> Array:
         return np.linalg.det(input)
 
     def lower(input: Value) -> Value:
@@ -166,7 +166,7 @@ class LogMatrixDeterminant:
     def shape(input: Tensor) -> InferredShapes:
         return [square_shape(input)[:-2]] * 2
 
-    def kernel(input: Any) -> Any:
+    def kernel(input: Array) -> list[Array]:
         return [np.asarray(part, input.dtype) for part in np.linalg.slogdet(input)]
 
     def lower(input: Value) -> list[Value]:
@@ -191,7 +191,7 @@ class MatrixSolve:
     def shape(matrix: Tensor, rhs: Tensor) -> InferredShape:
         return _system_shape(square_shape(matrix), rhs)
 
-    def kernel(matrix: Any, rhs: Any, *, adjoint: bool) -> Any:
+    def kernel(matrix: Array, rhs: Array, *, adjoint: bool) -> Array:
         return _solved(flipped(matrix) if adjoint else matrix, rhs)
 
     def lower(matrix: Value, rhs: Value, *, adjoint: bool) -> Value:
@@ -218,7 +218,7 @@ def substitute(matrix: Array, rhs: Array, lower: bool = True) -> None:
         substitute(matrix[..., second, second], rhs[..., second, :], lower)
 
 
-def _solve_triangular(matrix: Any, rhs: Any, lower: bool, adjoint: bool) -> Any:
+def _solve_triangular(matrix: Array, rhs: Array, lower: bool, adjoint: bool) -> Array:
     if rhs.size and not matrix.diagonal(0, -2, -1).all():
         raise ValueError("Input matrix is not invertible.")
     batch = np.broadcast_shapes(matrix.shape[:-2], rhs.shape[:-2])
@@ -234,7 +234,7 @@ class MatrixTriangularSolve:
     def shape(matrix: Tensor, rhs: Tensor) -> InferredShape:
         return _system_shape(square_shape(matrix), rhs, broadcasts=True)
 
-    def kernel(matrix: Any, rhs: Any, *, lower: bool, adjoint: bool) -> Any:
+    def kernel(matrix: Array, rhs: Array, *, lower: bool, adjoint: bool) -> Array:
         return _solve_triangular(matrix, rhs, lower, adjoint)
 
     def lower(matrix: Value, rhs: Value, *, lower: bool, adjoint: bool) -> Value:
@@ -251,7 +251,7 @@ class MatrixTriangularSolve:
         return _unbroadcast(node, band, by_rhs)
 
 
-def _unbroadcast(node: Any, *gradients: Any) -> list[Any]:
+def _unbroadcast(node: Application, *gradients: Tensor) -> list[Any]:
     pairs = zip(gradients, node.inputs, strict=True)
     return [unbroadcast(gradient, like, *node.inputs, core=2) for gradient, like in pairs]
 
@@ -296,7 +296,7 @@ class MatrixSolveLs:
         l2_regularizer.shape.assert_has_rank(0)
         return _system_shape(matrix.shape.with_rank_at_least(2), rhs)
 
-    def kernel(matrix: Any, rhs: Any, l2_regularizer: Any, *, fast: bool) -> Any:
+    def kernel(matrix: Array, rhs: Array, l2_regularizer: Array, *, fast: bool) -> Array:
         if not fast:
             return np.linalg.pinv(matrix, rtol=None) @ rhs  # type: ignore[call-overload]
         rows, columns = matrix.shape[-2:]
@@ -326,19 +326,19 @@ class MatrixSolveLs:
         return times_adjoint(solve(gram, b), rest) - times_adjoint(by_rhs, x), by_rhs, None
 
 
-def _shifted(x: Any, by: int) -> Any:
+def _shifted(x: Tensor, by: int) -> Tensor:
     """Row `i` is row `i + by` of `x`, which is one above or below, or zeros past the end."""
     zeros = array.zeros_like(x[..., :1, :])
     return array.concat([x[..., 1:, :], zeros] if by > 0 else [zeros, x[..., :-1, :]], -2)
 
 
-def _by_diagonals(left: Any, right: Any) -> list[Any]:
+def _by_diagonals(left: Tensor, right: Tensor) -> list[Any]:
     """The three middle diagonals of `left` times the adjoint of `right`, each as a row."""
     moved = _shifted(right, 1), right, _shifted(right, -1)
     return [raw.Sum(left * conj(each), -1)[..., None, :] for each in moved]
 
 
-def _adjoint_diagonals(above: Any, main: Any, below: Any) -> list[Any]:
+def _adjoint_diagonals(above: Tensor, main: Tensor, below: Tensor) -> list[Any]:
     """The diagonals of the adjoint, all as columns."""
     return [conj(_shifted(below, 1)), conj(main), conj(_shifted(above, -1))]
 
@@ -351,7 +351,7 @@ class TridiagonalMatMul:
             diagonal.shape.assert_is_compatible_with(shape[:-2] + [1, shape[-2]])
         return shape
 
-    def kernel(superdiag: Any, maindiag: Any, subdiag: Any, rhs: Any) -> Any:
+    def kernel(superdiag: Array, maindiag: Array, subdiag: Array, rhs: Array) -> Array:
         result = maindiag.mT * rhs
         result[..., :-1, :] += superdiag.mT[..., :-1, :] * rhs[..., 1:, :]
         result[..., 1:, :] += subdiag.mT[..., 1:, :] * rhs[..., :-1, :]
@@ -375,7 +375,9 @@ class TridiagonalSolve:
         diagonals.shape.assert_is_compatible_with(shape[:-2] + [3, shape[-2]])
         return shape
 
-    def kernel(diagonals: Any, rhs: Any, *, partial_pivoting: bool, perturb_singular: bool) -> Any:
+    def kernel(
+        diagonals: Array, rhs: Array, *, partial_pivoting: bool, perturb_singular: bool
+    ) -> Array:
         if perturb_singular and not partial_pivoting:
             raise ValueError("perturb_singular needs partial_pivoting")
         if not rhs.size:
@@ -442,7 +444,7 @@ def _each_matrix(function: str, matrices: np.ndarray) -> np.ndarray:
 class MatrixLogarithm:
     shape = MatrixInverse.shape
 
-    def kernel(input: Any) -> Any:
+    def kernel(input: Array) -> Array:
         return _each_matrix("logm", input)
 
 
@@ -450,7 +452,7 @@ class MatrixLogarithm:
 class MatrixSquareRoot:
     shape = MatrixInverse.shape
 
-    def kernel(input: Any) -> Any:
+    def kernel(input: Array) -> Array:
         return _each_matrix("sqrtm", input)
 
     def gradient(node: Application, upstream: Tensor) -> Gradients:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from thinflow.core import dtypes
-from thinflow.core.dtypes import COMPLEX
+from thinflow.core.dtypes import COMPLEX, DType
 from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, raw
 from thinflow.core.shapes import normalize_axis, unknown_shape
@@ -49,7 +49,7 @@ def _axis_by_axis(kind: str, x: Array, lengths: Sequence[int]) -> Array:
     return x
 
 
-def _transform(kind: str, x: Any, lengths: Any, axes: Any, dtype: Any) -> Any:
+def _transform(kind: str, x: Any, lengths: list[int], axes: list[int], dtype: DType) -> Array:
     """`kind` is fft, ifft, rfft or irfft."""
     if x.size == 0 or 0 in lengths:
         shape = list(x.shape)
@@ -65,11 +65,11 @@ def _transform(kind: str, x: Any, lengths: Any, axes: Any, dtype: Any) -> Any:
     return result.astype(dtype.numpy, copy=False)
 
 
-def _count(sizes: Any, dtype: Any) -> Any:
+def _count(sizes: Tensor, dtype: DType) -> Tensor:
     return raw.Cast(raw.Prod(sizes, 0), DstT=dtype)
 
 
-def _padded(x: Any, shape: Any) -> Any:
+def _padded(x: Tensor, shape: Tensor) -> Tensor:
     room = shape - array.shape(x)
     return raw.Pad(x, array.stack([array.zeros_like(room), room], 1))
 

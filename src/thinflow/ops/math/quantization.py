@@ -20,7 +20,7 @@ _BITS = "num_bits: int = 8, narrow_range: bool = False"
 _FIXED_RANGE = f"min: float = -6.0, max: float = 6.0, {_BITS}"
 
 
-def _grid(low: Any, high: Any, num_bits: int, narrow_range: bool) -> tuple[Any, ...]:
+def _grid(low: Value, high: Value, num_bits: int, narrow_range: bool) -> tuple[Any, ...]:
     """The range, shifted so that zero is one of its levels; its step; and the step's inverse."""
     if not 2 <= num_bits <= 16:
         raise ValueError(f"num_bits must be between 2 and 16, but it is {num_bits}")
@@ -30,19 +30,21 @@ def _grid(low: Any, high: Any, num_bits: int, narrow_range: bool) -> tuple[Any, 
     return (first - zero) * step, (last - zero) * step, step, (last - first) / (high - low)
 
 
-def _unset(low: Any, high: Any) -> Any:
+def _unset(low: Value, high: Value) -> Value:
     """A range that training has not measured yet."""
     return prim.eq(low, 0) & prim.eq(high, 0)
 
 
-def _rounded(inputs: Any, low: Any, high: Any, num_bits: int, narrow_range: bool) -> Any:
+def _rounded(inputs: Value, low: Value, high: Value, num_bits: int, narrow_range: bool) -> Value:
     least, most, step, inverse = _grid(low, high, num_bits, narrow_range)
     shifted = prim.max(prim.min(inputs, most), least) - least
     level = prim.floor(shifted * inverse - prim.floor(0.5 - least * inverse) + 0.5)
     return prim.select(_unset(low, high), 0, level * step)
 
 
-def _sides(inputs: Any, low: Any, high: Any, num_bits: int, narrow_range: bool) -> tuple[Any, ...]:
+def _sides(
+    inputs: Value, low: Value, high: Value, num_bits: int, narrow_range: bool
+) -> tuple[Any, ...]:
     """Whether each input is within the range, below it, and above it."""
     least, most, _, _ = _grid(low, high, num_bits, narrow_range)
     return (inputs >= least) & (inputs <= most) | _unset(low, high), inputs < least, inputs > most
@@ -87,7 +89,7 @@ class FakeQuantWithMinMaxArgsGradient:
 
 
 def _with_variable_range(name: str, per_channel: bool) -> None:
-    def range_shape(inputs: Any, low: Any, high: Any) -> TensorShape:
+    def range_shape(inputs: Tensor, low: Tensor, high: Tensor) -> TensorShape:
         wanted = TensorShape([inputs.shape.with_rank_at_least(1)[-1]]) if per_channel else SCALAR
         return wanted.merge_with(low.shape).merge_with(high.shape)
 
@@ -109,7 +111,7 @@ def _with_variable_range(name: str, per_channel: bool) -> None:
         return gradients.shape.merge_with(inputs.shape), *[range_shape(inputs, low, high)] * 2
 
     def lower_gradient(
-        gradients: Any, inputs: Any, low: Any, high: Any, **attrs: Any
+        gradients: Value, inputs: Value, low: Value, high: Value, **attrs: Any
     ) -> Sequence[Value]:
         sides = _sides(inputs, low, high, **attrs)
         passed, *stopped = (prim.select(side, gradients, 0) for side in sides)
@@ -128,7 +130,7 @@ _with_variable_range("FakeQuantWithMinMaxVars", per_channel=False)
 _with_variable_range("FakeQuantWithMinMaxVarsPerChannel", per_channel=True)
 
 
-def _along(bound: Any, input: Any, axis: int) -> Any:
+def _along(bound: Value, input: Value, axis: int) -> Any:
     """One bound for each slice along `axis`, or with -1 one for all, ready to broadcast."""
     return prim.reshape(
         bound, [] if axis == -1 else [input.shape[axis]] + [1] * (input.ndim - 1 - axis)

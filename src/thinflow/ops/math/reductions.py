@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.compiler import prim
 from thinflow.compiler.evaluate import identity_of
+from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import BOOL, FLOATS, INDICES, INTEGERS, NUMBERS, REALS, DType, as_dtype
-from thinflow.core.registry import define_op, raw
+from thinflow.core.graph import Application
+from thinflow.core.registry import Op, define_op, raw
 from thinflow.core.shapes import normalize_axis, unknown_shape
 from thinflow.core.static import constant_value
 from thinflow.core.tensor import EagerTensor, Tensor
@@ -24,7 +26,7 @@ from thinflow.ops.common.sizes import replaced, scalar
 from thinflow.ops.functions import array
 
 
-def _distinct(axes: Any, rank: int) -> list[int]:
+def _distinct(axes: Array, rank: int) -> list[int]:
     chosen = [normalize_axis(axis, rank) for axis in np.ravel(axes).tolist()]
     if len(set(chosen)) < len(chosen):
         raise ValueError(f"The axes to reduce must be distinct, but they are {chosen}")
@@ -46,7 +48,13 @@ def _reduced_shape(input: Tensor, reduction_indices: Tensor, *, keep_dims: bool)
     return [size for axis, size in enumerate(shape) if axis not in chosen]
 
 
-def _reduction(name: str, types: Any, reduce: Any, lower_with: Any, gradient: Any = None) -> None:
+def _reduction(
+    name: str,
+    types: frozenset[DType],
+    reduce: Callable[..., Any],
+    lower_with: Callable[..., Any],
+    gradient: Callable[..., Any] | None = None,
+) -> None:
     """`reduce` takes an array and `lower_with` a value, and then the axes and `keep_dims`."""
 
     def kernel(input: Array, reduction_indices: Array, *, keep_dims: bool) -> Array:
@@ -76,19 +84,19 @@ def _reduction(name: str, types: Any, reduce: Any, lower_with: Any, gradient: An
     )
 
 
-def _is_reduced(node: Any) -> Any:
+def _is_reduced(node: Application) -> Tensor:
     """For each axis of the input, whether it is reduced."""
     rank = array.rank(node.input)
     axes = raw.Cast(array.reshape(node.reduction_indices, [-1, 1]), DstT=dtypes.int32)
     return raw.Any(raw.Equal(array.range(rank), axes % raw.Maximum(rank, 1)), 0)
 
 
-def _static_axes(node: Any) -> list[int] | None:
+def _static_axes(node: Application) -> list[int] | None:
     axes, rank = constant_value(node.reduction_indices), node.input.shape.rank
     return None if axes is None or rank is None else sorted(_distinct(axes, rank))
 
 
-def _aligned(node: Any, reduced: Any) -> Any:
+def _aligned(node: Application, reduced: Tensor) -> Tensor:
     """Something shaped like the output, made to broadcast against the input."""
     if node.keep_dims or reduced.shape.rank == 0:
         return reduced
@@ -102,11 +110,11 @@ def _aligned(node: Any, reduced: Any) -> Any:
     return reduced
 
 
-def _spread(node: Any, upstream: Any) -> Any:
+def _spread(node: Application, upstream: Tensor) -> Tensor:
     return raw.BroadcastTo(_aligned(node, upstream), array.shape_of(node.input))
 
 
-def _mean_gradient(node: Any, upstream: Any) -> Any:
+def _mean_gradient(node: Application, upstream: Tensor) -> Tensor:
     shape = node.input.shape
     if node.output.shape.rank == 0 and (count := shape.num_elements()) is not None:
         return _spread(node, upstream / count)
@@ -117,14 +125,14 @@ def _mean_gradient(node: Any, upstream: Any) -> Any:
     return _spread(node, upstream / raw.Cast(count, DstT=upstream.dtype))
 
 
-def _extreme_gradient(node: Any, upstream: Any) -> Any:
+def _extreme_gradient(node: Application, upstream: Tensor) -> Tensor:
     """Equal extremes share the gradient."""
     chosen = raw.Cast(raw.Equal(_aligned(node, node.output), node.input), DstT=upstream.dtype)
     count = raw.Sum(chosen, node.reduction_indices, keep_dims=True)
     return chosen * (_aligned(node, upstream) / count)
 
 
-def _product_gradient(node: Any, upstream: Any) -> Any:
+def _product_gradient(node: Application, upstream: Tensor) -> Tensor:
     """The product of the others comes from running products, as dividing would fail at zeros."""
     x, axes = node.input, _static_axes(node)
     if axes is not None and len(axes) == 1:
@@ -142,7 +150,7 @@ def _product_gradient(node: Any, upstream: Any) -> Any:
     return _aligned(node, upstream) * conj(raw.Transpose(others, raw.InvertPermutation(order)))
 
 
-def _product_of_others(x: Any, axis: int) -> Any:
+def _product_of_others(x: Tensor, axis: int) -> Tensor:
     before = raw.Cumprod(x, axis, exclusive=True)
     return before * raw.Cumprod(x, axis, exclusive=True, reverse=True)
 
@@ -151,7 +159,7 @@ def _product_of_others(x: Any, axis: int) -> Any:
 _LONG_SUM = 4096
 
 
-def _sum(x: Any, axes: Any, keep: bool) -> Any:
+def _sum(x: Array, axes: Sequence[int], keep: bool) -> Array:
     if x.size > _LONG_SUM and x.dtype == np.float32 and x.ndim > 1:
         outer = [x.shape[axis] for axis in axes if axis not in (-1, x.ndim - 1)]
         if math.prod(outer) > _LONG_SUM or not x.flags.c_contiguous:
@@ -159,7 +167,7 @@ def _sum(x: Any, axes: Any, keep: bool) -> Any:
     return np.add.reduce(x, axes, x.dtype, None, keep)  # type: ignore[call-overload]
 
 
-def _mean(x: Any, axes: Any, keep: bool) -> Any:
+def _mean(x: Array, axes: Sequence[int], keep: bool) -> Array:
     if x.dtype.kind not in "iu":
         return _sum(x, axes, keep) / math.prod([x.shape[axis] for axis in axes])
     total = np.add.reduce(x, axes, keepdims=keep)  # type: ignore[call-overload]
@@ -167,7 +175,7 @@ def _mean(x: Any, axes: Any, keep: bool) -> Any:
     return ((total - np.fmod(total, count)) // count).astype(x.dtype)
 
 
-def _lower_mean(x: Any, axes: Any, keep: bool) -> Any:
+def _lower_mean(x: Value, axes: Sequence[int], keep: bool) -> Value:
     if x.dtype in INTEGERS:
         x = prim.convert(x, dtypes.uint64 if x.dtype.is_unsigned else dtypes.int64)
     count = prim.constant(math.prod(x.shape[axis] for axis in axes), x.dtype)
@@ -175,7 +183,7 @@ def _lower_mean(x: Any, axes: Any, keep: bool) -> Any:
 
 
 def _extreme(kind: str, ufunc: Any) -> Callable[..., Any]:
-    def reduce(x: Any, axes: Any, keep: bool) -> Any:
+    def reduce(x: Any, axes: Sequence[Dim], keep: bool) -> Any:
         if x.size:
             return ufunc.reduce(x, axes, None, None, keep)
         return ufunc.reduce(x, axes, keepdims=keep, initial=identity_of(kind, as_dtype(x.dtype)))
@@ -183,11 +191,11 @@ def _extreme(kind: str, ufunc: Any) -> Callable[..., Any]:
     return reduce
 
 
-def _norm(x: Any, axes: Any, keep: bool) -> Any:
+def _norm(x: Array, axes: Sequence[int], keep: bool) -> Array:
     return np.sqrt(_sum(x * x.conj(), axes, keep)).astype(x.dtype)
 
 
-def _lower_norm(x: Any, axes: Any, keep: bool) -> Any:
+def _lower_norm(x: Value, axes: Sequence[int], keep: bool) -> Value:
     total = prim.reduce("sum", x * x, axes, keep)
     return prim.sqrt(prim.convert(total, dtypes.float64) if x.dtype in INTEGERS else total)
 
@@ -267,7 +275,9 @@ _position("ArgMax", "max", np.argmax)
 _position("ArgMin", "min", np.argmin)
 
 
-def _running(name: str, types: Any, ufunc: Any, kind: str | None, gradient: Any) -> None:
+def _running(
+    name: str, types: frozenset[DType], ufunc: Any, kind: str | None, gradient: Callable[..., Any]
+) -> None:
     def shape(x: Tensor, axis: Tensor) -> InferredShape:
         known = scalar(axis, "axis")
         if known is not None and x.shape:
@@ -305,11 +315,11 @@ def _running(name: str, types: Any, ufunc: Any, kind: str | None, gradient: Any)
     )
 
 
-def _backward(node: Any, op: Any, x: Any) -> Any:
+def _backward(node: Application, op: Op, x: Tensor) -> Tensor:
     return op(x, node.axis, exclusive=node.exclusive, reverse=not node.reverse)
 
 
-def _running_product_gradient(node: Any, upstream: Any) -> Any:
+def _running_product_gradient(node: Application, upstream: Tensor) -> Tensor:
     """Dividing by the element fails at zeros. Of those only the first along the axis matters."""
     x, flags = node.x, {"exclusive": node.exclusive, "reverse": node.reverse}
     zero = raw.Equal(x, 0)
@@ -321,8 +331,8 @@ def _running_product_gradient(node: Any, upstream: Any) -> Any:
     return raw.SelectV2(first, at_zero, elsewhere)
 
 
-def _running_logsumexp_gradient(node: Any, upstream: Any) -> Any:
-    def part(weights: Any) -> Any:
+def _running_logsumexp_gradient(node: Application, upstream: Tensor) -> Tensor:
+    def part(weights: Tensor) -> Any:
         # Logarithms need one sign, so the two signs of the upstream are summed apart.
         positive = weights > 0
         logs = raw.Log(raw.SelectV2(positive, weights, 1)) - node.out

@@ -76,7 +76,7 @@ def _unique(x: np.ndarray, axis: int, dtype: DType) -> tuple[StringArray, Array,
     return x.take(firsts, axis), numbers.astype(dtype.numpy), counts.astype(dtype.numpy)
 
 
-def _unique_shapes(x: Any, axis: Any = None) -> list[Any]:
+def _unique_shapes(x: Tensor, axis: Tensor | None = None) -> list[Any]:
     axes = [] if axis is None else vector(axis, "axis")
     if axes == []:
         return [[None], x.shape.with_rank(1), [None]]
@@ -92,7 +92,7 @@ def _unique_op(counted: bool, with_axis: bool) -> None:
     def shape(*inputs: Tensor) -> InferredShapes:
         return _unique_shapes(*inputs)[: 2 + counted]
 
-    def kernel(x: Any, axis: Any = (), *, out_idx: DType) -> Sequence[Array]:
+    def kernel(x: Array, axis: Any = (), *, out_idx: DType) -> Sequence[Array]:
         return _unique(x, int(axis[0]) if len(axis) else 0, out_idx)[: 2 + counted]
 
     def lower(x: Value, *axis: Value, out_idx: DType) -> Sequence[Value]:

@@ -53,7 +53,7 @@ def _digamma(given: Value) -> Value:
     return prim.convert(result, given.dtype)
 
 
-def _lower_quantile(tail: Any, offset: Any) -> Any:
+def _lower_quantile(tail: Value, offset: Value) -> Value:
     """The normal quantile of `tail <= 0.5`. `offset` is `tail - 0.5`, but may be more exact.
 
     Hastings's rational guess has three digits, and each of Halley's steps triples them.
@@ -102,7 +102,7 @@ def _kernel(function: str | Callable[..., Any]) -> Callable[..., Any]:
     return kernel
 
 
-def _ratio(y: Any, x: Any, at_zero: float) -> Any:
+def _ratio(y: Tensor, x: Tensor, at_zero: float) -> Tensor:
     """`y / x`, and its limit where `x` is 0."""
     zero = raw.Equal(x, 0)
     return raw.SelectV2(zero, at_zero, y / raw.SelectV2(zero, 1, x))
@@ -172,11 +172,11 @@ def _igamma_by_a(special: Any, a: Array, x: Array) -> Array:
     return np.where(((x == 0) | (x == np.inf)) & (a > 0), 0, -density * slopes)
 
 
-def _gamma_density(a: Any, x: Any) -> Any:
+def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
     return raw.Exp(raw.Xlogy(a - 1, x) - x - raw.Lgamma(a))
 
 
-def _beta_density(a: Any, b: Any, x: Any) -> Any:
+def _beta_density(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
     log_beta = raw.Lgamma(a) + raw.Lgamma(b) - raw.Lgamma(a + b)
     return raw.Exp(raw.Xlog1py(b - 1, -x) + raw.Xlogy(a - 1, x) - log_beta)
 

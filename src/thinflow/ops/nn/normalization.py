@@ -31,14 +31,14 @@ class _Channels:
         self.others = replaced(range(x.ndim), self.axis)
         self.count = prim.constant(math.prod(x.shape[axis] for axis in self.others), dtypes.float32)
 
-    def spread(self, vector: Any) -> Any:
+    def spread(self, vector: Value) -> Value:
         return prim.reshape(prim.widen(vector), self.shape)
 
     def sum(self, x: Any) -> Any:
         return prim.reduce("sum", x, self.others)
 
 
-def _checked(x: Any, vectors: Any, data_format: str) -> tuple[Any, Any]:
+def _checked(x: Tensor, vectors: Sequence[Tensor], data_format: str) -> tuple[Any, Any]:
     """The shape of x and its number of channels, which each of the vectors must match."""
     shape = x.shape.with_rank(len(data_format))
     axis = 1 if is_channels_first(data_format) else len(shape) - 1
@@ -72,7 +72,9 @@ def _normalize(x: Any, scale: Any, offset: Any, mean: Any, variance: Any, attrs:
     return [y, *running, average, spread]
 
 
-def _backpropagate(upstream: Any, x: Any, scale: Any, mean: Any, variance: Any, attrs: Any) -> Any:
+def _backpropagate(
+    upstream: Any, x: Any, scale: Any, mean: Any, variance: Any, attrs: Any
+) -> list[Value]:
     channels, upstream = _Channels(x, attrs["data_format"]), prim.widen(upstream)
     centred = prim.widen(x) - channels.spread(mean)
     inverse = 1 / prim.sqrt(variance + attrs["epsilon"])
@@ -103,7 +105,7 @@ def _second_gradient(
         for vector in (*node.inputs[2:5], of_scale, of_offset)
     )
 
-    def average(value: Any) -> Any:
+    def average(value: Tensor) -> Tensor:
         return raw.Mean(value, others, keep_dims=True)
 
     if node.is_training:
@@ -112,7 +114,7 @@ def _second_gradient(
     inverse = raw.Rsqrt(variance + node.epsilon)
     unit = (x - mean) * inverse
 
-    def project(value: Any) -> Any:
+    def project(value: Tensor) -> Tensor:
         if not node.is_training:
             return value
         return value - average(value) - unit * average(value * unit)
@@ -208,7 +210,7 @@ def _inverse_power(x: Value, beta: float) -> Value:
     return 1 / x if beta == 1 else prim.pow(x, -beta)
 
 
-def _neighbours(x: Any, radius: int) -> Any:
+def _neighbours(x: Value, radius: int) -> Value:
     """The sum over the channels within `radius` of each."""
     rows = prim.reshape(x, [math.prod(x.shape[:-1]), x.shape[-1], 1])
     sums = prim.window("sum", rows, [2 * radius + 1], [1], [(radius, radius)])

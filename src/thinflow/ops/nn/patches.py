@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.compiler import prim
 from thinflow.compiler.evaluate import identity_of
+from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
 from thinflow.compiler.native import Floats, Ints, native
 from thinflow.core import dtypes
@@ -24,13 +25,14 @@ from thinflow.ops.common.sizes import vector
 from thinflow.ops.functions import array
 from thinflow.ops.nn.sliding import Sliding, sliding, spatial_entries
 from thinflow.ops.random import philox, seeds
+from thinflow.ops.random.philox import Philox
 from thinflow.ops.random.sampling import Draws
 
 _PADDING = "padding: {'SAME', 'VALID'}"
 _STEPS = f"strides: list(int), rates: list(int), {_PADDING}"
 
 
-def _unfolded(window: Sliding, x: Any, sizes: Any, fill: Any) -> Any:
+def _unfolded(window: Sliding, x: Value, sizes: Sequence[Dim], fill: int) -> Value:
     """`[batch, *places, taps, channels]`."""
     padded = prim.pad(x, [(0, 0), *window.amounts(x.shape[1:-1], sizes), (0, 0)], fill)
     windows = prim.unfold(padded, sizes, window.strides, window.dilations)
@@ -38,7 +40,7 @@ def _unfolded(window: Sliding, x: Any, sizes: Any, fill: Any) -> Any:
 
 
 def _extraction(name: str, input: str, rank: int, attrs: str) -> None:
-    def geometry(attrs: Any) -> tuple[Sliding, Any]:
+    def geometry(attrs: Mapping[str, Any]) -> tuple[Sliding, Any]:
         return sliding(rank, attrs), spatial_entries(attrs["ksizes"], "ksizes", rank, False)
 
     def shape(x: Tensor, **attrs: object) -> InferredShape:
@@ -50,7 +52,7 @@ def _extraction(name: str, input: str, rank: int, attrs: str) -> None:
         patches = _unfolded(window, x, sizes, 0)
         return prim.reshape(patches, [*patches.shape[:-2], math.prod(patches.shape[-2:])])
 
-    def gradient(node: Any, upstream: Any) -> Gradients:
+    def gradient(node: Any, upstream: Tensor) -> Gradients:
         # The same op on the pixels' numbers says where each came from; padding gets -1.
         shape = array.shape(node.inputs[0])
         count, channels = raw.Prod(shape[:-1], 0), shape[-1]
@@ -82,7 +84,7 @@ def _dilated_shape(input: Tensor, filter: Tensor, **attrs: object) -> InferredSh
     return [batch, *sliding(4, attrs).places(space, sizes), merge_dims(channels, depth)]
 
 
-def _raised(input: Any, filter: Any, attrs: Any) -> tuple[Any, Any]:
+def _raised(input: Value, filter: Value, attrs: Mapping[str, Any]) -> tuple[Any, Any]:
     """Each window plus the filter, and where in the input its elements are; -1 for padding."""
     window, sizes = sliding(4, attrs), filter.shape[:2]
     numbers = prim.reshape(prim.iota([input.size], 0, prim.position_dtype(input.size)), input.shape)
@@ -127,13 +129,15 @@ _dilation_gradient("Dilation2DBackpropInput", "in_backprop", 0)
 _dilation_gradient("Dilation2DBackpropFilter", "filter_backprop", 1)
 
 
-def _pooled_count(size: Any, ratio: float) -> Any:
+def _pooled_count(size: int | None, ratio: float) -> Any:
     if size is not None and not 1 <= ratio <= size:
         raise ValueError(f"A pooling ratio must be from 1 to the size, {size}, but is {ratio}")
     return size and int(np.float32(size) / np.float32(ratio))
 
 
-def _edges(size: int, count: int, stream: philox.Philox, pseudo_random: bool) -> Any:
+def _edges(
+    size: int, count: int, stream: philox.Philox, pseudo_random: bool
+) -> tuple[Array, Philox]:
     """Where the windows start and end, and the rest of the stream."""
     narrow, ratio = size // count, size / count
     if pseudo_random:
@@ -235,7 +239,7 @@ def _fractional(kind: str) -> None:
         counts = list(map(_pooled_count, space, ratios))
         return [batch, *counts, channels], *([count and count + 1] for count in counts)
 
-    def kernel(value: Any, state: Any, **attrs: Any) -> Sequence[Array]:
+    def kernel(value: Array, state: Array, **attrs: Any) -> Sequence[Array]:
         repeats = attrs["deterministic"] or attrs["seed"] or attrs["seed2"]
         stream, edges = seeds.reserve(state, 0 if repeats else value.size), []
         for size, ratio in zip(value.shape[1:3], attrs["pooling_ratio"][1:3], strict=True):

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from thinflow.compiler import prim
 from thinflow.compiler.evaluate import identity_of
-from thinflow.compiler.extents import same
+from thinflow.compiler.extents import Dim, same
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
-from thinflow.core.dtypes import FLOATS, INDICES, REALS
+from thinflow.core.dtypes import FLOATS, INDICES, REALS, DType
 from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.tensor import Tensor
@@ -40,20 +40,20 @@ class Pool:
         """The sizes, strides and padding, as the primitives take them."""
         return self.sizes, self.window.strides, self.window.amounts(space, self.sizes)
 
-    def averaged(self, sums: Any, space: Any) -> Any:
+    def averaged(self, sums: Any, space: Sequence[Dim]) -> Value:
         """Divides by the number of real elements in each window."""
         steps = self.steps(space)
         if all(same(amount, 0) for pair in steps[2] for amount in pair):
             return sums / math.prod(self.sizes)
         return sums / prim.window("sum", prim.full([1, *space, 1], 1, sums.dtype), *steps)
 
-    def patches(self, x: Any, fill: Any) -> Any:
+    def patches(self, x: Value, fill: bool | float) -> Value:
         """`[batch, *places, taps, channels]`."""
         sizes, strides, padding = self.steps(x.shape[1:-1])
         windows = prim.unfold(prim.pad(x, [(0, 0), *padding, (0, 0)], fill), sizes, strides)
         return prim.reshape(windows, [*windows.shape[: x.ndim - 1], math.prod(sizes), x.shape[-1]])
 
-    def at_maximum(self, x: Any, values: Any) -> Any:
+    def at_maximum(self, x: Value, values: Value) -> Value:
         """For each window, the element of `values` at the first place where x is largest."""
         patches = self.patches(x, identity_of("max", x.dtype))
         inside = self.patches(prim.full([1, *x.shape[1:-1], 1], True, dtypes.bool), False)
@@ -66,24 +66,24 @@ class Pool:
         )
 
 
-def _max(pool: Pool, x: Any) -> Any:
+def _max(pool: Pool, x: Value) -> Value:
     return prim.window("max", x, *pool.steps(x.shape[1:-1]))
 
 
-def _max_gradient(pool: Pool, x: Any, output: Any, upstream: Any) -> Any:
+def _max_gradient(pool: Pool, x: Value, output: Value, upstream: Value) -> Value:
     return prim.window_max_gradient(x, upstream, *pool.steps(x.shape[1:-1]))
 
 
-def _max_second_gradient(pool: Pool, x: Any, output: Any, upstream: Any) -> Any:
+def _max_second_gradient(pool: Pool, x: Value, output: Value, upstream: Value) -> Value:
     return pool.at_maximum(x, upstream)
 
 
-def _average(pool: Pool, x: Any) -> Any:
+def _average(pool: Pool, x: Value) -> Value:
     sums = prim.window("sum", prim.widen(x), *pool.steps(x.shape[1:-1]))
     return prim.convert(pool.averaged(sums, x.shape[1:-1]), x.dtype)
 
 
-def _geometry(node: Any) -> dict[str, Any]:
+def _geometry(node: Application) -> dict[str, Any]:
     """What a node passes on to its gradient op: attributes, or for a V2 op two inputs too."""
     names = ["ksize", "strides", "padding", "data_format"]
     if node.padding == "EXPLICIT":
@@ -99,7 +99,7 @@ def _define(
     formula: Callable[..., Any],
     pooled: tuple[bool, ...],
     gradient: Callable[..., Any],
-    types: Any = REALS,
+    types: frozenset[DType] = REALS,
 ) -> None:
     """`pooled` says for each input, and then the output, whether it has the pooled shape.
 
@@ -146,7 +146,9 @@ def _define(
 
 def _max_family(prefix: str, suffix: str, rank: int, attrs: str, explicit: str) -> None:
     def of(order: int) -> Callable[..., Any]:
-        def gradient(node: Any, upstream: Any, geometry: Any) -> Any:
+        def gradient(
+            node: Application, upstream: Tensor, geometry: Mapping[str, Any]
+        ) -> list[Tensor]:
             x, output = node.inputs[0], node.outputs[0] if order == 0 else node.inputs[1]
             result = getattr(raw, names[2 if order == 1 else 1])(x, output, upstream, **geometry)
             return [result] if order == 0 else [raw.ZerosLike(x), raw.ZerosLike(output), result]
@@ -177,7 +179,7 @@ def _max_family(prefix: str, suffix: str, rank: int, attrs: str, explicit: str) 
 
 
 def _average_family(name: str, input: str, rank: int, attrs: str) -> None:
-    def gradient(node: Any, upstream: Any, geometry: Any) -> Any:
+    def gradient(node: Application, upstream: Tensor, geometry: Mapping[str, Any]) -> list[Tensor]:
         return [backward(array.shape_of(node.inputs[0]), upstream, **geometry)]
 
     def shape(orig_input_shape: Tensor, grad: Tensor, **attrs: object) -> InferredShape:
@@ -222,7 +224,7 @@ _average_family("AvgPool3D", "input", 5, _SOLID)
 _ARGMAX = f"ksize: list(int), strides: list(int), {_PADDING}, include_batch_in_index: bool = False"
 
 
-def _positions(shape: Any, dtype: Any, with_batch: bool) -> Any:
+def _positions(shape: Sequence[Dim], dtype: DType, with_batch: bool) -> Value:
     """Each element's flat index, in the whole batch or in its own image."""
     counted = list(shape) if with_batch else [1, *shape[1:]]
     return prim.broadcast(prim.reshape(prim.iota([math.prod(counted)], 0, dtype), counted), shape)

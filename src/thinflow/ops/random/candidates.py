@@ -201,7 +201,7 @@ def _fixed(true_classes: np.ndarray, state: Array, **attrs: object) -> Sequence[
     )
 
 
-def _lower_fixed(true_classes: Value, state: LoweredVariable, **attrs: Any) -> Sequence[Value]:
+def _lower_fixed(true_classes: Value, state: LoweredVariable, **attrs: object) -> Sequence[Value]:
     weights = _weights(attrs)
     kept, others = _alias_table(weights)
     alias = prim.constant(kept, dtypes.float64), prim.constant(others, dtypes.int64)

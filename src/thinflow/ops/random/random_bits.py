@@ -28,7 +28,7 @@ class Stream(NamedTuple):
         """The counter and then the key, which is how kernels take a stream."""
         return prim.concat([self.counter, self.key], 0)
 
-    def words(self, blocks: int) -> Any:
+    def words(self, blocks: Dim) -> Any:
         """`uint32[blocks, 4]`."""
         return prim.philox(_halves(self.key), _halves(self.counter), blocks)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,12 +10,14 @@ from thinflow.columns import is_bulk
 from thinflow.compiler.native import Ints, native
 from thinflow.core import static
 from thinflow.core.shapes import Dim, TensorShape, merge_dims
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import Array
 
 # NumPy's stable sort merges sorted runs, which beats any other sort if they are as few as this.
 _FEW_RUNS = 8
 
 
-def sizes(indices: Any, values: Any, shape: Any) -> tuple[Dim, Dim]:
+def sizes(indices: Tensor, values: Tensor | None, shape: Tensor) -> tuple[Dim, Dim]:
     """The number of entries and the rank of a sparse tensor, whose three parts have to agree."""
     count, rank = indices.shape.with_rank(2)
     if values is not None:
@@ -28,7 +30,7 @@ def parts_shapes(rank: Dim, count: Dim = None) -> tuple[list[Dim], ...]:
     return [count, rank], [count], [rank]
 
 
-def known_sizes(shape: Any) -> TensorShape:
+def known_sizes(shape: Tensor) -> TensorShape:
     """What is known of the shape that a `dense_shape` tensor holds."""
     return static.constant_value_as_shape(shape)
 
@@ -57,7 +59,7 @@ def _are_many(indices: np.ndarray) -> bool:
     return is_bulk(indices, len(indices) // 16 + 1)
 
 
-def check_bounds(indices: np.ndarray, shape: Any) -> None:
+def check_bounds(indices: np.ndarray, shape: Array | Sequence[Array]) -> None:
     if (
         indices.shape[1:] == (len(shape),)
         and _are_many(indices)
@@ -140,7 +142,9 @@ def values_at(indices: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> np
     return table[groups[len(indices) :]]
 
 
-def reduce_groups(ufunc: np.ufunc, values: np.ndarray, groups: np.ndarray, count: Any) -> Any:
+def reduce_groups(
+    ufunc: np.ufunc, values: np.ndarray, groups: np.ndarray, count: Array | int
+) -> Array:
     """Combines the rows of `values` that are in one group. A group with none gives zero."""
     result = np.zeros((int(count), *values.shape[1:]), values.dtype)
     if len(groups):
@@ -152,7 +156,7 @@ def reduce_groups(ufunc: np.ufunc, values: np.ndarray, groups: np.ndarray, count
     return result
 
 
-def flat_positions(indices: np.ndarray, shape: Any) -> np.ndarray:
+def flat_positions(indices: np.ndarray, shape: Array | Sequence[int]) -> np.ndarray:
     """The position of each index in row-major order."""
     positions = np.zeros(len(indices), np.int64)
     for axis, size in enumerate(shape):

@@ -76,11 +76,11 @@ class SparseToDense:
         return None, None, values, _total(upstream) - _total(picked)
 
 
-def _total(tensor: Any) -> Any:
+def _total(tensor: Tensor) -> Tensor:
     return raw.Sum(raw.Reshape(tensor, [-1]), 0)
 
 
-def _unsorted(upstream: Any, indices: Any, shape: Any) -> Any:
+def _unsorted(upstream: Tensor, indices: Tensor, shape: Tensor) -> Tensor:
     """Values in row-major order, put back in the order of `indices`."""
     order = raw.SparseReorder(indices, raw.Range(0, raw.Shape(indices)[0], 1), shape)[1]
     return raw.GatherV2(upstream, raw.InvertPermutation(order), 0)
@@ -146,7 +146,9 @@ class SparseReshape:
         return moved, np.array(resolved, np.int64)
 
 
-def _fill(row_of: np.ndarray, count: Any, values: Any, default: Any) -> tuple[np.ndarray, ...]:
+def _fill(
+    row_of: np.ndarray, count: Array, values: Array, default: Array
+) -> tuple[np.ndarray, ...]:
     """The new rows and values, which rows were empty, and where each old value went."""
     check_bounds(row_of[:, None], [count])
     lengths = np.bincount(row_of, minlength=count)
@@ -314,7 +316,7 @@ class SparseSplit:
         return [[part] * num_split for part in parts_shapes(sizes(indices, values, shape)[1])]
 
     def kernel(
-        axis: Any, indices: Any, values: Any, shape: Any, *, num_split: int
+        axis: Any, indices: Array, values: Array, shape: Any, *, num_split: int
     ) -> Sequence[Array | Sequence[Array]]:
         axis = normalize_axis(axis, len(shape))
         if not 1 <= num_split <= shape[axis]:

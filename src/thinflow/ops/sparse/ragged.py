@@ -215,7 +215,7 @@ class RaggedTensorToTensor:
         shape, values, default, *partitions = node.inputs
 
         # The op itself shows where each element went, when it is given their numbers.
-        def numbered(tensor: Any, start: Any) -> Any:
+        def numbered(tensor: Tensor, start: Tensor | int) -> Tensor:
             return raw.Reshape(raw.Range(start, start + raw.Size(tensor), 1), raw.Shape(tensor))
 
         count = raw.Size(values)
@@ -332,7 +332,7 @@ class RaggedTensorFromVariant:
         return [[None]] * output_ragged_rank, UNKNOWN
 
     def kernel(
-        encoded: Any, *, output_ragged_rank: int, **attrs: Any
+        encoded: Array, *, output_ragged_rank: int, **attrs: Any
     ) -> Sequence[Array | Sequence[Array]]:
         items, dtype = encoded.ravel().tolist(), attrs["Tvalues"].numpy
         depth = max(output_ragged_rank - encoded.ndim, 0)

@@ -152,7 +152,9 @@ def _dense_column(dense: np.ndarray) -> Column:
     return dense.ravel(), np.full(len(dense), dense.shape[1])
 
 
-def _columns(indices: Any, values: Any, shapes: Any, dense: Any) -> list[Column]:
+def _columns(
+    indices: list[Array], values: list[Array], shapes: list[Array], dense: list[Array]
+) -> list[Column]:
     return [*map(_sparse_column, indices, values, shapes), *map(_dense_column, dense)]
 
 
@@ -193,7 +195,7 @@ def _words(
     return hash_of(values) if values.dtype.hasobject else values.astype(np.uint64)
 
 
-def _buckets(words: list[Any], count: Any) -> np.ndarray:
+def _buckets(words: list[Any], count: int) -> np.ndarray:
     if count < 0:
         raise ValueError(f"num_buckets cannot be negative, but is {count}")
     combined = functools.reduce(hashes.fingerprint_cat64, words)
@@ -290,7 +292,9 @@ class RaggedCross:
             tensor.shape.assert_has_rank(1)
         return [None], [None]
 
-    def kernel(values: Any, splits: Any, *others: Any, **attrs: Any) -> Sequence[StringArray]:
+    def kernel(
+        values: Sequence[Array], splits: Sequence[Array], *others: Sequence[Array], **attrs: Any
+    ) -> Sequence[StringArray]:
         sources = {
             "R": zip(values, map(rows.checked_lengths, splits, map(len, values)), strict=True),
             "S": map(_sparse_column, *others[:3]),

@@ -104,7 +104,7 @@ def _make(*, dtype: DType, shape: TensorShape, reduction_type: str) -> Accumulat
 
 
 def _define(
-    name: str, inputs: str, outputs: str, attrs: str, kernel: Callable[..., Any], **rules: Any
+    name: str, inputs: str, outputs: str, attrs: str, kernel: Callable[..., Any], **rules: object
 ) -> None:
     define_op(name, inputs, outputs, attrs, {}, kernel=kernel, differentiable=False, **rules)
 

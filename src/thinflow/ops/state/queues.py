@@ -251,7 +251,9 @@ def _unknown(*inputs: Tensor, component_types: tuple[DType, ...]) -> list[Tensor
     return [UNKNOWN] * len(component_types)
 
 
-def _define(name: str, inputs: str, outputs: str, attrs: str, kernel: Any, **members: Any) -> None:
+def _define(
+    name: str, inputs: str, outputs: str, attrs: str, kernel: Any, **members: object
+) -> None:
     inputs = f"handle: resource{inputs}"
     define_op(name, inputs, outputs, attrs, {}, kernel=kernel, differentiable=False, **members)
 

@@ -68,7 +68,7 @@ def _as_string(input: Array, *, T: DType, **settings: Any) -> StringArray:
     return each(show, input)
 
 
-def _number(text: bytes, dtype: DType) -> Any:
+def _number(text: bytes, dtype: DType) -> float:
     """One number, in the notations that C reads."""
     try:
         if b"_" in text:

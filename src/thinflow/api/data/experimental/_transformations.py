@@ -22,7 +22,7 @@ Transformation = Callable[[Dataset], Dataset]
 def as_transformation(method: Callable[..., Dataset]) -> Callable[..., Transformation]:
     """The function that takes a method's arguments first, and the dataset later."""
 
-    def configure(*args: Any, **kwargs: Any) -> Transformation:
+    def configure(*args: Any, **kwargs: object) -> Transformation:
         signature.bind(*args, **kwargs)
         return lambda dataset: method(dataset, *args, **kwargs)
 

@@ -10,6 +10,8 @@ import numpy as np
 from thinflow import api as tf
 from thinflow.core import nest
 from thinflow.core.dtypes import DType, as_dtype
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 
 
 class Defaults:
@@ -17,12 +19,12 @@ class Defaults:
     """The dtype of a Python float."""
 
 
-def numpy_type(dtype: Any) -> np.dtype[Any]:
+def numpy_type(dtype: DTypeLike) -> np.dtype[Any]:
     """A dtype in any notation. `float` and `int` mean what they do in NumPy."""
     return np.dtype(dtype.as_numpy_dtype if isinstance(dtype, DType) else dtype)
 
 
-def tensor_type(dtype: Any) -> DType:
+def tensor_type(dtype: DTypeLike) -> DType:
     return as_dtype(Defaults.float if dtype is float else numpy_type(dtype))
 
 
@@ -34,7 +36,7 @@ def _promotable(value: Any) -> Any:
     return numpy_type(value if isinstance(value, type) else getattr(value, "dtype", value))
 
 
-def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
+def result_type(*arrays_and_dtypes: TensorLike) -> np.dtype[Any]:
     """The dtype that NumPy promotes these to."""
     leaves = nest.flatten(arrays_and_dtypes)
     return np.result_type(*map(_promotable, leaves or [Defaults.float]))
@@ -45,7 +47,7 @@ def promote_types(type1: Any, type2: Any) -> np.dtype[Any]:
     return np.promote_types(numpy_type(type1), numpy_type(type2))
 
 
-def finfo(dtype: Any) -> Any:
+def finfo(dtype: DTypeLike) -> Any:
     """The limits of a floating-point dtype."""
     return tensor_type(dtype).real_dtype.info
 
@@ -78,7 +80,7 @@ def copy(a: Any) -> Any:
     return array(a)
 
 
-def promoted(*values: Any, inexact: bool = False) -> list[Any]:
+def promoted(*values: TensorLike, inexact: bool = False) -> list[Any]:
     """Tensors of one dtype. With `inexact`, integers become the default float."""
     parts = [v if isinstance(v, bool | int | float | complex) else array(v) for v in values]
     dtype = tensor_type(result_type(*parts))
@@ -87,7 +89,7 @@ def promoted(*values: Any, inexact: bool = False) -> list[Any]:
     return [array(part, dtype) for part in parts]
 
 
-def sizes(shape: Any) -> Any:
+def sizes(shape: TensorLike) -> Any:
     """A shape, of which a single size is one too."""
     return tf.reshape(tf.cast(tf.convert_to_tensor(shape, dtype_hint=tf.int32), tf.int32), [-1])
 
@@ -97,30 +99,30 @@ def zeros(shape: Any, dtype: Any = float) -> Any:
     return tf.zeros(sizes(shape), tensor_type(dtype or float))
 
 
-def ones(shape: Any, dtype: Any = float) -> Any:
+def ones(shape: TensorLike, dtype: DTypeLike = float) -> Any:
     """An array of ones."""
     return tf.ones(sizes(shape), tensor_type(dtype or float))
 
 
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+def full(shape: TensorLike, fill_value: TensorLike, dtype: DTypeLike | None = None) -> Any:
     """`fill_value`, broadcast to a shape."""
     return tf.broadcast_to(array(fill_value, dtype), sizes(shape))
 
 
-def zeros_like(a: Any, dtype: Any = None) -> Any:
+def zeros_like(a: TensorLike, dtype: DTypeLike | None = None) -> Any:
     """Zeros with the shape of `a`."""
     return tf.zeros_like(array(a, dtype))
 
 
-def ones_like(a: Any, dtype: Any = None) -> Any:
+def ones_like(a: Any, dtype: DTypeLike | None = None) -> Any:
     """Ones with the shape of `a`."""
     return tf.ones_like(array(a, dtype))
 
 
 def full_like(
-    a: Any,
+    a: TensorLike,
     fill_value: Any,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     order: str = "K",
     subok: bool = True,
     shape: Any = None,
@@ -135,39 +137,41 @@ def full_like(
 empty, empty_like = zeros, zeros_like
 
 
-def _offsets(rows: Any, columns: Any) -> Any:
+def _offsets(rows: TensorLike, columns: TensorLike | None) -> Tensor:
     """Which diagonal each element of a matrix is on."""
     return tf.range(rows if columns is None else columns) - tf.range(rows)[:, None]
 
 
-def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = float) -> Any:
+def eye(N: TensorLike, M: TensorLike | None = None, k: int = 0, dtype: DTypeLike = float) -> Tensor:
     """Ones on diagonal `k`."""
     return array(_offsets(N, M) == k, dtype or float)
 
 
-def identity(n: Any, dtype: Any = float) -> Any:
+def identity(n: Any, dtype: DTypeLike = float) -> Any:
     """The identity matrix."""
     return eye(n, dtype=dtype)
 
 
-def tri(N: Any, M: Any = None, k: int = 0, dtype: Any = None) -> Any:
+def tri(N: TensorLike, M: Any = None, k: int = 0, dtype: DTypeLike | None = None) -> Tensor:
     """Ones on and below diagonal `k`."""
     return array(_offsets(N, M) <= k, dtype or float)
 
 
-def tril(m: Any, k: int = 0) -> Any:
+def tril(m: TensorLike, k: int = 0) -> Tensor:
     """Matrices with zeros above diagonal `k`."""
     m = array(m)
     return tf.where(_offsets(tf.shape(m)[-2], tf.shape(m)[-1]) <= k, m, tf.zeros_like(m))
 
 
-def triu(m: Any, k: int = 0) -> Any:
+def triu(m: TensorLike, k: int = 0) -> Tensor:
     """Matrices with zeros below diagonal `k`."""
     m = array(m)
     return tf.where(_offsets(tf.shape(m)[-2], tf.shape(m)[-1]) >= k, m, tf.zeros_like(m))
 
 
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+def arange(
+    start: Any, stop: TensorLike | None = None, step: TensorLike = 1, dtype: Any = None
+) -> Tensor:
     """Evenly spaced values, up to but without `stop`."""
     bounds = promoted(*((0, start) if stop is None else (start, stop)), step)
     own = bounds[0].dtype
@@ -177,12 +181,12 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> An
 
 
 def linspace(
-    start: Any,
-    stop: Any,
+    start: TensorLike,
+    stop: TensorLike,
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = float,
+    dtype: DTypeLike | None = float,
     axis: int = 0,
 ) -> Any:
     """`num` evenly spaced values."""
@@ -197,22 +201,27 @@ def linspace(
 
 
 def logspace(
-    start: Any,
-    stop: Any,
+    start: TensorLike,
+    stop: TensorLike,
     num: int = 50,
     endpoint: bool = True,
-    base: Any = 10.0,
-    dtype: Any = None,
+    base: TensorLike = 10.0,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
-) -> Any:
+) -> Tensor:
     """`base` to the powers of a `linspace`."""
     powers = linspace(start, stop, num, endpoint, dtype=None, axis=axis)
     return array(tf.pow(array(base, powers.dtype), powers), dtype)
 
 
 def geomspace(
-    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
-) -> Any:
+    start: TensorLike,
+    stop: TensorLike,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+) -> Tensor:
     """Values with a constant ratio, between two of one sign."""
     start, stop = promoted(start, stop, inexact=True)
     powers = linspace(0, tf.math.log(stop / start), num, endpoint, dtype=None, axis=axis)
@@ -220,19 +229,19 @@ def geomspace(
     return array(starts * tf.exp(powers), dtype)
 
 
-def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
+def vander(x: TensorLike, N: Any = None, increasing: bool = False) -> Tensor:
     """The powers of a vector, as columns."""
     x = array(x)
     powers = tf.cast(tf.range(tf.size(x) if N is None else N), x.dtype)
     return tf.pow(x[:, None], powers if increasing else powers[::-1])
 
 
-def meshgrid(*xi: Any, **kwargs: Any) -> list[Any]:
+def meshgrid(*xi: TensorLike, **kwargs: object) -> list[Any]:
     """Coordinate arrays from coordinate vectors."""
     return tf.meshgrid(*map(array, xi), **kwargs)
 
 
-def diag_indices(n: Any, ndim: int = 2) -> tuple[Any, ...]:
+def diag_indices(n: TensorLike, ndim: int = 2) -> tuple[Any, ...]:
     """The indices of the main diagonal."""
     return (tf.range(n),) * ndim
 

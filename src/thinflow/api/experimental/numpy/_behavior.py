@@ -26,7 +26,7 @@ def _promoting(plain: Any) -> Any:
 def _spread(function: Any) -> Any:
     """A method that takes one sequence, or its items as arguments."""
 
-    def method(self: Any, *items: Any, **keywords: Any) -> Any:
+    def method(self: Any, *items: Any, **keywords: object) -> Any:
         return function(self, items[0] if len(items) == 1 else items or None, **keywords)
 
     return method

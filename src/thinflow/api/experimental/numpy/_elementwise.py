@@ -8,6 +8,8 @@ from typing import Any
 
 from thinflow import api as tf
 from thinflow.api.experimental.numpy._arrays import array, promoted
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 from thinflow.ops.common.elementwise import vanishing_power
 
 Function = Callable[..., Any]
@@ -26,7 +28,7 @@ def _unary(name: str, compute: Function, inexact: bool = True) -> Function:
 def _binary(
     name: str, compute: Function, inexact: bool = False, for_bool: Function | None = None
 ) -> Function:
-    def function(x1: Any, x2: Any) -> Any:
+    def function(x1: TensorLike, x2: TensorLike) -> Any:
         x1, x2 = promoted(x1, x2, inexact=inexact)
         if x1.dtype is not tf.bool:
             return compute(x1, x2)
@@ -39,14 +41,14 @@ def _logical(name: str, compute: Function) -> Function:
     return _named(lambda x1, x2: compute(array(x1, bool), array(x2, bool)), name)
 
 
-def _logaddexp(x1: Any, x2: Any) -> Any:
+def _logaddexp(x1: TensorLike, x2: Tensor) -> Tensor:
     # Choosing, unlike `maximum` and `abs`, leaves the gradient right where the two are equal.
     larger, smaller = tf.where(x1 >= x2, x1, x2), tf.where(x1 >= x2, x2, x1)
     gap = tf.where((x1 == x2) & tf.math.is_inf(x1), tf.zeros_like(larger), smaller - larger)
     return larger + tf.math.log1p(tf.exp(gap))
 
 
-def _gcd(x1: Any, x2: Any) -> Any:
+def _gcd(x1: TensorLike, x2: TensorLike) -> Tensor:
     def step(a: Any, b: Any) -> Any:
         done = b == 0
         return tf.where(done, a, b), a % tf.where(done, tf.ones_like(b), b)
@@ -55,12 +57,12 @@ def _gcd(x1: Any, x2: Any) -> Any:
     return tf.while_loop(lambda a, b: tf.reduce_any(b != 0), step, pair)[0]
 
 
-def _sinc(x: Any) -> Any:
+def _sinc(x: TensorLike) -> Tensor:
     angle = math.pi * tf.where(x == 0, tf.ones_like(x), x)
     return tf.where(x == 0, tf.ones_like(x), tf.sin(angle) / angle)
 
 
-def _heaviside(x1: Any, x2: Any) -> Any:
+def _heaviside(x1: TensorLike, x2: Tensor) -> Tensor:
     return tf.where(x1 == 0, x2, tf.maximum(tf.sign(x1), tf.zeros_like(x1)))
 
 
@@ -143,41 +145,41 @@ power = _binary("power", tf.pow)
 subtract = _binary("subtract", tf.subtract)
 
 
-def refuse(**arguments: Any) -> None:
+def refuse(**arguments: object) -> None:
     """For NumPy's arguments that mean nothing for tensors, such as `out`."""
     for name, value in arguments.items():
         if value is not None:
             raise ValueError(f"`{name}` is not supported.")
 
 
-def sign(x: Any, out: Any = None, where: Any = None, **kwargs: Any) -> Any:
+def sign(x: TensorLike, out: Any = None, where: Any = None, **kwargs: object) -> Tensor:
     """-1, 0 or 1."""
     refuse(out=out, where=where, **kwargs)
     return tf.sign(array(x))
 
 
-def divmod(x1: Any, x2: Any) -> tuple[Any, Any]:
+def divmod(x1: TensorLike, x2: TensorLike) -> tuple[Any, Any]:
     """The floored quotient and the remainder."""
     return floor_divide(x1, x2), mod(x1, x2)
 
 
-def real(val: Any) -> Any:
+def real(val: TensorLike) -> Any:
     """The real part."""
     return tf.math.real(array(val))
 
 
-def imag(val: Any) -> Any:
+def imag(val: TensorLike) -> Tensor:
     """The imaginary part."""
     return tf.math.imag(array(val))
 
 
-def angle(z: Any, deg: bool = False) -> Any:
+def angle(z: TensorLike, deg: bool = False) -> Tensor:
     """The argument of complex numbers."""
     radians = tf.math.angle(*promoted(z, inexact=True))
     return rad2deg(radians) if deg else radians
 
 
-def around(a: Any, decimals: int = 0) -> Any:
+def around(a: TensorLike, decimals: int = 0) -> Tensor:
     """Rounds to some decimals, halves to even."""
     a = array(a)
     (x,) = promoted(a, inexact=True)
@@ -187,7 +189,7 @@ def around(a: Any, decimals: int = 0) -> Any:
 round = around
 
 
-def clip(a: Any, a_min: Any, a_max: Any) -> Any:
+def clip(a: TensorLike, a_min: Any, a_max: TensorLike) -> Tensor:
     """Limits values. One of the bounds may be `None`."""
     if a_min is None and a_max is None:
         raise ValueError("Give at least one of `a_min` and `a_max`.")
@@ -195,7 +197,13 @@ def clip(a: Any, a_min: Any, a_max: Any) -> Any:
     return a if a_max is None else minimum(a, a_max)
 
 
-def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
+def isclose(
+    a: TensorLike,
+    b: TensorLike,
+    rtol: TensorLike = 1e-05,
+    atol: TensorLike = 1e-08,
+    equal_nan: bool = False,
+) -> Tensor:
     """Whether values are equal within a tolerance."""
     a, b = promoted(a, b, inexact=True)
     close = (a == b) | ((tf.abs(a - b) <= atol + rtol * tf.abs(b)) & isfinite(tf.abs(b)))
@@ -209,7 +217,7 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
     return nonzero(condition) if x is None else tf.where(array(condition, bool), *promoted(x, y))
 
 
-def nonzero(a: Any) -> list[Any]:
+def nonzero(a: TensorLike) -> list[Any]:
     """For each axis, the indices of the values that are not zero."""
     return tf.unstack(tf.where(array(a, bool, ndmin=1)), axis=1)
 
@@ -223,7 +231,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return default
 
 
-def polyval(p: Any, x: Any) -> Any:
+def polyval(p: TensorLike, x: TensorLike) -> Tensor:
     """A polynomial, whose coefficients start with the highest power's."""
     p, x = promoted(array(p, ndmin=1), array(x))
     return tf.math.polyval(tf.unstack(p), x) + tf.zeros_like(x)

@@ -10,6 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from thinflow import api as tf
 from thinflow.api.experimental.numpy._arrays import array, promoted, sizes
 from thinflow.api.experimental.numpy._elementwise import refuse
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 
 
 def shape(a: Any) -> Any:
@@ -18,13 +20,13 @@ def shape(a: Any) -> Any:
     return tuple(a.shape) if a.shape.is_fully_defined() else tf.shape(a)
 
 
-def ndim(a: Any) -> Any:
+def ndim(a: TensorLike) -> Any:
     """The number of axes."""
     a = array(a)
     return tf.rank(a) if a.shape.rank is None else a.shape.rank
 
 
-def size(x: Any, axis: int | None = None) -> Any:
+def size(x: TensorLike, axis: int | None = None) -> Any:
     """The number of elements, or the size of an axis."""
     x = array(x)
     if axis is not None:
@@ -56,7 +58,7 @@ def reshape(a: Any, newshape: Any, order: str = "C") -> Any:
     return tf.reshape(array(a), sizes(newshape))
 
 
-def ravel(a: Any) -> Any:
+def ravel(a: TensorLike) -> Any:
     """The elements as a vector."""
     return reshape(a, -1)
 
@@ -66,24 +68,24 @@ def flatten(a: Any, order: str = "C") -> Any:
     return reshape(a, -1, "C" if order in ("A", "K") else order)
 
 
-def along(a: Any, axis: Any) -> tuple[Any, Any]:
+def along(a: TensorLike, axis: TensorLike | None) -> tuple[Any, Any]:
     """An array and an axis, where `None` stands for the flattened array."""
     return (ravel(a), 0) if axis is None else (array(a), axis)
 
 
-def transpose(a: Any, axes: Any = None) -> Any:
+def transpose(a: TensorLike, axes: TensorLike | None = None) -> Tensor:
     """Permutes the axes, by default in reverse."""
     return tf.transpose(array(a), axes)
 
 
-def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
+def swapaxes(a: TensorLike, axis1: int, axis2: int) -> Tensor:
     """Exchanges two axes."""
     order = list(range(ndim(a)))
     order[axis1], order[axis2] = order[axis2], order[axis1]
     return transpose(a, order)
 
 
-def moveaxis(a: Any, source: Any, destination: Any) -> Any:
+def moveaxis(a: TensorLike, source: Any, destination: Any) -> Tensor:
     """Moves axes, and keeps the others in order."""
     labelled = np.empty(range(ndim(a)))
     return transpose(a, np.moveaxis(labelled, source, destination).shape)
@@ -105,17 +107,17 @@ def _at_least(rank: int, arrays: Any) -> Any:
     return found[0] if len(found) == 1 else found
 
 
-def atleast_1d(*arys: Any) -> Any:
+def atleast_1d(*arys: TensorLike) -> Tensor:
     """Each with at least one axis."""
     return _at_least(1, arys)
 
 
-def atleast_2d(*arys: Any) -> Any:
+def atleast_2d(*arys: TensorLike) -> Tensor:
     """Each with at least two axes."""
     return _at_least(2, arys)
 
 
-def atleast_3d(*arys: Any) -> Any:
+def atleast_3d(*arys: TensorLike) -> Tensor:
     """Each with at least three axes."""
     return _at_least(3, arys)
 
@@ -125,7 +127,7 @@ def broadcast_to(array: Any, shape: Any) -> Any:
     return tf.broadcast_to(*promoted(array), sizes(shape))  # type: ignore[call-arg]
 
 
-def broadcast_arrays(*args: Any) -> list[Any]:
+def broadcast_arrays(*args: TensorLike) -> list[Any]:
     """Each in the shape that they broadcast to together."""
     arrays, common = list(map(array, args)), sizes([])
     for each in arrays:
@@ -133,38 +135,38 @@ def broadcast_arrays(*args: Any) -> list[Any]:
     return [tf.broadcast_to(each, common) for each in arrays]
 
 
-def concatenate(arys: Any, axis: int | None = 0) -> Any:
+def concatenate(arys: Any, axis: int | None = 0) -> Tensor:
     """Joins along an axis."""
     return tf.concat([along(each, axis)[0] for each in promoted(*arys)], axis or 0)
 
 
-def append(arr: Any, values: Any, axis: int | None = None) -> Any:
+def append(arr: Any, values: TensorLike, axis: int | None = None) -> Any:
     """`concatenate` of two."""
     return concatenate([arr, values], axis)
 
 
-def stack(arrays: Any, axis: int = 0) -> Any:
+def stack(arrays: Any, axis: int = 0) -> Tensor:
     """Joins along a new axis."""
     return tf.stack(promoted(*arrays), axis)
 
 
-def hstack(tup: Any) -> Any:
+def hstack(tup: Any) -> Tensor:
     """Joins columns."""
     arrays = list(map(atleast_1d, tup))
     return concatenate(arrays, min(1, ndim(arrays[0]) - 1))
 
 
-def vstack(tup: Any) -> Any:
+def vstack(tup: Any) -> Tensor:
     """Joins rows."""
     return concatenate(map(atleast_2d, tup))
 
 
-def dstack(tup: Any) -> Any:
+def dstack(tup: Any) -> Tensor:
     """Joins along the third axis."""
     return concatenate(map(atleast_3d, tup), 2)
 
 
-def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+def split(ary: TensorLike, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     """Cuts into a number of equal parts, or at some indices."""
     ary = array(ary)
     if isinstance(indices_or_sections, int):
@@ -179,7 +181,7 @@ def vsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
     return split(ary, indices_or_sections)
 
 
-def hsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
+def hsplit(ary: TensorLike, indices_or_sections: TensorLike) -> list[Any]:
     """`split` between columns."""
     return split(ary, indices_or_sections, min(1, ndim(ary) - 1))
 
@@ -189,14 +191,14 @@ def dsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
     return split(ary, indices_or_sections, 2)
 
 
-def tile(a: Any, reps: Any) -> Any:
+def tile(a: TensorLike, reps: Any) -> Any:
     """Repeats the whole array."""
     reps = sizes(reps)
     a = array(a, ndmin=reps.shape[0])
     return tf.tile(a, tf.pad(reps, [[ndim(a) - reps.shape[0], 0]], constant_values=1))
 
 
-def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
+def repeat(a: TensorLike, repeats: TensorLike, axis: int | None = None) -> Tensor:
     """Repeats each element."""
     return tf.repeat(array(a), repeats, axis)
 
@@ -211,36 +213,38 @@ def pad(array: Any, pad_width: Any, mode: str, **kwargs: Any) -> Any:
     )
 
 
-def flip(m: Any, axis: Any = None) -> Any:
+def flip(m: TensorLike, axis: Any = None) -> Tensor:
     """Reverses some axes, by default all."""
     axes = range(ndim(m)) if axis is None else normalize_axis_tuple(axis, ndim(m))
     return tf.reverse(array(m), list(axes))
 
 
-def flipud(m: Any) -> Any:
+def flipud(m: TensorLike) -> Tensor:
     """Reverses the rows."""
     return flip(m, 0)
 
 
-def fliplr(m: Any) -> Any:
+def fliplr(m: TensorLike) -> Tensor:
     """Reverses the columns."""
     return flip(m, 1)
 
 
-def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+def rot90(m: TensorLike, k: int = 1, axes: Any = (0, 1)) -> Tensor:
     """Turns by `k` right angles, from the first of the axes towards the second."""
     for _ in range(k % 4):
         m = swapaxes(flip(m, axes[1]), *axes)
     return array(m)
 
 
-def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+def roll(a: TensorLike, shift: TensorLike, axis: Any = None) -> Tensor:
     """Shifts cyclically."""
     flat, axis = along(a, axis)
     return tf.reshape(tf.roll(flat, shift, axis), tf.shape(array(a)))
 
 
-def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "clip") -> Any:
+def take(
+    a: TensorLike, indices: TensorLike, axis: int | None = None, out: Any = None, mode: str = "clip"
+) -> Any:
     """Gathers along an axis. An index out of range is clipped, wrapped or raises."""
     refuse(out=out)
     if mode not in ("clip", "wrap", "raise"):
@@ -252,18 +256,18 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: s
     return tf.gather(a, indices % count if mode == "wrap" else _forward(indices, count), axis=axis)
 
 
-def _forward(indices: Any, count: Any) -> Any:
+def _forward(indices: Tensor, count: TensorLike) -> Tensor:
     return tf.where(indices < 0, indices + tf.cast(count, indices.dtype), indices)
 
 
-def _picked(a: Any, axes: list[int], indices: list[Any]) -> Any:
+def _picked(a: TensorLike, axes: list[int], indices: list[Any]) -> Tensor:
     """`a` at indices into some of its axes. The indices' own axes come first."""
     a = moveaxis(a, axes, range(len(axes)))
     places = [_forward(array(each, np.int64), tf.shape(a)[i]) for i, each in enumerate(indices)]
     return tf.gather_nd(a, tf.stack(broadcast_arrays(*places), -1))
 
 
-def take_along_axis(arr: Any, indices: Any, axis: int | None) -> Any:
+def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int | None) -> Tensor:
     """Gathers along an axis, with indices for each place on the others."""
     arr, axis = along(arr, axis)
     shapes = 1 - 2 * np.eye(ndim(arr), dtype=np.int32)
@@ -272,18 +276,18 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None) -> Any:
     return _picked(arr, list(range(ndim(arr))), grid)
 
 
-def compress(condition: Any, a: Any, axis: int | None = None) -> Any:
+def compress(condition: TensorLike, a: TensorLike, axis: int | None = None) -> Tensor:
     """The slices for which a vector is true."""
     return take(a, tf.where(array(condition, bool))[:, 0], axis, mode="raise")
 
 
-def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+def diagonal(a: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     """A diagonal of two axes, as the last axis."""
     matrices = moveaxis(a, (axis1, axis2), (-2, -1))
     return tf.linalg.diag_part(matrices[..., max(-offset, 0) :, max(offset, 0) :])
 
 
-def diag(v: Any, k: int = 0) -> Any:
+def diag(v: TensorLike, k: int = 0) -> Tensor:
     """The matrix with a vector on diagonal `k`, or that diagonal of a matrix."""
     if ndim(v) not in (1, 2):
         raise ValueError(f"`v` must be a vector or a matrix, but has {ndim(v)} axes.")

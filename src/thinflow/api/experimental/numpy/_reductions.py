@@ -9,10 +9,12 @@ from thinflow import api as tf
 from thinflow.api.experimental.numpy._arrays import array, promoted
 from thinflow.api.experimental.numpy._elementwise import isclose, multiply, refuse
 from thinflow.api.experimental.numpy._layout import along, diagonal, moveaxis, ndim, ravel
+from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.ops.common.elementwise import vanishing_power
 
 
-def _summable(a: Any, dtype: Any) -> Any:
+def _summable(a: TensorLike, dtype: DTypeLike | None) -> Tensor:
     """Small integers are summed in 64 bits."""
     a = array(a, dtype)
     if dtype is not None or not (a.dtype.is_integer or a.dtype.is_bool):
@@ -20,22 +22,33 @@ def _summable(a: Any, dtype: Any) -> Any:
     return tf.cast(a, tf.uint64 if a.dtype.is_unsigned else tf.int64)
 
 
-def _inexact(a: Any, dtype: Any = None) -> Any:
+def _inexact(a: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
     return promoted(array(a, dtype), inexact=True)[0]
 
 
-def sum(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool | None = None) -> Any:
+def sum(
+    a: Any,
+    axis: TensorLike | None = None,
+    dtype: DTypeLike | None = None,
+    keepdims: bool | None = None,
+) -> Any:
     """The sum."""
     return tf.reduce_sum(_summable(a, dtype), axis, bool(keepdims))
 
 
-def prod(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool | None = None) -> Any:
+def prod(
+    a: Any, axis: Any = None, dtype: DTypeLike | None = None, keepdims: bool | None = None
+) -> Any:
     """The product."""
     return tf.reduce_prod(_summable(a, dtype), axis, bool(keepdims))
 
 
 def mean(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool | None = None
+    a: TensorLike,
+    axis: TensorLike | None = None,
+    dtype: DTypeLike | None = None,
+    out: TensorLike | None = None,
+    keepdims: bool | None = None,
 ) -> Any:
     """The mean."""
     refuse(out=out)
@@ -43,13 +56,13 @@ def mean(
 
 
 def var(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    a: TensorLike,
+    axis: TensorLike | None = None,
+    dtype: DTypeLike | None = None,
     out: Any = None,
     ddof: int = 0,
     keepdims: bool | None = None,
-) -> Any:
+) -> Tensor:
     """The variance, with `ddof` fewer degrees of freedom than values."""
     refuse(out=out)
     a = _inexact(a, dtype)
@@ -58,7 +71,7 @@ def var(
     return sum(squares, axis, keepdims=keepdims) / (count - ddof)
 
 
-def std(a: Any, axis: Any = None, keepdims: bool | None = None) -> Any:
+def std(a: TensorLike, axis: Any = None, keepdims: bool | None = None) -> Tensor:
     """The standard deviation."""
     return vanishing_power(var(a, axis, keepdims=keepdims))
 
@@ -76,12 +89,12 @@ def average(a: Any, axis: int | None = None, weights: Any = None, returned: bool
     return (result, total) if returned else result
 
 
-def all(a: Any, axis: Any = None, keepdims: bool | None = None) -> Any:
+def all(a: TensorLike, axis: Any = None, keepdims: bool | None = None) -> Any:
     """Whether no value is zero."""
     return tf.reduce_all(array(a, bool), axis, bool(keepdims))
 
 
-def any(a: Any, axis: Any = None, keepdims: bool | None = None) -> Any:
+def any(a: TensorLike, axis: Any = None, keepdims: bool | None = None) -> Any:
     """Whether some value is not zero."""
     return tf.reduce_any(array(a, bool), axis, bool(keepdims))
 
@@ -110,27 +123,33 @@ def amin(a: Any, axis: Any = None, out: Any = None, keepdims: bool | None = None
     return min(a, axis, keepdims)
 
 
-def ptp(a: Any, axis: Any = None, keepdims: bool | None = None) -> Any:
+def ptp(a: TensorLike, axis: Any = None, keepdims: bool | None = None) -> Tensor:
     """The largest value less the smallest."""
     return max(a, axis, keepdims) - min(a, axis, keepdims)
 
 
-def _without_nan(a: Any, instead: int) -> Any:
+def _without_nan(a: TensorLike, instead: int) -> Tensor:
     a = array(a)
     return tf.where(a == a, a, tf.cast(instead, a.dtype))
 
 
-def nansum(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
+def nansum(
+    a: TensorLike, axis: Any = None, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Tensor:
     """`sum` without NaNs."""
     return sum(_without_nan(a, 0), axis, dtype, keepdims)
 
 
-def nanprod(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
+def nanprod(
+    a: TensorLike, axis: Any = None, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Tensor:
     """`prod` without NaNs."""
     return prod(_without_nan(a, 1), axis, dtype, keepdims)
 
 
-def nanmean(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool | None = None) -> Any:
+def nanmean(
+    a: TensorLike, axis: Any = None, dtype: DTypeLike | None = None, keepdims: bool | None = None
+) -> Tensor:
     """`mean` without NaNs."""
     a = _inexact(a, dtype)
     return nansum(a, axis, None, bool(keepdims)) / sum(a == a, axis, a.dtype, keepdims)
@@ -141,17 +160,17 @@ def count_nonzero(a: Any, axis: Any = None) -> Any:
     return sum(array(a, bool), axis)
 
 
-def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
+def cumsum(a: TensorLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """The running sum."""
     return tf.cumsum(*along(array(a, dtype), axis))
 
 
-def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
+def cumprod(a: TensorLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """The running product."""
     return tf.math.cumprod(*along(array(a, dtype), axis))
 
 
-def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
+def diff(a: TensorLike, n: int = 1, axis: int = -1) -> Tensor:
     """The `n`th differences of neighbours."""
     if n < 0:
         raise ValueError(f"`n` must not be negative, but is {n}.")
@@ -161,23 +180,27 @@ def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
     return moveaxis(a, 0, axis)
 
 
-def argmax(a: Any, axis: int | None = None) -> Any:
+def argmax(a: TensorLike, axis: int | None = None) -> Tensor:
     """The index of the largest value."""
     return tf.argmax(*along(a, axis))
 
 
-def argmin(a: Any, axis: int | None = None) -> Any:
+def argmin(a: TensorLike, axis: int | None = None) -> Tensor:
     """The index of the smallest value."""
     return tf.argmin(*along(a, axis))
 
 
-def sort(a: Any, axis: int | None = -1, kind: str = "quicksort", order: Any = None) -> Any:
+def sort(
+    a: TensorLike, axis: int | None = -1, kind: str = "quicksort", order: Any = None
+) -> Tensor:
     """The values in order. Every `kind` of sort is stable."""
     refuse(order=order)
     return tf.sort(*along(a, axis))
 
 
-def argsort(a: Any, axis: int | None = -1, kind: str = "quicksort", order: Any = None) -> Any:
+def argsort(
+    a: TensorLike, axis: int | None = -1, kind: str = "quicksort", order: Any = None
+) -> Tensor:
     """The indices that `sort`."""
     refuse(order=order)
     return tf.cast(tf.argsort(*along(a, axis), stable=True), tf.int64)
@@ -188,7 +211,7 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bo
     return all(isclose(a, b, rtol, atol, equal_nan))
 
 
-def array_equal(a1: Any, a2: Any) -> Any:
+def array_equal(a1: TensorLike, a2: TensorLike) -> Tensor:
     """Whether shapes and values are equal."""
     a1, a2 = promoted(a1, a2)
     if not a1.shape.is_compatible_with(a2.shape):
@@ -197,17 +220,19 @@ def array_equal(a1: Any, a2: Any) -> Any:
     return tf.cond(same, lambda: all(a1 == a2), lambda: tf.constant(False))
 
 
-def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+def trace(
+    a: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None
+) -> Tensor:
     """The sum of a diagonal."""
     return sum(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
     """The sum of products over pairs of axes."""
     return tf.tensordot(*promoted(a, b), axes)  # type: ignore[call-arg]
 
 
-def dot(a: Any, b: Any) -> Any:
+def dot(a: TensorLike, b: TensorLike) -> Tensor:
     """The sum of products over the last axis of `a` and the last but one of `b`."""
     if 0 in (ndim(a), ndim(b)):
         return multiply(a, b)
@@ -219,22 +244,22 @@ def inner(a: Any, b: Any) -> Any:
     return multiply(a, b) if 0 in (ndim(a), ndim(b)) else tensordot(a, b, [[-1], [-1]])
 
 
-def outer(a: Any, b: Any) -> Any:
+def outer(a: TensorLike, b: TensorLike) -> Any:
     """The matrix of all products."""
     return multiply(ravel(a)[:, None], ravel(b))
 
 
-def vdot(a: Any, b: Any) -> Any:
+def vdot(a: TensorLike, b: TensorLike) -> Tensor:
     """`dot` of the flattened arrays, with `a` conjugated."""
     return dot(tf.math.conj(ravel(a)), ravel(b))
 
 
-def matmul(x1: Any, x2: Any) -> Any:
+def matmul(x1: TensorLike, x2: TensorLike) -> Tensor:
     """The product of matrices, either of which may be a vector."""
     return dot(x1, x2) if 1 in (ndim(x1), ndim(x2)) else tf.matmul(*promoted(x1, x2))
 
 
-def kron(a: Any, b: Any) -> Any:
+def kron(a: TensorLike, b: TensorLike) -> Tensor:
     """The Kronecker product."""
     rank = builtins.max(ndim(a), ndim(b))
     a, b = array(a, ndmin=rank), array(b, ndmin=rank)
@@ -243,7 +268,12 @@ def kron(a: Any, b: Any) -> Any:
 
 
 def cross(
-    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+    a: TensorLike,
+    b: TensorLike,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
 ) -> Any:
     """The cross product of vectors of 2 or 3 elements."""
     if axis is not None:
@@ -255,7 +285,7 @@ def cross(
     return tf.stack([a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0], axisc)
 
 
-def einsum(subscripts: str, *operands: Any, **kwargs: Any) -> Any:
+def einsum(subscripts: str, *operands: Any, **kwargs: object) -> Tensor:
     """A sum of products in Einstein's notation."""
     kwargs.pop("optimize", None)  # It asks for an order of contraction, never for other values.
     dtype = kwargs.pop("dtype", None)

@@ -6,6 +6,7 @@ from typing import Any
 
 from thinflow import api as tf
 from thinflow.api.experimental.numpy._arrays import array, sizes, tensor_type
+from thinflow.core.types import DTypeLike
 
 __all__ = ["poisson", "rand", "randint", "randn", "random", "seed", "standard_normal", "uniform"]
 
@@ -46,7 +47,7 @@ def rand(*size: Any) -> Any:
     return uniform(size=size)
 
 
-def randint(low: Any, high: Any = None, size: Any = None, dtype: Any = int) -> Any:
+def randint(low: Any, high: Any = None, size: Any = None, dtype: DTypeLike = int) -> Any:
     """Uniform integers, up to but without `high`."""
     bounds = (0, low) if high is None else (low, high)
     return tf.random.uniform(_shape(size), *bounds, tensor_type(dtype))

@@ -27,7 +27,7 @@ class _Checked:
         bound = _Checked(self._target.__get__(instance, owner), self._target_spec, self._raises)
         return vars(instance).setdefault(self._target.__name__, bound)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Any, **kwargs: object) -> Any:
         if self._log is None:
             self._log = []
             converter = TFLiteConverter([self.get_concrete_function(*args, **kwargs)])
@@ -41,7 +41,7 @@ class _Checked:
                 logging.getLogger("tensorflow").warning(self._log[0])
         return self._target(*args, **kwargs)
 
-    def get_concrete_function(self, *args: Any, **kwargs: Any) -> Any:
+    def get_concrete_function(self, *args: Any, **kwargs: object) -> Any:
         return self._target.get_concrete_function(*args, **kwargs)
 
     def get_compatibility_log(self) -> list[str]:
