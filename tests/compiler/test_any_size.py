@@ -108,3 +108,26 @@ def test_arithmetic_on_sizes_holds_for_every_value_and_records_no_guard():
         assert all(
             n >= 0 for n, size in zip(expected, sizes, strict=True) if extents.never_negative(size)
         )
+
+
+@pytest.mark.parametrize(("size", "stride", "channels"), [(3, 1, 35), (5, 2, 16), (7, 1, 3)])
+def test_depthwise_windows_have_the_same_bits_however_many_are_taken_at_once(
+    size, stride, channels
+):
+    filters = NUMBERS.standard_normal((size, size, channels, 1), np.float32)
+
+    def convolve(x):
+        return tf.nn.depthwise_conv2d(x, filters, [1, stride, stride, 1], "VALID") + 1
+
+    x = NUMBERS.standard_normal((2, 9, size + 13 * stride, channels), np.float32)
+    windows = np.lib.stride_tricks.sliding_window_view(x, (size, size), (1, 2))[
+        :, ::stride, ::stride
+    ]
+    whole = tf.function(convolve)(x).numpy()
+    np.testing.assert_allclose(
+        whole, np.einsum("bhwcij,ijc->bhwc", windows, filters[..., 0]) + 1, atol=2e-5
+    )
+    general = tf.function(convolve, [tf.TensorSpec([2, 9, None, channels])])
+    for places in (13, 9, 2, 4):
+        part = general(x[:, :, : size + (places - 1) * stride])
+        np.testing.assert_array_equal(part, whole[:, :, :places])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
@@ -10,6 +11,7 @@ from thinflow.compiler.cpu import elements
 from thinflow.compiler.cpu.elements import element_of, stored_as
 from thinflow.compiler.cpu.emitter import Reg, Term, Variable
 from thinflow.compiler.cpu.frame import TOTAL, Cursor, Frame
+from thinflow.compiler.cpu.windows import Neighbours, find_neighbours
 from thinflow.compiler.evaluate import identity_of
 from thinflow.compiler.extents import Dim, exact_quotient, hint, is_static, same
 from thinflow.compiler.forms import Form, Loop, merge_loops
@@ -55,6 +57,10 @@ class LoopNest:
             self.loops[-1] if self.loops and not (self.in_rows or kernel.in_scalars) else None
         )
         self.vector = None if innermost is None or innermost.var in kernel.serial else innermost
+        self.windows = None
+        if self.vector is not None and len(self.loops) > 1 and not is_part:
+            self.windows = find_neighbours(kernel, self.loops[-2], self.reducing, frame.target)
+        self.abreast = self.windows and self.windows.loop
         self.width = self._width()
         self.strip = 0 if is_part else self._strip_width()
         self.fetched: list[tuple[Value, Form]] = []
@@ -82,7 +88,9 @@ class LoopNest:
     def _share_more(self, shareable: list[Loop], shared: Loop) -> None:
         if hint(self._units(shared)) >= _MANY_UNITS:
             return
-        special = [x for x in shareable if x in (self.banded, self.across, self.vector)]
+        special = [
+            x for x in shareable if x in (self.banded, self.across, self.abreast, self.vector)
+        ]
         chosen: list[Loop] = []
         for loop in [x for x in shareable if x not in special] + special[:1]:
             if math.prod(hint(x.extent) for x in chosen) < _MANY_UNITS:
@@ -107,6 +115,8 @@ class LoopNest:
     def _granule(self, loop: Loop) -> int:
         if loop is self.banded:
             return _BAND
+        if self.windows and loop is self.abreast:
+            return self.windows.count
         if self.strip and loop is self.vector:
             return self.strip
         return self.width if loop is self.vector or loop is self.across else 1
@@ -125,6 +135,8 @@ class LoopNest:
         most = 4 if load <= 16 else 2 if load <= 128 else 1
         if self.reducing and self._unrolled():
             most = min(most, 2)
+        if self.windows:
+            most = 1
         if not is_static([extent]):
             return most * self.lanes
         if extent < self.lanes and all(expr.op != "philox" for expr in self.kernel.exprs):
@@ -184,7 +196,7 @@ class LoopNest:
         outer = [
             loop
             for loop in self.loops
-            if loop not in (self.vector, self.across, banded, *self.leading)
+            if loop not in (self.vector, self.across, self.abreast, banded, *self.leading)
         ]
         if banded is None:
             with self._nested(root, outer) as cursor:
@@ -206,6 +218,8 @@ class LoopNest:
         ):
             if self.across is not None:
                 self._transpose(cursor)
+            elif self.windows:
+                self._slide(cursor, self.windows)
             elif self.strip:
                 assert self.kernel.reduction is not None
                 for kept in self._by_total_dtype(self.kernel.reduction, 1):
@@ -261,6 +275,21 @@ class LoopNest:
         if not whole:
             with e.loop(start, stop, tail, *carried) as first:
                 body(cursor.along(loop.var, first, tail, e.first_lanes(stop - first, tail)))
+
+    def _slide(self, cursor: Cursor, windows: Neighbours) -> None:
+        """Takes several windows in each step, and those that are left over one at a time."""
+        assert self.vector is not None
+        e, loop, (start, stop) = self.e, windows.loop, self._bounds(windows.loop, cursor)
+        end = stop - (stop - start) % windows.count
+        stretches = [(start, end, windows.count), (end, stop, 1)]
+        for first, last, count in stretches[
+            : 1 + (exact_quotient(loop.extent, windows.count) is None)
+        ]:
+            with e.loop(first, last, count) as index:
+                body = functools.partial(windows.emit, self.kernel, count=count)
+                self._vectors(
+                    cursor.at({loop.var: index}), self.vector, self.width, self.lanes, body
+                )
 
     def _element(self, cursor: Cursor) -> None:
         reduction, stores = self.kernel.reduction, [x for x in self.kernel.stores if not x.reduced]
