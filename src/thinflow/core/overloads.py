@@ -90,6 +90,12 @@ class Overloads:
     function: Callable[..., Any]
     naming: Naming | None = None
 
+    # Keras 2 saves the closure of a `Lambda` layer's function, and can write a callable by name.
+    __name__ = "overloads"
+
+    def __call__(self, *arguments: object, **keywords: object) -> object:
+        return self.function(*arguments, **keywords)
+
     def __init__(self, roles: tuple[Role, ...]) -> None:
         self.roles = roles
         self.handlers: list[Handler] = []

@@ -14,9 +14,17 @@ if TYPE_CHECKING:
 
 class NodeMembers:
     graph: Any
+    source: tuple[str, int] | None
 
     def _get_control_flow_context(self) -> None:
         """There is none, since a branch or a loop is a graph of its own."""
+
+    @property
+    def traceback(self) -> list[Any]:
+        """The innermost line of the user's that made the node, as a stack of one frame."""
+        from traceback import FrameSummary
+
+        return [FrameSummary(*self.source, "", lookup_line=False)] if self.source else []
 
     def _control_flow_post_processing(self) -> None:
         """For the same reason, a new node needs nothing more."""

@@ -46,6 +46,18 @@ class DatasetBase(Trackable, CompositeTensor):
     def _inputs(self) -> list[Any]:
         return list(self._input_datasets)
 
+    def _as_serialized_graph(self) -> Any:
+        """A `GraphDef` that only outlines the stages, in which Keras 2 looks for a shuffle."""
+        from thinflow.formats import protos
+
+        outline, stages = protos.GraphDef(), [("stage", self)]
+        for name, stage in stages:
+            sources = [(f"{name}_{n}", source) for n, source in enumerate(stage._inputs())]
+            kind = type(stage).__name__.lstrip("_")
+            outline.node.add(name=name, op=kind, input=[each for each, _ in sources])
+            stages += sources
+        return convert_to_tensor(outline.SerializeToString())
+
     @staticmethod
     def _stacked(datasets: list[Any]) -> _NestedDatasets:
         spec = type_spec.type_spec_from_value(datasets)
@@ -149,14 +161,14 @@ def int64(value: Any, default: Any = None) -> Any:
 
 
 @functools.cache
-def _class_named(name: str) -> Any:
+def class_named(name: str) -> Any:
     """Programs print datasets, and the class's name tells what the last stage is."""
     return type(name, (DatasetBase._public_class,), {"__module__": "tensorflow.python.data.ops"})
 
 
 def wrap(variant: Any, spec: Any, sources: Sequence[Any] = (), kind: str = "Variant") -> Any:
     """The dataset that a variant tensor holds. It inherits the options of its `sources`."""
-    dataset = object.__new__(_class_named(f"_{kind}Dataset"))
+    dataset = object.__new__(class_named(f"_{kind}Dataset"))
     dataset._variant_tensor, dataset._element_spec = variant, spec
     dataset._input_datasets = sources
     inherited = [source._options for source in sources if source._options is not None]

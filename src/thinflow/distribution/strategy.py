@@ -120,6 +120,10 @@ class StrategyExtended:
             return regroup(results, Mirrored)
         return nest.map_structure(lambda *parts: parts, *results)
 
+    def call_for_each_replica(self, fn: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """The older form of `Strategy.run`."""
+        return self._strategy.run(fn, args, kwargs)
+
     def reduce_to(self, reduce_op: Any, value: Any, destinations: Any, options: Any = None) -> Any:
         """Combines the replicas' values, for use on the devices of `destinations`."""
         return self.batch_reduce_to(reduce_op, [(value, destinations)], options)[0]
@@ -198,6 +202,10 @@ class Strategy:
             if self is _DEFAULT:
                 return converted_if_enabled(fn)(*args, **(kwargs or {}))
             return run_replicas(self, converted_if_enabled(fn), args, kwargs or {})
+
+    def experimental_run(self, fn: Any, input_iterator: Any = None) -> Any:
+        """The older form of `run`, whose argument is the next item of an iterator, if any."""
+        return self.run(fn, () if input_iterator is None else (input_iterator.get_next(),))
 
     def reduce(self, reduce_op: Any, value: Any, axis: int | None = None) -> Any:
         """Combines a nest of the replicas' values, and also along `axis` unless that is `None`."""

@@ -129,7 +129,7 @@ class Checkpoint(AutoTrackable):
         count = _run(counter.assign_add(1))
         try:
             number = count if number is None else _run(number)
-            return self.write(f"{prefix}-{int(number)}", options)
+            return self.write(f"{prefix}-{int(number)}", options=options)
         except BaseException:
             _run(counter.assign_sub(1))
             raise

@@ -170,7 +170,7 @@ def find_slot(optimizer: Any, variable: Any, name: str) -> Any:
     """An optimizer's slot for a variable, or `None`."""
     try:
         return optimizer.get_slot(variable, name)
-    except KeyError:
+    except (KeyError, AttributeError):  # A wrapper may list the names and keep no slots.
         return None
 
 

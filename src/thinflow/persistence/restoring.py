@@ -310,8 +310,9 @@ class Status:
             session_for_checkpoints(session).run(assignments)
 
     def initialize_or_restore(self, session: Session | None = None) -> None:
-        """`run_restore_ops`, after the initializers of the graph's variables."""
-        found = [getattr(node, "initializer", None) for node in self._with_state().values()]
+        """`run_restore_ops`, after the initializers of the variables that nothing restores."""
+        fresh = [node for node in self._with_state().values() if node._self_update_uid < 0]
+        found = [getattr(node, "initializer", None) for node in fresh]
         if initializers := [each for each in found if each is not None]:
             session_for_checkpoints(session).run(initializers)
         self.run_restore_ops(session)

@@ -73,4 +73,4 @@ def registration_for(proto: Any) -> VersionedTypeRegistration | None:
 def get_setter(proto: Any) -> Setter | None:
     """The function that gives such an object its children."""
     found = registration_for(proto)
-    return found and found.setter
+    return found.setter if found else None

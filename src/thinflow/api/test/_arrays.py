@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from absl.testing import absltest
 
+from thinflow.api.compat.v1._values import kind_of, parts_of
 from thinflow.core import dtypes, nest
-from thinflow.core.composite_tensor import CompositeTensor
+from thinflow.core.composite_tensor import CompositeTensor, NativeComposite
 from thinflow.core.context import context
 from thinflow.core.default_session import get_default_session
 from thinflow.core.tensor import TensorMarker
@@ -23,14 +24,11 @@ if TYPE_CHECKING:
 def _evaluated(value: TensorLike) -> Any:
     if callable(value) and not isinstance(value, TensorMarker | CompositeTensor):
         return nest.map_structure(_evaluated, value())
-    if isinstance(value, TensorMarker):
+    if isinstance(value, TensorMarker) and not isinstance(value, NativeComposite):
         return value.numpy()  # type: ignore[attr-defined]
     if isinstance(value, CompositeTensor):
-        from thinflow.api.compat.v1._sessions import in_parts
-
-        return nest.map_structure(
-            lambda part: part if part is None else part.numpy(), in_parts(value)
-        )
+        kind = kind_of(value)
+        return kind(*map(_evaluated, parts_of(value, kind)))
     return value
 
 
@@ -129,7 +127,7 @@ class ArrayAssertions(absltest.TestCase):
             x, y = (_as_bytes(each) if each.dtype.kind in "OSU" else each for each in arrays)
             np.testing.assert_array_equal(x, y, err_msg=where)
 
-    def assertDictEqual(self, a: Any, b: Any, msg: Any = None) -> None:  # type: ignore[override]
+    def assertDictEqual(self, a: Any, b: Any, msg: Any = None) -> None:
         """Two dicts have the same keys and equal values. Floats need only be near."""
         try:
             super().assertDictEqual(a, b, msg)

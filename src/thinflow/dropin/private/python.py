@@ -1,7 +1,6 @@
 """The rows of `tensorflow.python`, `tensorflow.compiler` and `tensorflow.tools`."""
 
 _AUTOGRAPH = "!the parts of TensorFlow's AutoGraph"
-_BY_OP = "!telling datasets apart by their class"
 
 _ROWS: dict[str, dict[str, str] | str] = {
     "autograph.converters.break_statements": {"transform": _AUTOGRAPH},
@@ -29,12 +28,12 @@ _ROWS: dict[str, dict[str, str] | str] = {
     "client.device_lib": {"list_local_devices": "shims.eager:"},
     "data.experimental.ops.distribute": {"compute_batch_size": "shims.data:"},
     "data.ops.dataset_ops": {"Dataset DatasetV2": "tf.data.Dataset", "DatasetSpec": "tf.data."},
-    "data.ops.from_generator_op": {"_GeneratorDataset": _BY_OP},
-    "data.ops.from_sparse_tensor_slices_op": {"_SparseTensorSliceDataset": _BY_OP},
-    "data.ops.from_tensor_slices_op": {"_TensorSliceDataset": _BY_OP},
-    "data.ops.from_tensors_op": {"_TensorDataset": _BY_OP},
+    "data.ops.from_generator_op": {"_GeneratorDataset": "shims.data:"},
+    "data.ops.from_sparse_tensor_slices_op": {"_SparseTensorSliceDataset": "shims.data:"},
+    "data.ops.from_tensor_slices_op": {"_TensorSliceDataset": "shims.data:"},
+    "data.ops.from_tensors_op": {"_TensorDataset": "shims.data:"},
     "data.ops.iterator_ops": {"OwnedIterator": "tf.data.Iterator"},
-    "data.ops.range_op": {"_RangeDataset": _BY_OP},
+    "data.ops.range_op": {"_RangeDataset": "shims.data:"},
     "data.util.nest": {"flatten": "shims.data:"},
     "data.util.structure": {"NoneTensorSpec": "core.type_spec:"},
     "distribute.cluster_resolver": {"SimpleClusterResolver": "!parameter servers"},
@@ -247,6 +246,9 @@ _ROWS: dict[str, dict[str, str] | str] = {
         "TrackableResource": "core.trackable:",
     },
     "training.adam": {"AdamOptimizer": "tf.compat.v1.train."},
+    "training.experimental.loss_scale_optimizer": {
+        "MixedPrecisionLossScaleOptimizer": "tf.compat.v1.mixed_precision."
+    },
     "training.optimizer": {
         "Optimizer": "tf.compat.v1.train.",
         "get_filtered_grad_fn": "shims.training:",

@@ -8,6 +8,7 @@ initialize_tpu_system = unsupported("initialize_tpu_system", "TPUs")
 
 
 class HardwareFeature(unsupported("HardwareFeature", "TPUs")):  # type: ignore[misc]
-    EmbeddingFeature = enum.Enum(
-        "EmbeddingFeature", {name: name for name in ("UNSUPPORTED", "V1", "V2")}
-    )
+    class EmbeddingFeature(enum.Enum):
+        UNSUPPORTED = "UNSUPPORTED"
+        V1 = "V1"
+        V2 = "V2"

@@ -101,7 +101,7 @@ def combine(**kwargs: object) -> list[Arguments]:
 
 def times(*combined: Sequence[Arguments]) -> list[Arguments]:
     """Every way to join one combination from each list."""
-    joined = []
+    joined: list[Arguments] = []
     for parts in itertools.product(*combined):
         items = [item for part in parts for item in part.items()]
         joined.append(collections.OrderedDict(items))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 from thinflow.core import dtypes, nest
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.tensor import Tensor
 from thinflow.datasets import elements
+from thinflow.datasets.base import class_named
 
 
 def compute_batch_size(dataset: Any) -> Tensor:
@@ -29,3 +31,11 @@ def flatten(structure: object) -> list[object]:
     if not kind or isinstance(structure, list):
         return [structure]
     return [leaf for item in nest.children(structure, kind) for leaf in flatten(item)]
+
+
+def __getattr__(name: str) -> type:
+    """The class of the datasets that one op makes, such as `_RangeDataset`."""
+    if not name.endswith("Dataset"):
+        raise AttributeError(name)
+    importlib.import_module("thinflow.api.data")
+    return class_named(name)

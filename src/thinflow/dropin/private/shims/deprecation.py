@@ -31,7 +31,7 @@ def _warning_when(
     when = f"after {date}" if date else "in a future version"
 
     def decorate(target: Any) -> Any:
-        function = target.__init__ if isinstance(target, type) else target
+        function = target.__init__ if isinstance(target, type) else target  # type: ignore[misc]
         warned: set[str] = set()
 
         def warning(*args: object, **kwargs: object) -> object:
@@ -73,7 +73,7 @@ def deprecated_args(
     date: str | None, instructions: str, *deprecated_arg_names_or_tuples: Any, **kwargs: bool
 ) -> Decorator:
     """Warns when one of some arguments is given. A pair is a name and its one harmless value."""
-    harmless = dict(
+    harmless: dict[str, object] = dict(
         each if isinstance(each, tuple) else (each, inspect.Parameter.empty)
         for each in deprecated_arg_names_or_tuples
     )

@@ -18,6 +18,7 @@ from thinflow.core.dispatch import apply
 from thinflow.core.graph import OPS, Graph, Operation
 from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import Tensor
+from thinflow.core.types import DTypeLike, TensorLike
 from thinflow.formats import protos
 from thinflow.tracing.building import TracedGraph
 
@@ -93,7 +94,7 @@ def get_name_scope() -> str:
 
 
 def convert_to_tensor_or_composite(
-    value: object, dtype: object = None, name: str | None = None
+    value: TensorLike | CompositeTensor, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor | CompositeTensor:
     if not isinstance(value, CompositeTensor):
         return tf.convert_to_tensor(value, dtype, name=name)

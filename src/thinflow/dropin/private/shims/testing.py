@@ -91,7 +91,7 @@ def also_run_as_tf_function(f: Target) -> Target:
 def _only_if(holds: Callable[[], bool], reason: str | None, target: Any) -> Any:
     def run(test: Target, *args: object, **kwargs: object) -> object:
         if not holds():
-            raise unittest.SkipTest(reason)
+            raise unittest.SkipTest(reason or "It is for another TensorFlow.")
         return test(*args, **kwargs)
 
     decorate = _around(run, also=("setUp",))

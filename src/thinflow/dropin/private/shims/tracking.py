@@ -18,7 +18,7 @@ from thinflow.persistence.object_graph import ObjectGraph, children_of, has_stat
 from thinflow.persistence.restoring import Status
 
 
-class _TrackedTuple(TrackableDataStructure, tuple):  # type: ignore[type-arg]
+class _TrackedTuple(TrackableDataStructure, tuple):
     """A tuple that has the weights of its items, by which Keras finds the layers in it."""
 
     _object_identifier = "trackable_tuple_wrapper"
@@ -140,7 +140,7 @@ class CheckpointInitialValue:
         self.checkpoint_position = checkpoint_position
         self.wrapped_value = tf.ensure_shape(checkpoint_position.value(), shape)
 
-    def __tf_tensor__(self, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
+    def __tf_tensor__(self, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
         return self.wrapped_value
 
 
@@ -151,7 +151,7 @@ class CheckpointInitialValueCallable:
         self.checkpoint_position = checkpoint_position
 
     def __call__(
-        self, shape: ShapeLike = None, dtype: DTypeLike = None, shard_info: None = None
+        self, shape: ShapeLike = None, dtype: DTypeLike | None = None, shard_info: None = None
     ) -> CheckpointInitialValue:
         return CheckpointInitialValue(self.checkpoint_position, shape, shard_info)
 

@@ -67,7 +67,8 @@ def update_checkpoint_state(
 ) -> None:
     """Records a folder's checkpoints. Paths are always relative, so that the folder can move."""
     paths = list(map(filesystem.as_text, all_model_checkpoint_paths or ()))
-    times = dict(zip(paths, all_model_checkpoint_timestamps or [None] * len(paths), strict=True))
+    times: dict[str, float | None] = dict.fromkeys(paths)
+    times.update(zip(paths, all_model_checkpoint_timestamps or (), strict=False))
     latest = filesystem.as_text(model_checkpoint_path)
     times[latest] = times.pop(latest, None)
     folder = filesystem.as_text(save_dir)

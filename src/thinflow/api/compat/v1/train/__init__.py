@@ -5,7 +5,8 @@ from thinflow.api.compat.v1._inheriting import inherit
 _HOMES = {
     "._batching": "batch batch_join maybe_batch maybe_batch_join maybe_shuffle_batch "
     "maybe_shuffle_batch_join shuffle_batch shuffle_batch_join",
-    "._checkpoint_files": "NewCheckpointReader checkpoint_exists generate_checkpoint_state_proto "
+    "._checkpoint_files": "Checkpoint NewCheckpointReader checkpoint_exists "
+    "generate_checkpoint_state_proto "
     "get_checkpoint_mtimes remove_checkpoint update_checkpoint_state",
     "._hook_protocol": "SessionRunArgs SessionRunContext SessionRunHook SessionRunValues",
     "._hooks": "CheckpointSaverHook CheckpointSaverListener FeedFnHook FinalOpsHook "

@@ -11,6 +11,7 @@ from thinflow.core.errors import NotFoundError
 from thinflow.formats import checkpoints, filesystem, messages, protos
 from thinflow.formats.bundle import bundle_files
 from thinflow.formats.filesystem import Path
+from thinflow.persistence import checkpoint
 from thinflow.persistence.checkpoint_reader import CheckpointReader
 from thinflow.persistence.checkpoint_state import STATE_FILE
 
@@ -82,3 +83,17 @@ def update_checkpoint_state(
 def NewCheckpointReader(filepattern: str) -> CheckpointReader:
     """A reader of the checkpoint with exactly this prefix."""
     return CheckpointReader(filepattern)
+
+
+class Checkpoint(checkpoint.Checkpoint):
+    """`tf.train.Checkpoint`, whose methods take the session that holds the variables."""
+
+    def save(self, file_prefix: Any, session: Any = None, options: Any = None) -> str:  # type: ignore[override]
+        """Writes a numbered checkpoint, by default from the default session."""
+        with session.as_default() if session else contextlib.nullcontext():
+            return super().save(file_prefix, options)
+
+    def write(self, file_prefix: Any, session: Any = None, options: Any = None) -> Any:  # type: ignore[override]
+        """Writes a checkpoint under exactly this prefix."""
+        with session.as_default() if session else contextlib.nullcontext():
+            return super().write(file_prefix, options)

@@ -246,8 +246,12 @@ class Optimizer(Trackable):
 
     def _create_or_restore_slot_variable(
         self, position: Any, name: str, variable: Variable
-    ) -> None:
-        self._awaited_slots[name, _key(variable)] = position
+    ) -> Variable | None:
+        """An eager slot is made at once, so that it can be read before the first step."""
+        if variable._in_graph_mode or not position.is_simple_variable():
+            self._awaited_slots[name, _key(variable)] = position
+            return None
+        return self._get_or_make_slot(variable, position.value, name, self._name)
 
     def _create_non_slot_variable(
         self, initial_value: TensorLike, name: str, colocate_with: Variable
