@@ -277,3 +277,26 @@ def test_reading_ahead_draws_no_seed_early():
     with one_at_a_time():
         expected = two_passes()
     assert two_passes() == expected
+
+
+LARGE = 1 << 20
+
+
+@pytest.mark.parametrize("name", ["large input", "large result", "large within"])
+def test_a_block_of_large_elements_is_short(monkeypatch, name):
+    source, function = {
+        "large input": (
+            Dataset.from_tensor_slices([bytes([n]) * LARGE for n in range(40)]),
+            tf.strings.length,
+        ),
+        "large result": (Dataset.range(100), lambda n: tf.fill([LARGE // 8], n)),
+        "large within": (Dataset.range(100), lambda n: tf.reduce_max(tf.one_hot(n, LARGE // 4))),
+    }[name]
+    sizes, call = [], functions.BlockForm.__call__
+    monkeypatch.setattr(
+        functions.BlockForm,
+        "__call__",
+        lambda form, block: sizes.append(len(block[0])) or call(form, block),
+    )
+    assert len(list(source.map(function).skip(39).take(1))) == 1
+    assert 1 < max(sizes) <= 8

@@ -15,6 +15,7 @@ from thinflow.ops.data.datasets import Plan
 
 MOST_AHEAD = 2048
 MOST_BYTES_AHEAD = 1 << 20
+_MOST_BYTES_IN_A_BLOCK = 64 << 20
 # A stage works ahead only once it has given this much, since that may cost a second compilation.
 _CALLS_FIRST = 8
 _ELEMENTS_FIRST = 64
@@ -173,7 +174,8 @@ class Bulk(Reader):
 
     def block(self, most: int) -> Block | None:
         if not self.ready.items:
-            block = self.many(max(most, self._ahead()))
+            fitting = _MOST_BYTES_IN_A_BLOCK // (self.element_bytes or 1) + 1
+            block = self.many(min(max(most, self._ahead()), fitting))
             if block is None:
                 return None
             self._note(block, len(block[0]))
@@ -185,7 +187,7 @@ class Bulk(Reader):
     def _note(self, made: Block | Element, count: int) -> None:
         self.calls += 1
         self.given += count
-        if self.calls == _CALLS_FIRST or (count > 1 and self.calls > _CALLS_FIRST):
+        if count > 1 or self.calls == _CALLS_FIRST:
             self.weigh(made, count)
 
     def weigh(self, made: Block | Element, count: int) -> None:

@@ -72,7 +72,7 @@ class Files(Bulk):
         return [box(self._one())]
 
     def many(self, most: int) -> Block | None:
-        items = self._take(most)
+        items = self._take(most if self.calls else min(most, 4))  # Each may be huge.
         return [rows.objects(items)] if items else None
 
     def load(self, state: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 
 import numpy as np
@@ -24,6 +25,7 @@ from thinflow.datasets.readers.analysis import (
 from thinflow.datasets.readers.blocks import Block, Column, Element
 from thinflow.datasets.readers.buffers import MOST_AHEAD, MOST_BYTES_AHEAD, Feed
 from thinflow.independence.reach import needed_nodes
+from thinflow.ops.control.functional import CALLS
 from thinflow.ops.data.datasets import DATASET_OPS, Closure
 
 # A sum of floats may be rounded differently in a batch, so of the ops that give floats only these
@@ -130,15 +132,40 @@ def fusion_class(function: Closure, layout: int) -> tuple[bool, bool]:
     return plain and not checks, not (impurity_of_function(function) or checks or reads)
 
 
+def _bytes_of(tensor: Tensor) -> int:
+    return (tensor.shape.num_elements() or 0) * tensor.dtype.numpy.itemsize
+
+
+def _largest_value(graph: FuncGraph, varying: list[SymbolicTensor]) -> int:
+    """The bytes in the largest tensor of known shape that differs between elements."""
+    differing, largest = set(map(id, varying)), 0
+    for node in graph.nodes:
+        flags = [id(tensor) in differing for tensor in node.inputs]
+        if any(flags):
+            differing.update(map(id, node.outputs))
+            largest = max([largest, *map(_bytes_of, node.outputs)])
+        if any(flags) and node.op_def in CALLS:
+            inner = node.attrs["f"]
+            largest = max(
+                largest, _largest_value(inner, list(itertools.compress(inner.inputs, flags)))
+            )
+    return largest
+
+
 class _Forms:
     """What has been worked out for one graph. It must not refer to that graph."""
 
-    def __init__(self) -> None:
+    def __init__(self, function: Closure) -> None:
         self.has_rows: tuple[bool, ...] | None = None
         """For each output whether it has rows, if rows are proved independent, and else empty."""
         self.lifted: dict[tuple[type, ...], tuple[FuncGraph, list[type]] | None] = {}
         """The graph for blocks, by the kinds of their columns, and the kinds of its results."""
-        self.element_bytes = 0
+        parameters = parameters_of(function)
+        ends = [*parameters, *function.graph.outputs]
+        self.inner_bytes = _largest_value(function.graph, parameters)
+        fixed = all(t.shape.is_fully_defined() and not t.dtype.numpy.hasobject for t in ends)
+        self.element_bytes = max(sum(map(_bytes_of, ends)), self.inner_bytes) if fixed else 0
+        """What a call holds for each element, once that is known."""
 
 
 class BlockForm:
@@ -146,7 +173,9 @@ class BlockForm:
 
     def __init__(self, function: Closure) -> None:
         self.function = function
-        self.known = _forms.setdefault(function.graph, _Forms())
+        if function.graph not in _forms:
+            _forms[function.graph] = _Forms(function)
+        self.known = _forms[function.graph]
 
     @property
     def is_hopeless(self) -> bool:
@@ -166,7 +195,9 @@ class BlockForm:
             return None
         if results is not None:
             weight = sum(map(blocks.bytes_in, [*columns, *results])) // blocks.length(block)
-            self.known.element_bytes = max(self.known.element_bytes * 3 // 4, weight, 1)
+            self.known.element_bytes = max(
+                self.known.element_bytes * 3 // 4, weight, self.known.inner_bytes, 1
+            )
         return results
 
     def _joined(self, columns: list[Column]) -> Block | None:
@@ -253,7 +284,8 @@ class BlockCalls:
         self.allowed = self.allowed and self.form is not None and not self.form.is_hopeless
         if not self.allowed or self.form is None or self.singly:
             return None
-        most = min(most, self.most, _MOST_BYTES_IN_A_CALL // (self.form.known.element_bytes or 1))
+        weight = self.form.known.element_bytes
+        most = min(most, self.most, _MOST_BYTES_IN_A_CALL // weight if weight else _FEWEST)
         block = self.feed.take(most) if most > 1 else None
         if block is None:
             return None

@@ -126,7 +126,7 @@ class ParallelMap(Map):
         return self.pace.timed(super().one)
 
     def many(self, most: int) -> Block | None:
-        return self.pace.timed_block(super().many, most)
+        return self.pace.timed_block(super().many, most, self.works_ahead)
 
     def __next__(self) -> Element:
         if not self.pace.wants_threads:
@@ -240,7 +240,8 @@ class Filter(_Tested):
         while not _holds(self.plan.predicate, element := self.on_blocks.next_single()):
             self.dropped += 1
             # A long run of dropped elements is no reason to go on testing them one by one.
-            if not self.dropped % 64 and self.works_ahead and (block := self.many(64)):
+            worth_it = not self.dropped % 64 and blocks.bytes_in(element) <= blocks.LARGE_BYTES
+            if worth_it and self.works_ahead and (block := self.many(64)):
                 self.ready.add_block(block)
                 return self.ready.pop()
         return element

@@ -178,8 +178,12 @@ class Interleave(BulkStage):
                 if failure is not None:
                     self.failures[place] = failure
             if branch.feed is not None and isinstance(branch.feed.reader, Prefetch):
-                branch.feed.reader.gate = self.gate
-                branch.feed.reader.start()
+                reader = branch.feed.reader
+                reader.gate, reader.block_size = (
+                    self.gate,
+                    max(reader.block_size, 2 * self.works_ahead),
+                )
+                reader.start()
 
     def many(self, most: int) -> Block | None:
         if self.rest or self.taken or self.failures or not self.works_ahead:
@@ -188,7 +192,7 @@ class Interleave(BulkStage):
             return self._rounds(most)
         if self.pace.wants_threads:
             self._read_ahead()
-        return self.pace.timed_block(self._rounds, most)
+        return self.pace.timed_block(self._rounds, most, True)
 
     def _within_a_turn(self, most: int) -> Block | None:
         feed, left = self.cycle[self.turn].feed, self.plan.block_length - self.taken

@@ -46,11 +46,15 @@ class Pace:
         self._note(time.perf_counter() - start)
         return element
 
-    def timed_block(self, produce: Callable[[int], Block | None], most: int) -> Block | None:
+    def timed_block(
+        self, produce: Callable[[int], Block | None], most: int, pure: bool
+    ) -> Block | None:
+        """Only in a `pure` pipeline can threads take blocks, and singly they would be slower."""
         start = time.perf_counter()
         block = produce(most)
         if block is not None:
-            self._note((time.perf_counter() - start) / max(len(block[0]) / _ELEMENTS_AS_ONE, 1))
+            seconds = (time.perf_counter() - start) * pure
+            self._note(seconds / max(len(block[0]) / _ELEMENTS_AS_ONE, 1))
         return block
 
     def _note(self, seconds: float) -> None:
@@ -197,7 +201,7 @@ class Prefetch(OneForOne):
     def block(self, most: int) -> Block | None:
         if self.producer is None and not self.pace.wants_threads and not self.buffer.items:
             self.block_size = most
-            return self.pace.timed_block(self.input.block, most)
+            return self.pace.timed_block(self.input.block, most, is_pure(self.plan))
         block = self.buffer.block(most) if self.block_size and self._is_filled() else None
         if block is not None and self.producer is not None:
             self.producer.wake()
