@@ -13,7 +13,7 @@ from thinflow.core import dtypes, nest, scopes, static
 from thinflow.core.catalog import OPS
 from thinflow.core.columns import without_columns
 from thinflow.core.context import building, context
-from thinflow.core.default_session import run_in_session
+from thinflow.core.default_session import Feeds, Session, run_in_session
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import InaccessibleTensorError
 from thinflow.core.graph_collections import GraphCollections
@@ -24,10 +24,12 @@ from thinflow.core.opdef import Attrs, GradientRule, OpDef
 from thinflow.core.private_members import GraphMembers, NodeMembers
 from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape, as_shape
 from thinflow.core.tensor import EagerTensor, Handle, SymbolicTensor, Tensor, TensorMarker
+from thinflow.core.types import ShapeLike
 from thinflow.core.upward import upward
 
 if TYPE_CHECKING:
     from thinflow.autodiff.tape import Recording
+    from thinflow.core.resources import Cell
     from thinflow.core.variable import Variable
     from thinflow.persistence.copying import State
 
@@ -73,7 +75,7 @@ class Application:
         if name not in self.attrs:
             raise ValueError(f"{self.type} has no attribute named {name!r}.")
 
-        def public(value: Any) -> Any:
+        def public(value: object) -> object:
             if isinstance(value, tuple):
                 return [public(item) for item in value]
             return value.encode("utf-8", "surrogateescape") if isinstance(value, str) else value
@@ -114,7 +116,7 @@ class Operation(Application, NodeMembers, OldNodeMembers):
         self.source: tuple[str, int] | None = None
         """The file and line of the user's code that made it."""
         self.inferred = False
-        self.hidden: Any = None
+        self.hidden: Cell | None = None
         """The `Cell` of an op with a `state` rule, made when the node first runs."""
 
     @property
@@ -150,7 +152,7 @@ class Operation(Application, NodeMembers, OldNodeMembers):
         """The outputs."""
         return tuple(self.outputs)
 
-    def run(self, feed_dict: Any = None, session: Any = None) -> None:
+    def run(self, feed_dict: Feeds = None, session: Session | None = None) -> None:
         """Runs the node in a session, by default in the default one."""
         run_in_session(self, feed_dict, session)
 
@@ -491,14 +493,18 @@ class FuncGraph(Graph):
             self.control_outputs.append(node)
         return node
 
-    def note_variable(self, variable: Any) -> None:
+    def note_variable(self, variable: Variable) -> None:
         """Adds to `variables`, once."""
         if id(variable.handle) not in self._variable_ids:
             self._variable_ids.add(id(variable.handle))
             self.variables.append(variable)
 
     def placeholder(
-        self, dtype: DType, shape: Any = UNKNOWN, name: str = "arg", handle: Handle | None = None
+        self,
+        dtype: DType,
+        shape: ShapeLike = UNKNOWN,
+        name: str = "arg",
+        handle: Handle | None = None,
     ) -> SymbolicTensor:
         """A new placeholder. The caller adds it to `parameters`, if it is to be one."""
         op = OPS["Placeholder"]

@@ -127,7 +127,7 @@ class OpDef:
 
     # A signature is parsed at first use, since a program uses few of the ops.
     @functools.cached_property
-    def _signature(self) -> Any:
+    def _signature(self) -> tuple[tuple[Argument, ...], tuple[Argument, ...], dict[str, Attribute]]:
         return parse_signature(*self._declaration)
 
     @functools.cached_property
@@ -242,7 +242,9 @@ class OpDef:
         return [argument for argument in self.inputs for _ in range(argument.count(attrs))]
 
     @staticmethod
-    def group(arguments: Sequence[Argument], flat: Sequence[Any], attrs: Any) -> list[Any]:
+    def group(
+        arguments: Sequence[Argument], flat: Sequence[Any], attrs: Mapping[str, Any]
+    ) -> list[Any]:
         """One item for each argument: a value, or a list for a list argument."""
         grouped, position = [], 0
         for argument in arguments:
@@ -316,7 +318,7 @@ class OpDef:
         return f"<op {self.name}>"
 
 
-def as_array(result: Any, dtype: DType) -> np.ndarray:
+def as_array(result: object, dtype: DType) -> np.ndarray:
     """The array of a kernel's result that is a scalar, a resource or a variant."""
     if result is None or dtype.numpy.hasobject:
         return cast(np.ndarray, result) if isinstance(result, Column) else box(result)

@@ -117,7 +117,7 @@ def log_poisson_loss(
     return loss + raw.SelectV2(small, 0, stirling)
 
 
-def l2_loss(t: TensorLike, name: str | None = None) -> Any:
+def l2_loss(t: TensorLike, name: str | None = None) -> Tensor:
     """Half the sum of the squares."""
     return raw.L2Loss(t, name=name)
 

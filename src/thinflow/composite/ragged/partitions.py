@@ -268,7 +268,7 @@ class RowPartition:
             return True
         if context.graph is not None:
             return False
-        return np.array_equal(self._splits, other._splits)
+        return np.array_equal(np.asarray(self._splits), np.asarray(other._splits))
 
     def check_equals(self, other: RowPartition, message: str) -> None:
         if not self.surely_equals(other):

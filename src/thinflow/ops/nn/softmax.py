@@ -174,7 +174,9 @@ class L2Loss:
     def shape(t: Tensor) -> InferredShape:
         return []
 
-    lower = prim.in_float32(lambda t: prim.reduce("sum", t * t, range(t.ndim)) * 0.5)
+    def lower(t: Value) -> Value:
+        wide = prim.widen(t)
+        return prim.convert(prim.reduce("sum", wide * wide, range(t.ndim)) * 0.5, t.dtype)
 
     def gradient(node: Application, upstream: Tensor) -> Gradients:
         return node.t * upstream
