@@ -46,6 +46,12 @@ def a_sparse_tensor_is_evaluated(v1, session):
 
 
 @in_session
+def sequences_may_be_longer_than_their_shape_says(v1, session):
+    first = v1.SparseTensor([[0, 0], [0, 1], [0, 2]], list("bea"), [1, 1])
+    return session.run(v1.edit_distance(first, v1.SparseTensor([[0, 0]], ["b"], [1, 1])))
+
+
+@in_session
 def a_branch_waits_for_a_node_outside_it(v1, session):
     """Batch normalisation was often written so."""
     x, training = v1.placeholder("float32", []), v1.placeholder("bool", [])
@@ -66,4 +72,5 @@ PROGRAMS = [members_of_variables, a_branch_waits_for_a_node_outside_it]
 test_variables = program_tests([*PROGRAMS, *map(with_references, PROGRAMS)])
 test_graphs = program_tests(
     [feeding_and_fetching_can_be_forbidden, scopes_of_a_graph, a_sparse_tensor_is_evaluated]
+    + [sequences_may_be_longer_than_their_shape_says]
 )

@@ -1,5 +1,6 @@
 """Default names of nodes, by which programs for TensorFlow 1 fetch and feed tensors."""
 
+import thinflow.api
 from in_sessions import in_graph, names, with_references
 from oracle import program_tests
 
@@ -93,6 +94,14 @@ def arguments(v1):
     with v1.name_scope("layer"):
         results += [v1.add(x, 2, name="sum"), v1.matmul(x, v1.Variable(v1.ones([4, 1])))]
     return [(tensor.name, names(tensor.op.inputs)) for tensor in results]
+
+
+def test_a_name_that_was_read_stays():
+    with thinflow.api.Graph().as_default() as graph:
+        number = thinflow.api.cast(1.0, "float32")
+        name = number.name
+        thinflow.api.negative(number)
+    assert graph.get_tensor_by_name(name) is number
 
 
 def variables(v1):

@@ -110,7 +110,7 @@ class Operation(Application, NodeMembers, OldNodeMembers):
         outputs = [SymbolicTensor(self, *pair) for pair in enumerate(attrs.output_dtypes)]
         super().__init__(op_def, inputs, attrs, outputs)
         self.graph = graph
-        self.name = name
+        self._name = name
         self.control_inputs: list[Operation] = []
         self.device = ""
         self.source: tuple[str, int] | None = None
@@ -118,6 +118,16 @@ class Operation(Application, NodeMembers, OldNodeMembers):
         self.inferred = False
         self.hidden: Cell | None = None
         """The `Cell` of an op with a `state` rule, made when the node first runs."""
+
+    @property
+    def name(self) -> str:
+        # A name that has been seen may have been kept, so the node is not renamed after that.
+        self.graph.conversions.discard(self)
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._name = name
 
     @property
     def functions(self) -> list[FuncGraph]:
@@ -234,7 +244,7 @@ class Graph(NodeNames, GraphCollections, GraphMembers, OldGraphMembers):
     def __init__(self) -> None:
         super().__init__()
         self.nodes: list[Operation] = []
-        self.collections: dict[str, list[Any]] = {}
+        self.collections: dict[Hashable, list[Any]] = {}
         self.seed: int | None = None
         self._inferred_count = 0
         self._gradient_overrides: dict[str, str] = {}

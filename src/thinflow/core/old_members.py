@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class OldNodeMembers:
-    name: str
+    _name: str
     source: tuple[str, int] | None
 
     @property
@@ -28,7 +28,7 @@ class OldNodeMembers:
 
     def colocation_groups(self) -> list[bytes]:
         """Its own group, since nodes are not placed in groups."""
-        return [f"loc:@{self.name}".encode()]
+        return [f"loc:@{self._name}".encode()]
 
 
 class OldGraphMembers:

@@ -148,7 +148,8 @@ class RNNCellDropoutWrapper(_CellWrapper):
     def _dropped(self, key: str, values: Nest) -> Nest:
         if key not in self._shares:
             return values
-        share, flat = self._shares[key], nest.flatten(values)
+        share: Any = self._shares[key]
+        flat = nest.flatten(values)
         for number, chosen in enumerate(
             self._chosen(values) if key == "state" else [True] * len(flat)
         ):
@@ -157,7 +158,7 @@ class RNNCellDropoutWrapper(_CellWrapper):
             elif chosen:
                 flat[number] = tf.nn.dropout(
                     flat[number], 1 - share, seed=self._seed_for(key, number)
-                )  # type: ignore[operator]
+                )
         return nest.pack_sequence_as(values, flat)
 
     def call(self, inputs: Nest, state: Nest, **kwargs: object) -> tuple[Nest, Nest]:

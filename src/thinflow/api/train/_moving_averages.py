@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import cast
 
 import thinflow.api as tf
 from thinflow.core.context import context, init_scope
@@ -63,7 +64,7 @@ class ExponentialMovingAverage:
         name = self.average_name(value)
         with init_scope():
             if is_variable(value):
-                first = getattr(value, "initialized_value", value.value)
+                first = getattr(value, "initialized_value", None) or cast(Variable, value).value
                 first = first() if callable(first) else first
                 if context.graph is not None:
                     context.graph.add_to_collection(_COLLECTION, value)
@@ -121,9 +122,11 @@ class ExponentialMovingAverage:
         """
         if moving_avg_variables is None:
             own = [value for value, _ in self._averages.values() if is_variable(value)]
-            moving_avg_variables = (
-                _collection("trainable_variables") + _collection(_COLLECTION) + own
-            )  # type: ignore[operator]
+            moving_avg_variables = [
+                *_collection("trainable_variables"),
+                *_collection(_COLLECTION),
+                *own,  # type: ignore[list-item]
+            ]
         named = {self.average_name(variable): variable for variable in moving_avg_variables}
         averaged = set(map(_key, named.values()))
         rest = {_base_name(v): v for v in _collection("variables") if _key(v) not in averaged}

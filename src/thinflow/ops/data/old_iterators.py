@@ -45,7 +45,7 @@ class _GivesScalar:
 @op("IteratorToStringHandle", "resource_handle: resource", "string_handle: string")
 class IteratorToStringHandle(_GivesScalar):
     def kernel(resource_handle: Array) -> bytes:
-        return token_of(resource_handle[()])
+        return token_of(resource_handle.item())
 
 
 class _FromStringHandle(_GivesScalar):

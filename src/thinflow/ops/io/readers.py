@@ -28,6 +28,9 @@ _FRAME_BYTES = 16
 class Reader(Resource):
     """A position in the file that it took from the queue last. Threads may share it."""
 
+    _taken: int
+    _records: Iterator[Record]
+
     def __init__(self, records_of: Callable[[bytes], Iterator[Record]]) -> None:
         self._records_of, self._lock = records_of, new_lock()
         self.restore(b"0 0 -1 ")
@@ -143,7 +146,7 @@ def _reader(handle: Array) -> Reader:
 def _read_up_to(reader_handle: Array, queue_handle: Array, num_records: Array) -> list[Array]:
     if num_records < 1:
         raise ValueError(f"num_records must be positive, but it is {num_records}")
-    records = _reader(reader_handle).read(queue_handle[()], int(num_records))
+    records = _reader(reader_handle).read(queue_handle.item(), int(num_records))
     return [np.array(column, object) for column in zip(*records, strict=True)]
 
 

@@ -21,7 +21,8 @@ _FEW = 256
 
 def _rows(indices: Array, own_shape: Array, shape: Array) -> Array:
     """The sequence that each item belongs to."""
-    coordinates.check_bounds(indices, own_shape)
+    # Programs often give any length for the sequences, which TensorFlow does not look at.
+    coordinates.check_bounds(indices[:, :-1], own_shape[:-1])
     return coordinates.flat_positions(indices[:, :-1], shape)
 
 

@@ -6,7 +6,7 @@ import thinflow.api as tf
 from thinflow.api.compat.v1._values import IndexedSlicesValue
 from thinflow.core.graph import Operation
 from thinflow.core.registry import raw
-from thinflow.core.tensor import Tensor
+from thinflow.core.tensor import SymbolicTensor, Tensor
 from thinflow.core.types import DTypeLike, ShapeLike, TensorLike
 
 
@@ -15,7 +15,7 @@ class ConditionalAccumulatorBase:
 
     _prefix = "Resource"
 
-    def __init__(self, dtype: DTypeLike, shape: ShapeLike, accumulator_ref: Tensor) -> None:
+    def __init__(self, dtype: DTypeLike, shape: ShapeLike, accumulator_ref: SymbolicTensor) -> None:
         self.dtype, self._shape = tf.as_dtype(dtype), tf.TensorShape(shape)
         self.accumulator_ref = accumulator_ref
         self.name = None if tf.executing_eagerly() else accumulator_ref.op.name.rpartition("/")[2]

@@ -32,7 +32,7 @@ def constant(
             raise TypeError(f"Expected Tensor's shape: {wanted}, but got {found}.")
         if isinstance(value, list | tuple) and (flat := nest.flatten(value)):
             value = flat + flat[-1:] * (wanted.num_elements() - len(flat))
-    return tf.constant(value, dtype, shape, name)
+    return tf.constant(value, dtype, shape, name)  # type: ignore[arg-type]
 
 
 def where(
@@ -93,10 +93,10 @@ def cond(
     fn2: Branch | None = None,
 ) -> Any:
     """The results of one of two functions. Unless `strict`, a list of one gives its item."""
-    branches = [true_fn or fn1, false_fn or fn2]
+    branches: list[Any] = [true_fn or fn1, false_fn or fn2]
     if context.graph is not None and all(map(callable, branches)):
         branches = list(map(_with_tensors_for_nodes, branches))
-    result = tf.cond(pred, *branches, name=name)  # type: ignore[misc]
+    result = tf.cond(pred, branches[0], branches[1], name)
     return result if strict else _unwrapped(result)
 
 

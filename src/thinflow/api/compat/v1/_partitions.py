@@ -89,7 +89,7 @@ class PartitionedVariable(Operand):
         self._variable_list, self._partitions = list(variable_list), list(partitions)
         self._axis = self._partitions.index(max(partitions))
 
-    __hash__, __eq__, __ne__ = object.__hash__, object.__eq__, object.__ne__  # type: ignore[assignment]
+    __hash__, __eq__, __ne__ = object.__hash__, object.__eq__, object.__ne__
 
     @property
     def shape(self) -> TensorShape:

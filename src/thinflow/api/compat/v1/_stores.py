@@ -191,8 +191,8 @@ def _first_value(
     request: _Request, place: SaveSliceInfo | None
 ) -> tuple[Initializer | TensorLike, DType | None]:
     """What a new variable starts as, and the dtype that this must have."""
-    initializer, shape, dtype = (
-        request.initializer,
+    initializer: Any = request.initializer
+    shape, dtype = (
         as_shape(request.shape),
         as_dtype(request.dtype),
     )
@@ -231,7 +231,7 @@ class _PresentLoss(Operand):
 
     def numpy(self) -> Any:
         """The present value."""
-        return self._compute().numpy()
+        return self._compute().numpy()  # type: ignore[attr-defined]
 
     def __tf_tensor__(self, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
         return tf.convert_to_tensor(self._compute(), dtype)

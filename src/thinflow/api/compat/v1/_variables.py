@@ -311,7 +311,7 @@ def assign(
 ) -> Any:
     """Replaces the value of a variable, and gives the new one."""
     if (reference := _reference(ref)) is None:
-        return ref.assign(value, name=name)
+        return ref.assign(value, name=name)  # type: ignore[union-attr]
     return raw.Assign(reference, value, validate_shape=validate_shape, name=name)
 
 
@@ -337,7 +337,7 @@ def _scatter(op: str) -> Callable[..., Tensor]:
     ) -> Any:
         """Combines parts of a variable with `updates`, and gives the new value."""
         if (reference := _reference(ref)) is None:
-            return ref._update(f"Resource{op}", indices, updates, name=name)
+            return ref._update(f"Resource{op}", indices, updates, name=name)  # type: ignore[union-attr]
         return getattr(raw, op)(reference, indices, updates, name=name)
 
     return scatter
@@ -362,11 +362,11 @@ def batch_scatter_update(
 ) -> Tensor:
     """`scatter_update` along the last axis of `indices`, whose others are those of a batch."""
     slices = IndexedSlices(convert_to_tensor(updates, ref.dtype), convert_to_tensor(indices))
-    return ref.batch_scatter_update(slices, name=name)  # type: ignore[union-attr]
+    return ref.batch_scatter_update(slices, name=name)  # type: ignore[union-attr, return-value]
 
 
 def count_up_to(ref: Target, limit: int, name: str | None = None) -> Tensor:
     """Adds one to a variable and gives what it was. At `limit` it is an `OutOfRangeError`."""
     if (reference := _reference(ref)) is None:
-        return raw.ResourceCountUpTo(ref.handle, limit=limit, T=ref.dtype, name=name)
+        return raw.ResourceCountUpTo(ref.handle, limit=limit, T=ref.dtype, name=name)  # type: ignore[union-attr]
     return raw.CountUpTo(reference, limit=limit, name=name)

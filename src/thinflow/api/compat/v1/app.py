@@ -18,5 +18,5 @@ def run(
     main: Callable[[list[str]], object] | None = None, argv: list[str] | None = None
 ) -> NoReturn:
     """Parses the flags, calls `main` with the other arguments, and exits with what it gives."""
-    parse = functools.partial(flags.FLAGS, known_only=True)
-    _app.run(main or sys.modules["__main__"].main, argv, parse)
+    parse: Callable[[list[str]], list[str]] = functools.partial(flags.FLAGS, known_only=True)
+    _app.run(main or sys.modules["__main__"].main, argv, flags_parser=parse)

@@ -149,7 +149,7 @@ def assert_all_finite(
     message: str | None = None,
 ) -> Tensor:
     """The tensor, or an error with the message if it has a NaN or an infinity."""
-    return tf.debugging.assert_all_finite(either(x=x, t=t), either(message=message, msg=msg), name)
+    return tf.debugging.assert_all_finite(either(x=x, t=t), either(message=message, msg=msg), name)  # type: ignore[arg-type]
 
 
 publish(globals())

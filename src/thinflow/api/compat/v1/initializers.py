@@ -251,9 +251,11 @@ class Identity(Initializer):
         whole = as_shape(shape if partition_info is None else partition_info.full_shape).as_list()
         if len(whole) != 2:
             raise ValueError(f"An identity matrix has two axes, not the shape {whole}.")
-        matrix = self.gain * tf.eye(*whole, dtype=self.dtype if dtype is None else dtype)
+        matrix = self.gain * tf.eye(
+            whole[0], whole[1], dtype=self.dtype if dtype is None else dtype
+        )
         return (
-            matrix if partition_info is None else tf.slice(matrix, partition_info.var_offset, shape)
+            matrix if partition_info is None else tf.slice(matrix, partition_info.var_offset, shape)  # type: ignore[arg-type]
         )
 
 

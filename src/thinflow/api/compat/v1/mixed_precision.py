@@ -111,8 +111,8 @@ class MixedPrecisionLossScaleOptimizer(Optimizer):
         super().__init__(opt._use_locking, opt.get_name())
         if not isinstance(loss_scale, LossScale):
             loss_scale = (
-                DynamicLossScale() if loss_scale == "dynamic" else FixedLossScale(loss_scale)
-            )  # type: ignore[arg-type]
+                DynamicLossScale() if loss_scale == "dynamic" else FixedLossScale(float(loss_scale))
+            )
         self._optimizer = self._track_trackable(opt, "base_optimizer")
         self._loss_scale = self._track_trackable(loss_scale, "loss_scale")
 

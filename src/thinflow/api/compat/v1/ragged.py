@@ -30,7 +30,7 @@ def constant_value(
         dtype = np.array(tf.nest.flatten(pylist)).dtype
     with building(None):
         ragged = tf.ragged.constant(pylist, dtype, ragged_rank, inner_shape, None, row_splits_dtype)
-        value = np.asarray(getattr(ragged, "flat_values", ragged))
+        value: Any = np.asarray(getattr(ragged, "flat_values", ragged))
         if value.dtype.hasobject and isinstance(tf.nest.flatten(pylist)[0], str):
             value = np.char.decode(value.astype(bytes), "utf-8")
         for splits in reversed(getattr(ragged, "nested_row_splits", ())):
@@ -46,7 +46,7 @@ def placeholder(
         return _graphs.placeholder(dtype, value_shape, name)
     with tf.name_scope(name or "RaggedPlaceholder"):
         shape = tf.TensorShape([None]).concatenate(value_shape)
-        result = _graphs.placeholder(dtype, shape, "flat_values")
+        result: Any = _graphs.placeholder(dtype, shape, "flat_values")
         for level in reversed(range(ragged_rank)):
             splits = _graphs.placeholder(tf.int64, [None], f"row_splits_{level}")
             result = tf.RaggedTensor.from_row_splits(result, splits, validate=False)

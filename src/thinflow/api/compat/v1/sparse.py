@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import thinflow.api as tf
 from thinflow.api._publishing import publish
@@ -67,7 +68,7 @@ def merge(
 ) -> SparseTensor:
     """`sp_values`, with the ids in the place of the last index. Several ids make several axes."""
     several = isinstance(sp_ids, list) or type(sp_ids) is tuple
-    all_ids = list(sp_ids) if several else [sp_ids]  # type: ignore[arg-type]
+    all_ids: list[Any] = list(sp_ids) if several else [sp_ids]  # type: ignore[arg-type]
     sizes = list(vocab_size) if several else [vocab_size]  # type: ignore[arg-type]
     if len(all_ids) != len(sizes):
         raise ValueError("sp_ids and vocab_size must have equal lengths.")

@@ -44,7 +44,7 @@ def split(
         raise ValueError("result_type must be 'RaggedTensor' or 'SparseTensor'.")
     input = either(input=input, source=source)
     if not isinstance(input, tf.RaggedTensor):
-        input = tf.convert_to_tensor(input, tf.string)
+        input = tf.convert_to_tensor(input, tf.string)  # type: ignore[arg-type]
         input = input[None] if input.shape.rank == 0 else input
     parts = tf.strings.split(input, sep, maxsplit, name)
     return parts.to_sparse() if result_type == "SparseTensor" else parts

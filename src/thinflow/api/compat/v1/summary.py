@@ -180,7 +180,7 @@ def initialize(graph: Graph | Any = None, session: Session | None = None) -> Non
         raise RuntimeError("There is no summary writer. Call tf.summary.create_file_writer first.")
     if chosen is None:
         raise ValueError("initialize needs a session, or a default one.")
-    chosen.run(openers)  # type: ignore[arg-type]
+    chosen.run(openers)
     if graph is not None:
         content = _graph_def(graph).SerializeToString()
         chosen.run(raw.WriteGraphSummary(openers[-1].inputs[0], 0, content))
@@ -214,6 +214,8 @@ class FileWriter:
         self.reopen()
         if graph is not None or graph_def is not None:
             self.add_graph(graph, graph_def=graph_def)
+
+    _file: EventFile | None
 
     def reopen(self) -> None:
         """Goes on in a new file, if it has been closed."""

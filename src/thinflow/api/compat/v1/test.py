@@ -71,7 +71,8 @@ def compute_gradient(
     if not isinstance(x, list):
         return _jacobians(x, x_shape, x_init_value, *options)  # type: ignore[arg-type]
     starts = [None] * len(x) if x_init_value is None else x_init_value
-    return [_jacobians(*each, *options) for each in zip(x, x_shape, starts, strict=True)]
+    each: Any = zip(x, x_shape, starts, strict=True)
+    return [_jacobians(one, shape, start, *options) for one, shape, start in each]
 
 
 def _jacobians(

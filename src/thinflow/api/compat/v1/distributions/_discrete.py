@@ -31,7 +31,7 @@ class _Discrete(Distribution):
     def _set_odds(self, logits: TensorLike | None, probs: TensorLike | None, many: bool) -> None:
         if (logits is None) == (probs is None):
             raise ValueError("Must pass probs or logits, but not both.")
-        given = tf.convert_to_tensor(probs if logits is None else logits, dtype_hint=tf.float32)
+        given = tf.convert_to_tensor(probs if logits is None else logits, dtype_hint=tf.float32)  # type: ignore[arg-type]
         if probs is None:
             self.logits, self.probs = given, (tf.nn.softmax if many else tf.sigmoid)(given)
             return
@@ -71,7 +71,7 @@ class Bernoulli(_Discrete):
 
     def _expected_log_prob(self, x: Tensor) -> Tensor:
         surprises = tf.nn.softplus(-self.logits), tf.nn.softplus(self.logits)
-        return -sum(map(tf.math.multiply_no_nan, surprises, (x, 1 - x)))
+        return -tf.add(*map(tf.math.multiply_no_nan, surprises, (x, 1 - x)))
 
     def _entropy(self) -> Tensor:
         return -self._expected_log_prob(self.probs)

@@ -30,7 +30,7 @@ _RECORDS = "tfrecord_gzip"
 def _as_sparse(feature: Feature, absent: object) -> SparseTensor:
     if isinstance(feature, SparseTensor):
         return feature
-    places = tf.where(tf.not_equal(feature, tf.convert_to_tensor(absent, feature.dtype)))
+    places = tf.where(tf.not_equal(feature, tf.convert_to_tensor(absent, feature.dtype)))  # type: ignore[arg-type]
     return SparseTensor(places, tf.gather_nd(feature, places), tf.shape(feature, tf.int64))
 
 

@@ -33,8 +33,8 @@ class _ScopeState(StateManager):
         self._keys = [*(collections or ()), GraphKeys.GLOBAL_VARIABLES, GraphKeys.MODEL_VARIABLES]
 
     def make(self, owner: Any, name: str, *described: Any, trainable: bool = True) -> Variable:
-        trainable = trainable and self._trainable
-        made = get_variable(name, *described, trainable=trainable, collections=self._keys)
+        kinds: Any = {"trainable": trainable and self._trainable, "collections": self._keys}
+        made = get_variable(name, *described, **kinds)
         self._cols_to_vars_map[owner][name] = made
         return made
 

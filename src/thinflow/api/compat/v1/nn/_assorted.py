@@ -131,7 +131,7 @@ def ctc_loss(
     """The negative log probability of each sequence of labels. The last class is the blank."""
     if not isinstance(labels, tf.SparseTensor):
         raise TypeError(f"labels must be a SparseTensor, not a {type(labels).__name__}.")
-    logits = tf.convert_to_tensor(either(logits=logits, inputs=inputs))
+    logits = tf.convert_to_tensor(either(logits=logits, inputs=inputs))  # type: ignore[arg-type]
     wide = logits if logits.dtype.size >= 4 else tf.cast(logits, tf.float32)
     loss, _ = raw.CTCLoss(
         wide if time_major else tf.transpose(wide, [1, 0, 2]),

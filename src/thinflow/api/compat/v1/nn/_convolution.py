@@ -125,7 +125,11 @@ def conv2d_backprop_filter(
     name: str | None = None,
 ) -> Tensor:
     """The gradient of `conv2d` by its filter."""
-    attrs = {"strides": strides, "data_format": data_format, "dilations": dilations}
+    attrs: dict[str, object] = {
+        "strides": strides,
+        "data_format": data_format,
+        "dilations": dilations,
+    }
     attrs |= {"use_cudnn_on_gpu": use_cudnn_on_gpu, **_padding_attrs(padding)}
     return raw.Conv2DBackpropFilter(input, filter_sizes, out_backprop, name=name, **attrs)
 
@@ -143,7 +147,11 @@ def conv2d_backprop_input(
     filters: TensorLike | None = None,
 ) -> Tensor:
     """The gradient of `conv2d` by its input."""
-    attrs = {"strides": strides, "data_format": data_format, "dilations": dilations}
+    attrs: dict[str, object] = {
+        "strides": strides,
+        "data_format": data_format,
+        "dilations": dilations,
+    }
     attrs |= {"use_cudnn_on_gpu": use_cudnn_on_gpu, **_padding_attrs(padding)}
     filters = either(filters=filters, filter=filter)
     return raw.Conv2DBackpropInput(input_sizes, filters, out_backprop, name=name, **attrs)

@@ -19,7 +19,7 @@ Sample = tuple[TensorLike, TensorLike, TensorLike]
 
 
 def _shards(table: Table) -> Tensor | list[Tensor]:
-    return list(table) if isinstance(table, PartitionedVariable | list) else table  # type: ignore[return-value]
+    return list(table) if isinstance(table, PartitionedVariable | list) else table  # type: ignore[return-value, arg-type]
 
 
 def _renumbered(ids: Ids | TensorLike, table: Table, strategy: str) -> Ids:
@@ -28,7 +28,7 @@ def _renumbered(ids: Ids | TensorLike, table: Table, strategy: str) -> Ids:
         raise ValueError(f"partition_strategy must be 'mod' or 'div', not {strategy!r}.")
     shards = _shards(table)
     if strategy == "div" or not isinstance(shards, list) or len(shards) < 2:
-        return ids
+        return ids  # type: ignore[return-value]
     if isinstance(ids, tf.SparseTensor | tf.RaggedTensor):
         return ids.with_values(_renumbered(ids.values, table, strategy))
     ids = tf.convert_to_tensor(ids)

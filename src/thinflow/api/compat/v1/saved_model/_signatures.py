@@ -105,7 +105,7 @@ def _signature(inputs: Mapping[str, Any], outputs: Mapping[str, Any], method: st
     ]
     if not all(described):
         raise ValueError("A signature needs at least one input and one output.")
-    return build_signature_def(*described, method)  # type: ignore[arg-type]
+    return build_signature_def(described[0], described[1], method)
 
 
 def predict_signature_def(inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> Any:

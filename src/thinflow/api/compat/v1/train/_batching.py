@@ -45,7 +45,8 @@ class _Batcher:
         keys = sorted(first, key=str) if isinstance(first, Mapping) else None
         with tf.name_scope(name) as scope:
             given = [
-                list(each) if keys is None else [each[key] for key in keys] for each in examples
+                list(each) if keys is None else [each[key] for key in keys]
+                for each in examples  # type: ignore[call-overload]
             ]
             values = [list(map(convert_to_tensor_or_sparse_tensor, each)) for each in given]
             if not values[0]:
@@ -53,13 +54,13 @@ class _Batcher:
             dense = [list(map(self._as_dense, each)) for each in values]
             queue = self._queue(dense)
             nodes = [self._enqueue(queue, each, keep_input) for each in dense]
-            add_queue_runner(QueueRunner(queue, nodes * num_threads))
+            add_queue_runner(QueueRunner(queue, nodes * num_threads))  # type: ignore[arg-type]
             take = queue.dequeue_up_to if self.allow_smaller_final_batch else queue.dequeue_many
             taken = tf.nest.flatten(take(self.batch_size, scope))
             batch = list(map(self._restored, taken, values[0]))
         if keys is not None:
             return dict(zip(keys, batch, strict=True))
-        return batch[0] if len(batch) == 1 else batch
+        return batch[0] if len(batch) == 1 else batch  # type: ignore[return-value]
 
     def _as_dense(self, value: Tensor | tf.SparseTensor) -> Tensor:
         if not isinstance(value, tf.SparseTensor):

@@ -64,7 +64,7 @@ class MonitoredSession:
 
     @property
     def graph(self) -> Graph | None:
-        return self._session and self._session.graph
+        return self._session.graph if self._session else None
 
     def _tf_sess(self) -> Session:
         if self._session is None:

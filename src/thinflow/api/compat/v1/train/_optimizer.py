@@ -121,7 +121,7 @@ class Optimizer(Trackable):
             )
         if not (variables := tf.nest.flatten(var_list)):
             raise ValueError("No variables to optimize.")
-        with loss.graph.as_default():
+        with loss.graph.as_default():  # type: ignore[attr-defined]
             found = tf.gradients(loss, variables, grad_loss, aggregation_method=aggregation_method)
         return list(zip(found, variables, strict=True))
 
@@ -163,7 +163,7 @@ class Optimizer(Trackable):
         with tf.name_scope(f"update_{base_name(var)}"):
             if not isinstance(grad, IndexedSlices):
                 dense = self._apply_dense if is_reference else self._resource_apply_dense
-                update = dense(tf.convert_to_tensor(grad), var)
+                update = dense(tf.convert_to_tensor(grad), var)  # type: ignore[arg-type]
             elif is_reference:
                 update = self._apply_sparse_duplicate_indices(grad, var)
             else:

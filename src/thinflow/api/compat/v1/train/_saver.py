@@ -218,7 +218,7 @@ class Saver:
         prefix = filesystem.as_text(save_path)
         if global_step is not None:
             given = sess is None or isinstance(global_step, numbers.Integral)
-            step = int(global_step if given else sess.run(global_step))
+            step = int(global_step if given else sess.run(global_step))  # type: ignore[arg-type]
             prefix += f"-{step:08}" if self._padded else f"-{step}"
         elif filesystem.split(prefix)[1] == (latest_filename or STATE_FILE):
             raise ValueError(f"{prefix} is the name of the file that lists the checkpoints.")
@@ -234,8 +234,9 @@ class Saver:
         if write_meta_graph and in_graph:
             with sess.graph.as_default():
                 path = f"{prefix}.{meta_graph_suffix}"
-                options = {"strip_default_attrs": strip_default_attrs}
-                self.export_meta_graph(path, save_debug_info=save_debug_info, **options)
+                self.export_meta_graph(
+                    path, strip_default_attrs=strip_default_attrs, save_debug_info=save_debug_info
+                )
         if write_state:
             self._record(prefix, latest_filename, meta_graph_suffix)
         return prefix

@@ -53,7 +53,7 @@ def create_global_step(graph: Graph | None = None) -> Variable:
         raise ValueError('"global_step" already exists.')
     keys = [GraphKeys.GLOBAL_VARIABLES, GraphKeys.GLOBAL_STEP]
     with contextlib.nullcontext() if eager else graph.as_default():
-        step = get_variable("global_step", [], tf.int64, zeros, no_regularizer, False, keys)
+        step = get_variable("global_step", [], tf.int64, zeros(), no_regularizer, False, keys)
     if eager:
         graph.add_to_collection(GraphKeys.GLOBAL_STEP, step)
     return step
@@ -67,7 +67,7 @@ def get_or_create_global_step(graph: Graph | None = None) -> Step:
 
 def global_step(sess: Session | None, global_step_tensor: Step) -> int:
     """The value of the global step."""
-    return int(global_step_tensor if sess is None else sess.run(global_step_tensor))
+    return int(global_step_tensor if sess is None else sess.run(global_step_tensor))  # type: ignore[arg-type]
 
 
 def summary_iterator(path: str) -> Iterator[Any]:
@@ -107,7 +107,9 @@ def _periodic(label: str, factor: Formula, summary: str) -> Callable[..., Rate]:
     return decay
 
 
-exponential_decay = _periodic("ExponentialDecay", pow, "The rate times `decay_rate` each period.")
+exponential_decay = _periodic(
+    "ExponentialDecay", tf.pow, "The rate times `decay_rate` each period."
+)
 natural_exp_decay = _periodic(
     "NaturalExpDecay", lambda rate, time: tf.exp(-rate * time), "The rate, decaying continuously."
 )
