@@ -199,6 +199,7 @@ Rule = Callable[..., Value | None]
 class Builder:
     """Collects one program. `rules` are the target's rewrites, by the primitive they start from."""
 
+    has_complex = False
     runs_kernels = True
     """Whether the target can run the body of a `kernel`."""
     has_host = True
@@ -297,7 +298,9 @@ def _mentions_extent(params: tuple[object, ...]) -> bool:
 
 
 def require_native(dtype: DType) -> None:
-    if dtype.name not in NATIVE:
+    if dtype.name not in NATIVE and not (
+        dtype.is_complex and state.builder is not None and state.builder.has_complex
+    ):
         raise NotLowerable(f"compiled code has no dtype {dtype.name}")
 
 
@@ -305,6 +308,7 @@ NATIVE = frozenset(
     {"bool", "float16", "bfloat16", "float32", "float64"}
     | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 )
+"""The dtypes that every target has."""
 
 
 class _State(threading.local):

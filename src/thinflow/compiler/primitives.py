@@ -203,7 +203,10 @@ define("tiled_dot", Kind.ANCHOR, _tiled_dot, "batch summed")
 define("reduce_chunks", Kind.WHOLE, _reduce_chunks, "combiner axis chunk")
 define("scan_chunks", Kind.WHOLE, lambda result, x, *fields: result == x, "combiner axis chunk")
 define("window", Kind.WHOLE, _window, "combiner sizes strides dilations")
-define("convolution", Kind.WHOLE, _anything, "layout strides padding dilations groups accumulator")
+_GEOMETRY = "layout strides padding dilations spacings groups accumulator"
+define("convolution", Kind.WHOLE, _anything, _GEOMETRY)
+define("to_maxima", Kind.WHOLE, lambda result, x, *rest: result == x, "sizes strides")
+define("call", Kind.WHOLE, _anything, "function number", keeps_dtype=False)
 define("builtin", Kind.WHOLE, _anything, "operator options", keeps_dtype=False)
 
 LEAVES = of_kind(Kind.LEAF)

@@ -79,7 +79,7 @@ def _mistyped(value: Value) -> str | None:
     elif value.op in _COMPARISONS:
         fits = value.dtype.is_bool and kinds[0] is kinds[1]
     elif not PRIMITIVES[value.op].keeps_dtype:
-        fits = value.op == "const" or value.dtype.name in NATIVE
+        fits = value.op == "const" or value.dtype.name in NATIVE or value.dtype.is_complex
     else:
         alike = value.kind is Kind.POINTWISE or value.op in ("concat", "pad")
         fits = all(kind is value.dtype for kind in (kinds if alike else kinds[:1]))

@@ -41,7 +41,6 @@ class LiteWriter(Writer):
         self.origins = origins
         self.head: list[str] = []
         """The lines that come first, which every region can see: constants and sizes."""
-        self.functions: list[str] = []
         self._refs: dict[str, Ref] = {}
         self._constants: dict[str, str] = {}
         """The line that defines each."""

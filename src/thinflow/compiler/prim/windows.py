@@ -322,6 +322,9 @@ def window_max_gradient(
     x: Value, upstream: Value, sizes: Sequence[Dim], strides: Ints, padding: Padding
 ) -> Value:
     """The gradient of a max `window`: each upstream goes to the first maximum of its window."""
+    result = _by_target("window_max_gradient", x, upstream, sizes, strides, padding)
+    if result is not None:
+        return result
     rank, count = len(sizes), math.prod(sizes)
     patches = _windows(x, sizes, strides, padding, None, identity_of("max", x.dtype))
     taps = range(rank + 1, 2 * rank + 1)

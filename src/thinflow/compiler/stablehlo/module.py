@@ -72,7 +72,7 @@ class Module:
         head = (
             f"func.func @main({', '.join(heads)}) -> ({', '.join(ref.type for ref in outputs)}) {{"
         )
-        self.text = "\n".join([head, *w.lines, "}"])
+        self.text = "\n".join([head, *w.lines, "}", *w.functions])
 
     def _print(self, scope: Scope, status: Status) -> Status:
         w, refs = self._w, self._refs

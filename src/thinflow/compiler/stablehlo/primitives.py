@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +70,7 @@ def _abs(w: Writer, node: Value, x: Ref) -> Ref:
 
 @_prints("div", "rem")
 def _divide(w: Writer, node: Value, x: Ref, y: Ref) -> Ref:
-    if not node.dtype.is_floating:
+    if node.dtype.is_integer:
         zero, one = (w.full(y.shape, number, y.dtype) for number in (0, 1))
         y = w.op("select", [w.compare("EQ", y, zero), one, y])
     return w.op("divide" if node.op == "div" else "remainder", [x, y])
@@ -240,6 +241,25 @@ def _window(w: Writer, node: Value, x: Ref, kind: str, *geometry: Sizes) -> Ref:
     return _reduction(w, "reduce_window", node, x, kind, **attributes)
 
 
+@_prints("to_maxima")
+def _to_maxima(w: Writer, node: Value, x: Ref, upstream: Ref, sizes: Sizes, strides: Sizes) -> Ref:
+    keeps = w.region([Ref("", (), x.dtype)] * 2, lambda a, b: [w.compare("GE", a, b)])
+    return w.op(
+        "select_and_scatter",
+        [x, upstream, w.full((), 0, x.dtype)],
+        x.shape,
+        regions=[keeps, _combiner(w, "add", x.dtype)],
+        window_dimensions=array([1, *sizes, 1]),
+        window_strides=array([1, *strides, 1]),
+    )
+
+
+@_prints("call")
+def _call(w: Writer, node: Value, *rest: Any) -> Ref:
+    *operands, function, number = rest
+    return w.call(function, node.args, operands)[number]
+
+
 @_prints("argsort")
 def _argsort(w: Writer, node: Value, x: Ref) -> Ref:
     def comes_first(a: Ref, b: Ref, *_: Ref) -> list[Ref]:
@@ -287,6 +307,7 @@ def _convolution(
     strides: Sizes,
     padding: Sequence[Sizes],
     dilations: Sizes,
+    spacings: Sizes,
     groups: int,
     accumulator: DType,
 ) -> Ref:
@@ -299,6 +320,7 @@ def _convolution(
         dimension_numbers=f"#stablehlo.conv<{layout.replace('*', space)}>",
         window_strides=array(strides),
         padding=pairs(padding),
+        lhs_dilation=array(spacings),
         rhs_dilation=array(dilations),
         feature_group_count=f"{1 if over_batch else groups} : i64",
         batch_group_count=f"{groups if over_batch else 1} : i64",

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
+import numpy as np
+
 from thinflow.compiler import prim, simplify
-from thinflow.compiler.evaluate import PHILOX_KEY_STEPS, PHILOX_MULTIPLIERS
+from thinflow.compiler.evaluate import PHILOX_KEY_STEPS, PHILOX_MULTIPLIERS, identity_of
 from thinflow.compiler.extents import Dim
-from thinflow.compiler.ir import Builder, NotLowerable, Rule, Scope, Value, make
+from thinflow.compiler.ir import FOLD_LIMIT, Builder, NotLowerable, Rule, Scope, Value, make
+from thinflow.compiler.prim.elementwise import HALVES
 from thinflow.compiler.prim.windows import Ints, Padding
 from thinflow.compiler.simplify import rewrite
 from thinflow.compiler.stablehlo.primitives import PRINTERS
 from thinflow.core import dtypes
+from thinflow.core.dtypes import DType
 
 # The order of sums and products is for XLA to choose.
 RULES: dict[str, list[Rule]] = {
@@ -21,11 +25,13 @@ _STRUCTURE = frozenset(
     {"const", "parameter", "read", "assign", "check", "branch", "loop", "result"}
 )
 
+_NEED_REALS = frozenset({"lt", "le", "max", "min", "abs", "rem", "bitcast", "argsort"})
+
 
 class StableHloBuilder(Builder):
     """Refuses what it could not print, so that the op runs as a host step."""
 
-    runs_kernels = False
+    has_complex, runs_kernels = True, False
 
     def __init__(self) -> None:
         super().__init__(RULES)
@@ -33,6 +39,8 @@ class StableHloBuilder(Builder):
     def place(self, value: Value, scope: Scope) -> Value:
         if value.op not in PRINTERS and value.op not in _STRUCTURE:
             raise NotLowerable(f"StableHLO has no form for the primitive {value.op}")
+        if value.op in _NEED_REALS and value.args[0].dtype.is_complex:
+            raise NotLowerable(f"the primitive {value.op} takes no complex numbers")
         return super().place(value, scope)
 
 
@@ -54,6 +62,7 @@ def _fields(
         "strides": tuple(strides),
         "padding": tuple(map(tuple, padding)),
         "dilations": tuple(dilations),
+        "spacings": (1,) * len(strides),
         "groups": groups,
     }
 
@@ -112,15 +121,90 @@ def whole_filter_gradient(
     )
 
 
+@rewrite("conv_input_gradient", into=RULES)
+def whole_input_gradient(
+    upstream: Value,
+    filters: Value,
+    space: Sequence[Dim],
+    strides: Ints,
+    padding: Padding,
+    dilations: Ints,
+    groups: int,
+) -> Value | None:
+    """The reversed filter over a spaced-out gradient, which is the form that cuDNN is given."""
+    *sizes, inner, outputs = filters.shape
+    if min(*strides, *dilations, *space, upstream.size, filters.size) < 1 or outputs % groups:
+        return None
+    if upstream.shape[-1] != outputs or not upstream.dtype.is_floating:
+        return None
+    reached = []
+    for axis, (whole, size, count) in enumerate(
+        zip(space, sizes, upstream.shape[1:], strict=False)
+    ):
+        before, spread = padding[axis][0], (count - 1) * strides[axis] + 1
+        reached.append(((size - 1) * dilations[axis] - before, whole + before - spread))
+    grouped = prim.reshape(filters, (*sizes, inner, groups, outputs // groups))
+    grouped = prim.transpose(grouped, [*range(len(sizes)), -2, -3, -1])
+    taps = prim.reverse(
+        prim.reshape(grouped, (*sizes, groups * inner, outputs // groups)), range(len(sizes))
+    )
+    fields = _fields("[b, *, f]x[*, o, i]->[b, *, f]", [1] * len(sizes), reached, dilations, groups)
+    fields |= {"spacings": tuple(strides), "accumulator": prim.accumulator_of(upstream.dtype)}
+    shape = upstream.shape[0], *space, groups * inner
+    return make("convolution", [upstream, taps], shape, upstream.dtype, **fields)
+
+
+@rewrite("window_max_gradient", into=RULES)
+def whole_pooling_gradient(
+    x: Value, upstream: Value, sizes: Sequence[Dim], strides: Ints, padding: Padding
+) -> Value | None:
+    places = _places(x, sizes, strides, padding, [1] * len(sizes))
+    if not upstream.size or upstream.shape != (x.shape[0], *places, x.shape[-1]):
+        return None
+    padded = prim.pad(x, [(0, 0), *padding, (0, 0)], identity_of("max", x.dtype))
+    geometry = {"sizes": tuple(sizes), "strides": tuple(strides)}
+    spread = make("to_maxima", [padded, upstream], padded.shape, x.dtype, **geometry)
+    return prim.pad(spread, [(0, 0), *((-a, -b) for a, b in padding), (0, 0)])
+
+
+def _narrowed(x: Value, half: DType) -> Value | None:
+    """The 16-bit floats of which `x` is the float32 form, if that shows."""
+    if x.op == "convert":
+        return x.args[0] if x.args[0].dtype is half else None
+    if x.op in ("broadcast", "reshape"):
+        small = _narrowed(x.args[0], half)
+        return None if small is None else make(x.op, [small], x.shape, half)
+    if x.array is not None and x.array.size <= FOLD_LIMIT:
+        narrow = prim.convert(x, half)
+        return narrow if np.array_equal(narrow.content.astype(np.float32), x.array) else None
+    return None
+
+
+@rewrite("convert", into=RULES)
+def compute_in_halves(node: Value, x: Value) -> Value | None:
+    """These give the same bits without float32, and XLA can then recognise a bias or a ReLU."""
+    exact = x.op in ("add", "sub", "mul", "max", "min", "neg", "abs") or (
+        x.op in ("reduce", "window") and x.combiner in ("max", "min")
+    )
+    if node.dtype not in HALVES or x.dtype is not dtypes.float32 or not exact:
+        return None
+    operands = [narrow for arg in x.args if (narrow := _narrowed(arg, node.dtype)) is not None]
+    if len(operands) < len(x.args):
+        return None
+    return make(x.op, operands, x.shape, node.dtype, **x.fields)
+
+
 @rewrite("reduce", into=RULES)
 def reduce_windows(node: Value, x: Value, kind: str, axes: Ints) -> Value | None:
     """A reduction over the taps of an `unfold` is a pooling."""
+    x = x.args[0] if x.op == "convert" else x
     rank = (x.ndim - 2) // 2
     taps = range(rank + 1, 2 * rank + 1)
     if x.op != "unfold" or tuple(axes) != tuple(axis for axis in taps if x.shape[axis] != 1):
         return None
     fields = {"combiner": kind, "sizes": x.shape[rank + 1 : -1], **x.fields}
-    pooled = make("window", x.args, (*x.shape[: rank + 1], x.shape[-1]), x.dtype, **fields)
+    whole = prim.convert(x.args[0], node.dtype)
+    pooled = make("window", [whole], (*x.shape[: rank + 1], x.shape[-1]), node.dtype, **fields)
     return prim.reshape(pooled, node.shape)
 
 

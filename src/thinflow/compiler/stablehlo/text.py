@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
 
 _ELEMENTS = {"bool": "i1", "float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
+_ELEMENTS |= {"complex64": "complex<f32>", "complex128": "complex<f64>"}
 
 
 class Ref(NamedTuple):
@@ -27,6 +29,21 @@ class Ref(NamedTuple):
     @property
     def type(self) -> str:
         return tensor_type(self.shape, self.dtype)
+
+
+class Function(NamedTuple):
+    """The `main` of a module that something else wrote."""
+
+    module: str
+    results: tuple[tuple[Shape, DType], ...]
+
+    def renamed(self, prefix: str) -> str:
+        """The module's functions, made private and with a prefix to their names."""
+        text = (
+            self.module.partition("\n")[2].rpartition("}")[0].replace("func public", "func private")
+        )
+        own = set(re.findall(r"func private @([\w.]+)", text))
+        return re.sub(r"@([\w.]+)", lambda at: f"@{prefix * (at[1] in own)}{at[1]}", text)
 
 
 def tensor_type(shape: Sequence[Dim], dtype: DType) -> str:
@@ -55,6 +72,10 @@ class Writer:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
+        self.functions: list[str] = []
+        """Those that the lines call."""
+        self._prefixes: dict[Function, str] = {}
+        self._calls: dict[tuple[Function, tuple[Value, ...]], list[Ref]] = {}
         self._numbers = itertools.count()
 
     def fresh(self, shape: Sequence[Dim], dtype: DType) -> Ref:
@@ -94,6 +115,20 @@ class Writer:
         shape = operands[-1].shape if shape is None else tuple(shape)
         like = Ref("", shape, dtype or operands[-1].dtype)
         return self.many(name, operands, [like], regions, **attributes)[0]
+
+    def call(
+        self, function: Function, args: tuple[Value, ...], operands: Sequence[Ref]
+    ) -> list[Ref]:
+        """The results of a call, which is written once for all of them."""
+        if function not in self._prefixes:
+            self._prefixes[function] = f"f{len(self.functions)}_"
+            self.functions.append(function.renamed(self._prefixes[function]))
+        if (function, args) not in self._calls:
+            like, name = [Ref("", *each) for each in function.results], self._prefixes[function]
+            self._calls[function, args] = self.many(
+                "func.call", operands, like, callee=f"@{name}main"
+            )
+        return self._calls[function, args]
 
     @contextlib.contextmanager
     def _apart(self) -> Iterator[list[str]]:

@@ -9,7 +9,9 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from thinflow.compiler.ir import Builder, Value
+from thinflow.core.graph import Operation
 from thinflow.core.resources import Cell, DeviceValue
+from thinflow.runtime.lowering.descriptions import Lower
 
 Buffer: TypeAlias = np.ndarray | DeviceValue
 """The value of a tensor, in main memory or on a back end's device. It never changes."""
@@ -81,6 +83,8 @@ class Program(Protocol):
 
 
 class Backend(Hashable, Protocol):
+    native: frozenset[str]
+    """The names of the dtypes that its programs can hold."""
     symbolic_sizes: bool
     """Whether one program can serve many sizes."""
     free_reshapes: bool
@@ -95,6 +99,8 @@ class Backend(Hashable, Protocol):
         """Its `repr` shows all that the back end's programs depend on, besides their source."""
 
     def builder(self) -> Builder: ...
+
+    def lowering_of(self, node: Operation) -> Lower | None: ...
 
     def compile(self, compilation: Compilation) -> Program: ...
 

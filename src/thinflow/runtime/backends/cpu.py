@@ -14,18 +14,21 @@ from thinflow.compiler.cpu.program import Program
 from thinflow.compiler.cpu.routine import Instance
 from thinflow.compiler.cpu.target import host
 from thinflow.compiler.cpu.threads import planned_threads
-from thinflow.compiler.ir import Builder
+from thinflow.compiler.ir import NATIVE, Builder
 from thinflow.compiler.prim import control, variables
+from thinflow.core.graph import Operation
 from thinflow.core.ownership import Block
 from thinflow.core.resources import Cell
 from thinflow.runtime.backends.base import Backend, Buffer, Compilation, Direct, SteadyCall
 from thinflow.runtime.backends.direct import Allocation, straight_line
+from thinflow.runtime.lowering.descriptions import Lower, general_lowering
 
 # Vectors that straddle cache lines slow the work on what fits the caches. Larger is not copied.
 _WORTH_ALIGNING = range(buffers.POOLED_FROM_BYTES, 8 << 20)
 
 
 class CpuBackend:
+    native = NATIVE
     symbolic_sizes = free_reshapes = stops_loops = keeps_plans = True
 
     def cache_key(self) -> object:
@@ -36,6 +39,9 @@ class CpuBackend:
         from thinflow.compiler.cpu.rules import RULES
 
         return Builder(RULES)
+
+    def lowering_of(self, node: Operation) -> Lower | None:
+        return general_lowering(node)
 
     def compile(self, compilation: Compilation) -> _Program:
         return _Program(compilation)

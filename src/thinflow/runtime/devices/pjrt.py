@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 
-from thinflow.compiler import ir
 from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.resources import Cell
@@ -75,7 +74,7 @@ class PjrtDevice(Device):
         return executable
 
     def _tensor(self, value: Buffer, dtype: DType) -> EagerTensor:
-        if dtype.name in ir.NATIVE:
+        if dtype.name in self.backend.native:
             return AcceleratorTensor(self.backend.on_device(value), dtype)
         if isinstance(content_of(value), Cell):
             return LabelledTensor(self.name, as_array(value), dtype)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from thinflow.compiler import ir
 from thinflow.compiler.extents import Shape
 from thinflow.core.dtypes import DType
 from thinflow.core.graph import Operation
+from thinflow.core.opdef import Attrs
 from thinflow.core.resources import Cell
 from thinflow.ops.control.functional import CASES, IFS, WHILES
 from thinflow.ops.state.tensor_list import TensorList
@@ -18,8 +20,18 @@ from thinflow.runtime.flatten import Step
 
 _CONTROL = frozenset({*IFS, *CASES, *WHILES})
 
+Lower: TypeAlias = Callable[[Sequence[Any], Attrs], list[Any]]
+"""Takes the stand-ins of a node's inputs and its attributes, and gives those of its outputs."""
+Lowerings: TypeAlias = Callable[[Operation], Lower | None]
 
-def may_lower(node: Operation) -> bool:
+
+def general_lowering(node: Operation) -> Lower | None:
+    """The lowering that the op itself has."""
+    op = node.op_def
+    return None if op.lower is None else functools.partial(op.call_rule, "lower")
+
+
+def may_lower(node: Operation, lowering_of: Lowerings, native: frozenset[str]) -> bool:
     """False where no shapes could help."""
     op = node.op_def
     if op in _CONTROL:
@@ -28,9 +40,8 @@ def may_lower(node: Operation) -> bool:
         from thinflow.runtime.lowering.dense_lists import RULES
 
         return op.name in RULES
-    return op.lower is not None and all(
-        dtype.name in ir.NATIVE or not dtype.is_numpy_compatible
-        for dtype in node.attrs.output_dtypes
+    return lowering_of(node) is not None and all(
+        dtype.name in native or not dtype.is_numpy_compatible for dtype in node.attrs.output_dtypes
     )
 
 

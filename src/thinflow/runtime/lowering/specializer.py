@@ -14,7 +14,13 @@ from thinflow.core.resources import Cell
 from thinflow.ops.state.tensor_list import TensorList
 from thinflow.runtime.flatten import Step
 from thinflow.runtime.lowering.dense_lists import DenseList
-from thinflow.runtime.lowering.descriptions import Constant, InputDescription, PinsNeeded, Refusal
+from thinflow.runtime.lowering.descriptions import (
+    Constant,
+    InputDescription,
+    Lowerings,
+    PinsNeeded,
+    Refusal,
+)
 from thinflow.runtime.lowering.loops import NeedsLaps, lower_lap
 from thinflow.runtime.lowering.stand_ins import Lowering, Opaque, VariableState
 from thinflow.runtime.lowering.translation import BadOperands, Translator, is_part
@@ -44,11 +50,12 @@ class Specializer:
     def __init__(
         self,
         builder: Builder,
+        lowering_of: Lowerings,
         given: Mapping[int, InputDescription],
         constants: Mapping[int, Constant],
         withheld: Mapping[Step, Refusal],
     ) -> None:
-        self._builder, self._translator = builder, Translator(builder)
+        self._builder, self._translator = builder, Translator(builder, lowering_of)
         self._given, self._constants, self._withheld = given, constants, withheld
         self._registers: dict[int, Lowering] = {}
         self._refused: dict[Step, Refusal] = {}

@@ -20,6 +20,7 @@ from thinflow.runtime.interpreter import hidden_state
 from thinflow.runtime.lowering import dense_lists
 from thinflow.runtime.lowering.branches import lower_case, lower_if
 from thinflow.runtime.lowering.dense_lists import DenseList, Ranges
+from thinflow.runtime.lowering.descriptions import Lowerings, general_lowering
 from thinflow.runtime.lowering.loops import lower_while
 from thinflow.runtime.lowering.stand_ins import (
     Described,
@@ -68,8 +69,8 @@ class Mark(NamedTuple):
 
 
 class Translator:
-    def __init__(self, builder: Builder) -> None:
-        self.builder = builder
+    def __init__(self, builder: Builder, lowering_of: Lowerings = general_lowering) -> None:
+        self.builder, self._lowering_of = builder, lowering_of
         self.ledger = Ledger(builder)
         self.ranges: Ranges = {}
         self.hidden: dict[Cell, VariableState] = {}
@@ -103,7 +104,7 @@ class Translator:
             raise NotLowerable(f"{op.name} has an input that compiled code cannot hold")
         if op.name in dense_lists.RULES or DenseList in kinds:
             return self._list_op(node, inputs)
-        if op.lower is None:
+        if (lower := self._lowering_of(node)) is None:
             raise NotLowerable(f"{op.name} has no lowering")
         shapes_fit = False
         try:
@@ -112,7 +113,7 @@ class Translator:
             shapes_fit = True
             if op.state is not None:
                 inputs = [*inputs, self.hidden_variable(node)]
-            return op.call_rule("lower", inputs, attrs)
+            return lower(inputs, attrs)
         except (ValueError, OpError) as error:
             raise BadOperands(node, error, by_lowering=shapes_fit) from None
 

@@ -31,7 +31,9 @@ def plan_segment(
     """`dying` are the registers that nothing needs after these steps."""
     with builder.active(), np.errstate(all="ignore"):
         with statistics.timed("lower"):
-            lowered = Specializer(builder, given, facts.constants, withheld).lower(steps)
+            lowered = Specializer(
+                builder, facts.backend.lowering_of, given, facts.constants, withheld
+            ).lower(steps)
         if isinstance(lowered, PinsNeeded):
             return lowered
         deferred = set(lowered.deferred)

@@ -97,9 +97,9 @@ class Inputs:
         for n, own in users.items():
             dtype = facts.dtypes[n].base_dtype
             captured = n in facts.captures and n not in self.pinned
-            if dtype is dtypes.resource or (captured and dtype.name in ir.NATIVE):
+            if dtype is dtypes.resource or (captured and dtype.name in facts.backend.native):
                 self.held.append(n)
-            elif dtype.name in ir.NATIVE:
+            elif dtype.name in facts.backend.native:
                 self.tensors.append(n)
             elif dtype is dtypes.variant and all(s.node.type not in _CHANGE_LISTS for s in own):
                 self.lists[n] = any(step.is_loop for step in own)
@@ -121,7 +121,7 @@ class Inputs:
         binding, kinds = Binding(held, steady=True), []
         for n, value in zip(self.held, held, strict=True):
             cell = content_of(value)
-            if isinstance(cell, Cell) and cell.dtype.name in ir.NATIVE:
+            if isinstance(cell, Cell) and cell.dtype.name in self._facts.backend.native:
                 binding.cells[n], binding.shapes[n] = cell, cell.value_shape
                 binding.steady &= cell.value_shape is not None and cell.shape.is_fully_defined()
             elif self._facts.dtypes[n] is not dtypes.resource:
@@ -159,7 +159,7 @@ class Inputs:
 
     def _list_part(self, register: int, value: Buffer) -> _Part:
         items = content_of(value)
-        if isinstance(items, TensorList) and items.dtype.name in ir.NATIVE:
+        if isinstance(items, TensorList) and items.dtype.name in self._facts.backend.native:
             rows = items.rows
             if rows is not None or (items.is_unset and self.lists[register]):
                 shape = (items.length,) if rows is None else rows.shape
@@ -192,7 +192,7 @@ class Inputs:
                     yield _Part(n, description, (kinds[n], len(shape)), shape)
             elif n in self.lists:
                 yield self._list_part(n, value)
-            elif dtype.name not in ir.NATIVE:
+            elif dtype.name not in self._facts.backend.native:
                 yield _Part(n, InputDescription(dtype))
             elif n in self.pinned and (content := self._content(n, value)) is not None:
                 yield self._pinned_part(n, content)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
+from thinflow.runtime.backends.base import Backend
 from thinflow.runtime.flatten import Step
 from thinflow.runtime.lowering.descriptions import may_lower
 
@@ -24,7 +25,9 @@ def _turn_from(earliest: int, on_host: bool) -> int:
     return earliest + (earliest % 2 == on_host)
 
 
-def partition(steps: Sequence[Step], refused: Container[Step], halve: bool) -> list[Phase]:
+def partition(
+    steps: Sequence[Step], refused: Container[Step], halve: bool, backend: Backend
+) -> list[Phase]:
     """With `halve`, the second half of the steps shares no phase with the first."""
     phases: list[Phase] = []
     made_in: dict[int, int] = {}
@@ -43,7 +46,7 @@ def partition(steps: Sequence[Step], refused: Container[Step], halve: bool) -> l
     for position, step in enumerate(steps):
         if halve and position == len(steps) // 2:
             after_effects = latest = _turn_from(latest + 1, on_host=True)
-        on_host = step in refused or not may_lower(step.node)
+        on_host = step in refused or not may_lower(step.node, backend.lowering_of, backend.native)
         if step.is_read and not on_host:
             reads[step.outputs.start] = step
             continue

@@ -48,7 +48,7 @@ def stages_of(
 ) -> list[Stage]:
     """Stages that run the steps. The `kept` registers are still needed after the last."""
     halve = depth >= _HALVE_FROM_DEPTH and len(steps) >= _HALVE_FROM_STEPS
-    phases = partition(steps, refused, halve)
+    phases = partition(steps, refused, halve, facts.backend)
     ordered = [step for phase in phases for step in (*phase.host, *phase.native)]
     last_use = {n: step for step in ordered for n in (*step.inputs, *step.outputs)}
     dead: dict[Step, list[int]] = collections.defaultdict(list)

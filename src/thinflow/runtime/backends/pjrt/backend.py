@@ -13,10 +13,12 @@ from thinflow.compiler.ir import NATIVE, Builder
 from thinflow.compiler.stablehlo.module import Module
 from thinflow.compiler.stablehlo.rules import StableHloBuilder
 from thinflow.core import ownership
+from thinflow.core.graph import Operation
 from thinflow.core.resources import Cell
 from thinflow.runtime.backends.base import Buffer, Compilation, SteadyCall
 from thinflow.runtime.backends.pjrt.client import Client, DeviceArray
 from thinflow.runtime.backends.pjrt.resident import Resident, as_array, as_resident
+from thinflow.runtime.lowering.descriptions import Lower
 from thinflow.runtime.backends.pjrt.verdicts import Checks, Streaks
 
 # The user wrote these to be told at that very point.
@@ -24,6 +26,7 @@ _RAISED_AT_ONCE = frozenset({"Assert", "CheckNumerics", "CheckNumericsV2"})
 
 
 class PjrtBackend:
+    native = NATIVE | {"complex64", "complex128"}
     symbolic_sizes = free_reshapes = stops_loops = keeps_plans = False
 
     def __init__(self, client: Client) -> None:
@@ -58,6 +61,11 @@ class PjrtBackend:
 
     def builder(self) -> Builder:
         return StableHloBuilder()
+
+    def lowering_of(self, node: Operation) -> Lower | None:
+        from thinflow.runtime.backends.pjrt.lowerings import lowering_of  # It imports JAX.
+
+        return lowering_of(node, self.client.device)
 
     def compile(self, compilation: Compilation) -> _Program:
         return _Program(self, compilation)
