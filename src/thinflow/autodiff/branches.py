@@ -21,7 +21,14 @@ from thinflow.autodiff.copies import (
 )
 from thinflow.autodiff.loop_bodies import BackwardBody
 from thinflow.autodiff.stacks import empty_list
-from thinflow.autodiff.values import as_slices, carries_gradient, dense, slices_like, zeros_like
+from thinflow.autodiff.values import (
+    as_slices,
+    carries_gradient,
+    dense,
+    gradient_type,
+    slices_like,
+    zeros_like,
+)
 from thinflow.core import dtypes
 from thinflow.core.context import building
 from thinflow.core.convert import convert_to_tensor
@@ -124,27 +131,39 @@ def _add_results(
     """Makes each branch return its gradient for one argument, and says whether that is sparse.
 
     A variable's is sparse if any branch's is, so that an optimizer touches only those rows. A loop
-    sums its gradients densely anyway, and compiles whole only if its branches agree in shape.
+    keeps the slices of every iteration, so there no branch may give all the rows.
     """
-    sparse = (
-        backwards[0].forward.parameters[index].dtype is dtypes.resource
-        and IndexedSlices in map(type, found)
-        and not any(isinstance(graph, BackwardBody) for graph in backwards[0]._enclosing())
-    )
+    slices = [each for each in found if isinstance(each, IndexedSlices)]
+    in_loop = any(isinstance(graph, BackwardBody) for graph in backwards[0]._enclosing())
+    sparse = bool(slices) and backwards[0].forward.parameters[index].dtype is dtypes.resource
+    if sparse and in_loop:
+        sparse = len(slices) == sum(each is not None for each in found)
+        sparse &= gradient_type(backwards[0].forward.parameters[index])[1].is_fully_defined()
     gradients = []
     for backward, gradient in zip(backwards, found, strict=True):
         with building(backward):
             if gradient is None:
-                gradient = zeros_like(backward.forward.parameters[index])
+                source = backward.forward.parameters[index]
+                gradient = (
+                    _no_slices(source, slices[0]) if sparse and in_loop else zeros_like(source)
+                )
             gradients.append(as_slices(gradient) if sparse else dense(gradient))
     for backward, gradient in zip(backwards, gradients, strict=True):
         with building(backward):
             parts: list[Any] = [gradient]
             if sparse:
-                slices = slices_like(gradient, gradients)
-                parts = [slices.values, slices.indices, slices.dense_shape]
+                alike = slices_like(gradient, gradients)
+                parts = [alike.values, alike.indices, alike.dense_shape]
             backward.outputs += map(backward.capture, parts)
     return sparse
+
+
+def _no_slices(handle: Tensor, peer: IndexedSlices) -> IndexedSlices:
+    """Slices that add nothing. Branches compile whole if they have as many as each other."""
+    dtype, shape = gradient_type(handle)
+    count = (peer.indices.shape.num_elements() or 0) if shape[0] else 0
+    values = raw.Fill([count, *shape[1:]], np.zeros((), dtype.numpy))
+    return IndexedSlices(values, raw.Fill([count], 0), convert_to_tensor(list(shape)))
 
 
 def _branches(kind: str, attrs: Any) -> Sequence[Any]:

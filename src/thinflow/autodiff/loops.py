@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,14 +19,14 @@ from thinflow.autodiff.backward import (
 from thinflow.autodiff.backward_graph import supplier
 from thinflow.autodiff.copies import all_inputs, is_stateful, root
 from thinflow.autodiff.loop_bodies import BackwardBody, ForwardLoop
-from thinflow.autodiff.values import carries_gradient, dense, total, zeros_like
+from thinflow.autodiff.values import carries_gradient, dense, gradient_type, total, zeros_like
 from thinflow.core import dtypes
 from thinflow.core.context import building
 from thinflow.core.dispatch import apply
 from thinflow.core.graph import OPS, FuncGraph
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import raw
-from thinflow.core.shapes import SCALAR
+from thinflow.core.shapes import SCALAR, TensorShape
 from thinflow.core.tensor import Handle, SymbolicTensor
 
 
@@ -77,8 +78,8 @@ def _carried(loop: ForwardLoop, steps: list[Step], wanted: set[int], given: set[
 class _Builder:
     """The backward loop.
 
-    It carries the gradients of the changing variables, a running sum for each invariant, and the
-    upstreams of the products with an invariant matrix.
+    It carries the gradients of the changing variables, a running sum for each invariant or lists
+    of its slices, and the upstreams of the products with an invariant matrix.
     """
 
     def __init__(self, loop: ForwardLoop, invariants: list[int]) -> None:
@@ -90,6 +91,8 @@ class _Builder:
         """For each parameter of the backward body, its next value."""
         self._sums: dict[int, SymbolicTensor] = {}
         self._upstream_lists: dict[int, tuple[SymbolicTensor, SymbolicTensor]] = {}
+        self._slices: dict[int, list[tuple[SymbolicTensor, SymbolicTensor]]] = {}
+        """For a variable with a sparse gradient, what collects its values and its indices."""
         self._products: list[tuple[int, SymbolicTensor, int, bool]] = []
 
     def build(self, steps: list[Step], carried: list[int]) -> None:
@@ -104,9 +107,30 @@ class _Builder:
                 gradient = zeros_like(source) if gradient is None else dense(gradient)
                 self._updates[id(parameter)] = gradient
             for index, gradient in zip(self.invariants, gradients[len(carried) :], strict=True):
-                if gradient is not None:
+                if type(gradient) is IndexedSlices and (shape := self._table_shape(index)):
+                    values, indices = map(body.capture, (gradient.values, gradient.indices))
+                    values.set_shape([None, *shape[1:]])
+                    indices.set_shape(values.shape[:1])
+                    self._slices[index] = [self._collect(values), self._collect(indices)]
+                elif gradient is not None:
                     self._accumulate(index, _added, gradient)
             body.outputs = [body.capture(self._updates[id(p)]) for p in body.parameters]
+
+    def _table_shape(self, index: int) -> TensorShape | None:
+        """The shape of an invariant that is a variable or its value, if its rows are static."""
+        given = root(self.loop.node.inputs[index])
+        shape = gradient_type(self.loop.body.parameters[index])[1]
+        is_variable = given.dtype is dtypes.resource or given.op.type == "ReadVariableOp"
+        return shape if is_variable and shape.rank and shape[1:].is_fully_defined() else None
+
+    def _collect(self, item: SymbolicTensor) -> tuple[SymbolicTensor, SymbolicTensor]:
+        """A new variable of the loop, which lists each iteration's `item`; and that item."""
+        stack = self.body.placeholder(
+            dtypes.variant, SCALAR, "items", Handle(item.shape, item.dtype)
+        )
+        self.body.parameters.append(stack)
+        self._updates[id(stack)] = raw.TensorListSetItem(stack, self.body.index, item)
+        return stack, item
 
     def _accumulate(self, index: int, add: Callable[..., Any], *operands: Any) -> None:
         if index not in self._sums:
@@ -148,11 +172,7 @@ class _Builder:
             upstream = self.body.capture(dense(upstreams[0]))
             upstream.set_shape(node.outputs[0].shape)
             if id(upstream) not in self._upstream_lists:
-                handle = Handle(upstream.shape, upstream.dtype)
-                stack = self.body.placeholder(dtypes.variant, SCALAR, "upstreams", handle)
-                self.body.parameters.append(stack)
-                self._updates[id(stack)] = raw.TensorListSetItem(stack, self.body.index, upstream)
-                self._upstream_lists[id(upstream)] = stack, upstream
+                self._upstream_lists[id(upstream)] = self._collect(upstream)
             self.loop.stack_of(node.inputs[0])
             self._products.append((index, node.inputs[0], id(upstream), node.attrs["transpose_b"]))
             node.wanted[1] = False
@@ -175,7 +195,7 @@ class _Builder:
             )
         for index, parameter in self._sums.items():
             starts[id(parameter)] = zeros_like(inputs[index])
-        for stack, like in self._upstream_lists.values():
+        for stack, like in itertools.chain(self._upstream_lists.values(), *self._slices.values()):
             starts[id(stack)] = stacks.reserved_list(like.shape, like.dtype, count)
         outer = body.external_captures
         arguments = [starts[id(parameter)] for parameter in body.parameters]
@@ -185,6 +205,10 @@ class _Builder:
         finals = dict(zip(map(id, body.parameters), count_down(body, arguments), strict=True))
 
         terms = [(i, finals[id(parameter)]) for i, parameter in (positions | self._sums).items()]
+        for index, lists in self._slices.items():
+            values, indices = (stacks.all_rows(finals[id(stack)], like) for stack, like in lists)
+            measure = raw.VariableShape if inputs[index].dtype is dtypes.resource else raw.Shape
+            terms.append((index, IndexedSlices(values, indices, measure(inputs[index]))))
         rows = {
             key: stacks.all_rows(finals[id(stack)], like)
             for key, (stack, like) in self._upstream_lists.items()

@@ -38,9 +38,9 @@ def item(stack: Tensor, index: Any, like: Tensor) -> Any:
 
 
 def all_rows(stack: Tensor, like: Tensor) -> Any:
-    """One matrix with the rows of every matrix in a list. Their width must be static."""
+    """The items of a list, joined along their first axis. Their other sizes must be static."""
     sizes = element_shape(like.shape)
-    if like.shape.is_fully_defined():
+    if like.shape.is_fully_defined() and like.shape.num_elements():
         stacked = raw.TensorListStack(stack, sizes, element_dtype=like.dtype)
-        return raw.Reshape(stacked, [-1, like.shape[1]])
+        return raw.Reshape(stacked, [-1, *like.shape[1:]])
     return raw.TensorListConcatV2(stack, sizes, np.zeros(0, np.int64), element_dtype=like.dtype)[0]

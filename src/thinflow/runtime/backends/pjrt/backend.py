@@ -47,7 +47,7 @@ class PjrtBackend:
     def send_ahead(self, arrays: Sequence[object]) -> None:
         """Starts to copy arrays that a call is about to be given. Each copy lasts as they do."""
         for array in arrays:
-            if type(array) is np.ndarray and array.dtype.name in NATIVE:
+            if type(array) is np.ndarray and array.dtype.name in self.native:
                 resident = Resident(self.client, buffer=self.client.put(array))
                 forget = functools.partial(self._sent_ahead.pop, id(array))
                 self._sent_ahead[id(array)] = weakref.ref(array, forget), resident
