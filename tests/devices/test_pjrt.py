@@ -233,7 +233,7 @@ def seeded_noise(x):
     [
         (strings_between, True),
         (shapes_from_data, True),
-        (linear_algebra, True),
+        (linear_algebra, False),
         (a_loop_with_a_host_step, True),
         (branches_and_lists, False),
         (gradient_of_a_loop, False),
