@@ -18,8 +18,8 @@ from thinflow.core.resources import Cell
 from thinflow.runtime.backends.base import Buffer, Compilation, SteadyCall
 from thinflow.runtime.backends.pjrt.client import Client, DeviceArray
 from thinflow.runtime.backends.pjrt.resident import Resident, as_array, as_resident
-from thinflow.runtime.lowering.descriptions import Lower
 from thinflow.runtime.backends.pjrt.verdicts import Checks, Streaks
+from thinflow.runtime.lowering.descriptions import Lower
 
 # The user wrote these to be told at that very point.
 _RAISED_AT_ONCE = frozenset({"Assert", "CheckNumerics", "CheckNumericsV2"})
