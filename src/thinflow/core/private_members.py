@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 class NodeMembers:
     graph: Any
+    _original_op = None
+    """The node that this one replaces, which none does."""
     source: tuple[str, int] | None
 
     def _get_control_flow_context(self) -> None:

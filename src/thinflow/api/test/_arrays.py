@@ -52,6 +52,10 @@ class ArrayAssertions(absltest.TestCase):
             array.astype(np.float32) if array.dtype.kind == "V" and not array.dtype.names else array
         )
 
+    def _GetNdArray(self, a: TensorLike) -> np.ndarray:
+        """The value as an array, under the name by which libraries' test cases ask for it."""
+        return self._array(a)
+
     def _rows(self, ragged: RaggedTensor) -> list[Any]:
         value = self.evaluate(ragged)
         return value.to_list() if hasattr(value, "to_list") else value.tolist()

@@ -74,7 +74,7 @@ class TestCase(ArrayAssertions):
     ) -> Iterator[Any]:
         """Like `session`, but one session serves the whole test."""
         if force_gpu or context.graph is None:
-            with self.session(graph, config, use_gpu, force_gpu) as session:
+            with TestCase.session(self, graph, config, use_gpu, force_gpu) as session:
                 yield session
             return
         from thinflow.api.compat.v1._sessions import Session
@@ -91,8 +91,8 @@ class TestCase(ArrayAssertions):
         """The older name of `cached_session`, or with a graph of `session`."""
         if self._testMethodName == "test_session":
             self.skipTest("It is no test, in spite of its name.")
-        opened = self.cached_session if graph is None else self.session
-        return opened(graph, config, use_gpu, force_gpu)
+        opened = TestCase.cached_session if graph is None else TestCase.session
+        return opened(self, graph, config, use_gpu, force_gpu)
 
     @contextlib.contextmanager
     def captureWritesToStream(self, stream: Any) -> Iterator[Any]:
