@@ -82,3 +82,15 @@ def test_no_unit_is_lost_or_done_twice_however_threads_come_and_go(threads, set_
     for _ in range(5):
         count_up()
     assert (counts.numpy() == 200).all()
+
+
+def test_threads_share_the_top_of_one_long_row_and_ties_go_to_the_first(set_threads):
+    set_threads(8)
+    x = np.random.default_rng(0).integers(0, 9000, (2, 700_001)).astype(np.float32)
+    general = tf.function(lambda x: tf.math.top_k(x, 200).indices, [tf.TensorSpec([2, None])])
+    for length in (700_001, 400_000, 70_000, 300):
+        with Recorder() as recorder:
+            found = general(x[:, :length])
+        np.testing.assert_array_equal(found, np.argsort(-x[:, :length], stable=True)[:, :200])
+        loops = [entry.units for entry in recorder.entries.values() if entry.kind == "loop"]
+        assert max(loops) == 2 * (length // 65536 + 1)

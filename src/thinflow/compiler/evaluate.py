@@ -137,7 +137,7 @@ def _truth(test: Function) -> np.ufunc:
             + (1 - below - above) * int(test(0, 0))
         )
 
-    return np.frompyfunc(truth, 2, 1)  # type: ignore[return-value]
+    return np.frompyfunc(truth, 2, 1)
 
 
 def _choice(condition: Dim, a: Dim, b: Dim) -> Dim:

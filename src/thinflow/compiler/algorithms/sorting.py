@@ -8,13 +8,16 @@ import numpy as np
 
 from thinflow.compiler import prim
 from thinflow.compiler.algorithms.operations import local_array, skip_keys_from, sort_key
-from thinflow.compiler.extents import Dim, same
-from thinflow.compiler.ir import Value
+from thinflow.compiler.cpu.threads import planned_threads
+from thinflow.compiler.extents import Dim, hint, least, same
+from thinflow.compiler.ir import Value, state
 from thinflow.compiler.native import Floats, Ints
 from thinflow.core import dtypes
 
 # Up to this many, moving elements one by one beats counting digits.
 _FEW = 48
+# Threads share a few long rows in pieces of about this length, if little is wanted from each.
+_PIECE, _MOST_FROM_PIECES = 1 << 16, 256
 _KEY_DTYPES = {1: dtypes.int8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}
 
 
@@ -62,7 +65,7 @@ def sort_pairs(keys: Ints, places: Ints, count: int, key_bytes: int) -> None:
 
 
 def _first_in_order(
-    row: int,
+    unit: int,
     x: Floats,
     chosen: Ints,
     all_keys: Ints,
@@ -70,13 +73,16 @@ def _first_in_order(
     length: int,
     k: int,
     room: int,
+    pieces: int,
     descending: bool,
     key_bytes: int,
 ) -> None:
     """Collects what beats the k-th best so far, and sorts whenever there is no more room."""
-    line = x[row * length : (row + 1) * length]
-    keys = all_keys[row * 2 * room : (row + 1) * 2 * room]
-    places = all_places[row * 2 * room : (row + 1) * 2 * room]
+    start = unit % pieces * length // pieces
+    line = x[unit // pieces * length :][start : (unit % pieces + 1) * length // pieces]
+    length = len(line)
+    keys = all_keys[unit * 2 * room : (unit + 1) * 2 * room]
+    places = all_places[unit * 2 * room : (unit + 1) * 2 * room]
     count = min(k if k <= _FEW else room, length)
     for at in range(count):
         keys[at], places[at] = sort_key(line, at, descending), at
@@ -98,11 +104,11 @@ def _first_in_order(
                 count += 1
             at += 1
     for at in range(k):
-        chosen[row * k + at] = places[at]
+        chosen[unit * k + at] = start + places[at]
 
 
 def _by_whole_sort(
-    x: Value, length: Dim, k: Dim, room: Dim, descending: bool, key_bytes: int
+    x: Value, length: Dim, k: Dim, room: Dim, pieces: Dim, descending: bool, key_bytes: int
 ) -> list[Value]:
     keys = x if not descending else -x if x.dtype.is_floating else ~x
     return [prim.slice_axis(prim.argsort(keys), -1, 0, k)]
@@ -117,16 +123,36 @@ def first_in_order(x: Value, k: Dim, descending: bool = False) -> Value:
     They are int32, unless the axis is too long for that.
     """
     x, length, rows = prim.widen(x), x.shape[-1], math.prod(x.shape[:-1])
-    room = k if same(k, length) else 2 * k
-    positions = prim.position_dtype(length)
-    (chosen,) = prim.kernel(
+    builder, threads = state.builder, planned_threads()
+    few_rows = builder is not None and builder.runs_kernels and 0 < hint(rows) < threads
+    if not (
+        few_rows and type(k) is int and 0 < k <= _MOST_FROM_PIECES and hint(length) >= 4 * _PIECE
+    ):
+        return _from_pieces(x, k, descending, 1)
+    # The best of each piece are in order, and so are the pieces, so ties still go to the first.
+    candidates = _from_pieces(x, k, descending, least(length // _PIECE + 1, 8 * threads))
+    finalists = _from_pieces(along_rows(x, candidates), k, descending, 1)
+    return along_rows(candidates, finalists)
+
+
+def _from_pieces(x: Value, k: Dim, descending: bool, pieces: Dim) -> Value:
+    """The first `k` positions in order from each piece of a row, one piece after another."""
+    length, units = x.shape[-1], math.prod(x.shape[:-1]) * pieces
+    room, positions = k if same(k, length) else 2 * k, prim.position_dtype(length)
+    return prim.kernel(
         _FIRST_IN_ORDER,
         [x],
-        [prim.Buffer((*x.shape[:-1], k), positions)],
-        units=rows,
-        cycles=rows * (length // 2 + 60 * k),
-        scratch=[prim.Buffer([rows, 2 * room], d) for d in (_KEY_DTYPES[x.dtype.size], positions)],
-        sizes=(length, k, room),
+        [prim.Buffer((*x.shape[:-1], pieces * k), positions)],
+        units=units,
+        cycles=x.size // 2 + units * 60 * k,
+        scratch=[prim.Buffer([units, 2 * room], d) for d in (_KEY_DTYPES[x.dtype.size], positions)],
+        sizes=(length, k, room, pieces),
         options=(descending, x.dtype.size),
-    )
-    return chosen
+    )[0]
+
+
+def along_rows(x: Value, positions: Value) -> Value:
+    """From each row of x, the elements at the positions in the same row of `positions`."""
+    starts = prim.iota([math.prod(x.shape[:-1])], 0, dtypes.int64) * x.shape[-1]
+    flat = prim.reshape(starts, [*x.shape[:-1], 1]) + prim.convert(positions, dtypes.int64)
+    return prim.take(prim.reshape(x, [x.size]), flat)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from thinflow.compiler.cpu.emitter import Module
 from thinflow.compiler.cpu.frame import Frame, Parameter
@@ -24,17 +24,11 @@ class Emitted(NamedTuple):
     """An estimate for all units together."""
 
 
-class _Nest(Protocol):
-    @property
-    def units(self) -> Dim: ...
-
-    @property
-    def cycles(self) -> Dim: ...
-
-    def emit(self) -> None: ...
-
-
 def emit(kernel: Kernel, target: Target) -> Emitted:
+    if isinstance(kernel, Written):
+        from thinflow.compiler.cpu.bodies import emit_body  # Few programs need its translator.
+
+        return Emitted(*emit_body(kernel), kernel.node.launch.units, kernel.node.launch.cycles)
     module = Module()
     with module.function("entry", "void", "ptr", "ptr", "i64", "i64") as e:
         frame = Frame(e, kernel, target)
@@ -45,11 +39,7 @@ def emit(kernel: Kernel, target: Target) -> Emitted:
     return Emitted(module.text(), frame.parameters, nest.units, nest.cycles)
 
 
-def _nest_for(frame: Frame) -> _Nest:
-    if isinstance(frame.kernel, Written):
-        from thinflow.compiler.cpu.bodies import BodyNest  # Few programs need its translator.
-
-        return BodyNest(frame, frame.kernel)
+def _nest_for(frame: Frame) -> RowNest | ProductNest | LoopNest:
     if isinstance(frame.kernel, Chain):
         return RowNest(frame)
     return ProductNest(frame) if frame.kernel.product else LoopNest(frame)

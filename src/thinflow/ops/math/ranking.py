@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from thinflow.compiler import prim
-from thinflow.compiler.algorithms.sorting import first_in_order
+from thinflow.compiler.algorithms.sorting import along_rows, first_in_order
 from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
 from thinflow.compiler.native import Floats, Ints, native
@@ -40,14 +40,7 @@ def _top(x: Value, k: Dim, largest: bool = True) -> tuple[Value, Value]:
     if k < 0 or k > x.shape[-1]:
         raise ValueError(f"k must be from 0 to {x.shape[-1]}, but is {k}")
     positions = first_in_order(x, k, largest)
-    return _along_rows(x, positions), positions
-
-
-def _along_rows(x: Value, positions: Value) -> Value:
-    """From each row of x, the elements at the positions in the same row of `positions`."""
-    starts = prim.iota([math.prod(x.shape[:-1])], 0, dtypes.int64) * x.shape[-1]
-    flat = prim.reshape(starts, [*x.shape[:-1], 1]) + prim.convert(positions, dtypes.int64)
-    return prim.take(prim.reshape(x, [x.size]), flat)
+    return along_rows(x, positions), positions
 
 
 def _top_gradient(input: Tensor, indices: Tensor, upstream: Tensor) -> Tensor:
@@ -155,7 +148,7 @@ class NthElement:
         # NaN is the largest here, as in the kernel, so the order is always upward.
         position = input.shape[-1] - 1 - prim.ints(n) if reverse else prim.ints(n)
         last = prim.slice_axis(first_in_order(input, position + 1), -1, position, 1)
-        return prim.reshape(_along_rows(input, last), input.shape[:-1])
+        return prim.reshape(along_rows(input, last), input.shape[:-1])
 
     def gradient(node: Application, upstream: Tensor) -> Gradients:
         ties = raw.Cast(raw.Equal(node.input, node.values[..., None]), DstT=upstream.dtype)
@@ -168,7 +161,7 @@ def _hits_shape(predictions: Tensor, targets: Tensor) -> InferredShape:
 
 def _hits(predictions: Value, targets: Value, k: Value | int) -> Value:
     classes = predictions.shape[1]
-    chosen = _along_rows(predictions, prim.expand_dims(targets, 1))
+    chosen = along_rows(predictions, prim.expand_dims(targets, 1))
     above = prim.convert(predictions > chosen, targets.dtype)
     finite = prim.reduce("all", prim.abs(predictions) < math.inf, [1])
     return (prim.reduce("sum", above, [1]) < k) & finite & (targets >= 0) & (targets < classes)
