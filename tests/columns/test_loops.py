@@ -156,6 +156,16 @@ def test_a_large_result_reaches_users_as_their_own_array():
         assert np.asarray(same)[:2].tolist() == [b"0", b"1"]
 
 
+def test_many_short_strings_become_a_column_and_long_ones_are_not_copied():
+    words = [[f"é{row}", ""] for row in range(3000)]
+    tensor = tf.constant(words)
+    assert isinstance(tensor._value, Strings)
+    assert tensor.numpy().tolist() == [[word.encode() for word in row] for row in words]
+    assert tensor[7, 0].numpy() == "é7".encode()
+    long = b"x" * 1000
+    assert tf.constant([long] * 5000).numpy()[9] is long
+
+
 def test_parts_outlive_their_source_and_small_copies_let_it_go():
     data = np.frombuffer(b"abcd" * 1000, np.uint8).copy()
     column, alive = Strings.from_offsets(data, np.arange(0, 4001, 4)), weakref.ref(data)

@@ -33,6 +33,7 @@ patience = 1 << 15
 """Strings that Python still works through before it is worth loading any native code."""
 
 _MOST_OWNERS = 4
+_SHORT_BYTES = 64
 _ADDRESS_AND_SIZE = struct.Struct("=2q").unpack
 _SIZE_FIELD = object.__basicsize__
 _TYPE_FIELD = _SIZE_FIELD - 8
@@ -295,6 +296,14 @@ class Strings(Column):
 
 StringArray: TypeAlias = np.ndarray | Strings
 """The value of a string tensor, in either form."""
+
+
+def packed_if_short(objects: np.ndarray) -> StringArray:
+    """Short strings end to end need less memory than as objects, and miss the cache less often."""
+    if not is_bulk(objects):
+        return objects
+    column = Strings.of(objects)
+    return column.compact() if column.total_size() <= _SHORT_BYTES * column.size else objects
 
 
 def patched(result: StringArray, where: np.ndarray, texts: np.ndarray) -> StringArray:

@@ -16,11 +16,13 @@ from thinflow.core.dispatch import apply
 from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.tensor import EagerTensor, Tensor
 from thinflow.core.types import DTypeLike
+from thinflow.core.upward import upward
 
 _CONVERTERS: list[tuple[int, Any, Callable[..., Any]]] = []
 _PYTHON_SCALARS = frozenset({bool, int, float, complex, str, bytes})
 # Naming bfloat16's NumPy type would import ml_dtypes, which takes longer than all the rest.
 _PLAIN_DTYPES = {d.numpy: d for d in dtypes.REALS | dtypes.BOOL if d is not dtypes.bfloat16}
+_STRINGS_WORTH_PACKING = 1 << 12
 _INT32 = np.iinfo(np.int32)
 # The kinds of dtype that a Python number of each NumPy kind may become.
 _TARGETS = {
@@ -202,6 +204,8 @@ def _from_objects(array: np.ndarray, dtype: DType | None) -> EagerTensor:
         elif kinds != {bytes}:
             items = [item.encode() if isinstance(item, str) else bytes(item) for item in items]
         encoded = np.fromiter(items, object, len(items))
+        if encoded.size >= _STRINGS_WORTH_PACKING and context.graph is None:
+            encoded = upward.families.pack_strings(encoded)
         return EagerTensor(encoded.reshape(array.shape), dtypes.string)
     if len(others) < len(items) and all(isinstance(item, int | float) for item in others):
         raise ValueError("Can't convert Python sequence with mixed types to Tensor.")

@@ -32,6 +32,9 @@ class Families(Protocol):
     def run_lowering(self, op: OpDef, attrs: Attrs, arrays: Sequence[Array], /) -> list[Array]:
         """Evaluates an op's lowering with NumPy, as the kernel of an op that has no other."""
 
+    def pack_strings(self, strings: Array, /) -> Array:
+        """A column in place of an array of many `bytes` objects, if that is worth a copy."""
+
 
 class Runtime(Protocol):
     """Compiled execution."""

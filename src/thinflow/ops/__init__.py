@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Sequence
+from typing import cast
 
 from thinflow.core.catalog import OPS
 from thinflow.core.opdef import Attrs, OpDef
@@ -26,6 +27,12 @@ def run_lowering(op: OpDef, attrs: Attrs, arrays: Sequence[Array]) -> list[Array
     from thinflow.ops.common import lowering
 
     return lowering.run_lowering(op, attrs, arrays)
+
+
+def pack_strings(strings: Array) -> Array:
+    from thinflow.columns.strings import packed_if_short
+
+    return cast(Array, packed_if_short(strings))
 
 
 # These set the operators of tensors.
