@@ -104,6 +104,12 @@ def test_a_name_that_was_read_stays():
     assert graph.get_tensor_by_name(name) is number
 
 
+def test_an_operand_is_not_taken_for_a_name():
+    with thinflow.api.Graph().as_default():
+        x = thinflow.api.ones([2])
+        assert thinflow.api.einsum("i,i,i->i", x, x, x).op.name.startswith("einsum/")
+
+
 def variables(v1):
     made = [v1.Variable(1.0), v1.Variable(v1.zeros([2])), v1.Variable(lambda: v1.ones([2]))]
     with v1.variable_scope("scope"), v1.control_dependencies([v1.placeholder("float32")]):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 
 from thinflow.core import nest
@@ -111,9 +112,11 @@ def _keeping_its_name(
 
 @functools.cache
 def _name_parameter(function: Callable[..., object]) -> tuple[str, int]:
-    names = list(inspect.signature(function).parameters)
-    label = "scope" if "scope" in names else "name"
-    return label, names.index(label) if label in names else len(names)
+    """What the parameter that names the scope is called, and where it comes if it has a place."""
+    parameters = inspect.signature(function).parameters
+    label = "scope" if "scope" in parameters else "name"
+    has_place = label in parameters and parameters[label].kind != inspect.Parameter.KEYWORD_ONLY
+    return label, list(parameters).index(label) if has_place else sys.maxsize
 
 
 def _in_scope(
@@ -122,7 +125,7 @@ def _in_scope(
     graph, (label, place) = context.graph, _name_parameter(function)
     given = arguments[place] if place < len(arguments) else keywords.get(label)
     start, default = len(graph.nodes), paths[0].partition("/")[0]
-    with name_scope(given if given and isinstance(given, str) else default) as scope:
+    with name_scope(given if isinstance(given, str) and given else default) as scope:
         result = function(*arguments, **keywords)
     made = set(graph.nodes[start:])
     graph.conversions.clear()
