@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import thinflow as tf
-from thinflow.compiler import extents
+from thinflow.compiler import extents, statistics
 
 NUMBERS = np.random.default_rng(0)
 FILTER = tf.constant(NUMBERS.standard_normal((3, 4, 4, 4), np.float32))
@@ -131,3 +131,16 @@ def test_depthwise_windows_have_the_same_bits_however_many_are_taken_at_once(
     for places in (13, 9, 2, 4):
         part = general(x[:, :, : size + (places - 1) * stride])
         np.testing.assert_array_equal(part, whole[:, :, :places])
+
+
+def test_sequences_of_tokens_of_any_length_share_one_variant():
+    table, weights = tf.random.stateless_normal([9, 2, 16], [1, 2]), tf.ones([2, 16, 256])
+
+    @tf.function(input_signature=[tf.TensorSpec([None, None], tf.int32)])
+    def encode(ids):
+        return tf.einsum("bthd,hdo->bto", tf.gather(table, ids), weights), tf.reduce_max(ids)
+
+    before = statistics.counts["segments"]
+    for shape in [(7, 84), (3, 9), (2, 40)]:
+        assert encode(tf.ones(shape, tf.int32))[0].shape == (*shape, 256)
+    assert statistics.counts["segments"] == before + 1

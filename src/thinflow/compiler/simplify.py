@@ -193,7 +193,10 @@ _LARGE_SLAB = 1 << 16
 def reduce_in_two_steps(node: Value, x: Value, kind: str, axes: tuple[int, ...]) -> Value | None:
     """Leaves the first axis for last, so that threads can share it. It reorders the sum."""
     enough = _PARTIAL_SUM if axes[0] else _PARTIAL_SUM_OF_BATCH
-    if len(axes) < 2 or math.prod(x.shape[axis] for axis in axes[1:]) < enough:
+    terms = math.prod(x.shape[axis] for axis in axes[1:])
+    # Where the order changes no bit, one variant serves every size.
+    is_exact = x.dtype.is_integer or x.dtype.is_bool
+    if len(axes) < 2 or (hint(terms) if is_exact else terms) < enough:
         return None
     later = 2 if len(axes) > 2 and math.prod(x.shape[axes[1] :]) >= _LARGE_SLAB else 1
     rest = [size for axis, size in enumerate(x.shape) if axis not in axes[later:]]

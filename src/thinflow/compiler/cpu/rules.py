@@ -79,7 +79,8 @@ def share_a_deep_product(
     """Sums each step of the first summed axis apart, as a filter's gradient needs. It reorders."""
     if batch or summed < 2 or unrenamed(a).op == "unfold":  # A convolution's rows are enough.
         return None
-    if node.size > _FEW_RESULTS or math.prod(b.shape[1:summed]) < 256:
+    # The depth is asked first, since a question about the batch's size splits variants.
+    if math.prod(b.shape[1:summed]) < 256 or node.size > _FEW_RESULTS:
         return None
     rest = range(1 - summed, 0), range(1, summed)
     return prim.reduce("sum", prim.dot(a, b, rest, ([-summed], [0])), [0])

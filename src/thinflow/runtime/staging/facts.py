@@ -53,9 +53,12 @@ class GraphFacts:
         """Those whose size the signature leaves open, so that their first code serves any size.
 
         Rows of a known length make better kernels, so a last axis waits until it is seen to vary.
+        That of an input of integers does not, since it is the length of sequences of tokens.
         """
         sizes = self._shapes[register]._dims if register in self._shapes else None
-        return [axis for axis, size in enumerate((sizes or ())[:-1] or sizes or ()) if size is None]
+        are_tokens = register < self.captures.start and self.dtypes[register] in dtypes.INDICES
+        asked = sizes if are_tokens else (sizes or ())[:-1] or sizes
+        return [axis for axis, size in enumerate(asked or ()) if size is None]
 
     def _note_sizes(self, step: Step) -> None:
         node = step.node
