@@ -115,7 +115,7 @@ class LinearOperatorDiag(_Diagonal, _OfVector):
 class _OfSizes(LinearOperator):
     """An operator whose shape is given. Sizes that are known are always checked."""
 
-    def _set_sizes(self, batch: Any, rows: TensorLike, columns: int) -> None:
+    def _set_sizes(self, batch: Any, rows: TensorLike, columns: TensorLike) -> None:
         parts = [array.as_indices(part) for part in ([] if batch is None else batch, rows, columns)]
         for part, rank in zip(parts, (1, 0, 0), strict=True):
             if not part.dtype.is_integer:
