@@ -179,8 +179,17 @@ def both_ways(draw):
     return [lambda tf, run=run: run(tf, lambda: draw(tf)) for run in (eagerly, in_function)]
 
 
+def scattered(tf, seed, share):
+    dense = np.random.default_rng(seed).integers(-3, 4, (40, 30, 20)).astype(f32)
+    return tf.sparse.from_dense(
+        dense * (np.random.default_rng(seed + 9).random(dense.shape) < share)
+    )
+
+
 test_program_matches_tensorflow = program_tests(
     [
+        lambda tf: tf.sparse.add(scattered(tf, 1, 0.6), scattered(tf, 2, 0.4), 0.5),
+        lambda tf: tf.sparse.maximum(scattered(tf, 1, 0.0), scattered(tf, 2, 0.9)),
         lambda tf: tf.edit_distance(
             sparse_rows(tf, [40, 0, 300, 0, 7], [1, 2, 3]),
             sparse_rows(tf, [50, 3, 9, 0, 0], [1, 2]),

@@ -134,6 +134,36 @@ def grouped(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return indices.take(order.compress(first), 0), groups
 
 
+@native
+def _merge(a: Ints, b: Ints, rank: int, both: Ints, from_a: Ints, from_b: Ints) -> int:
+    count, i, j, a_count, b_count = 0, 0, 0, len(a) // rank, len(b) // rank
+    while i < a_count or j < b_count:
+        order = (i == a_count) - (j == b_count)
+        for axis in range(rank if order == 0 else 0):
+            x, y = a[i * rank + axis], b[j * rank + axis]
+            order += (order == 0) * ((x > y) - (x < y))
+        for axis in range(rank):
+            both[count * rank + axis] = a[i * rank + axis] if order <= 0 else b[j * rank + axis]
+        from_a[count], from_b[count] = (i + 1) * (order <= 0) - 1, (j + 1) * (order >= 0) - 1
+        count, i, j = count + 1, i + (order <= 0), j + (order >= 0)
+    return count
+
+
+def merged(a: Array, b: Array) -> tuple[Array, Array, Array] | None:
+    """The indices that either table has, and the row of each in `a` and in `b`, or else -1.
+
+    It gives `None` unless the tables are large, and in order without repeats.
+    """
+    rank, most = a.shape[1], len(a) + len(b)
+    if not (
+        rank and (_are_many(a) or _are_many(b)) and _all_rising(a, rank) and _all_rising(b, rank)
+    ):
+        return None
+    both, (from_a, from_b) = np.empty((most, rank), np.int64), np.empty((2, most), np.int64)
+    count = _merge(a, b, rank, both, from_a, from_b)
+    return both[:count], from_a[:count], from_b[:count]
+
+
 def values_at(indices: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """A sparse tensor's values at other indices; zero where it has none."""
     distinct, groups = grouped(np.concatenate([indices, wanted]))

@@ -37,6 +37,11 @@ def _aligned(*pair: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.
     a_indices, a_values, a_shape, b_indices, b_values, b_shape = pair
     if a_shape.tolist() != b_shape.tolist():
         raise ValueError(f"The shapes must be equal, but are {a_shape} and {b_shape}")
+    if found := coordinates.merged(a_indices, b_indices):
+        indices, from_a, from_b = found
+        zero = np.zeros(1, a_values.dtype)
+        a, b = np.append(a_values, zero).take(from_a), np.append(b_values, zero).take(from_b)
+        return indices, a, b, (from_a | from_b) >= 0
     indices, groups = grouped(np.concatenate([a_indices, b_indices]))
     a = reduce_groups(np.add, a_values, groups[: len(a_values)], len(indices))
     b = reduce_groups(np.add, b_values, groups[len(a_values) :], len(indices))
@@ -59,8 +64,11 @@ class SparseAdd:
 
     def kernel(*inputs: Array) -> Sequence[Array]:
         indices, a, b, shared = _aligned(*inputs[:6])
-        kept = ~(shared & (np.abs(a + b) < inputs[6]))
-        return indices[kept], (a + b)[kept], inputs[2]
+        total = a + b
+        kept = ~(shared & (np.abs(total) < inputs[6]))
+        if kept.all():
+            return indices, total, inputs[2]
+        return indices.compress(kept, 0), total[kept], inputs[2]
 
     def gradient(node: Application, _: Tensor, upstream: Tensor, __: Tensor) -> Gradients:
         a, b = raw.SparseAddGrad(upstream, node.a_indices, node.b_indices, node.sum_indices)
