@@ -147,3 +147,21 @@ def test_pooling_in_halves_stays_whole(check, padding):
     text = check(function, x, bias, tolerance=0)
     assert "reduce_window" in text and "select_and_scatter" in text and "gather" not in text
     assert not [line for line in text.splitlines() if "maximum" in line and "f32" in line]
+
+
+def test_a_large_update_under_a_condition_stays_in_the_call():
+    with tf.device("XLA_CPU:0"):
+        weights = tf.Variable(tf.ones([2048, 2048]))
+
+        @tf.function
+        def step(gradient):
+            scaled = gradient * 0.5
+            if tf.reduce_all(tf.math.is_finite(scaled)):
+                weights.assign_sub(tf.sqrt(scaled * scaled) * tf.exp(0 * weights))
+
+        gradients = [tf.fill([2048, 2048], each) for each in (1.0, np.inf)]
+        before = statistics.counts["PJRT calls"]
+        for gradient in gradients:
+            step(gradient)
+        assert statistics.counts["PJRT calls"] == before + 2
+    assert weights.numpy()[0, 0] == 0.5

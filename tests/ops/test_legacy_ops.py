@@ -370,3 +370,17 @@ def test_the_cudnn_code_of_keras_agrees_with_its_layers(run_script):
                 np.testing.assert_allclose(a, b, atol=1e-4)
     """
     run_script(source)
+
+
+def test_box_proposals():
+    """TensorFlow has this op only for GPUs."""
+    anchors = [[[0, 0, 10, 10, 0, 0, 10, 11], [20, 20, 40, 30, 5, 5, 7, 30]]]
+    deltas = np.zeros([1, 1, 2, 8], np.float32)
+    deltas[0, 0, 1, :4] = 0.5, 0, 0, np.log(2)
+    scores, images = [[[[0.5, 0.25], [0.75, 1.0]]]], [[45, 50, 1, 0, 0]]
+    for wrap in (lambda function: function, thinflow.function):
+        boxes, chances = wrap(thinflow.image.generate_bounding_box_proposals)(
+            scores, deltas, images, anchors, min_size=4, post_nms_topn=3
+        )
+        np.testing.assert_allclose(boxes, [[[30, 15, 45, 35], [0, 0, 10, 10], [0] * 4]], atol=1e-5)
+        np.testing.assert_array_equal(chances, [[0.75, 0.5, 0]])

@@ -202,6 +202,8 @@ class Builder:
     has_complex = False
     runs_kernels = True
     """Whether the target can run the body of a `kernel`."""
+    runs_ahead = False
+    """Whether the host goes on meanwhile, so that it has to wait to learn a condition."""
     has_host = True
     """Whether a branch or a loop can be left to the host, where that would be faster."""
 

@@ -288,6 +288,7 @@ FAMILIES = {
     "Gather": "array.gathering",
     "GatherNd": "array.gathering",
     "GatherV2": "array.gathering",
+    "GenerateBoundingBoxProposals": "legacy.assorted",
     "GetSessionHandle": "state.kept_tensors",
     "GetSessionTensor": "state.kept_tensors",
     "Greater": "math.logic",

@@ -24,6 +24,7 @@ from thinflow.api.image._augmentation import (
 from thinflow.api.image._boxes import (
     combined_non_max_suppression,
     draw_bounding_boxes,
+    generate_bounding_box_proposals,
     non_max_suppression,
     non_max_suppression_overlaps,
     non_max_suppression_padded,
@@ -115,6 +116,7 @@ __all__ = [
     "extract_patches",
     "flip_left_right",
     "flip_up_down",
+    "generate_bounding_box_proposals",
     "grayscale_to_rgb",
     "hsv_to_rgb",
     "image_gradients",

@@ -46,6 +46,21 @@ def non_max_suppression_with_scores(
     return raw.NonMaxSuppressionV5(**locals())[:2]
 
 
+def generate_bounding_box_proposals(
+    scores: TensorLike,
+    bbox_deltas: TensorLike,
+    image_info: TensorLike,
+    anchors: TensorLike,
+    nms_threshold: TensorLike = 0.7,
+    pre_nms_topn: TensorLike = 6000,
+    min_size: TensorLike = 16,
+    post_nms_topn: int = 300,
+    name: str | None = None,
+) -> Any:
+    """The regions that a Faster R-CNN proposes for each image, and their scores."""
+    return raw.GenerateBoundingBoxProposals(**locals())
+
+
 def non_max_suppression_overlaps(
     overlaps: Any,
     scores: Any,

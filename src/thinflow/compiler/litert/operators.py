@@ -102,7 +102,11 @@ def _slice(w: LiteWriter, node: Value, x: Ref) -> Ref:
     ends = [
         (start, start + (size - 1) * step)[:: 1 if step > 0 else -1] for start, size, step in steps
     ]
-    bounds = [[low for low, _ in ends], [high + 1 for _, high in ends], [*map(abs, node.strides)]]
+    bounds: list[list[Dim]] = [
+        [low for low, _ in ends],
+        [high + 1 for _, high in ends],
+        [*map(abs, node.strides)],
+    ]
     masks = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
     options = {**dict.fromkeys(masks, 0), "offset": False}
     x = w.builtin("strided_slice", [x, *map(w.sizes, bounds)], node.shape, **options)

@@ -131,14 +131,16 @@ def _slice(w: Writer, node: Value, x: Ref, starts: Sizes, strides: Sizes) -> Ref
     lasts = [
         a + (size - 1) * step for a, size, step in zip(starts, node.shape, strides, strict=True)
     ]
-    part = w.op(
-        "slice",
-        [x],
-        node.shape,
-        start_indices=array(map(min, starts, lasts)),
-        limit_indices=array(end + 1 for end in map(max, starts, lasts)),
-        strides=array(map(abs, strides)),
-    )
+    part = x
+    if node.shape != x.shape:
+        part = w.op(
+            "slice",
+            [x],
+            node.shape,
+            start_indices=array(map(min, starts, lasts)),
+            limit_indices=array(end + 1 for end in map(max, starts, lasts)),
+            strides=array(map(abs, strides)),
+        )
     backward = [axis for axis, step in enumerate(strides) if step < 0]
     return w.op("reverse", [part], dimensions=array(backward)) if backward else part
 

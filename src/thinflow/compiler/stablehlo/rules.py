@@ -31,7 +31,8 @@ _NEED_REALS = frozenset({"lt", "le", "max", "min", "abs", "rem", "bitcast", "arg
 class StableHloBuilder(Builder):
     """Refuses what it could not print, so that the op runs as a host step."""
 
-    has_complex, runs_kernels = True, False
+    has_complex = runs_ahead = True
+    runs_kernels = False
 
     def __init__(self) -> None:
         super().__init__(RULES)

@@ -17,6 +17,8 @@ from thinflow.core.tensor import Tensor
 from thinflow.ops.common.composed import SizeNeeded, composed
 from thinflow.ops.functions import array
 
+_MOST_LOG_GROWTH = float(np.log(1000 / 16))
+
 
 @composed(
     "BatchFunction",
@@ -238,3 +240,43 @@ def _glimpse(images: Tensor, size: Tensor, offsets: Tensor, **attrs: object) -> 
     offsets = offsets / 2 + space / 2 if attrs.pop("centered") else offsets
     corners = offsets - raw.Cast(size, DstT=dtypes.float32) / 2
     return raw.ExtractGlimpseV2(images, size, corners, centered=False, normalized=False, **attrs)
+
+
+@composed(
+    "GenerateBoundingBoxProposals",
+    "scores: float32, bbox_deltas: float32, image_info: float32, anchors: float32, "
+    "nms_threshold: float32, pre_nms_topn: int32, min_size: float32",
+    "rois: float32, roi_probabilities: float32",
+    "post_nms_topn: int = 300",
+    differentiable=False,
+)
+def _proposals(
+    scores: Tensor,
+    deltas: Tensor,
+    images: Tensor,
+    anchors: Tensor,
+    overlap: Tensor,
+    candidates: Tensor,
+    least: Tensor,
+    *,
+    post_nms_topn: int,
+) -> Sequence[Tensor]:
+    """Faster R-CNN's: the best anchors, moved by their deltas, clipped, and then suppressed."""
+    batch, anchors = array.shape(scores)[0], raw.Reshape(anchors, [-1, 4])
+    count = array.shape(anchors)[0]
+    scores = raw.Reshape(scores, [batch, count])
+    scores, best = raw.TopKV2(scores, raw.Minimum(candidates, count))
+    deltas = raw.GatherV2(raw.Reshape(deltas, [batch, count, 4]), best, 1, batch_dims=1)
+    anchors, images = raw.GatherV2(anchors, best, 0), images[:, None]
+    sizes = anchors[..., 2:] - anchors[..., :2]
+    middles = anchors[..., :2] + sizes * (0.5 + deltas[..., :2])
+    halves = 0.5 * sizes * raw.Exp(raw.Minimum(deltas[..., 2:], _MOST_LOG_GROWTH))
+    low, high = (
+        raw.Maximum(raw.Minimum(corner, images[..., :2]), 0)
+        for corner in (middles - halves, middles + halves)
+    )
+    scores = raw.SelectV2(raw.Min(high - low, -1) >= least * images[..., 2], scores, -np.inf)
+    boxes, most = array.concat([low, high], -1)[:, :, None], post_nms_topn
+    return raw.CombinedNonMaxSuppression(
+        boxes, scores[..., None], most, most, overlap, -np.inf, clip_boxes=False
+    )[:2]

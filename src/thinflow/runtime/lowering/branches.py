@@ -82,7 +82,9 @@ def _choose(
     in_a_loop = scopes[0].depth - 2 > len(translator.ledger.branches)
     most = _MOST_HOISTED_IN_A_LOOP if in_a_loop else _MOST_HOISTED
     large = costs.memory(values) > _MOST_BYTES or costs.work_outside(values, scopes[0]) > most
-    if large and translator.builder.has_host:
+    # An update under a condition, as with loss scaling, is part of every step of training.
+    stays = bool(variables) and translator.builder.runs_ahead
+    if large and translator.builder.has_host and not stays:
         raise NotLowerable("a large branch is compiled apart, so that it is free when not taken")
     joined: list[Lowering] = []
     for first, second, parts in zip(*sides, pairs, strict=True):
