@@ -8,6 +8,6 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 def test_the_table_agrees_with_tensorflow():
     assert (
-        runpy.run_path(DOCS / "count_names.py")["table"]()
+        runpy.run_path(str(DOCS / "count_names.py"))["table"]()
         in (DOCS / "compatibility.md").read_text()
     )
