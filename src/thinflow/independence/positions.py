@@ -14,6 +14,7 @@ from thinflow.independence.facts import (
     Coordinates,
     Fact,
     Finding,
+    OneMore,
     Pointers,
     Rows,
     Size,
@@ -112,14 +113,19 @@ def _part(use: Use) -> Fact | None:
 
 @rule("StridedSlice")
 def _row_of_each_value(use: Use) -> Fact | None:
-    """`RowPartition.value_rowids` searches the splits for the number of each value."""
-    limits, numbers = _made_by(use.inputs[0], "UpperBound")
-    splits, positions = (_made_by(each, "StridedSlice")[0] for each in (limits, numbers))
-    keys = [subscript_of(node) for node in (use.node, limits.tensor.op, numbers.tensor.op)]
-    rows, items = whole_splits(splits.fact).rows, whole_splits(splits.fact).items
-    counts = positions.tensor.op.type == "Range" and positions.fact == Pointers(items, items, True)
-    usual = keys == [(0, ...), (None, _BUT_FIRST, ...), (None, ...)]
-    return Pointers(items, rows) if counts and usual else None
+    """`RowPartition.value_rowids` counts the rows that have ended before each value."""
+    ones, limits, count = _made_by(use.inputs[0], "Cumsum", "UnsortedSegmentSum")
+    fact, summing = limits.fact, use.node.inputs[0].op
+    if (
+        not isinstance(fact, Splits)
+        or fact.part != "limits"
+        or summing.exclusive
+        or summing.reverse
+    ):
+        return None
+    counts = _made_by(ones, "OnesLike")[0] is limits and count.scalar == OneMore(fact.items)
+    usual = counts and subscript_of(use.node) == (_BUT_LAST, ...)
+    return Pointers(fact.items, fact.rows) if usual else None
 
 
 @rule("Mul", "Sum")

@@ -137,6 +137,8 @@ def _combined(op: str, first: Entry, second: Entry) -> Entry:
             return first.over(second)
         case ("Sub", OneMore(size), Size(1, ())) | ("AddV2" | "Sub", Size() as size, Size(0, ())):
             return size
+        case "AddV2", Size() as size, Size(1, ()) if size.counts:
+            return OneMore(size)
         case "Maximum" | "Minimum", _, _ if first == second:
             return first
         case _ if is_steady(first) and is_steady(second):

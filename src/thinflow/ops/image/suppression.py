@@ -17,6 +17,7 @@ from thinflow.core.registry import define_op, op
 from thinflow.core.shapes import merge_dims
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, InferredShape, InferredShapes
+from thinflow.ops.common import axes as free
 from thinflow.ops.common.sizes import require_sizes, scalar
 
 Overlap = Callable[[int, Array], Array]
@@ -200,6 +201,7 @@ def _detection_count(classes: Any, per_class: Any, total: Any, pad_per_class: bo
 )
 class CombinedNonMaxSuppression:
     differentiable = False
+    free_axes = free.first(0, 1)
     compile_from = _COMPILE_FROM
 
     def shape(
