@@ -9,7 +9,8 @@ import pytest
 
 import thinflow as tf
 from op_table import case, table_tests
-from oracle import program_tests
+from oracle import assert_same_outcome, program_tests
+from thinflow.columns import strings
 from thinflow.core.catalog import OPS
 
 NUMBERS = np.random.default_rng(0)
@@ -188,8 +189,6 @@ def scattered(tf, seed, share):
 
 test_program_matches_tensorflow = program_tests(
     [
-        lambda tf: tf.sparse.add(scattered(tf, 1, 0.6), scattered(tf, 2, 0.4), 0.5),
-        lambda tf: tf.sparse.maximum(scattered(tf, 1, 0.0), scattered(tf, 2, 0.9)),
         lambda tf: tf.edit_distance(
             sparse_rows(tf, [40, 0, 300, 0, 7], [1, 2, 3]),
             sparse_rows(tf, [50, 3, 9, 0, 0], [1, 2]),
@@ -225,6 +224,16 @@ test_program_matches_tensorflow = program_tests(
         lambda tf: tf.random.Generator.from_seed(1, "philox").binomial([5000, 2], [9.0, 99.0], 0.4),
     ]
 )
+
+
+def test_ordered_sparse_tensors_are_merged(monkeypatch):
+    monkeypatch.setattr(strings, "patience", 0)
+    assert_same_outcome(
+        lambda tf: [
+            tf.sparse.add(scattered(tf, 1, 0.6), scattered(tf, 2, 0.4), 0.5),
+            tf.sparse.maximum(scattered(tf, 1, 0.0), scattered(tf, 2, 0.9)),
+        ]
+    )
 
 
 def test_large_eager_ops_with_equal_signatures_keep_their_own_code():

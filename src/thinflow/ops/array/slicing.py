@@ -135,7 +135,10 @@ def subscript_of(node: Application) -> tuple[Any, ...]:
     bounds = [partial_value(tensor) for tensor in node.inputs[1:]]
     if any(each is None for each in bounds):
         raise ValueError("The bounds are unknown")
-    return _key(*([_UNSURE if n is None else n for n in each] for each in bounds), node.attrs)
+    begin, end, strides = (
+        [_UNSURE if n is None else n for n in each] for each in bounds if each is not None
+    )
+    return _key(begin, end, strides, node.attrs)
 
 
 def _free_axes(node: Application) -> free.FreeAxes:
