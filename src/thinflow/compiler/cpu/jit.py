@@ -8,7 +8,6 @@ import functools
 import hashlib
 import os
 import re
-import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -48,22 +47,24 @@ class _Engine:
     """Only closing an engine gives memory back, so each batch of new code gets its own."""
 
     def __init__(self, target: Target) -> None:
-        self.context = llvm().create_context()
-        empty = llvm().parse_assembly("", self.context)
+        context = llvm().create_context()
+        empty = llvm().parse_assembly("", context)
         self.jit = llvm().create_mcjit_compiler(empty, new_machine(target))
-
-    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if is_finalizing():  # llvmlite may be gone already.
-            return
-        # The collector may run this on a thread for which the holder of the lock is waiting.
-        _discarded.extend((self.jit.close, self.context.close))
-        if lock.acquire(blocking=False):
-            _close_discarded()
-            lock.release()
+        # The finalizer keeps both out of any cycle, where the collector would free the context
+        # before the engine that lives in it. At exit llvmlite may be gone already.
+        weakref.finalize(self, _discard, self.jit.close, context.close).atexit = False
 
 
 _discarded: list[Callable[[], None]] = []
 _loaded: weakref.WeakValueDictionary[str, Code] = weakref.WeakValueDictionary()
+
+
+def _discard(*closers: Callable[[], None]) -> None:
+    """The collector may call this on a thread for which the holder of the lock is waiting."""
+    _discarded.extend(closers)
+    if lock.acquire(blocking=False):
+        _close_discarded()
+        lock.release()
 
 
 def _close_discarded() -> None:
@@ -94,7 +95,7 @@ def compiling() -> Iterator[_Session]:
             yield session
         finally:
             _Session.current = None
-            session.batch.stop()
+            session.batch.close()
             _close_discarded()
 
 

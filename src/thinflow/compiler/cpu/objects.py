@@ -56,10 +56,14 @@ class _Job:
         emit = llvm().ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
         self._memory = emit(machine, self._module, 1, ctypes.byref(self._error))
 
-    def result(self) -> bytes:
-        library, memory = llvm().ffi.lib, self._memory
+    def close(self) -> None:
+        """Left to the collector, the context might be freed before the module that lives in it."""
         self._module.close()
         self._context.close()
+
+    def result(self) -> bytes:
+        library, memory = llvm().ffi.lib, self._memory
+        self.close()
         if not memory:
             raise RuntimeError(f"LLVM made no object code: {self._error.value!r}")
         start, size = library.LLVMPY_GetBufferStart(memory), library.LLVMPY_GetBufferSize(memory)
@@ -105,12 +109,18 @@ class Batch:
         """Helps with what is left, and gives the object code for each key."""
         if self._waiting:
             self._work(self._machine())
-        self.stop()
+        self._stop()
         while self._jobs:
             key, job = self._jobs.popitem()
             yield key, job.result()
 
-    def stop(self) -> None:
+    def close(self) -> None:
+        """Drops the texts that nobody has asked for."""
+        self._stop()
+        while self._jobs:
+            self._jobs.popitem()[1].close()
+
+    def _stop(self) -> None:
         """Returns once LLVM is idle, so that a fork finds none of its locks taken."""
         self._waiting.clear()
         for helper in self._helpers:
