@@ -62,6 +62,10 @@ def _registered(lock: _Lock) -> _Lock:
     return lock
 
 
+syntax_lock = new_lock()
+"""Held while a syntax tree is made or compiled: Python 3.11 counts its depth for all threads."""
+
+
 def _alive(references: set[weakref.ref[_Lock]]) -> list[_Lock]:
     # A copy is made in one step, while other threads may go on adding locks.
     return [lock for reference in references.copy() if (lock := reference()) is not None]

@@ -19,6 +19,7 @@ from thinflow.compiler.cpu.emitter import Emitter, Reg
 from thinflow.compiler.native.arithmetic import binary, compare, is_constant
 from thinflow.compiler.native.operations import BUILT_IN, Operation
 from thinflow.compiler.native.views import Term, View, as_number, as_view
+from thinflow.core.locks import syntax_lock
 
 # Names that no source can spell, for a function's result and a loop's position.
 _RESULT, _POSITION = "<result>", "<position {}>"
@@ -34,7 +35,8 @@ def inline(e: Emitter, function: Callable[..., Any], *arguments: Term) -> Term:
 
 @functools.cache
 def _body_of(function: Callable[..., Any]) -> list[ast.stmt]:
-    definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+    with syntax_lock:
+        definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
     assert isinstance(definition, ast.FunctionDef)
     return definition.body
 

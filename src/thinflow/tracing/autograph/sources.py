@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
+from thinflow.core.locks import syntax_lock
 from thinflow.tracing.autograph.analysis import PREFIX
 from thinflow.tracing.autograph.rewriting import RUNTIME, define, rewrite
 
@@ -30,7 +31,7 @@ class NoSource(Exception):
 
 def _compile(source: Any, filename: str, flags: int = 0) -> Any:
     # Python has given its warnings about this source already.
-    with warnings.catch_warnings(action="ignore"):
+    with syntax_lock, warnings.catch_warnings(action="ignore"):
         return compile(source, filename, "exec", flags, dont_inherit=True)
 
 
@@ -113,7 +114,7 @@ def rewritten_code(code: CodeType, module_globals: dict[str, Any]) -> CodeType:
     node = rewritten_syntax(code, module_globals)
     # A class of the same name gives the same private names. Leading underscores do not count for
     # that, and keep this class from hiding the real one.
-    holder: Any = ast.parse(f"class ____{_class_name(code)}: pass").body[0]
+    holder = _compile(f"class ____{_class_name(code)}: pass", "<class>", ast.PyCF_ONLY_AST).body[0]
     holder.body = [ast.Expr(node) if isinstance(node, ast.Lambda) else node]
     scope = define(f"{PREFIX}scope", [holder], RUNTIME, *code.co_freevars)
     module = ast.fix_missing_locations(ast.Module([scope], []))
