@@ -146,6 +146,7 @@ test_programs = program_tests(
         lambda tf: tf.sparse.reorder(
             tf.SparseTensor(abs(INTEGERS[3:]).reshape(18, 3), TEXTS[:18], [2**62] * 3)
         ),
+        lambda tf: tf.strings.unicode_script([[-5, 97, 0x8A9E, 0x3A3, 0x110001]] * 300),
         lambda tf: tf.strings.unicode_split(TEXTS, "UTF-8"),
         lambda tf: tf.strings.unicode_transcode(BROKEN, "UTF-8", "UTF-8"),
         lambda tf: tf.strings.unicode_script(tf.strings.unicode_decode(TEXTS, "UTF-8").values),

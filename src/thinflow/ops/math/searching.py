@@ -92,7 +92,7 @@ def _unique_op(counted: bool, with_axis: bool) -> None:
     def shape(*inputs: Tensor) -> InferredShapes:
         return _unique_shapes(*inputs)[: 2 + counted]
 
-    def kernel(x: Array, axis: Any = (), *, out_idx: DType) -> Sequence[Array]:
+    def kernel(x: Array, axis: Any = (), *, out_idx: DType) -> Sequence[StringArray]:
         return _unique(x, int(axis[0]) if len(axis) else 0, out_idx)[: 2 + counted]
 
     def lower(x: Value, *axis: Value, out_idx: DType) -> Sequence[Value]:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from thinflow.columns import StringArray, characters, is_bulk, is_bulk_text
-from thinflow.columns.numbering import Numbering
 from thinflow.core.dtypes import INDICES, DType
 from thinflow.core.registry import op
 from thinflow.core.tensor import Tensor
@@ -219,7 +218,12 @@ def _script_of(point: int) -> int:
 
 @per_string("UnicodeScript", inputs="input: int32", outputs="output: int32")
 def _script(input: Array) -> Array:
-    # Texts have few distinct characters.
-    numbering = Numbering(input.dtype)
-    numbers = numbering.add(input)
-    return rows.each(_script_of, numbering.keys(), np.int32)[numbers].reshape(input.shape)
+    if input.size < 1024:
+        return rows.each(_script_of, input, np.int32)
+    # Texts have few distinct characters. All invalid points share the place after the last.
+    places = np.minimum(input.view(np.uint32), 0x110000).astype(np.intp)
+    scripts = np.zeros(places.max() + 1, np.int32)
+    scripts[places] = 1
+    present = np.flatnonzero(scripts)
+    scripts[present] = rows.each(_script_of, present, np.int32)
+    return scripts.take(places)
