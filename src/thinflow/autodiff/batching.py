@@ -18,6 +18,7 @@ from thinflow.core.graph import Operation
 from thinflow.core.registry import raw
 from thinflow.core.static import constant_value
 from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 
 
 @dataclass
@@ -78,14 +79,14 @@ def dims(tensor: Tensor) -> list[Any]:
     return [sizes[axis] if size is None else size for axis, size in enumerate(static)]
 
 
-def _prefixed(first: Any, vector: Tensor) -> Any:
+def _prefixed(first: TensorLike, vector: Tensor) -> Any:
     """`vector` with one more element, or row, in front."""
     if isinstance(first, Tensor) and first.dtype is not vector.dtype:
         first = raw.Cast(first, DstT=vector.dtype)
     return raw.ConcatV2([convert_to_tensor([first], vector.dtype), vector], 0)
 
 
-def tiled(tensor: Tensor, size: Any) -> Any:
+def tiled(tensor: Tensor, size: TensorLike) -> Any:
     """The same value for each of `size` examples."""
     return raw.BroadcastTo(tensor, _prefixed(size, shape_of(tensor)))
 
@@ -109,7 +110,7 @@ def _shifted(axis: Any) -> Any:
 
 
 @_rule("Identity StopGradient Snapshot Cast Bitcast ZerosLike OnesLike AddN CheckNumerics")
-def _elementwise(use: Use) -> Any:
+def _elementwise(use: Use) -> Tensor | Sequence[Tensor]:
     ranks = [use.rank(index) for index in range(len(use.inputs))]
     if len(set(ranks)) == 1:  # The op may insist on equal shapes.
         return use.run([use.stacked(index) for index in range(len(ranks))])
@@ -124,7 +125,7 @@ def _handed_on(use: Use) -> Any:
 
 
 @_rule("Select")
-def _select(use: Use) -> Any:
+def _select(use: Use) -> Tensor | Sequence[Tensor]:
     condition = use.stacked(0)
     for _ in range(use.rank(1) - use.rank(0)):
         condition = raw.ExpandDims(condition, -1)
@@ -132,7 +133,7 @@ def _select(use: Use) -> Any:
 
 
 @_rule("ClipByValue")
-def _clip(use: Use) -> Any:
+def _clip(use: Use) -> Tensor | Sequence[Tensor]:
     value, low, high = (_with_rank(use, index, use.rank(0)) for index in range(3))
     return [raw.Maximum(raw.Minimum(value, high), low)]
 
@@ -168,7 +169,7 @@ def _along_axis(use: Use, data: slice, axis: int) -> Any:
 
 
 @_rule("Pack Unpack")
-def _along_attribute(use: Use) -> Any:
+def _along_attribute(use: Use) -> Tensor | Sequence[Tensor]:
     inputs = [use.stacked(index) for index in range(len(use.inputs))]
     return use.run(inputs, axis=_shifted(use.node.attrs["axis"]))
 
@@ -227,14 +228,14 @@ def _bias_add(use: Use) -> Any:
 
 
 @_rule("BiasAddGrad")
-def _bias_add_gradient(use: Use) -> Any:
+def _bias_add_gradient(use: Use) -> Tensor | Sequence[Tensor]:
     channel = use.rank(0) if use.node.attrs["data_format"] == "NHWC" else 2
     axes = [axis for axis in range(1, use.rank(0) + 1) if axis != channel]
     return [raw.Sum(use.inputs[0], np.array(axes, np.int32))]
 
 
 @_rule("MatMul")
-def _matmul(use: Use) -> Any:
+def _matmul(use: Use) -> Tensor | Sequence[Tensor]:
     a, b = use.inputs
     flip_a, flip_b = use.node.attrs["transpose_a"], use.node.attrs["transpose_b"]
     if use.only(0) and not flip_a:
@@ -245,13 +246,13 @@ def _matmul(use: Use) -> Any:
 
 
 @_rule("BatchMatMulV2 BatchMatMulV3 MatrixTriangularSolve")
-def _broadcasting_matrices(use: Use) -> Any:
+def _broadcasting_matrices(use: Use) -> Tensor | Sequence[Tensor]:
     rank = max(use.rank(0), use.rank(1))
     return use.run([_with_rank(use, index, rank) for index in range(2)])
 
 
 @_rule("Einsum")
-def _einsum(use: Use) -> Any:
+def _einsum(use: Use) -> Tensor | Sequence[Tensor]:
     equation = use.node.attrs["equation"]
     label = next(letter for letter in string.ascii_letters if letter not in equation)
     operands, result = equation.split("->")
@@ -368,7 +369,7 @@ def _parse_example(use: Use) -> Any:
 
 
 @_rule("L2Loss")
-def _l2_loss(use: Use) -> Any:
+def _l2_loss(use: Use) -> Tensor | Sequence[Tensor]:
     rows = raw.Reshape(use.inputs[0], [use.size, math.prod(dims(use.inputs[0])[1:])])
     return [raw.Sum(raw.Square(rows), 1) / 2]
 

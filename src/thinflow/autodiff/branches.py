@@ -35,6 +35,7 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dispatch import apply
 from thinflow.core.graph import OPS
 from thinflow.core.indexed_slices import IndexedSlices
+from thinflow.core.opdef import Attrs
 from thinflow.core.registry import raw
 from thinflow.core.tensor import SymbolicTensor, Tensor
 
@@ -166,7 +167,7 @@ def _no_slices(handle: Tensor, peer: IndexedSlices) -> IndexedSlices:
     return IndexedSlices(values, raw.Fill([count], 0), convert_to_tensor(list(shape)))
 
 
-def _branches(kind: str, attrs: Any) -> Sequence[Any]:
+def _branches(kind: str, attrs: Attrs) -> Sequence[Any]:
     return (attrs["then_branch"], attrs["else_branch"]) if kind == "If" else attrs["branches"]
 
 

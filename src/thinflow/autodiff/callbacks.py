@@ -18,9 +18,10 @@ from thinflow.core.convert import convert_to_tensor, make_eager
 from thinflow.core.dispatch import apply
 from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.errors import InvalidArgumentError
-from thinflow.core.graph import OPS
+from thinflow.core.graph import OPS, Application
 from thinflow.core.tensor import EagerTensor, Tensor
 from thinflow.core.type_spec import TensorSpec, TypeSpec
+from thinflow.core.types import Gradient
 from thinflow.core.variable import is_variable
 from thinflow.ops.control import callbacks
 
@@ -46,7 +47,9 @@ def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
-def _decorating(call: Any, func: Any, inp: Any, Tout: Any, **options: Any) -> Any:
+def _decorating(
+    call: Callable[..., Any], func: Callable[..., Any], inp: Any, Tout: Any, **options: Any
+) -> Any:
     """What `call` gives when it is used as a decorator, or else `None`."""
     if Tout is None:
         raise TypeError(f"{call.__name__} is missing the argument 'Tout', the results' dtypes.")
@@ -168,7 +171,7 @@ class _EagerCall:
             outputs = self.run(list(map(EagerTensor, arrays, self._dtypes)))
         return [tensor._value for tensor in outputs]
 
-    def gradient(self, node: Any, upstreams: list[Any]) -> Sequence[Any]:
+    def gradient(self, node: Application, upstreams: list[Gradient]) -> Sequence[Any]:
         self._differentiated = True
         given = [index for index, upstream in enumerate(upstreams) if upstream is not None]
         wanted = [i for i, dtype in enumerate(self._dtypes) if dtype in dtypes.INEXACT]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,7 +73,7 @@ class Pair:
     def forward_call(self) -> tuple[OpDef, Attrs]:
         return call_attrs(self.forward)
 
-    def gradients(self, inputs: Any, outputs: Any, upstreams: Sequence[Any]) -> list[Any]:
+    def gradients(self, inputs: Any, outputs: Any, upstreams: Sequence[Gradient]) -> list[Any]:
         """Calls the backward function, given the inputs and outputs of the forward one."""
         gradients: list[Any] = [None] * len(inputs)
         if not any(self.part_counts):
@@ -93,13 +93,13 @@ class Pair:
         return gradients
 
 
-def _parts(gradient: Any) -> list[Any]:
+def _parts(gradient: Gradient) -> list[Any]:
     if type(gradient) is IndexedSlices:
         return list(gradient._type_spec._to_components(gradient))
     return [] if gradient is None else [gradient]
 
 
-def _cached(function: FuncGraph, make: Any, *key: Any) -> Any:
+def _cached(function: FuncGraph, make: Callable[..., Any], *key: Any) -> Any:
     cache = function.derivatives
     found = cache.get(key)
     if found is None:
@@ -178,7 +178,7 @@ class _EagerCall:
         self.op, attrs = self.levels[-1].pair.forward_call
         self.attrs = with_rule(self.op, function.inputs, attrs, self.gradients)
 
-    def gradients(self, node: Any, upstreams: list[Any]) -> list[Any]:
+    def gradients(self, node: Application, upstreams: list[Gradient]) -> list[Any]:
         given = [index for index, upstream in enumerate(upstreams) if upstream is not None]
         level = next((each for each in self.levels if given[-1] < each.output_count), None)
         outputs = node.outputs

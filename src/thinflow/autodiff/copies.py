@@ -12,7 +12,7 @@ from typing import Any
 
 from thinflow.core import dtypes
 from thinflow.core.context import building, recording_with
-from thinflow.core.graph import FuncGraph, Operation
+from thinflow.core.graph import Application, FuncGraph, Operation
 from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import Handle, SymbolicTensor, Tensor
 
@@ -171,6 +171,6 @@ def types_of(tensors: Sequence[Tensor]) -> list[tuple[TensorShape, Handle | None
     return [(tensor.shape, tensor.handle_data) for tensor in tensors]
 
 
-def all_inputs(application: Any) -> list[Tensor]:
+def all_inputs(application: Application) -> list[Tensor]:
     """The inputs that a tape knows a node by, and those that the node has gained since."""
     return [*application.inputs, *application.outputs[0].op.inputs[len(application.inputs) :]]

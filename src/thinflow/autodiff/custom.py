@@ -22,11 +22,12 @@ from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.context import context, recording_with
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.dispatch import apply
-from thinflow.core.graph import OPS
+from thinflow.core.graph import OPS, Application
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.registry import raw
 from thinflow.core.tensor import Tensor, variable_of
+from thinflow.core.types import Gradient
 from thinflow.core.variable import is_variable as acts_as_variable
 
 _NAMED: dict[str, Rule] = {}
@@ -166,7 +167,7 @@ def _call_gradient(function: Any, upstreams: Any, count: int, variables: list[An
     return [*gradients, *of_variables]
 
 
-def recompute_grad(f: Any) -> Any:
+def recompute_grad(f: Callable[..., Any]) -> Any:
     """Makes the gradient of `f` run it again, so that its intermediates need not be kept."""
     return _Decorated(_run_recomputed, f)
 
@@ -203,7 +204,7 @@ def _is_source(leaf: Any) -> bool:
     return usable and structures.source_tensor(leaf).dtype in DIFFERENTIABLE
 
 
-def grad_pass_through(f: Any) -> Any:
+def grad_pass_through(f: Callable[..., Any]) -> Any:
     """Makes `f` count as the identity when it is differentiated."""
 
     def passing(*args: Any, **kwargs: Any) -> Any:
@@ -280,7 +281,7 @@ def name_for(rule: Rule) -> str:
     return name
 
 
-def named_gradient(name: str, node: Any, upstreams: list[Any]) -> Sequence[Any]:
+def named_gradient(name: str, node: Application, upstreams: list[Gradient]) -> Sequence[Any]:
     if name in _NAMED:
         return _NAMED[name](node, upstreams)
     if not is_registered(name):

@@ -48,12 +48,16 @@ class ForwardAccumulator:
         context.set(context.graph, (*context.recorders, self._recording))
         return self
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(self, *exception: object) -> None:
         """Stops following them."""
         others = [recorder for recorder in context.recorders if recorder is not self._recording]
         context.set(context.graph, tuple(others))
 
-    def jvp(self, primals: Any, unconnected_gradients: Any = UnconnectedGradients.NONE) -> Any:
+    def jvp(
+        self,
+        primals: Any,
+        unconnected_gradients: UnconnectedGradients | str = UnconnectedGradients.NONE,
+    ) -> Any:
         """The tangent of each of `primals`, which are results computed in the block."""
         zeros = wants_zeros(unconnected_gradients)
         if self._outer is None:

@@ -19,7 +19,8 @@ from thinflow.autodiff.values import (
 )
 from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
-from thinflow.core.graph import OPS, FuncGraph
+from thinflow.core.graph import OPS, Application, FuncGraph
+from thinflow.core.types import Gradient
 from thinflow.core.upward import upward
 
 _DATAFLOW = ("Switch", "RefSwitch", "TensorArray")
@@ -51,7 +52,7 @@ def _visible_steps() -> list[Step]:
     return steps
 
 
-def _handed_on(node: Any, upstreams: list[Any]) -> list[Any]:
+def _handed_on(node: Application, upstreams: list[Gradient]) -> list[Any]:
     return upstreams
 
 
@@ -59,7 +60,7 @@ def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _check(name: str, aggregation_method: Any) -> None:
+def _check(name: str, aggregation_method: object) -> None:
     if context.graph is None:
         raise RuntimeError(
             f"tf.{name} is not supported when eager execution is enabled. Use tf.GradientTape."
@@ -84,9 +85,9 @@ def gradients(
     grad_ys: Any = None,
     name: str = "gradients",
     gate_gradients: bool = False,
-    aggregation_method: Any = None,
+    aggregation_method: object = None,
     stop_gradients: Any = None,
-    unconnected_gradients: Any = UnconnectedGradients.NONE,
+    unconnected_gradients: UnconnectedGradients | str = UnconnectedGradients.NONE,
 ) -> list[Any]:
     """The gradient of the sum of `ys` for each of `xs`, inside a graph.
 
@@ -122,7 +123,7 @@ def hessians(
     ys: Any,
     xs: Any,
     gate_gradients: bool = False,
-    aggregation_method: Any = None,
+    aggregation_method: object = None,
     name: str = "hessians",
 ) -> list[Any]:
     """For each of `xs`, the second derivatives of the sum of `ys`, inside a graph."""

@@ -25,6 +25,7 @@ from thinflow.core.graph import FuncGraph
 from thinflow.core.registry import raw
 from thinflow.core.shapes import SCALAR, TensorShape
 from thinflow.core.tensor import Tensor
+from thinflow.core.types import ShapeLike, TensorLike
 
 
 class GradientTape(BaseTape):
@@ -38,7 +39,7 @@ class GradientTape(BaseTape):
         self,
         target: Any,
         sources: Any,
-        unconnected_gradients: Any = UnconnectedGradients.NONE,
+        unconnected_gradients: UnconnectedGradients | str = UnconnectedGradients.NONE,
         parallel_iterations: int | None = None,
         experimental_use_pfor: bool = True,
     ) -> Any:
@@ -55,7 +56,7 @@ class GradientTape(BaseTape):
         self,
         target: Any,
         source: Any,
-        unconnected_gradients: Any = UnconnectedGradients.NONE,
+        unconnected_gradients: UnconnectedGradients | str = UnconnectedGradients.NONE,
         parallel_iterations: int | None = None,
         experimental_use_pfor: bool = True,
     ) -> Any:
@@ -74,7 +75,7 @@ class GradientTape(BaseTape):
         example = shape_of(target)[1:]
         count = _size(target.shape[1:], example)
 
-        def upstream(index: Any) -> Any:
+        def upstream(index: TensorLike) -> Any:
             return raw.BroadcastTo(_unit(index, count, example, target), shape_of(target))
 
         tensor = structures.source_tensor(source)
@@ -126,7 +127,7 @@ def _size(static: TensorShape, sizes: Any) -> Any:
     return math.prod(static) if static.is_fully_defined() else raw.Prod(sizes, 0)
 
 
-def _unit(index: Any, count: Any, shape: Any, like: Tensor) -> Any:
+def _unit(index: TensorLike, count: TensorLike, shape: ShapeLike, like: Tensor) -> Any:
     """A tensor of `shape` whose element number `index` is one."""
     chosen = raw.Equal(raw.Range(0, count, 1), index)
     return raw.Reshape(raw.Cast(chosen, DstT=like.dtype), shape)
@@ -143,7 +144,7 @@ def _rows(
 ) -> list[Any]:
     """For each source, its gradients for `upstream(0)` to `upstream(count - 1)`, stacked."""
 
-    def row(index: Any) -> list[Any]:
+    def row(index: TensorLike) -> list[Any]:
         seed = upstream(index)
         seed.set_shape(target.shape)
         found = backpropagate(list(steps), [(target, seed)], sources)

@@ -23,11 +23,12 @@ from thinflow.autodiff.values import carries_gradient, dense, gradient_type, tot
 from thinflow.core import dtypes
 from thinflow.core.context import building
 from thinflow.core.dispatch import apply
-from thinflow.core.graph import OPS, FuncGraph
+from thinflow.core.graph import OPS, Application, FuncGraph
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import raw
 from thinflow.core.shapes import SCALAR, TensorShape
-from thinflow.core.tensor import Handle, SymbolicTensor
+from thinflow.core.tensor import Handle, SymbolicTensor, Tensor
+from thinflow.core.types import Gradient
 
 
 def loop_gradient(application: Any, upstreams: Sequence[Any]) -> list[Any]:
@@ -181,7 +182,7 @@ class _Builder:
         return rule
 
     def run(
-        self, inputs: list[Any], upstreams: Sequence[Any], carried: list[int]
+        self, inputs: list[Any], upstreams: Sequence[Gradient], carried: list[int]
     ) -> list[tuple[int, Any]]:
         """Adds the backward loop, and gives the terms of the gradient of each input."""
         body, node = self.body, self.loop.node
@@ -238,20 +239,20 @@ def count_down(body: FuncGraph, arguments: list[Any]) -> list[Any]:
     return apply(OPS["While" if is_stateful(body) else "StatelessWhile"], arguments, attrs)
 
 
-def _added(running: Any, gradient: Any) -> Any:
+def _added(running: Tensor, gradient: Gradient) -> Any:
     if type(gradient) is IndexedSlices:
         return raw.TensorScatterAdd(running, raw.ExpandDims(gradient.indices, -1), gradient.values)
     return total([running, gradient])
 
 
-def _add_to_item(running: Any, node: Any, upstream: Any) -> Any:
+def _add_to_item(running: Tensor, node: Application, upstream: Tensor) -> Any:
     index, shape = node.inputs[1], node.outputs[0].shape
     sizes = stacks.element_shape(shape) if shape.is_fully_defined() else raw.Shape(upstream)
     before = raw.TensorListGetItem(running, index, sizes, element_dtype=upstream.dtype)
     return raw.TensorListSetItem(running, index, total([before, upstream]))
 
 
-def _add_to_slice(running: Any, node: Any, upstream: Any) -> Any:
+def _add_to_slice(running: Tensor, node: Application, upstream: Tensor) -> Any:
     masks = {name: value for name, value in node.attrs.items() if name.endswith("_mask")}
     before = raw.StridedSlice(running, *node.inputs[1:], **masks)
     return raw.TensorStridedSliceUpdate(running, *node.inputs[1:], before + upstream, **masks)

@@ -10,6 +10,7 @@ from thinflow.core import nest
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.tensor import Tensor
+from thinflow.core.types import Gradient
 
 
 def source_tensors(value: Any) -> list[Tensor]:
@@ -47,7 +48,7 @@ def has_values(value: Any) -> bool:
     return hasattr(value, "with_values") or isinstance(value, IndexedSlices)
 
 
-def upstream_tensor(upstream: Any, target: Tensor) -> Any:
+def upstream_tensor(upstream: Tensor, target: Tensor) -> Any:
     """A user's upstream gradient for `target`, as the backward pass takes it."""
     if isinstance(upstream, IndexedSlices):
         return upstream
@@ -56,7 +57,7 @@ def upstream_tensor(upstream: Any, target: Tensor) -> Any:
     return convert_to_tensor(upstream, dtype_hint=gradient_type(target)[0])
 
 
-def shaped_like(source: Any, gradient: Any) -> Any:
+def shaped_like(source: Any, gradient: Gradient) -> Any:
     """The gradient of `source_tensor(source)` as a value of the kind that `source` is."""
     if gradient is None or isinstance(source, Tensor) or not has_values(source):
         return gradient

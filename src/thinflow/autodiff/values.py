@@ -17,6 +17,7 @@ from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import raw
 from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import EagerTensor, Tensor
+from thinflow.core.types import Gradient
 from thinflow.ops.functions.quick import quick_binary
 
 DIFFERENTIABLE = dtypes.INEXACT | {dtypes.resource, dtypes.variant}
@@ -29,7 +30,7 @@ class UnconnectedGradients(enum.Enum):
     ZERO = "zero"
 
 
-def wants_zeros(unconnected_gradients: Any) -> bool:
+def wants_zeros(unconnected_gradients: UnconnectedGradients | str) -> bool:
     if unconnected_gradients is UnconnectedGradients.NONE:
         return False
     try:
@@ -69,7 +70,7 @@ def gradient_type(tensor: Tensor) -> tuple[DType, TensorShape]:
 _add = quick_binary("AddV2", lambda x, y: raw.AddV2(x, y))
 
 
-def dense(gradient: Any) -> Any:
+def dense(gradient: Gradient) -> Any:
     return convert_to_tensor(gradient) if type(gradient) is IndexedSlices else gradient
 
 

@@ -20,6 +20,7 @@ from thinflow.core.graph import FuncGraph, Operation
 from thinflow.core.registry import raw
 from thinflow.core.shapes import SCALAR
 from thinflow.core.tensor import Handle, SymbolicTensor, Tensor
+from thinflow.core.types import TensorLike
 
 Item = tuple[Any, bool]
 """A tensor, and whether it has a first axis of examples."""
@@ -27,7 +28,7 @@ OnLoop = Callable[[Operation], None]
 
 
 def vectorize(
-    graph: FuncGraph, arguments: Sequence[Tensor], size: Any, on_loop: OnLoop | None = None
+    graph: FuncGraph, arguments: Sequence[Tensor], size: TensorLike, on_loop: OnLoop | None = None
 ) -> list[Any]:
     """The stacked results of `graph` for `size` examples. `on_loop` hears of each fall-back."""
     obstacle = next(filter(_needs_whole_loop, _inlined_nodes(graph)), None)
@@ -40,7 +41,7 @@ def vectorize(
     return _with_shapes(stacked, graph.outputs, size)
 
 
-def map_in_a_loop(graph: FuncGraph, arguments: Sequence[Tensor], size: Any) -> list[Any]:
+def map_in_a_loop(graph: FuncGraph, arguments: Sequence[Tensor], size: TensorLike) -> list[Any]:
     """The same, one example at a time."""
     op, attrs = call_attrs(graph)
     return _loop(op, attrs, _items(graph, arguments), graph.outputs, size)
@@ -71,7 +72,7 @@ def _differs_each_time(node: Operation) -> bool:
     return node.op_def.effects or node.op_def.state is not None
 
 
-def _replay(graph: FuncGraph, inputs: Sequence[Item], size: Any, on_loop: Any) -> list[Item]:
+def _replay(graph: FuncGraph, inputs: Sequence[Item], size: TensorLike, on_loop: Any) -> list[Item]:
     values: dict[int, Item] = dict(zip(map(id, graph.inputs), inputs, strict=True))
     for node in _needed_nodes(graph):
         if node.type == "Placeholder":
@@ -113,7 +114,7 @@ def _loop(op: Any, attrs: Any, items: Sequence[Item], outputs: Any, size: Any) -
     kept = [i for i, output in enumerate(outputs) if output.dtype is not dtypes.resource]
     likes = [outputs[index] for index in kept]
 
-    def step(index: Any) -> list[Any]:
+    def step(index: TensorLike) -> list[Any]:
         inputs = [raw.GatherV2(t, index, 0) if batched else t for t, batched in items]
         results = apply(op, inputs, attrs)
         return [results[index] for index in kept]
@@ -133,7 +134,9 @@ def _loop(op: Any, attrs: Any, items: Sequence[Item], outputs: Any, size: Any) -
     return [found[index] if index in found else items[index] for index in range(len(outputs))]
 
 
-def _traced_loop(step: Callable[[Any], list[Any]], likes: Sequence[Tensor], size: Any) -> list[Any]:
+def _traced_loop(
+    step: Callable[[Any], list[Any]], likes: Sequence[Tensor], size: TensorLike
+) -> list[Any]:
     size = convert_to_tensor(size)
     body = FuncGraph("for_each_example")
     remaining = body.placeholder(dtypes.int32, SCALAR, "remaining")
@@ -158,7 +161,7 @@ def _traced_loop(step: Callable[[Any], list[Any]], likes: Sequence[Tensor], size
     ]
 
 
-def _with_shapes(stacked: list[Any], examples: Sequence[Tensor], size: Any) -> list[Any]:
+def _with_shapes(stacked: list[Any], examples: Sequence[Tensor], size: TensorLike) -> list[Any]:
     for tensor, example in zip(stacked, examples, strict=True):
         tensor.set_shape([size if isinstance(size, int) else None] + example.shape)
     return stacked

@@ -16,6 +16,7 @@ from thinflow.core.registry import raw
 from thinflow.core.scopes import name_scope
 from thinflow.core.static import constant_value
 from thinflow.core.tensor import Tensor, TensorMarker
+from thinflow.core.types import TensorLike
 from thinflow.tracing.building import (
     Result,
     as_result,
@@ -141,7 +142,9 @@ def _require_callable(**functions: Any) -> None:
             raise TypeError(f"{name} must be callable, but it is {function!r}.")
 
 
-def cond(pred: Any, true_fn: Any = None, false_fn: Any = None, name: str | None = None) -> Any:
+def cond(
+    pred: TensorLike, true_fn: Any = None, false_fn: Any = None, name: str | None = None
+) -> Any:
     """`true_fn()` if `pred` holds, and otherwise `false_fn()`. Only one of them runs."""
     _require_callable(true_fn=true_fn, false_fn=false_fn)
     if context.graph is None:
@@ -149,7 +152,7 @@ def cond(pred: Any, true_fn: Any = None, false_fn: Any = None, name: str | None 
     return _choose(as_condition(pred), [true_fn, false_fn], name or "cond", by_index=False)
 
 
-def smart_constant_value(pred: Any) -> bool | None:
+def smart_constant_value(pred: TensorLike) -> bool | None:
     """The truth of a predicate, or `None` if it is not known until the graph runs."""
     if isinstance(pred, Tensor):
         value = constant_value(pred)
@@ -160,7 +163,7 @@ def smart_constant_value(pred: Any) -> bool | None:
 
 
 def smart_cond(
-    pred: Any, true_fn: Any = None, false_fn: Any = None, name: str | None = None
+    pred: TensorLike, true_fn: Any = None, false_fn: Any = None, name: str | None = None
 ) -> Any:
     """`cond` that traces only one branch if the predicate is already known."""
     _require_callable(true_fn=true_fn, false_fn=false_fn)

@@ -19,6 +19,7 @@ from thinflow.core.convert import convert_to_tensor, make_eager
 from thinflow.core.nest import Kind
 from thinflow.core.tensor import Tensor
 from thinflow.core.type_spec import DenseSpec, TensorSpec, TypeSpec, register
+from thinflow.core.types import ShapeLike
 from thinflow.core.variable import Variable
 
 LITERALS = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -45,7 +46,11 @@ class VariableSpec(DenseSpec):
     """Describes a variable that is an argument. Arguments with one `alias_id` are one variable."""
 
     def __init__(
-        self, shape: Any, dtype: Any = dtypes.float32, trainable: bool = True, alias_id: Any = None
+        self,
+        shape: ShapeLike,
+        dtype: Any = dtypes.float32,
+        trainable: bool = True,
+        alias_id: Any = None,
     ) -> None:
         super().__init__(shape, dtype)
         self.trainable = trainable

@@ -94,7 +94,7 @@ def _stack(rows: list[Any], spec: TensorSpec) -> Any:
     return raw.Pack(rows)
 
 
-def _prepared(fn: Any) -> Callable[..., Any]:
+def _prepared(fn: Callable[..., Any]) -> Callable[..., Any]:
     if not callable(fn):
         raise TypeError(f"fn must be callable, but it is {fn!r}.")
     return converted_if_enabled(fn)
@@ -186,7 +186,13 @@ def map_fn(
 
 
 def _accumulate(
-    fn: Any, elems: Any, initializer: Any, reverse: bool, keep: bool, name: str, infer: bool = True
+    fn: Callable[..., Any],
+    elems: Any,
+    initializer: Any,
+    reverse: bool,
+    keep: bool,
+    name: str,
+    infer: bool = True,
 ) -> Any:
     """`scan` if every accumulator is to be kept, and otherwise a fold."""
     fn = _prepared(fn)

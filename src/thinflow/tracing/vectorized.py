@@ -15,6 +15,7 @@ from thinflow.core.convert import convert_to_tensor
 from thinflow.core.graph import Operation
 from thinflow.core.registry import raw
 from thinflow.core.tensor import Tensor
+from thinflow.core.types import TensorLike
 from thinflow.tracing.autograph.conversion import converted
 from thinflow.tracing.building import as_result, inside, nested_graph
 
@@ -71,7 +72,7 @@ def _batch_size(tensors: list[Tensor]) -> Any:
     return raw.Max(raw.Pack(sizes), 0) if sizes[1:] else sizes[0]
 
 
-def _broadcast(tensor: Tensor, size: Any) -> Any:
+def _broadcast(tensor: Tensor, size: TensorLike) -> Any:
     if isinstance(size, int) and tensor.shape[0] == size:
         return tensor
     result = raw.BroadcastTo(tensor, raw.ConcatV2([[size], shape_of(tensor)[1:]], 0))
