@@ -100,7 +100,7 @@ class Executable:
         def run(values: list[Buffer]) -> Sequence[Buffer]:
             arrays = list(map(backend.to_host, values))
             if node.type.startswith("IteratorGetNext"):
-                arrays[0][()].send_ahead(backend.send_ahead)
+                arrays[0].item().send_ahead(backend.send_ahead)
             return kernel(node, arrays)
 
         return run
