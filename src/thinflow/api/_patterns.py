@@ -149,7 +149,13 @@ def broadcast_dynamic_shape(shape_x: TensorLike, shape_y: TensorLike) -> Tensor:
 
 def broadcast_static_shape(shape_x: TensorShape, shape_y: TensorShape) -> TensorShape:
     """The `TensorShape` to which tensors of two shapes broadcast."""
-    return broadcast_shapes(as_shape(shape_x), as_shape(shape_y))
+    shapes = as_shape(shape_x), as_shape(shape_y)
+    try:
+        return broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(
+            "Incompatible shapes for broadcasting: {} and {}.".format(*shapes)
+        ) from None
 
 
 def space_to_batch_nd(

@@ -71,11 +71,8 @@ def _convert(
             tensor = convert_to_tensor(hook(value, dtype, name), dtype)
             is_new = graph and len(graph.nodes) > count and graph.nodes[-1].type == "ReadVariableOp"
             return _awaiting_its_op(tensor, name) if is_new else tensor
-        for _, base_type, converter in _CONVERTERS:
-            if isinstance(value, base_type):
-                result = converter(value, dtype=dtype, name=name, as_ref=False)
-                if result is not NotImplemented:
-                    return convert_to_tensor(result, dtype)
+        if _CONVERTERS and (result := convert_as_registered(value, dtype, name)) is not value:
+            return convert_to_tensor(result, dtype)
         if isinstance(value, list | tuple) and (found := _first_tensor(value)) is not None:
             own = convert_to_tensor(found).dtype
             # As in TensorFlow, asking for another dtype than the first tensor's casts them all.
@@ -84,6 +81,16 @@ def _convert(
     if context.plain:
         return tensor
     return in_scope(tensor) if context.graph is None else context.graph.add_constant(tensor, name)
+
+
+def convert_as_registered(value: object, dtype: DType | None, name: str | None) -> object:
+    """What a registered conversion function makes of a value, or else the value itself."""
+    for _, base_type, converter in _CONVERTERS:
+        if isinstance(value, base_type):
+            result = converter(value, dtype=dtype, name=name, as_ref=False)
+            if result is not NotImplemented:
+                return result
+    return value
 
 
 def _awaiting_its_op(tensor: Any, name: str | None) -> Tensor:

@@ -103,6 +103,15 @@ class TypeSpec:
     def _key(self) -> tuple[object, ...]:
         return (_hashable(self._serialize()),)
 
+    # Libraries' own specs call these two by their mangled names.
+    @staticmethod
+    def __make_cmp_key(value: object) -> Hashable:
+        return _hashable(value)
+
+    @staticmethod
+    def __is_compatible(a: object, b: object) -> bool:
+        return _compatible(a, b)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self)._deserialize, (self._serialize(),)
 

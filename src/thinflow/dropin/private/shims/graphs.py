@@ -14,6 +14,7 @@ from thinflow import api as tf
 from thinflow.core import graph as graphs
 from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.context import context
+from thinflow.core.convert import convert_as_registered
 from thinflow.core.dispatch import apply
 from thinflow.core.graph import OPS, Graph, Operation
 from thinflow.core.shapes import TensorShape
@@ -96,6 +97,8 @@ def get_name_scope() -> str:
 def convert_to_tensor_or_composite(
     value: TensorLike | CompositeTensor, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor | CompositeTensor:
+    if not isinstance(value, CompositeTensor) and not hasattr(type(value), "__tf_tensor__"):
+        value = convert_as_registered(value, tf.as_dtype(dtype) if dtype else None, name)  # type: ignore[assignment]
     if not isinstance(value, CompositeTensor):
         return tf.convert_to_tensor(value, dtype, name=name)
     own = getattr(value, "dtype", None)
