@@ -144,3 +144,13 @@ def test_sequences_of_tokens_of_any_length_share_one_variant():
     for shape in [(7, 84), (3, 9), (2, 40)]:
         assert encode(tf.ones(shape, tf.int32))[0].shape == (*shape, 256)
     assert statistics.counts["segments"] == before + 1
+
+
+def test_all_and_any_of_parities():
+    @tf.function(input_signature=[tf.TensorSpec([None, None, 1])])
+    def even(x):
+        each = tf.shape(x)[:2] % 2 == 0
+        return tf.reduce_all(each), tf.reduce_any(each)
+
+    found = [list(map(bool, even(tf.zeros([*size, 1])))) for size in [(2, 4), (3, 4), (3, 5)]]
+    assert found == [[True, True], [False, True], [False, False]]

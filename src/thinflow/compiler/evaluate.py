@@ -191,6 +191,7 @@ def _unfold(node: Value, x: Array, strides: Sizes, dilations: Sizes) -> Array:
 
 def _reduce(node: Value, x: Array, kind: str, axes: Sizes) -> Array:
     if x.dtype.hasobject:
+        kind = {"and": "min", "or": "max"}.get(kind, kind)  # A truth about sizes is 0 or 1.
         for axis in reversed(axes):
             x = np.asarray(_ON_SIZES.get(kind, COMBINERS[kind]).reduce(x, axis), object)
         return x
