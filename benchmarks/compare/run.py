@@ -15,7 +15,7 @@ SERVERS, TRAINERS = ("XLA", "ONNX Runtime", "OpenVINO"), ("XLA", "JAX", "PyTorch
 PEERS = {
     **{f"infer {n}": SERVERS for n in ("mlp", "lstm", "transformer", "mobilenet", "resnet50")},
     **{f"train {n}": TRAINERS for n in ("mlp", "cnn", "transformer", "lstm")},
-    **dict.fromkeys(["matmul", "fused"], TRAINERS),
+    **dict.fromkeys(["matmul", "fused", "attention"], TRAINERS),
     **dict.fromkeys(["loop", "call"], ("XLA", "JAX")),
     **dict.fromkeys(["eager", "tape"], ("PyTorch",)),
     **dict.fromkeys(["shapes", "records", "cold mobilenet"], ()),

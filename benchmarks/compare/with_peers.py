@@ -9,7 +9,7 @@ from measuring import measure, samples
 engine, folder, workload, *names = sys.argv[1:]
 SHAPES = {
     **{"matmul": (1024, 1024), "fused": (2048, 1024), "loop": (64,), "call": (16,)},
-    **{"eager": (16,), "tape": (32, 64)},
+    **{"eager": (16,), "tape": (32, 64), "attention": (3, 8, 2048, 64)},
 }
 
 
@@ -46,6 +46,7 @@ def jax(name=None):
     functions = {
         "matmul": lambda x: x @ x,
         "fused": lambda x: nn.softmax(nn.gelu(nn.standardize(x, epsilon=1e-5), False)),
+        "attention": lambda x: nn.softmax(x[0] @ x[1].mT / 8) @ x[2],
         "loop": lambda x: jax.lax.fori_loop(0, 2000, swing, (x, 0 * x))[0],
         "call": lambda x: x * 2 + 1,
     }
@@ -109,6 +110,7 @@ def pytorch(name=None):
     function = {
         "matmul": lambda x: x @ x,
         "fused": lambda x: nn.gelu(nn.layer_norm(x, [1024])).softmax(1),
+        "attention": lambda x: nn.scaled_dot_product_attention(*x[:, None]),
         "eager": eager,
         "tape": tape,
     }[workload]

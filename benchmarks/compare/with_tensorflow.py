@@ -61,6 +61,14 @@ def fused():
     timed(compiled(rows), 2048, 1024)
 
 
+def attention():
+    def heads(x):
+        queries, keys, values = tf.unstack(x)
+        return tf.nn.softmax(tf.matmul(queries, keys, transpose_b=True) / 8) @ values
+
+    timed(compiled(heads), 3, 8, 2048, 64)
+
+
 def loop():
     def pendulums(angle):
         speed = tf.zeros_like(angle)
