@@ -15,7 +15,7 @@ from thinflow.core.registry import raw
 from thinflow.core.shapes import TensorShape, as_shape, merge_dims, unknown_shape
 from thinflow.core.tensor import Tensor
 from thinflow.core.type_spec import BatchableTypeSpec, TensorSpec, register
-from thinflow.core.types import DTypeLike, TensorLike
+from thinflow.core.types import DTypeLike, ShapeLike, TensorLike
 
 SPARSE_OVERLOADS = RoleOverloads("thinflow.composite.sparse_overloads")
 
@@ -91,7 +91,7 @@ class SparseTensor(NativeComposite):
         """The static shape."""
         return self._shape
 
-    def set_shape(self, shape: TensorLike | None) -> None:
+    def set_shape(self, shape: ShapeLike | None) -> None:
         """Adds to what is known of the shape."""
         self._shape = self._shape.merge_with(shape)
 
