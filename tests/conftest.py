@@ -9,6 +9,7 @@ import textwrap
 import pytest
 
 from samples import fresh_draws
+from thinflow import dropin
 
 # Real TensorFlow is the oracle: keep it quiet, and on its plain kernels, whose rounding is steady.
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
@@ -38,6 +39,13 @@ def pytest_ignore_collect(collection_path, config):
 def _same_samples_in_any_order():
     with fresh_draws():
         yield
+
+
+@pytest.fixture(autouse=True)
+def _the_oracle_stays_real():
+    """`tf.keras` makes `tensorflow` mean thinflow, which would then be compared with itself."""
+    yield
+    assert dropin.STAND_IN not in sys.path, "Switch to thinflow only through `run_script`."
 
 
 @pytest.fixture

@@ -38,7 +38,8 @@ def definitions(path):
 def namespaces(package=thinflow.api):
     yield package
     for found in pkgutil.iter_modules(getattr(package, "__path__", [])):
-        if found.name[0] != "_" and not (package is thinflow.api and found.name in FOREIGN):
+        is_foreign = found.name == "keras" or (package is thinflow.api and found.name in FOREIGN)
+        if found.name[0] != "_" and not is_foreign:
             yield from namespaces(importlib.import_module(f"{package.__name__}.{found.name}"))
 
 
