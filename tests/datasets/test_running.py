@@ -238,6 +238,7 @@ LINKS = {
     "filter": lambda d: d.filter(lambda _: True),
     "batch": lambda d: d.batch(1).unbatch(),
     "order": lambda d: d.shuffle(1).repeat(1).cache().prefetch(0).shard(1, 0),
+    "window": lambda d: d.window(1).flat_map(lambda each: each),
     "zip": lambda d: Dataset.zip(d),
     "flat_map": lambda d: ONE.flat_map(lambda _: d),
 }
@@ -246,12 +247,12 @@ LINKS = {
 @pytest.mark.parametrize("name", LINKS)
 def test_a_thousand_transformations_in_a_chain(name):
     dataset = Dataset.range(2, 5)
-    for _ in range({"order": 200, "batch": 500, "concatenate": 500}.get(name, 1000)):
+    for _ in range({"order": 200, "batch": 500, "window": 500, "concatenate": 500}.get(name, 1000)):
         dataset = LINKS[name](dataset)
     iterator, restored = dataset.as_numpy_iterator(), dataset.as_numpy_iterator()
     assert next(iterator) == 2
     restored.restore(iterator.save())
-    assert list(itertools.islice(restored, 2)) == [3, 4]
+    assert list(restored)[:2] == [3, 4]
     assert dataset.cardinality() in (3, 503, tf.data.UNKNOWN_CARDINALITY)
     assert dataset.fingerprint() > 0
 

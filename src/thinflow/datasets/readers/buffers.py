@@ -83,16 +83,26 @@ class Feed:
     def __init__(self, reader: Reader, waiting: Backlog) -> None:
         self.reader, self.waiting = reader, waiting
         self.ended = False
-        """Whether `take` has come to the reader's end."""
+        """Asking again would ask every stage before it, and some of those ask twice."""
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Element:
-        return self.waiting.pop() if self.waiting.items else next(self.reader)
+        if self.waiting.items:
+            return self.waiting.pop()
+        if self.ended:
+            raise StopIteration
+        try:
+            return next(self.reader)
+        except StopIteration:
+            self.ended = True
+            raise
 
     def block(self, most: int) -> Block | None:
-        return self.waiting.block(most) if self.waiting.items else self.reader.block(most)
+        if self.waiting.items:
+            return self.waiting.block(most)
+        return None if self.ended else self.reader.block(most)
 
     @functools.cached_property
     def gives_blocks(self) -> bool:
@@ -108,7 +118,7 @@ class Feed:
             return self.block(most)
         found: list[Block] = []
         try:
-            self.ended = read_into(found, self, most) < most
+            read_into(found, self, most)
         except Exception as error:
             self.waiting.items.appendleft(error)
         except BaseException:
