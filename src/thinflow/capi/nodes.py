@@ -37,8 +37,6 @@ class Description(attributes.Assembly):
         with graph.growing():
             if graph.find(self.name) is not None:
                 raise InvalidArgumentError.of(f"Duplicate node name in graph: {self.name!r}.")
-            if not _NAME.fullmatch(self.name):
-                raise InvalidArgumentError.of(f"{self.name!r} is not a valid name for a node.")
             graph.own(*self.inputs, *self._awaited)
             try:
                 op, attrs = op_defs.bind(self.op_name, self, graph.library)

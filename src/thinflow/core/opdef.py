@@ -94,6 +94,8 @@ class OpDef:
     known: Any = None
     expand: Callable[[Application], FuncGraph | None] | None = None
     state: Any = None
+    on_buffers: Callable[..., Sequence[Any]] | None = None
+    """A host step that takes its values where they are on an accelerator, and its attributes."""
     free_axes: Callable[..., object] | None = None
     differentiable = True
     stateful = False

@@ -51,7 +51,7 @@ def _group() -> Group:
     return component_group() or world() or Alone()
 
 
-def _described(values: Sequence[np.ndarray]) -> str:
+def described(values: Sequence[np.ndarray]) -> str:
     return ", ".join(f"{each.dtype.str}{each.shape}" for each in values)
 
 
@@ -66,7 +66,7 @@ class _AllReduce:
         return [each.shape for each in values]
 
     def kernel(values: Any, *, timeout: float, bytes_per_pack: int) -> Any:
-        label = f"all-reduce of {_described(values)}"
+        label = f"all-reduce of {described(values)}"
         return _group().sum(label, values, timeout, bytes_per_pack)
 
     def gradient(node: Any, upstream: Any) -> Any:
@@ -86,26 +86,35 @@ class _Broadcast:
         return [each.shape for each in values]
 
     def kernel(values: Any, *, timeout: float) -> Any:
-        return _group().broadcast(f"broadcast of {_described(values)}", values, timeout)
+        return _group().broadcast(f"broadcast of {described(values)}", values, timeout)
+
+
+def gathered_shape(value: Any, *, axis: int) -> tuple[TensorShape, TensorShape]:
+    if value.shape.rank is None:
+        return UNKNOWN, SCALAR
+    if not 0 <= axis < value.shape.rank:
+        raise ValueError(f"Cannot gather along axis {axis} of a tensor of shape {value.shape}")
+    return TensorShape([*value.shape[:axis], None, *value.shape[axis + 1 :]]), SCALAR
+
+
+def gathered(
+    group: Group, value: np.ndarray, axis: int, timeout: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The members' arrays joined along an axis, and where this member's starts."""
+    others = (*value.shape[:axis], None, *value.shape[axis + 1 :])
+    label = f"all-gather of {value.dtype.str}{others}"
+    parts = [each[0] for each in group.exchange(label, [value], timeout)]
+    offset = sum(part.shape[axis] for part in parts[: group.rank])
+    return np.concatenate(parts, axis), np.array(offset, np.int32)
 
 
 @op("_AllGather", "value: T", "joined: T, offset: int32", "axis: int, timeout: float = 0.0")
 class _AllGather:
     effects = True
-
-    def shape(value: Any, *, axis: int) -> Any:
-        if value.shape.rank is None:
-            return UNKNOWN, SCALAR
-        if not 0 <= axis < value.shape.rank:
-            raise ValueError(f"Cannot gather along axis {axis} of a tensor of shape {value.shape}")
-        return TensorShape([*value.shape[:axis], None, *value.shape[axis + 1 :]]), SCALAR
+    shape = gathered_shape
 
     def kernel(value: Any, *, axis: int, timeout: float) -> Any:
-        group, others = _group(), (*value.shape[:axis], None, *value.shape[axis + 1 :])
-        label = f"all-gather of {value.dtype.str}{others}"
-        parts = [each[0] for each in group.exchange(label, [value], timeout)]
-        offset = sum(part.shape[axis] for part in parts[: group.rank])
-        return np.concatenate(parts, axis), np.array(offset, np.int32)
+        return gathered(_group(), value, axis, timeout)
 
     def gradient(node: Any, upstream: Any, _: Any) -> Any:
         (total,) = raw._AllReduce([dense(upstream)], timeout=node.timeout)

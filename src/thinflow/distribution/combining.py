@@ -23,13 +23,15 @@ class Combiner:
     workers: int = 1
     options: CommunicationOptions = CommunicationOptions()
     add: Callable[[list[Any]], Any] | None = None
+    across: Any = collectives
+    """What has `all_reduce`, `all_gather` and `broadcast` for the `workers`."""
 
     def reduce(self, reduce_op: Any, values: Sequence[Sequence[Any]], options: Any = None) -> Any:
         mean, options = as_reduce_op(reduce_op) is ReduceOp.MEAN, self.options.merge(options)
         totals = list(map(self._local_sum, values))
         if self.workers > 1:
             dense = [each for each in totals if not isinstance(each, IndexedSlices)]
-            sums = iter(collectives.all_reduce(dense, options))
+            sums = iter(self.across.all_reduce(dense, options))
             totals = [
                 self._all_rows(each, options) if isinstance(each, IndexedSlices) else next(sums)
                 for each in totals
@@ -48,9 +50,9 @@ class Combiner:
         return tensors[0] if len(tensors) == 1 else (self.add or raw.AddN)(tensors)
 
     def _all_rows(self, slices: IndexedSlices, options: Any) -> IndexedSlices:
-        values = collectives.all_gather(slices.values, 0, options)
+        values = self.across.all_gather(slices.values, 0, options)
         return IndexedSlices(
-            values, collectives.all_gather(slices.indices, 0, options), slices.dense_shape
+            values, self.across.all_gather(slices.indices, 0, options), slices.dense_shape
         )
 
     def gather(self, parts: Sequence[Any], axis: int, options: Any = None) -> Any:
@@ -59,16 +61,16 @@ class Combiner:
         joined = _joined(parts, axis)
         if self.workers == 1:
             return joined
-        return collectives.all_gather(joined, axis, self.options.merge(options))
+        return self.across.all_gather(joined, axis, self.options.merge(options))
 
     def first(self, parts: Sequence[Any]) -> Any:
         """The value of the chief's first replica."""
         if self.workers == 1:
             return parts[0]
         if isinstance(slices := parts[0], IndexedSlices):
-            values, rows = collectives.broadcast([slices.values, slices.indices], self.options)
+            values, rows = self.across.broadcast([slices.values, slices.indices], self.options)
             return IndexedSlices(values, rows, slices.dense_shape)
-        return collectives.broadcast(convert_to_tensor(parts[0]), self.options)
+        return self.across.broadcast(convert_to_tensor(parts[0]), self.options)
 
 
 def _joined(parts: Sequence[Any], axis: int) -> Any:

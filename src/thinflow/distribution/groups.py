@@ -5,14 +5,18 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from typing import Any, TypeVar
 
 import numpy as np
 
-from thinflow.core.cancellation import check_cancelled, when_cancelled
-from thinflow.core.errors import DeadlineExceededError, InvalidArgumentError
+from thinflow.core.cancellation import CancellationManager, check_cancelled, when_cancelled
+from thinflow.core.context import context
+from thinflow.core.errors import CancelledError, DeadlineExceededError, InvalidArgumentError
 from thinflow.core.locks import new_condition
+
+_Result = TypeVar("_Result")
 
 
 class Group:
@@ -116,6 +120,34 @@ def as_component(shared: ThreadGroup, rank: int) -> Iterator[None]:
             shared.changed.notify_all()
     finally:
         _thread.group = None
+
+
+def run_together(
+    threads: Sequence[Executor], issuing: threading.Lock, work: Callable[[int], _Result]
+) -> list[_Result]:
+    """`work(index)` on a thread for each component. The first failure cancels all, and is raised."""
+    group, manager = ThreadGroup(len(threads)), CancellationManager()
+    outer, failures = context.cancellation, []
+
+    def run(index: int) -> Any:
+        context.cancellation = (*outer, manager)
+        try:
+            with as_component(group, index):
+                return work(index)
+        except Exception as error:
+            failures.append(error)
+            manager.start_cancel()
+
+    with issuing:  # Calls from two threads have to reach all components in one order.
+        futures = [thread.submit(run, index) for index, thread in enumerate(threads)]
+    try:
+        results = [future.result() for future in futures]
+    except BaseException:
+        manager.start_cancel()
+        raise
+    if failures:
+        raise min(failures, key=lambda error: isinstance(error, CancelledError))
+    return results
 
 
 def component_group() -> Group | None:

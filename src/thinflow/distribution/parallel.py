@@ -10,15 +10,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from thinflow.core import nest
-from thinflow.core.cancellation import CancellationManager
 from thinflow.core.context import building, context
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.device_names import full_name
-from thinflow.core.errors import CancelledError, InvalidArgumentError, UnimplementedError
+from thinflow.core.errors import InvalidArgumentError, UnimplementedError
 from thinflow.core.locks import new_mutex
 from thinflow.core.tensor import Tensor
 from thinflow.core.variable import is_variable
-from thinflow.distribution.groups import ThreadGroup, as_component
+from thinflow.distribution.groups import run_together
 from thinflow.runtime.devices.base import Call
 from thinflow.runtime.devices.custom import (
     CustomTensor,
@@ -151,26 +150,9 @@ class ParallelDevice:
     def execute(self, call: Call) -> list[Any]:
         """Runs the op on every component. The first failure cancels the others, and is raised."""
         parts = [self._parts(call, *pair) for pair in enumerate(call.inputs)]
-        group, manager = ThreadGroup(len(self.components)), CancellationManager()
-        outer, failures = context.cancellation, []
-
-        def run(index: int) -> list[Any]:
-            context.cancellation = (*outer, manager)
-            try:
-                with as_component(group, index):
-                    return call.run(self.components[index], [each[index] for each in parts])
-            except Exception as error:
-                failures.append(error)
-                manager.start_cancel()
-                return []
-
-        with self._issuing:  # Calls from two threads have to reach all components in one order.
-            futures = [thread.submit(run, index) for index, thread in enumerate(self._threads)]
-        try:
-            results = [future.result() for future in futures]
-        except BaseException:
-            manager.start_cancel()
-            raise
-        if failures:
-            raise min(failures, key=lambda error: isinstance(error, CancelledError))
+        results = run_together(
+            self._threads,
+            self._issuing,
+            lambda index: call.run(self.components[index], [each[index] for each in parts]),
+        )
         return [self._joined(list(outputs)) for outputs in zip(*results, strict=True)]

@@ -32,6 +32,7 @@ class ReplicaContext:
         self.strategy = strategy
         self._id = replica_id_in_sync_group
         self.local_index = self._id - strategy.extended.first_replica
+        self.combiner = strategy.extended.combiner
         self._thread: _Replica | None = None
 
     @property
@@ -65,7 +66,7 @@ class ReplicaContext:
 
     def first(self, value: Any) -> Any:
         """The value that the very first replica gives."""
-        combiner = self.strategy.extended.combiner
+        combiner = self.combiner
         return self._meet(lambda offers: [combiner.first(offers)] * len(offers), value)
 
     def all_reduce(self, reduce_op: Any, value: Any, options: Any = None) -> Any:
@@ -74,14 +75,14 @@ class ReplicaContext:
         As in TensorFlow, tensors that all replicas take from outside count once.
         """
         leaves = nest.flatten(value)
-        if self.strategy.extended.combiner.workers == 1 and self._meet(_are_shared, leaves):
+        if self.combiner.workers == 1 and self._meet(_are_shared, leaves):
             as_reduce_op(reduce_op)
             return value
         return self.combined(reduce_op, value, options)
 
     def combined(self, reduce_op: Any, value: Any, options: Any = None) -> Any:
         """`all_reduce` in which every replica counts."""
-        combiner = self.strategy.extended.combiner
+        combiner = self.combiner
 
         def merge(offers: Sequence[Any]) -> list[Any]:
             totals = combiner.reduce(reduce_op, list(zip(*offers, strict=True)), options)
@@ -100,7 +101,7 @@ class ReplicaContext:
 
     def all_gather(self, value: Any, axis: int, options: Any = None) -> Any:
         """Joins a nest of values across the replicas. It is differentiable."""
-        combiner = self.strategy.extended.combiner
+        combiner = self.combiner
 
         def join(leaf: Any) -> Any:
             return self._meet(lambda all_: [combiner.gather(all_, axis, options)] * len(all_), leaf)

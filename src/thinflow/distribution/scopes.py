@@ -45,7 +45,7 @@ def entered(strategy: Any, replica: Any = None, updating: int | None = None) -> 
     index = local_index()
     # A function that is traced for one replica uses that one's variables, and is kept apart.
     differs = index is not None and strategy.num_replicas_in_sync > 1
-    context.replica = (id(strategy), index, updating is None) if differs else None
+    context.replica = (id(strategy), index, type(replica)) if differs else None
     context.move_to(context.device)
     try:
         yield

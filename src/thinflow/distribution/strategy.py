@@ -15,6 +15,7 @@ from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.device_names import full_name
 from thinflow.core.errors import FailedPreconditionError
+from thinflow.core.graph import FuncGraph
 from thinflow.core.registry import raw
 from thinflow.core.variable import variable_creator_scope
 from thinflow.distribution import inputs, variables
@@ -201,11 +202,24 @@ class Strategy:
         with self.scope():
             if self is _DEFAULT:
                 return converted_if_enabled(fn)(*args, **(kwargs or {}))
+            if self._may_trace_once():
+                from thinflow.distribution import single_trace
+
+                with contextlib.suppress(single_trace.NeedsEachReplica):
+                    step = converted_if_enabled(fn)
+                    return single_trace.run_traced_once(self, step, args, kwargs or {})
             return run_replicas(self, converted_if_enabled(fn), args, kwargs or {})
 
     def experimental_run(self, fn: Any, input_iterator: Any = None) -> Any:
         """The older form of `run`, whose argument is the next item of an iterator, if any."""
         return self.run(fn, () if input_iterator is None else (input_iterator.get_next(),))
+
+    def _may_trace_once(self) -> bool:
+        """A tape outside the step has to see each replica's ops, and so has a custom sum."""
+        devices = self.extended._devices
+        is_plain = not context.recorders and self.extended.combiner.add is None
+        on_accelerators = len(devices) > 1 and not any("device:CPU" in name for name in devices)
+        return on_accelerators and is_plain and isinstance(context.graph, FuncGraph)
 
     def reduce(self, reduce_op: Any, value: Any, axis: int | None = None) -> Any:
         """Combines a nest of the replicas' values, and also along `axis` unless that is `None`."""

@@ -126,6 +126,10 @@ def from_dlpack(dlcapsule: object) -> Tensor:
     """A tensor on the memory of a capsule, or of an object with `__dlpack__`."""
     capsule = dlcapsule
     if hasattr(dlcapsule, "__dlpack__"):
+        kind, number = getattr(dlcapsule, "__dlpack_device__", lambda: (_CPU, 0))()
+        if kind in (_CUDA, _ROCM):
+            # PJRT names its stream to the producer, which makes that wait for the value.
+            return _on_gpu(dlcapsule, number)
         try:
             capsule = dlcapsule.__dlpack__(max_version=(1, 0))
         except TypeError:  # The protocol had no versions at first.
@@ -147,10 +151,10 @@ def from_dlpack(dlcapsule: object) -> Tensor:
     return tensor if context.graph is None else context.graph.capture(tensor)
 
 
-def _on_gpu(exporter: _Capsule, number: int) -> EagerTensor:
+def _on_gpu(exporter: object, number: int) -> EagerTensor:
     device: Any
     for device in inventory.logical_devices("GPU"):
-        if device.client.device.local_hardware_id == number:
+        if hasattr(device, "client") and device.client.device.local_hardware_id == number:
             return device.adopt_buffer(device.client.from_dlpack(exporter))
     raise InvalidArgumentError.of(
         f"The DLPack tensor is on GPU {number}, which is not among {inventory.available()}."

@@ -70,6 +70,10 @@ class Executable:
                 stage.forget_binding()
         return [values[n] for n in self._flat.outputs]
 
+    def starts_compiled(self, arrays: Sequence[Buffer]) -> bool:
+        """Whether the first stage would be one segment for these values. It runs nothing."""
+        return not self.stages or self.stages[0].is_one_segment([*arrays, *self._unset])
+
     def direct(self, arrays: Sequence[Buffer], count: int) -> Direct | None:
         """The direct form of a call that has just run, if only its first `count` values vary."""
         if len(self.stages) != 1:
@@ -96,6 +100,8 @@ class Executable:
             kernel = _run_as_eager_op
         if backend is CPU:
             return functools.partial(kernel, node)
+        if node.op_def.on_buffers is not None:
+            return functools.partial(node.op_def.on_buffers, attrs=node.attrs)
 
         def run(values: list[Buffer]) -> Sequence[Buffer]:
             arrays = list(map(backend.to_host, values))

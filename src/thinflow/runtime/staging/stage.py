@@ -127,6 +127,15 @@ class Stage:
         for stage in call.segment.rest:
             stage.run(values)
 
+    def is_one_segment(self, values: Values) -> bool:
+        """Whether `run` would leave nothing to the host. It compiles, but runs nothing."""
+        while not self.host:
+            inputs = self._inputs
+            binding, key = inputs.bind(values), inputs.key(values)
+            if call := binding.calls.get(key) or self._choose(inputs, binding, key, values):
+                return not call.segment.rest
+        return False
+
     def forget_binding(self) -> None:
         """Lets go of the variables of the last call."""
         binding, self._inputs.binding = self._inputs.binding, Binding()

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Mapping, Sequence
 import numpy as np
 
 from thinflow.compiler.cpu.prologue import Same
-from thinflow.compiler.ir import NATIVE, Builder
+from thinflow.compiler.ir import NATIVE, Builder, Value
 from thinflow.compiler.stablehlo.module import Module
 from thinflow.compiler.stablehlo.rules import StableHloBuilder
 from thinflow.core import ownership
@@ -67,6 +67,9 @@ class PjrtBackend:
 
         return lowering_of(node, self.client.device)
 
+    def module(self, builder: Builder, results: Sequence[Value]) -> Module:
+        return Module(builder, results)
+
     def compile(self, compilation: Compilation) -> _Program:
         return _Program(self, compilation)
 
@@ -107,7 +110,7 @@ class _Program:
 
     def __init__(self, backend: PjrtBackend, compilation: Compilation) -> None:
         self._backend, builder = backend, compilation.builder
-        module = Module(builder, compilation.results)
+        module = backend.module(builder, compilation.results)
         self._executable = backend.client.compile(module.text)
         self._checks = Checks(backend.client, module.checks) if module.takes_status else None
         origins = (check.origin for check in module.checks)

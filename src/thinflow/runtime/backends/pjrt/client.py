@@ -58,6 +58,19 @@ def library_devices(name: str, path: str, options: dict[str, Option]) -> list[Ha
         return xla_client.make_c_api_client(name, options).local_devices()
 
 
+def as_one_argument(parts: Sequence[DeviceArray]) -> DeviceArray:
+    """A buffer on each device, as a program with replicas takes them. Nothing is copied."""
+    sharding = _replicated(tuple(part.device for part in parts))
+    with _jax().enable_x64(True):
+        return _jax().make_array_from_single_device_arrays(parts[0].shape, sharding, list(parts))
+
+
+@functools.cache
+def _replicated(devices: tuple[Hardware, ...]) -> jax.sharding.Sharding:
+    sharding = _jax().sharding
+    return sharding.NamedSharding(sharding.Mesh(devices, "replica"), sharding.PartitionSpec())
+
+
 @contextlib.contextmanager
 def translated_errors() -> Iterator[None]:
     """XLA's messages start with the name of their status code."""
@@ -89,6 +102,10 @@ class Client:
         self.bytes_in_use += size
         self.peak_bytes = max(self.peak_bytes, self.bytes_in_use)
 
+    def reaches(self, other: Client) -> bool:
+        """Whether a buffer can come here from the other device without passing through the host."""
+        return self.device.client is other.device.client
+
     def put(self, array: np.ndarray | DeviceArray | None) -> DeviceArray:
         """A new buffer with a copy of a NumPy array, or of another buffer."""
         statistics.counts["PJRT transfers"] += isinstance(array, np.ndarray)
@@ -105,7 +122,7 @@ class Client:
 
     def _compile(self, text: str) -> Loaded:
         with translated_errors():
-            return executable_for(self.device, text)
+            return executable_for([self.device], text)
 
     def run(self, executable: Loaded, buffers: Sequence[DeviceArray]) -> list[DeviceArray]:
         statistics.count("PJRT calls")

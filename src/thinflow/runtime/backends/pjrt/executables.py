@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,28 +16,31 @@ if TYPE_CHECKING:
     from thinflow.runtime.backends.pjrt.client import Hardware, Loaded
 
 
-def _key(device: Hardware, text: str) -> str:
+def _key(devices: Sequence[Hardware], text: str) -> str:
     import jaxlib.version
 
-    client, kind = device.client, device.device_kind
+    client, kind = devices[0].client, devices[0].device_kind
     if client.platform == "cpu":  # XLA uses all that this very processor has.
         from thinflow.compiler.cpu.objects import llvm
 
         kind = llvm().get_host_cpu_features().flatten()
     versions = jaxlib.version.__version__, client.platform, client.platform_version
-    described = versions, kind, device.id, os.environ.get("XLA_FLAGS"), text
+    described = versions, kind, [each.id for each in devices], os.environ.get("XLA_FLAGS"), text
     return hashlib.sha256(repr(described).encode()).hexdigest()[:32]
 
 
-def executable_for(device: Hardware, text: str) -> Loaded:
+def executable_for(replicas: Sequence[Hardware], text: str) -> Loaded:
+    """The program, with a replica on each of these devices."""
     from jax.errors import JaxRuntimeError
     from jaxlib import xla_client
 
     options = xla_client.CompileOptions()
-    options.device_assignment = xla_client.DeviceAssignment.create(np.array([[device.id]]))
+    device, options.num_replicas = replicas[0], len(replicas)
+    numbers = np.array([[each.id] for each in replicas])
+    options.device_assignment = xla_client.DeviceAssignment.create(numbers)
     # Otherwise XLA leaves out the roundings of 16-bit floats.
     options.env_option_overrides = [("xla_allow_excess_precision", False)]
-    devices, key = xla_client.DeviceList((device,)), _key(device, text)
+    devices, key = xla_client.DeviceList(tuple(replicas)), _key(replicas, text)
     if (stored := cache.read(key)) is not None:
         statistics.count("cache hits")
         return device.client.deserialize_executable(stored, devices, options)

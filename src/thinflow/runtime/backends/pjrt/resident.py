@@ -108,6 +108,9 @@ def as_array(value: Buffer) -> np.ndarray:
 def as_resident(value: Buffer, client: Client) -> Resident:
     if type(value) is Resident and value.client is client:
         return value
+    if type(value) is Resident and not value.is_on_host and client.reaches(value.client):
+        copy = client.put(value.buffer())
+        return Resident(client, buffer=copy, verdict=value.verdict, is_result=value.is_result)
     return Resident(client, as_array(value))
 
 
