@@ -146,7 +146,7 @@ def test_doctor(command, monkeypatch):
         (None, True, "LD_LIBRARY_PATH"),
         (100, True, "Unset CUDA_VISIBLE_DEVICES"),
         (803, True, "CUDA error 803"),
-        (0, True, "the extra `cuda`"),
+        (0, True, "`cuda12` or `cuda13`"),
     ],
 )
 def test_doctor_names_what_a_gpu_lacks(tmp_path, monkeypatch, status, has_kernel_driver, advice):

@@ -2,12 +2,14 @@
 
 import gc
 import weakref
+from unittest import mock
 
 import jax
 import numpy as np
 import pytest
 
 import thinflow as tf
+from thinflow.runtime.devices import dlpack
 
 to_dlpack, from_dlpack = tf.experimental.dlpack.to_dlpack, tf.experimental.dlpack.from_dlpack
 DTYPES = "bool", "uint8", "int16", "int64", "float16", "float32", "float64", "complex64"
@@ -88,3 +90,18 @@ def test_what_cannot_be_shared_is_refused():
         to_dlpack(tf.constant("a"))
     with pytest.raises(tf.errors.InvalidArgumentError, match="needs a value"):
         tf.function(to_dlpack)(tf.constant(1))
+
+
+def test_streams_reach_the_other_side_of_a_gpu(monkeypatch):
+    theirs = mock.Mock(__dlpack__=mock.Mock(), __dlpack_device__=lambda: (2, 1))
+    gpu = mock.Mock()
+    gpu.client.device.local_hardware_id = 1
+    monkeypatch.setattr(dlpack.inventory, "logical_devices", lambda kind: [gpu])
+    from_dlpack(theirs)
+    gpu.client.from_dlpack.assert_called_once_with(theirs)
+    theirs.__dlpack__.assert_not_called()  # That is for PJRT, which knows its stream.
+
+    monkeypatch.undo()
+    monkeypatch.setattr(dlpack, "_accelerator_buffer", lambda tensor: theirs)
+    tf.constant(1.0).__dlpack__(stream=7)
+    theirs.__dlpack__.assert_called_once_with(stream=7)

@@ -44,7 +44,8 @@ def collectives(strategy):
         with tf.GradientTape() as tape:
             tape.watch(x)
             joined = replica().all_gather(x, axis=1)
-            loss = tf.reduce_sum(joined**2) + tf.reduce_sum(replica().all_reduce("MEAN", x[:, 0]) ** 2)
+            mean = replica().all_reduce("MEAN", x[:, 0])
+            loss = tf.reduce_sum(joined**2) + tf.reduce_sum(mean**2)
         for variable in written:
             variable.assign_add(x[:, 0])
         own = replica().replica_id_in_sync_group
@@ -63,13 +64,14 @@ def collectives(strategy):
 
 def not_one_program(strategy):
     def on_the_host(x):
-        return replica().all_reduce("SUM", tf.strings.to_number(tf.strings.as_string(x)))
+        return x * replica().all_reduce("SUM", tf.strings.to_number(tf.strings.as_string(x)))
 
     def merging(x):
         return replica().merge_call(lambda strategy, x: strategy.reduce("SUM", x, None), [x])
 
     x = spread(strategy, 1.0, 2.0)
-    return [flat(strategy, strategy.run(tf.function(f), [x])) for f in (on_the_host, merging)]
+    results = [strategy.run(tf.function(step), [x]) for step in (on_the_host, merging)]
+    return np.concatenate([flat(strategy, each) for each in results])
 
 agree(collectives)
 agree(not_one_program)
@@ -127,7 +129,7 @@ assert everyone.num_replicas_in_sync == 4
 found = fit(everyone)
 with tf.device("CPU:0"):
     np.testing.assert_allclose(found, fit(on_cpus), rtol=1e-4)
-step = tf.function(lambda: replica().all_gather([replica().replica_id_in_sync_group], 0))
+step = tf.function(lambda: replica().all_gather(replica().replica_id_in_sync_group[None], 0))
 assert flat(everyone, everyone.run(step)).tolist() == [0, 1, 2, 3] * 2
 """
     (tmp_path / "job.py").write_text(HEAD + FIT + source, encoding="utf-8")

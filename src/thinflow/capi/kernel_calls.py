@@ -67,7 +67,7 @@ class KernelCall(MayFail):
         self._deferred = 0
 
     def run(self) -> list[EagerTensor]:
-        held = [each._value[()] for each in self.inputs if each.dtype is dtypes.resource]
+        held: list[object] = [x._value[()] for x in self.inputs if x.dtype is dtypes.resource]
         with contextlib.ExitStack() as locks:
             for cell in sorted((each for each in held if isinstance(each, Cell)), key=id):
                 locks.enter_context(cell.lock)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from thinflow.capi import attributes, op_defs
@@ -12,8 +11,6 @@ from thinflow.core.errors import InvalidArgumentError, NotFoundError, OpError, U
 from thinflow.core.graph import Operation
 from thinflow.core.tensor import SymbolicTensor
 from thinflow.formats import protos
-
-_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")
 
 
 class Description(attributes.Assembly):

@@ -136,7 +136,7 @@ def run_parallel_op(
 ) -> list[EagerTensor]:
     """Runs one of `PARALLEL_OPS`."""
     parallel = context.devices.get(full_name(device or (inputs[0].device if inputs else "")))
-    if not hasattr(parallel, "components"):
+    if parallel is None or not hasattr(parallel, "components"):
         raise InvalidArgumentError.of(f"{name} runs only on a parallel device.")
     with building(None):
         if name == "TPUReplicatedInput":

@@ -72,7 +72,7 @@ def _extras() -> Iterator[str]:
         if match := re.fullmatch(r"([\w.-]+).*extra == .(\w+).", requirement):
             libraries.setdefault(match[2], []).append(match[1])
     for extra, names in libraries.items():
-        if extra not in ("all", "cuda"):  # The part on GPUs covers that one.
+        if extra != "all" and not extra.startswith("cuda"):  # The part on GPUs covers those.
             missing = [name for name in names if _version(name) is None]
             found = ", ".join(filter(None, map(_version, names)))
             yield f"{extra}: " + (f"missing. pip install {' '.join(missing)}" if missing else found)

@@ -123,7 +123,7 @@ class _PackedAllReduce(CrossDeviceOps):
 
 
 class NcclAllReduce(_PackedAllReduce):
-    """Gives the sums that NCCL would, without it."""
+    """A hint. PJRT chooses how the GPUs of one program exchange their values."""
 
 
 class HierarchicalCopyAllReduce(_PackedAllReduce):

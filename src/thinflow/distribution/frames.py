@@ -59,7 +59,9 @@ def _pieces(buffers: Iterable[np.ndarray]) -> list[np.ndarray]:
 
 def pack(header: Header, parts: Sequence[Part] = ()) -> tuple[bytes, list[np.ndarray]]:
     """The frame, and the pieces that follow it."""
-    described, inline, large, room = [], [], [], _MOST_INLINE_BYTES
+    inline: list[np.ndarray] = []
+    large: list[np.ndarray] = []
+    described, room = [], _MOST_INLINE_BYTES
     for part in parts:
         data = _bytes_of(part)
         is_inline = len(data) <= room

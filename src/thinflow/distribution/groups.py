@@ -123,9 +123,11 @@ def as_component(shared: ThreadGroup, rank: int) -> Iterator[None]:
 
 
 def run_together(
-    threads: Sequence[Executor], issuing: threading.Lock, work: Callable[[int], _Result]
+    threads: Sequence[Executor],
+    issuing: contextlib.AbstractContextManager[object],
+    work: Callable[[int], _Result],
 ) -> list[_Result]:
-    """`work(index)` on a thread for each component. The first failure cancels all, and is raised."""
+    """`work(index)` on each component's thread. The first failure cancels all, and is raised."""
     group, manager = ThreadGroup(len(threads)), CancellationManager()
     outer, failures = context.cancellation, []
 

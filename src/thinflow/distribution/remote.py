@@ -87,7 +87,8 @@ class RemoteDevice:
         return self._graphs[key]
 
     def execute(self, call: Call) -> list[Any]:
-        inputs, parts, cells = [], [], []
+        cells: list[Cell] = []
+        inputs, parts = [], []
         for tensor in call.inputs:
             if isinstance(tensor, CustomTensor) and tensor.device == self._name:
                 inputs.append(tensor.content.number)

@@ -126,7 +126,7 @@ def accelerators(names: Sequence[str]) -> tuple[PjrtDevice, ...]:
     "Tin: list(type), Tout: list(type), f: func, devices: list(string)",
 )
 class _Replicated:
-    """Its inputs and outputs are those of `f` for the first device, then for the next, and so on."""
+    """Its inputs and outputs are those of `f` for each device in turn."""
 
     effects = True
     differentiable = False

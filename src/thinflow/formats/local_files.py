@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import os
 import shutil
 import stat
@@ -73,7 +74,8 @@ class LocalFiles:
 def create_like(path: str, model: str, mode: int = 0o666) -> BinaryIO:
     """Opens a new file with the permissions of `model`, or with `mode` if that does not exist."""
     mode = 0o600 if os.path.exists(model) else mode
-    file = open(path, "xb", _BUFFER_SIZE, opener=lambda *how: os.open(*how, mode))  # noqa: SIM115
+    opener = functools.partial(os.open, mode=mode)
+    file = open(path, "xb", _BUFFER_SIZE, opener=opener)  # noqa: SIM115
     copy_permissions(model, path)
     return file
 

@@ -81,7 +81,7 @@ class PluginDevice(Device):
     def _call(self, graph: FuncGraph, inputs: Tensors) -> list[EagerTensor]:
         if self not in graph.executables:
             graph.executables[self] = self._runner(graph)
-        return graph.executables[self](inputs)
+        return graph.executables[self](inputs)  # type: ignore[return-value]
 
     def _has_kernel_in(self, graph: FuncGraph) -> bool:
         return any(

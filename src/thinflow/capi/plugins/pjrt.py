@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 from collections.abc import Callable, Iterator
 
 from thinflow.capi import native_side as c
@@ -36,8 +37,8 @@ class _NamedValue(ctypes.Structure):
             return ctypes.string_at(self.value, self.size).decode()
         if self.kind == 2:
             return list((ctypes.c_int64 * self.size).from_address(self.value))
-        scalar = {1: ctypes.c_int64, 3: ctypes.c_float, 4: ctypes.c_bool}[self.kind]
-        return scalar.from_buffer(self, _NamedValue.value.offset).value
+        layout = {1: "q", 3: "f", 4: "?"}[self.kind]
+        return struct.unpack_from(layout, self, _NamedValue.value.offset)[0]
 
 
 def create_client(device_type: str, options: Struct, count: int) -> None:

@@ -42,7 +42,7 @@ def diagnose() -> Iterator[str]:
     """A line for each GPU, or else the reasons that there is none."""
     failure = None
     if importlib.util.find_spec("jax") is None or not default.has_vendor_plugin():
-        failure = "Plug-in: PJRT has none for a GPU. Install thinflow with the extra `cuda`."
+        failure = "Plug-in: PJRT has none for a GPU. Install the extra `cuda12` or `cuda13`."
     else:
         try:
             for number, device in enumerate(platform_devices("gpu")):

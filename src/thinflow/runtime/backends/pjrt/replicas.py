@@ -72,11 +72,11 @@ class _Clients(Client):
     def _compile(self, text: str) -> Loaded:
         with translated_errors():
             executable = executable_for([member.device for member in self._members], text)
-        return executable, text in self.giving_status  # type: ignore[return-value]
+        return executable, text in self.giving_status
 
     def run(self, executable: Loaded, buffers: Sequence[DeviceArray]) -> list[DeviceArray]:
         """A status is the first device's alone, whose other programs take it too."""
-        loaded, gives_status = executable  # type: ignore[misc]
+        loaded, gives_status = executable
         given = [x.parts if isinstance(x, Shards) else [x, *self._passed] for x in buffers]
         statistics.count("PJRT calls")
         with translated_errors():
