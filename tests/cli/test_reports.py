@@ -134,7 +134,7 @@ def test_the_profiler_of_the_api_writes_a_trace(tmp_path):
 
 def test_doctor(command, monkeypatch):
     report = command("doctor").stdout
-    assert "Instruction set" in report and "right result" in report and "image: pillow" in report
+    assert "Instruction set" in report and "right result" in report and ", pillow " in report
     monkeypatch.setenv("THINFLOW_ISA", "mmx")
     assert "THINFLOW_ISA is 'mmx'" in command("doctor", status=1).stdout
 

@@ -66,11 +66,13 @@ def pack(header: Header, parts: Sequence[Part] = ()) -> tuple[bytes, list[np.nda
         data = _bytes_of(part)
         is_inline = len(data) <= room
         room -= len(data) * is_inline
-        (inline if is_inline else large).append(data.data if is_inline else data)
+        (inline if is_inline else large).append(data)
         dtype = None if isinstance(part, bytes) else dtypes.as_dtype(part.dtype).name
         described.append((dtype, getattr(part, "shape", ()), len(data), is_inline))
     text = json.dumps([header, described]).encode()
-    return b"".join([len(text).to_bytes(8, "little"), text, *inline]), _pieces(large)
+    return b"".join([len(text).to_bytes(8, "little"), text, *(x.data for x in inline)]), _pieces(
+        large
+    )
 
 
 class Arrival:

@@ -109,9 +109,9 @@ class RemoteDevice:
         header, changed = self._ask("run", parts, graph=digest, inputs=inputs)
         if header.get("unknown"):
             header, changed = self._ask("run", [*parts, data], graph=digest, inputs=inputs)
-        for cell, value in zip(cells, changed, strict=True):
+        for variable, value in zip(cells, changed, strict=True):
             if not isinstance(value, bytes):
-                cell.write(value)
+                variable.write(value)
         described = zip(header["results"], call.attrs.output_dtypes, handles, strict=True)
         return [self._tensor(n, dtype, shape, handle) for (n, shape), dtype, handle in described]
 
