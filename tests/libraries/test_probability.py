@@ -2,6 +2,8 @@
 
 import importlib
 
+import numpy as np
+
 from oracle import program_tests
 from thinflow.dropin import private as tables
 
@@ -35,6 +37,11 @@ def shapes_that_do_not_broadcast(tf):
         return str(error).startswith("Incompatible shapes for broadcasting")
 
 
+def a_hint_converts_an_array_whose_values_it_keeps(tf):
+    hints = tf.bool, tf.int32
+    return [tf.convert_to_tensor(np.eye(2), dtype_hint=hint) for hint in hints]
+
+
 def a_test_case_overrides_its_session(tf):
     class Case(tf.test.TestCase):
         def session(self):
@@ -50,6 +57,7 @@ test_programs = program_tests(
         specs_compare_their_parts_by_mangled_names,
         a_conversion_function_may_give_a_composite,
         shapes_that_do_not_broadcast,
+        a_hint_converts_an_array_whose_values_it_keeps,
         a_test_case_overrides_its_session,
     ]
 )

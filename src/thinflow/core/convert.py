@@ -130,8 +130,8 @@ def _pack(values: Sequence[object], dtype: DType, name: str | None, casts: bool)
 def make_eager(value: Any, dtype: DType | None = None, lossless_kind: bool = False) -> EagerTensor:
     """An eager tensor with a copy of plain data, whether or not a graph is being built.
 
-    A NumPy value is cast to any numeric `dtype`, unless `lossless_kind` holds it to the rule for
-    Python numbers: a float never becomes an integer.
+    A NumPy value is cast to any numeric `dtype`, unless `lossless_kind` forbids that where it would
+    round floats to integers, or numbers to booleans.
     """
     kind = type(value)
     if kind is np.ndarray and dtype is None and (own := _PLAIN_DTYPES.get(value.dtype)):
@@ -161,6 +161,7 @@ def make_eager(value: Any, dtype: DType | None = None, lossless_kind: bool = Fal
         or (
             (lossless_kind or not typed)
             and dtype.kind not in _TARGETS.get(array.dtype.kind, "float")
+            and not (typed and _keeps_its_values(array, dtype))
         )
     ):
         shown = repr(value) if array.size <= 10 else f"{array.dtype.name} values"
@@ -169,6 +170,11 @@ def make_eager(value: Any, dtype: DType | None = None, lossless_kind: bool = Fal
         array = array.real
     with np.errstate(all="ignore"):
         return EagerTensor(array.astype(dtype.numpy, order="C"), dtype)
+
+
+def _keeps_its_values(array: np.ndarray, dtype: DType) -> bool:
+    with np.errstate(all="ignore"):
+        return array.dtype.kind in "iuf" and bool((array.astype(dtype.numpy) == array).all())
 
 
 def _default_dtype(value: object, array: np.ndarray) -> DType:

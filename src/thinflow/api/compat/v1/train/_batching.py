@@ -45,8 +45,8 @@ class _Batcher:
         keys = sorted(first, key=str) if isinstance(first, Mapping) else None
         with tf.name_scope(name) as scope:
             given = [
-                list(each) if keys is None else [each[key] for key in keys]
-                for each in examples  # type: ignore[call-overload]
+                [each[key] for key in keys or ()] if isinstance(each, Mapping) else list(each)
+                for each in examples
             ]
             values = [list(map(convert_to_tensor_or_sparse_tensor, each)) for each in given]
             if not values[0]:
