@@ -80,6 +80,24 @@ def a_checkpoint_of_a_graph_goes_through_a_session(tf):
         return path.removeprefix(folder), before, session.run([kept, added])
 
 
+def an_optimizer_gets_its_slots_when_it_is_restored(tf):
+    def checkpoint():
+        optimizer = tf.compat.v1.train.MomentumOptimizer(0.1, 0.9)
+        return tf.train.Checkpoint(weight=tf.Variable(1.0), optimizer=optimizer)
+
+    saved, restored = checkpoint(), checkpoint()
+    saved.optimizer.apply_gradients([(tf.constant(2.0), saved.weight)])
+    with tempfile.TemporaryDirectory() as folder:
+        restored.restore(saved.save(f"{folder}/c"))
+    return restored.optimizer.get_slot(restored.weight, "momentum")
+
+
+def a_test_case_evaluates_composite_tensors(tf):
+    sparse, ragged = tf.sparse.from_dense([0, 3]), tf.ragged.constant([[1], [2, 3]])
+    values = tf.test.TestCase().evaluate([sparse, ragged])
+    return values[0].values, values[1].to_list()
+
+
 def tuples_of_layers_have_their_weights(tf):
     inner = tf.Module()
     inner.weight = tf.Variable(2.0)
@@ -207,6 +225,8 @@ test_as_in_tensorflow = program_tests(
         a_variable_argument_keeps_its_attributes,
         a_node_gives_its_attributes_as_messages,
         a_checkpoint_of_a_graph_goes_through_a_session,
+        an_optimizer_gets_its_slots_when_it_is_restored,
+        a_test_case_evaluates_composite_tensors,
         tuples_of_layers_have_their_weights,
         a_linear_operator_passes_through_a_function,
         decorators_are_looked_through,
@@ -218,6 +238,8 @@ test_as_in_tensorflow = program_tests(
         a_bounded_spec_is_encoded,
         an_average_is_unbiased,
         complex_variables_are_optimised,
+        lambda tf: tf.distribute.get_strategy().experimental_run(lambda: tf.constant(1)),
+        lambda tf: tf.DeviceSpec.from_string(None).to_string(),
         lambda tf: {1: "found"}[tf.float32],
         lambda tf: tf.__internal__.ops.broadcast_weights([[1.0], [2.0]], tf.ones([2, 3])),
         lambda tf: tf.__internal__.ops.broadcast_weights([1.0, 2.0, 3.0], tf.ones([2, 3])),

@@ -56,6 +56,7 @@ if other != "-":
     models = [keras.models.load_model(other + ending, known) for ending in (".h5", ".keras")]
     models.append(keras.models.clone_model(models[0]))
     models[-1].load_weights(f"{other}_weights").expect_partial()
+    models[0].load_weights(other).expect_partial()
     # Without its class, the layer is revived from its traces.
     models += [keras.models.load_model(other), tf.saved_model.load(other)]
     results["read"] = [each(x).numpy().tolist() for each in models]
@@ -90,6 +91,8 @@ with tf.Graph().as_default():
     model = small()
     model.compile(keras.optimizers.legacy.SGD(0.05), "mse")
     results["graph"] = model.fit(x / 9, y, epochs=2, **quiet).history["loss"]
+    pairs = tf.data.Dataset.from_tensor_slices((np.float32(x / 9), np.float32(y))).batch(8)
+    results["dataset"] = model.fit(pairs, steps_per_epoch=2, verbose=0).history["loss"]
     model.save_weights("weights")
     twin = small()
     twin.load_weights("weights")
