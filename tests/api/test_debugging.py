@@ -233,4 +233,9 @@ def test_a_test_case_runs_under_unittest():
     result = unittest.TestResult()
     unittest.defaultTestLoader.loadTestsFromTestCase(Case).run(result)
     tf.random.set_seed(None)
-    assert (result.testsRun, result.errors, len(result.failures)) == (2, [], 1)
+    # As in TensorFlow, the method `test_session` is collected and skipped.
+    assert (result.testsRun - len(result.skipped), result.errors, len(result.failures)) == (
+        2,
+        [],
+        1,
+    )
