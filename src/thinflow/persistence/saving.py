@@ -48,7 +48,7 @@ def save(
 ) -> ObjectGraph:
     """Writes the model, and gives its objects. Nothing changes unless all can be written."""
     if context.graph is not None:
-        raise AssertionError("tf.saved_model.save cannot be called while a function is traced.")
+        raise AssertionError("tf.saved_model.save cannot be called in a function or a graph.")
     if not isinstance(obj, Trackable):
         raise ValueError(
             f"Expected an object of type `Trackable`, such as a tf.Module, for export. Got {obj!r}."

@@ -8,7 +8,7 @@ import random
 import re
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -104,8 +104,8 @@ class TestCase(ArrayAssertions):
             yield captured
 
     @contextlib.contextmanager
-    def assertRaisesWithPredicateMatch(
-        self, exception_type: Any, expected_err_re_or_predicate: str
+    def assertRaisesWithPredicateMatch(  # type: ignore[override]
+        self, exception_type: Any, expected_err_re_or_predicate: str | Callable[[Any], object]
     ) -> Iterator[None]:
         """The block raises this type, and the error matches a pattern or satisfies a function."""
         with self.assertRaises(exception_type) as caught:

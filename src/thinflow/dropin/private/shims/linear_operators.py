@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from thinflow import api as tf
 from thinflow.api.linalg._operator import LinearOperator
@@ -38,6 +38,7 @@ def add_operators(
         kinds.LinearOperatorScaledIdentity,
         kinds.LinearOperatorDiag,
     )
+    kind: Callable[..., LinearOperator]
     with tf.name_scope(name or "add_operators"):
         if all(isinstance(each, diagonal) for each in operators):
             kind, parts = kinds.LinearOperatorDiag, [each.diag_part() for each in operators]
