@@ -28,6 +28,8 @@ SURROGATES = {
 }
 # At ties these have creases that moving one element at a time does not show.
 SURROGATES |= {"ClipByValue", "NthElement", "IsotonicRegression"}
+# These pass gradients only through some results, or straight through a rounding or a softmax.
+SURROGATES |= {"BlockLSTM", "BlockLSTMV2", "CTCLoss", "QuantizeAndDequantizeV3"}
 # Here the function itself jumps, so any finite gradient will do.
 JUMPS = {("RGBToHSV", "ties"), ("angle", "zeros"), ("bags_mean", "zeros")}
 # The first inputs of these have to be positive.

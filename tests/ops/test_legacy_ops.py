@@ -30,7 +30,8 @@ test_recurrent = table_tests(
         case("LSTMBlockCellGrad", x=floats(2, 4), **LSTM, **STEP, use_peephole=True),
         case("LSTMBlockCellGrad", x=floats(2, 4), **LSTM, **STEP, use_peephole=False),
         case("BlockLSTM", seq_len_max=np.int64(5), x=floats(5, 2, 4), **LSTM, cell_clip=1.5),
-        case("BlockLSTMV2", seq_len_max=np.int64(3), x=floats(3, 2, 4), **LSTM),
+        # TensorFlow differentiates it as if its gates had the first version's order.
+        case("BlockLSTMV2", seq_len_max=np.int64(3), x=floats(3, 2, 4), **LSTM, gradient_order=0),
         case("GRUBlockCell", **GRU),
         case("GRUBlockCellGrad", **GRU, **GRU_GATES),
     ]
@@ -48,9 +49,25 @@ def short_sequence(tf, op):
     return found.h, found.cs, {**gradients, "x": gradients["x"][:2]}
 
 
-test_short_sequences = program_tests(
-    [lambda tf: short_sequence(tf, "BlockLSTM"), lambda tf: short_sequence(tf, "BlockLSTMV2")]
-)
+test_short_sequences = program_tests([lambda tf: short_sequence(tf, "BlockLSTM")])
+
+
+def test_the_second_block_lstm_has_the_gradient_of_the_first_with_its_gates_exchanged():
+    inputs = {
+        name: thinflow.constant(each) for name, each in {"x": floats(4, 2, 4), **LSTM}.items()
+    }
+    order, fixed = np.r_[:3, 6:9, 3:6, 9:12], {"seq_len_max": 3, "use_peephole": True}
+    with thinflow.GradientTape(persistent=True) as tape:
+        tape.watch(inputs)
+        exchanged = {name: thinflow.gather(inputs[name], order, axis=-1) for name in "wb"}
+        first = thinflow.raw_ops.BlockLSTM(
+            **inputs | exchanged, **fixed, forget_bias=0, cell_clip=0
+        )
+        second = thinflow.raw_ops.BlockLSTMV2(**inputs, **fixed)
+    expected, found = (tape.gradient([each.h, each.cs], inputs) for each in (first, second))
+    for name in inputs:
+        np.testing.assert_allclose(found[name], expected[name], atol=1e-5, err_msg=name)
+
 
 # The Fourier transform of a spectrogram and the modulus of its result are complex.
 FOURIER = {"host_steps": 2, "gradient_order": 0}
@@ -355,7 +372,7 @@ def test_the_cudnn_code_of_keras_agrees_with_its_layers(run_script):
         import keras, numpy as np, tensorflow as tf
         from keras.src.backend.tensorflow import rnn
 
-        tf.sysconfig.get_build_info = lambda: {"is_cuda_build": True}  # It orders the gates.
+        tf.sysconfig.get_build_info = lambda: {"is_cuda_build": True, "is_rocm_build": False}
         x = tf.random.normal([3, 5, 4], seed=1)
         lstm, gru = (keras.layers.LSTM, rnn._cudnn_lstm, 2), (keras.layers.GRU, rnn._cudnn_gru, 1)
         for kind, cudnn, count in (lstm, gru):
