@@ -66,7 +66,8 @@ def test_the_second_block_lstm_has_the_gradient_of_the_first_with_its_gates_exch
         second = thinflow.raw_ops.BlockLSTMV2(**inputs, **fixed)
     expected, found = (tape.gradient([each.h, each.cs], inputs) for each in (first, second))
     for name in inputs:
-        np.testing.assert_allclose(found[name], expected[name], atol=1e-5, err_msg=name)
+        dense = thinflow.convert_to_tensor(expected[name])
+        np.testing.assert_allclose(found[name], dense, atol=1e-5, err_msg=name)
 
 
 # The Fourier transform of a spectrogram and the modulus of its result are complex.
