@@ -49,7 +49,8 @@ def a_test_case_overrides_its_session(tf):
 
     case = Case()
     with case.cached_session() as session:
-        return session.run(tf.constant(1)), case._GetNdArray(tf.constant([2.0]))
+        rows = case._GetNdArray([[1], [2, 3]]).tolist()
+        return session.run(tf.constant(1)), case._GetNdArray(tf.constant([2.0])), rows
 
 
 test_programs = program_tests(

@@ -91,7 +91,8 @@ class _Diagonal(Triangular):
 
     def assert_non_singular(self, name: str = "assert_non_singular") -> Any:
         """Fails if the diagonal holds a zero."""
-        message = "Singular operator: Diagonal contained zero values."
+        # Libraries match this text, with its two spaces.
+        message = "Singular operator:  Diagonal contained zero values."
         return require(self._diag_part() != 0, message, name)
 
 

@@ -54,7 +54,10 @@ class ArrayAssertions(absltest.TestCase):
 
     def _GetNdArray(self, a: TensorLike) -> np.ndarray:
         """The value as an array, under the name by which libraries' test cases ask for it."""
-        return self._array(a)
+        try:
+            return self._array(a)
+        except ValueError:  # Rows of different lengths.
+            return np.array(a, object)
 
     def _rows(self, ragged: RaggedTensor) -> list[Any]:
         value = self.evaluate(ragged)
