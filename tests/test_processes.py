@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import thinflow as tf
+from thinflow.core.locks import cached_property
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
 
@@ -149,3 +150,18 @@ def test_memory_stays_flat(run_script, count, work):
     """
     before, after = map(int, run_script(source).stdout.split())
     assert after - before < 16 << 20
+
+
+def test_a_cached_property_waits_for_no_other_thread():
+    class Slow:
+        def __init__(self, inner):
+            self.inner = inner
+
+        @cached_property
+        def depth(self):
+            if self.inner is None:
+                return 0
+            threads = ThreadPoolExecutor(1)
+            return 1 + threads.submit(lambda: self.inner.depth).result(60)
+
+    assert Slow(Slow(None)).depth == 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ from thinflow.core.context import building, context
 from thinflow.core.dispatch import apply, run_eagerly
 from thinflow.core.graph import OPS, Application, FuncGraph
 from thinflow.core.indexed_slices import IndexedSlices
+from thinflow.core.locks import cached_property
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.shapes import UNKNOWN
 from thinflow.core.tensor import Handle, Tensor
@@ -69,7 +69,7 @@ class Pair:
         backward.seal(backward.needs, self.outer)
         self.backward_call = call_attrs(backward)
 
-    @functools.cached_property
+    @cached_property
     def forward_call(self) -> tuple[OpDef, Attrs]:
         return call_attrs(self.forward)
 

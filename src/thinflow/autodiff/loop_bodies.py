@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +20,7 @@ from thinflow.core import dtypes
 from thinflow.core.context import building
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.graph import Operation
+from thinflow.core.locks import cached_property
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.registry import raw
 from thinflow.core.shapes import SCALAR, UNKNOWN
@@ -68,7 +68,7 @@ class ForwardLoop:
             if stride is not None and stride.ndim == 0 and first.shape.rank == 0:
                 self.strides[index] = int(stride)
 
-    @functools.cached_property
+    @cached_property
     def counter(self) -> int:
         """The position of a loop variable that grows by one in each iteration."""
         for index, stride in self.strides.items():

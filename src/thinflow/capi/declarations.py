@@ -7,6 +7,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from thinflow.core.locks import cached_property
+
 FOLDER = Path(__file__).parent
 _STRINGS_HEADER = "tensorflow/core/platform/ctstring.h"
 _FUNCTION = re.compile(r"(lent )?(.+?) (\w+)\((.*?)\)(?: -> (.+?)(?: as (\w+))?)?")
@@ -39,7 +41,7 @@ class Function:
     def result(self) -> str:
         return _plain(self.result_text)
 
-    @functools.cached_property
+    @cached_property
     def parameters(self) -> list[Parameter]:
         text = self.parameters_text.replace("$", "TF_Status* status")
         # A comma that a closing bracket follows belongs to a function pointer.

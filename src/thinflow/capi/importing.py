@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +12,7 @@ from thinflow.capi.graphs import CGraph
 from thinflow.capi.native_side import ffi
 from thinflow.core.errors import DataLossError, InvalidArgumentError
 from thinflow.core.graph import Operation
+from thinflow.core.locks import cached_property
 from thinflow.core.tensor import SymbolicTensor
 from thinflow.formats import messages, protos
 from thinflow.persistence.graph_export import Names
@@ -49,15 +49,15 @@ class Results:
     nodes: list[Operation]
     missing: list[tuple[str, int]]
 
-    @functools.cached_property
+    @cached_property
     def output_array(self) -> Any:
         return len(self.outputs), ffi.new("TF_Output[]", list(map(as_output, self.outputs)))
 
-    @functools.cached_property
+    @cached_property
     def node_array(self) -> Any:
         return len(self.nodes), ffi.new("uintptr_t[]", list(map(id, self.nodes)))
 
-    @functools.cached_property
+    @cached_property
     def missing_arrays(self) -> Any:
         names = ffi.new("char*[]", [lent_text(name) for name, _ in self.missing])
         return len(self.missing), names, ffi.new("int[]", [index for _, index in self.missing])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +11,7 @@ from thinflow.cli.reporting import InputError
 from thinflow.cli.sources import Kind
 from thinflow.cli.values import Arrays, Specs
 from thinflow.core import nest
+from thinflow.core.locks import cached_property
 from thinflow.core.tensor import EagerTensor
 from thinflow.core.type_spec import TensorSpec
 from thinflow.formats import filesystem
@@ -65,7 +65,7 @@ class Endpoint:
             if not self.inputs[name].shape.is_compatible_with(array.shape):
                 raise values.wrong_shape(name, array, self.inputs[name])
 
-    @functools.cached_property
+    @cached_property
     def changes_state(self) -> bool:
         """Whether a call leaves a trace, so that it matters how often it is made."""
         return _changes_state(self.function.graph)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import builtins
-import functools
 import importlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+from thinflow.core.locks import cached_property
 
 _REFERENCE_OFFSET = 100
 _BY_KEY: dict[Any, DType] = {}
@@ -30,7 +31,7 @@ class DType:
     def __new__(cls, type_enum: object) -> DType:
         return as_dtype(type_enum)
 
-    @functools.cached_property
+    @cached_property
     def numpy(self) -> np.dtype:
         """The dtype of the arrays that hold it; `object` for strings, resources and variants."""
         storage = np.dtype(getattr(_narrow_types(), self.base_dtype.name))

@@ -6,11 +6,13 @@ taken for ever. The child therefore frees those. They are Python's own locks, an
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 # A fork that cannot get a lock in this time lets go of the others, whose holder may want them.
 _PATIENCE_SECONDS = 0.05
@@ -49,6 +51,18 @@ def new_mutex() -> threading.Lock:
 def new_condition() -> threading.Condition:
     """A condition with a reentrant lock of its own."""
     return _registered(threading.Condition())
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """Without Python 3.11's lock, which all instances share and a fork can leave taken."""
+
+        def __init__(self, func: Callable[..., object]) -> None:
+            super().__init__(func)
+            self.lock = contextlib.nullcontext()
 
 
 def in_forked_child(action: Callable[[], None]) -> Callable[[], None]:

@@ -13,6 +13,7 @@ from thinflow.core.columns import Column, accepting_columns, without_columns
 from thinflow.core.context import context
 from thinflow.core.dtypes import DType, string
 from thinflow.core.errors import InvalidArgumentError, UnimplementedError
+from thinflow.core.locks import cached_property
 from thinflow.core.signature import REQUIRED, Argument, Attribute, parse_signature
 from thinflow.core.tensor import box
 from thinflow.core.upward import upward
@@ -128,23 +129,23 @@ class OpDef:
             self.compile_from = members.get("compile_from", _COMPILE_LOWERING_FROM)
 
     # A signature is parsed at first use, since a program uses few of the ops.
-    @functools.cached_property
+    @cached_property
     def _signature(self) -> tuple[tuple[Argument, ...], tuple[Argument, ...], dict[str, Attribute]]:
         return parse_signature(*self._declaration)
 
-    @functools.cached_property
+    @cached_property
     def inputs(self) -> tuple[Argument, ...]:
         return self._signature[0]
 
-    @functools.cached_property
+    @cached_property
     def outputs(self) -> tuple[Argument, ...]:
         return self._signature[1]
 
-    @functools.cached_property
+    @cached_property
     def attributes(self) -> dict[str, Attribute]:
         return self._signature[2]
 
-    @functools.cached_property
+    @cached_property
     def has_functions(self) -> bool:
         return any("func" in attribute.kind for attribute in self.attributes.values())
 
@@ -153,11 +154,11 @@ class OpDef:
         """The attributes, under the name that TensorFlow's `OpDef` message has for them."""
         return list(self.attributes.values())
 
-    @functools.cached_property
+    @cached_property
     def has_list_inputs(self) -> bool:
         return any(argument.is_list for argument in self.inputs)
 
-    @functools.cached_property
+    @cached_property
     def single_output(self) -> bool:
         return len(self.outputs) == 1 and not self.outputs[0].is_list
 

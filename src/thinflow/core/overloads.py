@@ -19,6 +19,7 @@ from types import FrameType
 from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 
 from thinflow.core.context import context
+from thinflow.core.locks import cached_property
 from thinflow.core.roles import TAKE_LISTS, Role
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -103,7 +104,7 @@ class Overloads:
         self.fallbacks: list[Handler] = []
         """They see the calls that the function refused."""
 
-    @functools.cached_property
+    @cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 

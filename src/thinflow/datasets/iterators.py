@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any, Self
@@ -14,6 +13,7 @@ from thinflow.core import dtypes, nest, type_spec
 from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.context import context
 from thinflow.core.errors import DataLossError, FailedPreconditionError, OutOfRangeError
+from thinflow.core.locks import cached_property
 from thinflow.core.registry import raw
 from thinflow.core.tensor import EagerTensor, box
 from thinflow.core.trackable import Trackable
@@ -65,7 +65,7 @@ class Iterator(Trackable, CompositeTensor):
     def _type_spec(self) -> IteratorSpec:
         return IteratorSpec(self._element_spec)
 
-    @functools.cached_property
+    @cached_property
     def _decode(self) -> Any:
         return elements.decoder(self._element_spec)
 

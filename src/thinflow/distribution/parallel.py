@@ -14,7 +14,7 @@ from thinflow.core.context import building, context
 from thinflow.core.convert import convert_to_tensor
 from thinflow.core.device_names import full_name
 from thinflow.core.errors import InvalidArgumentError, UnimplementedError
-from thinflow.core.locks import new_mutex
+from thinflow.core.locks import cached_property, new_mutex
 from thinflow.core.tensor import Tensor
 from thinflow.core.variable import is_variable
 from thinflow.distribution.groups import run_together
@@ -63,7 +63,7 @@ class ParallelDevice:
                 "A ParallelDevice cannot be used in a tf.function. Call the function in its scope."
             )
 
-    @functools.cached_property
+    @cached_property
     def device_ids(self) -> Any:
         """A tensor that holds each component's position."""
         with building(None):

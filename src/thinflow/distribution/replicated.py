@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from thinflow.compiler.ir import NATIVE
 from thinflow.core import dtypes
 from thinflow.core.graph import FuncGraph
-from thinflow.core.locks import in_forked_child, new_mutex
+from thinflow.core.locks import cached_property, in_forked_child, new_mutex
 from thinflow.core.opdef import Attrs
 from thinflow.core.registry import op
 from thinflow.core.resources import Cell
@@ -56,7 +56,7 @@ class _Step:
         self._captured: dict[int, tuple[Sequence[Buffer], Buffer | None]] = {}
         """What each capture was in the last call, and as one value. The runtime knows it again."""
 
-    @functools.cached_property
+    @cached_property
     def _shared(self) -> Executable | None:
         graph, backend = self._graph, self._team.backend
         inputs = [each for each in graph.inputs if each.dtype is not dtypes.resource]

@@ -14,6 +14,7 @@ from typing import Literal
 import numpy as np
 
 from thinflow.core import dtypes, static
+from thinflow.core.locks import cached_property
 from thinflow.core.tensor import SymbolicTensor
 
 _serials = itertools.count(1)
@@ -245,7 +246,7 @@ class Finding:
     made_from: Sequence[Finding] = ()
     """The inputs of the node that gave it."""
 
-    @functools.cached_property
+    @cached_property
     def entries(self) -> np.ndarray | None:
         """Its elements as an array of `Entry`, if it is a small tensor of sizes."""
         if isinstance(self.fact, Sizes):
@@ -260,7 +261,7 @@ class Finding:
         ]
         return sizes_of(sizes).entries.reshape(values.shape)
 
-    @functools.cached_property
+    @cached_property
     def true_count(self) -> Size:
         """How many of its elements are true."""
         return Size.count()

@@ -7,7 +7,6 @@ first looked at, and a node that we cannot run becomes a stand-in that fails onl
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -21,7 +20,7 @@ from thinflow.core.errors import (
     UnimplementedError,
 )
 from thinflow.core.graph import OPS, Application, FuncGraph, Graph, NamedGradient, Operation
-from thinflow.core.locks import new_lock
+from thinflow.core.locks import cached_property, new_lock
 from thinflow.core.opdef import Attrs, OpDef
 from thinflow.core.registry import Op
 from thinflow.core.shapes import SCALAR, UNKNOWN, TensorShape
@@ -101,17 +100,17 @@ class Library:
         self.gradient_rule: Callable[[str], Any] | None = None
         """Gives the rule that calls the function of a name. Only a model's loader knows how."""
 
-    @functools.cached_property
+    @cached_property
     def gradients(self) -> dict[str, str]:
         """The name of the function for each custom gradient."""
         registered = self.message.registered_gradients
         return {each.registered_op_type: each.gradient_func for each in registered}
 
-    @functools.cached_property
+    @cached_property
     def definitions(self) -> dict[str, Any]:
         return {function.signature.name: function for function in self.message.function}
 
-    @functools.cached_property
+    @cached_property
     def written_ops(self) -> dict[str, Any]:
         return {op.name: op for op in self.op_list.op} if self.op_list is not None else {}
 

@@ -12,7 +12,7 @@ from thinflow.composite import structures
 from thinflow.core import nest
 from thinflow.core.context import init_scope
 from thinflow.core.graph import FuncGraph
-from thinflow.core.locks import new_lock
+from thinflow.core.locks import cached_property, new_lock
 from thinflow.core.tensor import EagerTensor
 from thinflow.core.trackable import CHECKPOINT, AutoTrackable, Trackable, TrackableResource
 from thinflow.core.type_spec import TypeSpec
@@ -38,7 +38,7 @@ class SavedTrace(ConcreteFunction):
         """Its `SavedBareConcreteFunction`, if it was saved as an object of its own."""
         self._waiting = True
 
-    @functools.cached_property
+    @cached_property
     def pattern(self) -> Any:  # type: ignore[override]
         with self._damage_reported():
             args, kwargs = structures.decode(self.message.canonicalized_input_signature)

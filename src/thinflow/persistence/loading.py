@@ -5,7 +5,6 @@ A model file is data. Loading runs only its graphs, and looks up no Python code 
 
 from __future__ import annotations
 
-import functools
 import os
 from typing import Any
 
@@ -13,6 +12,7 @@ from thinflow.composite import structures
 from thinflow.core.asset import Asset
 from thinflow.core.context import building
 from thinflow.core.errors import AbortedError, NotFoundError, OpError
+from thinflow.core.locks import cached_property
 from thinflow.core.tensor import EagerTensor
 from thinflow.core.trackable import ListWrapper, TrackableResource, _DictWrapper
 from thinflow.core.variable import Variable
@@ -157,7 +157,7 @@ class ObjectLoader:
         name = self.meta_graph.asset_file_def[saved.asset_file_def_index].filename
         return Asset(os.fsencode(model_files.absolute_asset_path(self.folder, name)))
 
-    @functools.cached_property
+    @cached_property
     def _constants(self) -> dict[str, Any]:
         return {node.name: node for node in self.meta_graph.graph_def.node if node.op == "Const"}
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import functools
 import itertools
 import logging
 import weakref
@@ -14,6 +13,7 @@ from thinflow.core import nest
 from thinflow.core.context import context, init_scope
 from thinflow.core.default_session import Session, session_for_checkpoints
 from thinflow.core.errors import InvalidArgumentError
+from thinflow.core.locks import cached_property
 from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import EagerTensor
 from thinflow.core.trackable import Trackable
@@ -172,7 +172,7 @@ class Restoration:
             return [key]
         return self._keys_by_path.get(key.rpartition(ATTRIBUTES)[0], [key])
 
-    @functools.cached_property
+    @cached_property
     def _keys_by_path(self) -> dict[str, list[str]]:
         """Older writers list an object's several tensors as one attribute, so ask the index."""
         grouped: dict[str, list[str]] = {}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import functools
 import inspect
 import typing
 from collections.abc import Callable, Sequence
@@ -13,6 +12,7 @@ from thinflow.composite.extension import fields
 from thinflow.core import nest, signatures, type_spec
 from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.convert import convert_to_tensor
+from thinflow.core.locks import cached_property
 from thinflow.core.overloads import NotDenseError
 from thinflow.core.registry import raw
 from thinflow.core.tensor import Tensor
@@ -166,7 +166,7 @@ class ExtensionType(_Record, CompositeTensor, metaclass=abc.ABCMeta):
             cls._field_hints = {name: hints[name] for name in cls._field_defaults}  # type: ignore[attr-defined]
         return cls.__dict__["_field_hints"]
 
-    @functools.cached_property
+    @cached_property
     def _type_spec(self) -> Any:
         return self.Spec.from_value(self)
 

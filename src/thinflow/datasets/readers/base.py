@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar
 
 from thinflow.compiler.cpu.threads import thread_count
+from thinflow.core.locks import cached_property
 from thinflow.datasets.readers.analysis import bottom_up
 from thinflow.datasets.readers.blocks import Block, Element
 from thinflow.ops.data.datasets import AUTOTUNE, UNKNOWN, Plan
@@ -34,7 +34,7 @@ class Tuning:
     depth: int = 0
     """How many stages read this one on its thread's stack."""
 
-    @functools.cached_property
+    @cached_property
     def deeper(self) -> Tuning:
         return dataclasses.replace(self, depth=self.depth + 1)
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import functools
 from typing import ClassVar, Self
 
+from thinflow.core.locks import cached_property
 from thinflow.datasets.readers import blocks
 from thinflow.datasets.readers.analysis import Impurity, impurity, is_pure
 from thinflow.datasets.readers.base import Position, Reader, Stage, Tuning, unwrap
@@ -104,7 +104,7 @@ class Feed:
             return self.waiting.block(most)
         return None if self.ended else self.reader.block(most)
 
-    @functools.cached_property
+    @cached_property
     def gives_blocks(self) -> bool:
         """Effects must not run ahead of what uses them, and a block needs a column."""
         plan = self.reader.plan
@@ -203,7 +203,7 @@ class Bulk(Reader):
     def weigh(self, made: Block | Element, count: int) -> None:
         self.element_bytes = max(self.element_bytes * 3 // 4, blocks.bytes_in(made) // count, 1)
 
-    @functools.cached_property
+    @cached_property
     def works_ahead(self) -> bool:
         return self.tuning.vectorize_maps and is_pure(self.plan)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import warnings
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from thinflow.core.errors import FailedPreconditionError, InvalidArgumentError, OpError
+from thinflow.core.locks import cached_property
 from thinflow.datasets.readers import blocks
 from thinflow.datasets.readers.analysis import is_pure
 from thinflow.datasets.readers.base import (
@@ -315,7 +315,7 @@ class Zip(Bulk):
             parts.append(part)
         return list(itertools.chain.from_iterable(map(unwrap, parts)))
 
-    @functools.cached_property
+    @cached_property
     def on_blocks(self) -> bool:
         """An input is read too far when another ends, unless the others are endless counters."""
         plans = self.plan.input_datasets

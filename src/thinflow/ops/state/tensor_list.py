@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from thinflow.core.dtypes import DType
+from thinflow.core.locks import cached_property
 from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import Handle
 from thinflow.core.types import Array
@@ -149,7 +149,7 @@ class _StackedList(TensorList):
     def rows(self) -> Array:
         return vars(self)["_rows"]
 
-    @functools.cached_property
+    @cached_property
     def _tree(self) -> TensorList:
         return self.with_items(self.items())
 

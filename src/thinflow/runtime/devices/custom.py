@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +18,7 @@ from thinflow.core.errors import (
     InvalidArgumentError,
     NotFoundError,
 )
-from thinflow.core.locks import new_lock
+from thinflow.core.locks import cached_property, new_lock
 from thinflow.core.shapes import TensorShape, as_shape
 from thinflow.core.tensor import EagerTensor, Handle, Tensor
 from thinflow.core.types import DTypeLike, ShapeLike
@@ -59,7 +58,7 @@ class CustomTensor(DeviceTensor):
         handle = None if tensor.dtype.is_numpy_compatible else tensor.handle_data
         return cls(device_name, content, tensor.dtype, lambda: tensor.shape, handle)
 
-    @functools.cached_property
+    @cached_property
     def shape(self) -> TensorShape:
         return as_shape(self._given_shape() if callable(self._given_shape) else self._given_shape)
 

@@ -13,6 +13,7 @@ from thinflow.core import dtypes
 from thinflow.core.context import context
 from thinflow.core.errors import ResourceExhaustedError
 from thinflow.core.graph import FuncGraph, Operation
+from thinflow.core.locks import cached_property
 from thinflow.core.upward import upward
 from thinflow.ops.control.functional import CASES, IFS, WHILES
 from thinflow.runtime.backends.base import Backend, Buffer, Direct
@@ -44,7 +45,7 @@ class Executable:
             self._unset[register - flat.arity] = constant.array
         self.stages = stages_of(facts, facts.steps, {}, set(flat.outputs))
 
-    @functools.cached_property
+    @cached_property
     def _stoppable_stages(self) -> list[Stage]:
         steps, refusal = self._facts.steps, Refusal("the device cannot stop a loop")
         loops = {step: refusal for step in steps if _holds_loop(step.node)}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import functools
 import operator
 from collections.abc import Container, Hashable, Mapping, Sequence
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from thinflow.compiler.cpu import jit
 from thinflow.compiler.cpu.routine import Instance
 from thinflow.compiler.extents import Extent, hint, source
 from thinflow.core.context import building, context
+from thinflow.core.locks import cached_property
 from thinflow.runtime.backends.base import Direct
 from thinflow.runtime.flatten import Step
 from thinflow.runtime.lowering.descriptions import PinsNeeded, Refusal
@@ -234,7 +234,7 @@ class Stage:
                 inputs.forget_calls()
         return segment, symbols
 
-    @functools.cached_property
+    @cached_property
     def _plans(self) -> PlanCache:
         return PlanCache(self._facts, self._native, sorted(self._dying))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from thinflow.core import nest
 from thinflow.core.context import building
 from thinflow.core.graph import FuncGraph, Operation
+from thinflow.core.locks import cached_property
 from thinflow.core.tensor import Tensor
 from thinflow.core.type_spec import TypeSpec
 from thinflow.persistence.pruning import prune
@@ -25,7 +25,7 @@ class WrappedFunction(ConcreteFunction):
         outputs = nest.map_structure(as_result, results)
         super().__init__(graph, None, outputs)
 
-    @functools.cached_property
+    @cached_property
     def _callable(self) -> ConcreteFunction:
         return self.prune(self.graph.parameters, self._results, self.graph.name)
 

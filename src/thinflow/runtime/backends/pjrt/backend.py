@@ -14,6 +14,7 @@ from thinflow.compiler.stablehlo.module import Module
 from thinflow.compiler.stablehlo.rules import StableHloBuilder
 from thinflow.core import ownership
 from thinflow.core.graph import Operation
+from thinflow.core.locks import cached_property
 from thinflow.core.resources import Cell
 from thinflow.runtime.backends.base import Buffer, Compilation, SteadyCall
 from thinflow.runtime.backends.pjrt.client import Client, DeviceArray
@@ -36,7 +37,7 @@ class PjrtBackend:
         self.streaks = Streaks(client)
         self._sent_ahead: dict[int, tuple[weakref.ref[np.ndarray], Resident]] = {}
 
-    @functools.cached_property
+    @cached_property
     def passed(self) -> list[DeviceArray]:
         """The status in which no check has failed."""
         return [self.client.put(np.zeros((), np.int64))] * 2
