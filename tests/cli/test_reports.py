@@ -70,7 +70,7 @@ def test_every_op_that_takes_a_path_counts_as_touching_files():
 def test_profile_and_its_trace(command, model, tmp_path):
     trace = tmp_path / "trace.json"
     report = command("profile", model, "--seconds=0", "--size=64", "--trace", trace).stdout
-    assert "GB/s" in report and "Mul" in report and "Compilation: lower" in report
+    assert "GB/s" in report and "Mul" in report and re.search("Compilation: .*lower", report)
     events = [e for e in json.loads(trace.read_text())["traceEvents"] if e["ph"] == "X"]
     assert any("Mul" in event["name"] and event["dur"] >= 0 for event in events)
 

@@ -135,6 +135,7 @@ def test_what_came_before_a_failed_check_has_happened(device):
 
     with tf.device(device), pytest.raises(tf.errors.InvalidArgumentError):
         step(tf.constant(2))
+        tf.test.experimental.sync_devices()
     assert [float(x) for x in (before, inside, after)] == [1, 3, 0]
 
 

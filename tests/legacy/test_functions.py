@@ -279,6 +279,7 @@ def helpers(tf):
     code = v1.errors.error_code_from_exception_type(tf.errors.NotFoundError)
     loader = v1.resource_loader
     folders = [loader.get_data_files_path(), os.path.dirname(loader.get_path_to_datafile("a"))]
+    folders = [os.path.relpath(folder, os.path.dirname(__file__)) for folder in folders]
     doubled = v1.autograph.to_graph(lambda x: 2 * x, True, None, None)(4)
     kind = v1.errors.exception_type_from_error_code(code)
     return lines, os.path.curdir, kind, folders, os.path.isdir(v1.test.get_temp_dir()), doubled
