@@ -68,9 +68,26 @@ def a_branch_waits_for_a_node_outside_it(v1, session):
     return results, session.run([total, steps])
 
 
+@in_session
+def a_node_is_made_from_its_description(v1, session):
+    x = v1.constant([[1.0, 2.0]])
+    attrs = {"T": v1.AttrValue(type=1), "transpose_a": v1.AttrValue(b=True)}
+    node = session.graph.create_op("MatMul", [x, x], [v1.float32], name="outer", attrs=attrs)
+    return node.name, session.run(node.outputs), session.graph.create_op("NoOp", []).name
+
+
+def a_function_describes_itself(tf):
+    inner = tf.function(lambda x: x + x)
+    outer = tf.function(lambda x: tf.sin(inner(x))).get_concrete_function(tf.TensorSpec([2]))
+    described = outer.function_def
+    ops = {node.op for node in described.node_def}
+    return [each.name for each in described.signature.input_arg], "Sin" in ops, "AddV2" in ops
+
+
 PROGRAMS = [members_of_variables, a_branch_waits_for_a_node_outside_it]
 test_variables = program_tests([*PROGRAMS, *map(with_references, PROGRAMS)])
 test_graphs = program_tests(
     [feeding_and_fetching_can_be_forbidden, scopes_of_a_graph, a_sparse_tensor_is_evaluated]
     + [sequences_may_be_longer_than_their_shape_says]
+    + [a_node_is_made_from_its_description, a_function_describes_itself]
 )

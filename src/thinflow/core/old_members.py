@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from thinflow.core import scopes
 from thinflow.core.upward import upward
 
 if TYPE_CHECKING:
+    from google.protobuf.message import Message
+
     from thinflow.core.device_names import DeviceSpec
+    from thinflow.core.dtypes import DType
     from thinflow.core.graph import Operation
-    from thinflow.core.tensor import SymbolicTensor
+    from thinflow.core.tensor import SymbolicTensor, Tensor
 
     ChooseDevice = Callable[[Operation], str | DeviceSpec | None]
 
@@ -49,6 +52,26 @@ class OldGraphMembers:
     def graph_def_versions(self) -> Any:
         """The `VersionDef` of its `GraphDef`."""
         return upward.serializer.graph_to_proto(self, False).versions  # type: ignore[arg-type]
+
+    def create_op(
+        self,
+        op_type: str,
+        inputs: Sequence[Tensor],
+        dtypes: Sequence[DType] | None = None,
+        input_types: Sequence[DType] | None = None,
+        name: str | None = None,
+        attrs: Mapping[str, Message] | None = None,
+    ) -> Operation:
+        """Adds a node whose attributes are `AttrValue`s. Dtypes that are given have to be its."""
+        with self.as_default():
+            node = upward.serializer.add_described_node(
+                op_type, inputs, attrs or {}, name or op_type
+            )
+        for stated, tensors in (input_types, node.inputs), (dtypes, node.outputs):
+            found = [tensor.dtype for tensor in tensors]
+            if stated is not None and list(stated) != found:
+                raise TypeError(f"{node.name} has the dtypes {found}, not {list(stated)}.")
+        return node
 
     def prevent_feeding(self, tensor: SymbolicTensor) -> None:
         """Makes it an error to feed a tensor."""

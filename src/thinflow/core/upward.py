@@ -7,7 +7,7 @@ modules against the protocols, at the end of this file.
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
@@ -138,6 +138,13 @@ class Serializer(Protocol):
     def graph_to_proto(self, graph: Graph, add_shapes: bool, /) -> Message: ...
 
     def node_to_proto(self, node: Operation, /) -> Message: ...
+
+    def function_to_proto(self, graph: FuncGraph, /) -> Message: ...
+
+    def add_described_node(
+        self, op_type: str, inputs: Sequence[Tensor], attrs: Mapping[str, Message], name: str, /
+    ) -> Operation:
+        """Adds a node to the present graph, with attributes that are `AttrValue`s."""
 
     def dataflow_steps(self, graph: Graph, /) -> list[Step]:
         """Gives the steps of a backward pass through a graph with TensorFlow 1's control flow."""

@@ -253,6 +253,13 @@ def graph_to_proto(graph: Graph, add_shapes: bool = False) -> Any:
     return exporter.add_graph(graph)
 
 
+def function_to_proto(graph: FuncGraph) -> Any:
+    """The `FunctionDef` of a function, without those that it calls."""
+    exporter = Exporter()
+    exporter.function_name(graph)
+    return exporter.graph_def.library.function[-1]
+
+
 def node_to_proto(node: Operation) -> Any:
     """The `NodeDef` of one node."""
     message = protos.NodeDef()

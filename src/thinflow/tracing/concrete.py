@@ -210,6 +210,11 @@ class ConcreteFunction(TracedCallable):
         return self.graph.name.encode()
 
     @property
+    def function_def(self) -> Any:
+        """Its graph as a `FunctionDef`."""
+        return upward.serializer.function_to_proto(self.graph)
+
+    @property
     def structured_input_signature(self) -> Any:
         """The positional and the keyword arguments, with specs in the place of tensors."""
         return patterns.map_leaves(patterns.resolve, self.pattern)

@@ -15,12 +15,11 @@ from thinflow.core import graph as graphs
 from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.context import context
 from thinflow.core.convert import convert_as_registered
-from thinflow.core.dispatch import apply
-from thinflow.core.graph import OPS, Graph, Operation
+from thinflow.core.graph import Graph, Operation
 from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import DTypeLike, TensorLike
-from thinflow.formats import protos
+from thinflow.core.upward import upward
 from thinflow.tracing.building import TracedGraph
 
 ENABLE_CONTROL_FLOW_V2 = True
@@ -149,12 +148,9 @@ def create_c_op(
     graph: Graph, node_def: Any, inputs: Sequence[object], control_inputs: Sequence[Operation]
 ) -> Operation:
     """Adds the node that a `NodeDef` describes, under its very name."""
-    from thinflow.persistence.graph_import import Importer, Library
-
-    op, tensors = OPS[node_def.op], tf.nest.flatten(inputs)
+    tensors, name = tf.nest.flatten(inputs), f"{node_def.name}/"
     with graph.as_default(), tf.control_dependencies(control_inputs):
-        attrs = Importer(graph, Library(protos.FunctionDefLibrary())).attributes(op, node_def)
-        return apply(op, tensors, attrs, f"{node_def.name}/")[0].op
+        return upward.serializer.add_described_node(node_def.op, tensors, node_def.attr, name)
 
 
 def record_gradient(op_name: str, inputs: object, attrs: object, outputs: object) -> None:
