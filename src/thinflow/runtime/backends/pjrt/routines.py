@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from thinflow.compiler.ir import NotLowerable
+from thinflow.core.shapes import normalize_axis
 from thinflow.runtime.backends.pjrt.library import Formula, Routine
 
 ROUTINES: dict[str, Routine] = {}
@@ -150,6 +151,18 @@ def _running_logsumexp(x: Array, axes: Sizes, *, exclusive: bool, reverse: bool)
 
 
 ROUTINES["CumulativeLogsumexp"] = Routine(_running_logsumexp, 1)
+
+
+def _position(find: Callable[..., Array], worst: float, x: Array, axes: Sizes) -> Array:
+    """One pass over values and positions together. With two, XLA stores every position."""
+    axis = normalize_axis(axes[0], x.ndim)
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        x = jnp.where(jnp.isnan(x), worst, x)
+    return find(x, axis, jnp.int32 if x.shape[axis] < 2**31 else jnp.int64)
+
+
+ROUTINES["ArgMax"] = Routine(functools.partial(_position, lax.argmax, -jnp.inf), 1)
+ROUTINES["ArgMin"] = Routine(functools.partial(_position, lax.argmin, jnp.inf), 1)
 
 
 def _pointwise(function: Callable[..., Array]) -> Formula:
