@@ -48,7 +48,8 @@ def main():
                 start = time.perf_counter()
                 concrete(x)
                 times.append(time.perf_counter() - start)
-            arena, live = (f"{size / 2**20:.0f} MB" for size in plans[-1])
+            arena, live = (f"{size / 2**20:.0f} MB" for size in max(plans))
+            plans.clear()
             print(f"| {depth} | {work} | {times[0] - times[1]:.1f} s | {arena} | {live} |")
 
 
