@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -68,6 +68,11 @@ def _fields(
     }
 
 
+def _convolution(x: Value, y: Value, shape: Sequence[Dim], fields: Mapping[str, object]) -> Value:
+    accumulator = prim.accumulator_of(x.dtype)
+    return make("convolution", [x, y], shape, x.dtype, accumulator=accumulator, **fields)
+
+
 @rewrite("conv", into=RULES)
 def whole_convolution(
     x: Value, filters: Value, strides: Ints, padding: Padding, dilations: Ints, groups: int
@@ -79,14 +84,7 @@ def whole_convolution(
         return None
     fields = _fields("[b, *, f]x[*, i, o]->[b, *, f]", strides, padding, dilations, groups)
     shape = x.shape[0], *places, filters.shape[-1]
-    return make(
-        "convolution",
-        [x, filters],
-        shape,
-        x.dtype,
-        accumulator=prim.accumulator_of(x.dtype),
-        **fields,
-    )
+    return _convolution(x, filters, shape, fields)
 
 
 @rewrite("conv_filter_gradient", into=RULES)
@@ -112,14 +110,7 @@ def whole_filter_gradient(
     ]
     fields = _fields("[f, *, b]x[i, *, o]->[*, b, f]", dilations, reached, strides, groups)
     shape = *sizes, x.shape[-1] // groups, upstream.shape[-1]
-    return make(
-        "convolution",
-        [x, upstream],
-        shape,
-        x.dtype,
-        accumulator=prim.accumulator_of(x.dtype),
-        **fields,
-    )
+    return _convolution(x, upstream, shape, fields)
 
 
 @rewrite("conv_input_gradient", into=RULES)
@@ -150,9 +141,9 @@ def whole_input_gradient(
         prim.reshape(grouped, (*sizes, groups * inner, outputs // groups)), range(len(sizes))
     )
     fields = _fields("[b, *, f]x[*, o, i]->[b, *, f]", [1] * len(sizes), reached, dilations, groups)
-    fields |= {"spacings": tuple(strides), "accumulator": prim.accumulator_of(upstream.dtype)}
+    fields |= {"spacings": tuple(strides)}
     shape = upstream.shape[0], *space, groups * inner
-    return make("convolution", [upstream, taps], shape, upstream.dtype, **fields)
+    return _convolution(upstream, taps, shape, fields)
 
 
 @rewrite("window_max_gradient", into=RULES)
