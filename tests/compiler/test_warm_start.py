@@ -28,7 +28,8 @@ PROGRAM = """
         f([5, 1234], 1)
     except tf.errors.InvalidArgumentError as error:
         found.append(["1234" in error.message, error.op.type, int(steps)])
-    loaded = [name for name in sys.modules if name.endswith(("fusion", "codegen", "specializer"))]
+    passes = "fusion", "codegen", "specializer", "llvmlite.binding"
+    loaded = [name for name in sys.modules if name.endswith(passes)]
     print(json.dumps([found, tf.monitoring.compilations.get_cell().value(), loaded]))
 """
 

@@ -10,6 +10,8 @@ import importlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
+from thinflow.core.garbage import seldom_collected
+
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
@@ -180,7 +182,8 @@ class Upward:
         def __getattr__(self, name: str) -> object:
             if name not in _PROVIDERS:
                 raise AttributeError(name)
-            return vars(self).setdefault(name, importlib.import_module(_PROVIDERS[name]))
+            with seldom_collected():
+                return vars(self).setdefault(name, importlib.import_module(_PROVIDERS[name]))
 
 
 upward = Upward()

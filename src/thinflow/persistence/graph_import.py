@@ -19,6 +19,7 @@ from thinflow.core.errors import (
     ResourceExhaustedError,
     UnimplementedError,
 )
+from thinflow.core.garbage import seldom_collected
 from thinflow.core.graph import OPS, Application, FuncGraph, Graph, NamedGradient, Operation
 from thinflow.core.locks import cached_property, new_lock
 from thinflow.core.opdef import Attrs, OpDef
@@ -390,7 +391,7 @@ class ImportedGraph(FuncGraph):
 
     def __getattr__(self, name: str) -> Any:
         if name in _MEMBERS:
-            with self.library.lock:
+            with self.library.lock, seldom_collected():
                 self._import()
             return vars(self)[name]
         raise AttributeError(f"A function graph has no attribute {name!r}.")

@@ -12,6 +12,7 @@ from thinflow.composite import structures
 from thinflow.core.asset import Asset
 from thinflow.core.context import building
 from thinflow.core.errors import AbortedError, NotFoundError, OpError
+from thinflow.core.garbage import seldom_collected
 from thinflow.core.locks import cached_property
 from thinflow.core.tensor import EagerTensor
 from thinflow.core.trackable import ListWrapper, TrackableResource, _DictWrapper
@@ -27,6 +28,7 @@ from thinflow.persistence.graph_import import library_of
 from thinflow.persistence.loaded_objects import RestoredResource, SavedTrace, SignatureMap
 from thinflow.persistence.options import LoadOptions
 from thinflow.persistence.restoring import Restoration, check_references
+from thinflow.runtime.staging.executable import expect_calls
 from thinflow.tracing.function import RestoredFunction
 
 _ATTEMPTS = 3
@@ -38,9 +40,11 @@ _CONTAINERS = {
 }
 
 
+@seldom_collected()
 def load(export_dir: filesystem.Path, tags: Any = None, options: LoadOptions | None = None) -> Any:
     """The object that was saved in a folder, with its `signatures`, functions and variables."""
     folder = filesystem.as_text(export_dir)
+    expect_calls()
     for _ in range(_ATTEMPTS):
         # A model that is replaced meanwhile would give the graph of one and the weights of another.
         before = _version(folder)

@@ -16,6 +16,7 @@ from thinflow.compiler import statistics
 from thinflow.core import nest, signatures
 from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.context import building, context
+from thinflow.core.garbage import seldom_collected
 from thinflow.core.graph import PACKAGE_FOLDER
 from thinflow.core.locks import new_lock
 from thinflow.core.scopes import inside_function
@@ -67,6 +68,7 @@ def signature_of(function: Any) -> inspect.Signature:
         return _ANY_ARGUMENTS
 
 
+@seldom_collected()
 def trace(
     python_function: Callable[..., Any],
     args: Sequence[Any] = (),

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
+import importlib
 import os
+import threading
 from collections.abc import Callable
 
 import numpy as np
 
-from thinflow.compiler.cpu import jit, threads
+from thinflow.compiler.cpu import jit, objects, threads
 from thinflow.compiler.cpu.target import host
 from thinflow.compiler.cpu.words import LINE, STATE_WORDS, Pool, Seat
 from thinflow.core.locks import in_forked_child
 
+_TAKES_ONE_OBJECT = 8
 _ALONE_KEY = ctypes.c_void_p(
     ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_tss_alloc", ctypes.pythonapi))()
 )
@@ -35,15 +39,28 @@ def _submit() -> jit.Unit:
     return jit.submit_once("driver", _write)
 
 
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("documentation", ctypes.c_char_p),
+    )
+
+
 class Driver:
     """The driver's code and the pool's state. Neither is ever freed, as workers never end."""
 
     def __init__(self) -> None:
         (self._code,) = jit.link([_submit()])
         drive, self._worker = (ctypes.c_void_p * 2).from_address(self._code.address)
-        self.run: Callable[[tuple[np.ndarray, ...]], int] = ctypes.CFUNCTYPE(
-            ctypes.c_int64, ctypes.py_object
-        )(drive or 0)
+        self._definition = _MethodDefinition(b"drive", drive, _TAKES_ONE_OBJECT, None)
+        built_in = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
+            ("PyCFunction_NewEx", ctypes.pythonapi)
+        )
+        self.run: Callable[[tuple[np.ndarray, ...]], int] = built_in(
+            ctypes.addressof(self._definition), None, None
+        )
         memory = np.zeros(STATE_WORDS + LINE, np.int64)
         self._state = memory[-memory.ctypes.data // 8 % LINE :]
         self.pool_address = self._state.ctypes.data
@@ -51,7 +68,6 @@ class Driver:
         threads.when_changed.append(self._ask_again)
         in_forked_child(self._forget_workers)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
-        self._code.engine.jit.detach()
 
     def _ask_again(self) -> None:
         self._state[Pool.THREADS] = 0
@@ -70,6 +86,9 @@ class Driver:
             (Pool.YIELD, yielding),
             (Pool.GET_LOCAL, api.PyThread_tss_get),
             (Pool.ALONE_KEY, _ALONE_KEY),
+            (Pool.SAVE_THREAD, api.PyEval_SaveThread),
+            (Pool.RESTORE_THREAD, api.PyEval_RestoreThread),
+            (Pool.NEW_INTEGER, api.PyLong_FromLongLong),
         ):
             self._state[word] = ctypes.cast(function, ctypes.c_void_p).value or 0
 
@@ -99,6 +118,18 @@ def compile_ahead() -> None:
     if not _driver.cache_info().currsize:
         with jit.compiling():
             _submit()
+
+
+@functools.cache
+def compile_meanwhile() -> None:
+    """Has another core compile the driver, if the cache lacks it, while the caller goes on."""
+    if _driver.cache_info().currsize or threads.thread_count() < 2 or jit.is_cached("driver"):
+        return
+    # Two threads that import the same package can each be left with half of it.
+    importlib.import_module("thinflow.compiler.cpu.driver_code")
+    objects.llvm()
+    with contextlib.suppress(RuntimeError):  # No thread can start while Python exits.
+        threading.Thread(target=driver, name="LLVM").start()
 
 
 def driver() -> Driver:

@@ -48,7 +48,7 @@ class Frame:
         self.e = e
         self.kernel = kernel
         self.target = target
-        self.first, self.last = e.arguments[2:]
+        self.first, self.last = e.arguments[2:4]
         self.parameters: list[Parameter] = []
         self._words = 0
         self._known: dict[Hashable, Reg] = {}
@@ -74,12 +74,6 @@ class Frame:
         self._words += 1
         e = self.e
         return e.filling(e.entry, e.word, e.arguments[1], self._words - 1, element)
-
-    def table(self, contents: Sequence[Helper]) -> Reg:
-        """The address of some parameters that follow each other."""
-        self.parameters += contents
-        self._words += len(contents)
-        return self.e.offset(self.e.arguments[1], "i64", self._words - len(contents))
 
     def size(self, size: Dim, owner: Hashable) -> Reg:
         """A parameter that is made once for each `owner`."""

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import hashlib
-import os
 import re
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import llvmlite
+
 from thinflow.compiler import statistics
-from thinflow.compiler.cpu import cache
+from thinflow.compiler.cpu import cache, linking
 from thinflow.compiler.cpu.cache_keys import key_of
-from thinflow.compiler.cpu.objects import Batch, llvm, new_machine
+from thinflow.compiler.cpu.objects import Batch
 from thinflow.compiler.cpu.target import Target, host
+from thinflow.core.garbage import seldom_collected
 from thinflow.core.locks import new_lock
 
 lock = new_lock(fork_waits=True)
@@ -36,23 +38,11 @@ class MissingCode(LookupError):
 
 
 class Code:
-    """The symbol `entry` of one text. Its engine, and so the code, is freed with its last user."""
+    """The symbol `entry` of one text. It is freed together with all that was linked with it."""
 
-    def __init__(self, engine: _Engine, address: int) -> None:
-        self.engine = engine
-        self.address = address
-
-
-class _Engine:
-    """Only closing an engine gives memory back, so each batch of new code gets its own."""
-
-    def __init__(self, target: Target) -> None:
-        context = llvm().create_context()
-        empty = llvm().parse_assembly("", context)
-        self.jit = llvm().create_mcjit_compiler(empty, new_machine(target))
-        # The finalizer keeps both out of any cycle, where the collector would free the context
-        # before the engine that lives in it. At exit llvmlite may be gone already.
-        weakref.finalize(self, _discard, self.jit.close, context.close).atexit = False
+    def __init__(self, linked: linking.Image | linking.Engine, name: str) -> None:
+        self._linked = linked
+        self.address = linked.address(name)
 
 
 _discarded: list[Callable[[], None]] = []
@@ -92,16 +82,17 @@ def compiling() -> Iterator[_Session]:
             return
         _Session.current = session = _Session()
         try:
-            yield session
+            with seldom_collected():
+                yield session
         finally:
             _Session.current = None
             session.batch.close()
             _close_discarded()
 
 
-@functools.lru_cache(64)
+@functools.lru_cache(256)
 def _unit_of(text: str, target: Target) -> Unit:
-    digest = hashlib.sha256(f"{llvm().llvm_version_info}{target}{text}".encode())
+    digest = hashlib.sha256(f"{llvmlite.__version__}{sys.platform}{target}{text}".encode())
     externals = re.findall(r"^declare [^@]*@(\w+)\(", text, re.MULTILINE)
     return Unit(digest.hexdigest()[:32], tuple(externals))
 
@@ -140,6 +131,11 @@ def submit_once(name: str, write: Callable[[], str]) -> Unit:
     return unit
 
 
+def is_cached(name: str) -> bool:
+    """Whether an earlier process has left what `submit_once` makes."""
+    return cache.read(key_of(name, host())) is not None
+
+
 def link(units: Sequence[Unit]) -> list[Code]:
     """The code of each unit."""
     with compiling() as session, statistics.timed("LLVM"):
@@ -150,25 +146,17 @@ def link(units: Sequence[Unit]) -> list[Code]:
             raise MissingCode
         missing = [unit for unit in dict.fromkeys(units) if unit.key not in session.kept]
         if missing:
-            engine = _Engine(host())
-            for key, externals in missing:
-                for name in externals:
-                    _provide(name)
-                engine.jit.add_object_file(llvm().ObjectFileRef.from_data(session.objects.pop(key)))
-            engine.jit.finalize_object()
+            objects = {session.objects.pop(key): externals for key, externals in missing}
+            linked = (
+                linking.Image(objects)
+                if linking.links_itself(host())
+                else linking.Engine(objects, host(), _discard)
+            )
             for key, _ in missing:
-                address = engine.jit.get_global_value_address(f"k{key}")
-                session.kept[key] = _loaded[key] = Code(engine, address)
+                session.kept[key] = _loaded[key] = Code(linked, f"k{key}")
         return [session.kept[unit.key] for unit in units]
 
 
 def load(texts: Sequence[str]) -> list[Code]:
     with compiling():
         return link(list(map(submit, texts)))
-
-
-@functools.cache
-def _provide(name: str) -> None:
-    """A call to a symbol that is not there would crash, so a missing one is an error now."""
-    library = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)
-    llvm().add_symbol(name, ctypes.cast(getattr(library, name), ctypes.c_void_p).value)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from thinflow.compiler.cpu import threads
+from thinflow.compiler.cpu import linking, threads
 from thinflow.compiler.cpu.target import Target
 
 if TYPE_CHECKING:
@@ -31,8 +31,10 @@ def llvm() -> ModuleType:
 
 
 def new_machine(target: Target) -> TargetMachine:
-    processor = llvm().Target.from_triple(target.triple)
-    return processor.create_target_machine(target.cpu, target.features, opt=2, jit=True)
+    processor = llvm().Target.from_triple(llvm().get_process_triple())
+    if linking.links_itself(target):
+        return processor.create_target_machine(target.cpu, opt=2, reloc="pic", codemodel="small")
+    return processor.create_target_machine(target.cpu, opt=2, jit=True)
 
 
 _idle_machines: dict[Target, list[TargetMachine]] = collections.defaultdict(list)
@@ -41,10 +43,10 @@ _idle_machines: dict[Target, list[TargetMachine]] = collections.defaultdict(list
 class _Job:
     """The IR is explicit already, so it goes to the code generator with no optimiser before."""
 
-    def __init__(self, text: str, target: Target) -> None:
+    def __init__(self, text: str) -> None:
         self._context = llvm().create_context()
         self._module = llvm().parse_assembly(text, self._context)
-        self._module.triple = target.triple
+        self._module.triple = llvm().get_process_triple()
         self._memory: object = None
         self._error = ctypes.c_char_p()
 
@@ -85,7 +87,7 @@ class Batch:
         return key in self._jobs
 
     def add(self, key: str, text: str) -> None:
-        self._jobs[key] = _Job(text, self._target)
+        self._jobs[key] = _Job(text)
         self._waiting.append(self._jobs[key])
         self._helpers = [helper for helper in self._helpers if helper.is_alive()]
         if len(self._helpers) < min(threads.thread_count() - 1, _MOST_HELPERS):

@@ -100,8 +100,8 @@ def give_back_pool(e: Emitter, pool: Reg) -> None:
 
 
 def define_pool(module: Module, target: Target) -> None:
-    with module.function("take_part", "void", "ptr", "i64", linkage="internal") as e:
-        _take_part(e, *e.arguments)
+    with module.function("take_part", "i64", "ptr", "i64", linkage="internal") as e:
+        e.emit(f"ret {_take_part(e, *e.arguments)}")
     with module.function("worker", "void", "ptr", linkage="internal") as e:
         _worker(e, target, *e.arguments)
     with module.function("share", "void", *["ptr"] * 4, *["i64"] * 3, linkage="internal") as e:
@@ -141,8 +141,8 @@ def _publish(e: Emitter, seat: Reg, first: Reg, end: Reg) -> None:
     e.emit(f"store atomic {first | end << 32}, {seat} release, align 8")
 
 
-def _take_part(e: Emitter, pool: Reg, me: Reg) -> None:
-    """A job cannot end before its claimed units are reported, so all of these are of one job."""
+def _take_part(e: Emitter, pool: Reg, me: Reg) -> Reg:
+    """Gives the number of units done. No job ends before they are reported, so all are of one."""
     home, visits, listed = _seat(e, pool, me), e.stack(_MOST_VISITS, "i64"), Variable(e.constant(1))
     e.store(visits, me)
     with e.repeat(listed) as again:
@@ -176,8 +176,7 @@ def _take_part(e: Emitter, pool: Reg, me: Reg) -> None:
                     )
                     e.call(kernel, "void", 0, *arguments, start, start + count)
                     done.value += count
-    with e.when(done.value.differs(0)):
-        _change(e, "sub", pool, Pool.UNFINISHED, done.value)
+    return done.value
 
 
 def _worker(e: Emitter, target: Target, seat: Reg) -> None:
@@ -186,7 +185,9 @@ def _worker(e: Emitter, target: Target, seat: Reg) -> None:
     spins = Variable(e.constant(0))
     with flushing_subnormals(e, target), e.repeat(spins):
         with e.when(_has_units(_read(e, seat, Seat.RANGE)), spins):
-            e.call("take_part", "void", 0, pool, me)
+            done = e.call("take_part", "i64", 0, pool, me)
+            with e.when(done.differs(0)):
+                _change(e, "add", pool, Pool.FINISHED, done)
             spins.value = e.constant(0)
         _pause(e, target, pool, spins.value)
         spins.value += 1
@@ -212,16 +213,18 @@ def _share(
     threads = e.intrinsic("smax", e.word(pool, int(Pool.THREADS)), 1)
     parties = e.least(e.least(threads, units), cycles // (SHARE_FROM_CYCLES // 2))
     grain = e.intrinsic("smax", units * _CYCLES_PER_CLAIM // cycles, units // (parties * 32) + 1)
-    e.store(_at(e, pool, Pool.UNFINISHED), units)
+    # A range that is claimed at once has nothing to take over, and looking would move cache lines.
+    neighbours = e.select(cycles > parties * _CYCLES_PER_CLAIM, parties, 1)
+    finished = _read(e, pool, Pool.FINISHED) + units
     seat = _at(e, pool, Pool.SEATS)
-    job = kernel, bases, parameters, grain, parties, parties
+    job = kernel, bases, parameters, grain, neighbours, parties
     for word, value in zip((*_JOB, Seat.TEAM), job, strict=True):
         e.store(_at(e, seat, word), value)
     _publish(e, seat, start, start + units)
-    e.call("take_part", "void", 0, pool, 0)
+    finished -= e.call("take_part", "i64", 0, pool, 0)
     spins = Variable(e.constant(0))
     with e.repeat(spins) as again:
-        again.value = _read(e, pool, Pool.UNFINISHED).differs(0)
+        again.value = _read(e, pool, Pool.FINISHED).differs(finished)
         with e.when(again.value):
             _pause(e, target, pool, spins.value)
         spins.value += 1

@@ -12,7 +12,14 @@ import numpy as np
 from thinflow.compiler import extents
 from thinflow.compiler.cpu import buffers, jit
 from thinflow.compiler.cpu.driver import driver
-from thinflow.compiler.cpu.words import ARENA, ARENA_HEADER_BYTES, SHARE_FROM_CYCLES, Code, Header
+from thinflow.compiler.cpu.words import (
+    ALWAYS_SHARE_FROM_CYCLES,
+    ARENA,
+    ARENA_HEADER_BYTES,
+    SHARE_FROM_CYCLES,
+    Code,
+    Header,
+)
 from thinflow.compiler.ir import Origin
 from thinflow.compiler.prim.checks import CheckFailed, describe_failure
 from thinflow.compiler.statistics import Summary
@@ -59,6 +66,8 @@ class Routine:
     failures: dict[int, Failure]
     summaries: dict[int, Summary]
     """Of each kernel, by its position in the table."""
+    repeats: bool
+    """Whether it has a loop."""
 
     def link(self) -> None:
         self.driver = driver()
@@ -86,7 +95,11 @@ class Routine:
         for at, dtype, count in self.open_constants:
             table.view(np.uint8)[at:].view(dtype)[:count] = np.array(sizes[end : end + count])
             end += count
-        table[Header.SHARES] = (table[self._cycles] >= SHARE_FROM_CYCLES).any()
+        cycles = table[self._cycles].tolist()
+        shared = [each for each in cycles if each >= SHARE_FROM_CYCLES]
+        table[Header.SHARES] = bool(shared)
+        table[Header.HAS_TRIALS] = bool(shared) and min(shared) < ALWAYS_SHARE_FROM_CYCLES
+        table[Header.KEEPS_GIL] = not self.repeats and sum(cycles) < SHARE_FROM_CYCLES
         return Instance(self, table, arena_bytes, symbols)
 
 
@@ -146,7 +159,7 @@ class Instance:
     ) -> None:
         """With no fuel and nothing that runs at once, the driver returns after each instruction."""
         faithful = self.table.copy()
-        faithful[Header.FUEL] = 0
+        faithful[Header.FUEL] = faithful[Header.HAS_TRIALS] = 0
         table = faithful.copy()
         table[list(self.routine.summaries)] = Code.RUN_WHOLE
         everything, status = (arena, table, *arrays), int(Header.START)

@@ -9,11 +9,11 @@ import numpy as np
 
 from thinflow.compiler import extents, statistics
 from thinflow.compiler.cpu import jit
-from thinflow.compiler.cpu.codegen import emit
+from thinflow.compiler.cpu.codegen import Emitters
 from thinflow.compiler.cpu.frame import Address, Helper
 from thinflow.compiler.cpu.routine import Failure, Routine
 from thinflow.compiler.cpu.target import host
-from thinflow.compiler.cpu.words import ARENA, FUEL, TABLE, Code
+from thinflow.compiler.cpu.words import ARENA, TABLE, Code, first_words
 from thinflow.compiler.extents import Dim, Extent
 from thinflow.compiler.ir import Value
 from thinflow.compiler.kernels import Kernel
@@ -57,19 +57,21 @@ def write_routine(plan: Plan, slots: Mapping[Value, int]) -> Routine:
         in_arena=np.array(writer.in_arena, np.intp).reshape(-1, 2).T,
         failures=writer.failures,
         summaries=writer.summaries,
+        repeats=writer.repeats,
     )
 
 
 class _Writer:
     def __init__(self, plan: Plan, slots: Mapping[Value, int]) -> None:
-        self.plan, self.slots, self.target = plan, slots, host()
+        self.plan, self.slots, self.emitters = plan, slots, Emitters(host())
         self.regions, self.sizes = plan.layout()
-        self.words: list[Dim] = [FUEL, 0, 0]
+        self.words: list[Dim] = [*first_words()]
         self.units: dict[int, jit.Unit] = {}
         self.failures: dict[int, Failure] = {}
         self.summaries: dict[int, Summary] = {}
         self.in_arena: list[tuple[int, int]] = []
         self.constants: dict[Value, int] = {}
+        self.repeats = False
         self._in_table: list[tuple[int, Value]] = []
 
     def address(self, buffer: Value, offset: Dim = 0) -> None:
@@ -106,7 +108,7 @@ class _Writer:
                 self.control(step)
 
     def kernel(self, kernel: Kernel) -> None:
-        text, parameters, units, cycles = emit(kernel, self.target)
+        text, parameters, units, cycles = self.emitters.emit(kernel)
         self.summaries[len(self.words)] = replace(summarize(kernel), units=units, cycles=cycles)
         follows = self.plan.unbroken.get(kernel)
         code = Code.RUN if follows is None else Code.RUN_AT_ONCE if follows else Code.RUN_WHOLE
@@ -131,6 +133,7 @@ class _Writer:
             self.land(self.jump(Code.JUMP_IF_TRUE, *value))
 
     def control(self, control: Control) -> None:
+        self.repeats |= control.is_loop
         skip = self.jump(Code.JUMP_IF_FALSE, control.condition)
         start = len(self.words)
         self.steps(control.blocks[0].steps)

@@ -7,19 +7,19 @@ import os
 import platform
 from dataclasses import dataclass
 
+import numpy as np
+
 
 @dataclass(frozen=True)
 class Target:
     name: str
-    triple: str
     cpu: str
-    features: str
     vector_bytes: int
     registers: int
 
     @property
     def is_x86(self) -> bool:
-        return self.triple.startswith("x86")
+        return self.name in X86_LEVELS
 
     @property
     def converts_halves(self) -> bool:
@@ -31,12 +31,12 @@ class Target:
         return self.vector_bytes // max(item_bytes, 4)
 
 
-# From the widest down: the features needed, the LLVM processor that has just those, the bytes in a
-# vector, and the number of vector registers.
+# From the widest down: the features needed, as NumPy names them, the LLVM processor that has just
+# those, the bytes in a vector, and the number of vector registers.
 X86_LEVELS = {
-    "avx512": (("avx512f", "avx512bw", "avx512dq", "avx512vl"), "x86-64-v4", 64, 32),
-    "avx2": (("avx2", "fma", "bmi2", "f16c"), "x86-64-v3", 32, 16),
-    "sse": (("sse4.2",), "x86-64-v2", 16, 16),
+    "avx512": (("AVX512F", "AVX512BW", "AVX512DQ", "AVX512VL"), "x86-64-v4", 64, 32),
+    "avx2": (("AVX2", "FMA3", "F16C"), "x86-64-v3", 32, 16),
+    "sse": (("SSE42",), "x86-64-v2", 16, 16),
     "sse2": ((), "x86-64", 16, 16),
 }
 
@@ -48,15 +48,13 @@ def host() -> Target:
 
 @functools.cache
 def _host(wanted: str) -> Target:
-    import llvmlite.binding as llvm  # It takes longer to import than all of thinflow.
-
-    triple = llvm.get_process_triple()
     if platform.machine().lower() not in ("x86_64", "amd64"):
-        usable = {"neon": Target("neon", triple, "generic", "", 16, 32)}
+        usable = {"neon": Target("neon", "generic", 16, 32)}
     else:
-        present = llvm.get_host_cpu_features()
+        # LLVM knows them too, but a warm start does not load it.
+        present = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
         usable = {
-            name: Target(name, triple, cpu, "", width, registers)
+            name: Target(name, cpu, width, registers)
             for name, (needed, cpu, width, registers) in X86_LEVELS.items()
             if all(present.get(feature) for feature in needed)
         }

@@ -8,13 +8,13 @@ from thinflow.compiler.cpu.emitter import BITS, Emitter, Module, Variable
 from thinflow.compiler.cpu.target import Target
 
 # Each row has an address in a general register, and x86-64 has few of those.
-_MOST_ROWS = 8
+MOST_ROWS = 8
 
 
 def most_rows(target: Target, vectors: int) -> int:
     """Registers hold the sums, a row of the right operand and one element of the left."""
     spare = 1 if target.name in ("avx512", "avx2", "neon") else 2  # SSE needs one for a product.
-    return max(1, min(_MOST_ROWS, (target.registers - vectors - spare) // vectors))
+    return max(1, min(MOST_ROWS, (target.registers - vectors - spare) // vectors))
 
 
 @functools.cache

@@ -19,11 +19,40 @@ FAULT_WORD = 1
 
 
 class Header(enum.IntEnum):
-    FUEL = 0
+    LEAST_SHARED = 0
+    """The cycles from which a kernel is shared. It and the next four belong to `trials`."""
+    PHASE = 1
+    LEFT = 2
+    """The cycles that remain of the phase."""
+    BEST = 3
+    RIVAL = 4
+    """The least time for a cycle, in the phase before this one."""
+    FUEL = 5
     """The cycles after which the driver returns at the next place where it may stop."""
-    SHARES = 1
-    POOL = 2
-    START = 3
+    SHARES = 6
+    HAS_TRIALS = 7
+    KEEPS_GIL = 8
+    POOL = 9
+    START = 20
+    """Workers read the instructions, so none is in a cache line that each call writes."""
+
+
+class Phase(enum.IntEnum):
+    USUAL_WAY = 0
+    OTHER_WAY = 1
+    REST = 2
+
+
+NEVER = (1 << 63) - 1
+TRIAL_CYCLES = 3_000_000
+"""About a millisecond, so that a sleeping worker has time to wake."""
+
+
+def first_words() -> list[int]:
+    words = [0] * Header.START
+    words[Header.FUEL], words[Header.LEAST_SHARED] = FUEL, SHARE_FROM_CYCLES
+    words[Header.LEFT], words[Header.BEST] = TRIAL_CYCLES, NEVER
+    return words
 
 
 class Code(enum.IntEnum):
@@ -53,8 +82,12 @@ class Pool(enum.IntEnum):
     GET_LOCAL = 4
     ALONE_KEY = 5
     """Names a word of each thread's own, which is set if that thread is not to use the pool."""
+    SAVE_THREAD = 6
+    RESTORE_THREAD = 7
+    NEW_INTEGER = 8
     BUSY = LINE
-    UNFINISHED = 2 * LINE
+    FINISHED = 2 * LINE
+    """How many units the workers have ever done."""
     SEATS = 3 * LINE
 
 
@@ -79,3 +112,5 @@ STATE_WORDS = Pool.SEATS + MOST_THREADS * LINE
 
 SHARE_FROM_CYCLES = 6000
 """Below this, moving data between cores costs more than a second core saves."""
+ALWAYS_SHARE_FROM_CYCLES = 50_000
+"""Below this, that depends on how close the cores are."""

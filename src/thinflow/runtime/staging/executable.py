@@ -8,6 +8,7 @@ from typing import cast
 
 import numpy as np
 
+from thinflow.compiler.cpu import driver
 from thinflow.compiler.prim.checks import CheckFailed
 from thinflow.core import dtypes
 from thinflow.core.context import context
@@ -22,6 +23,7 @@ from thinflow.runtime.flatten import FlatGraph, Step, flatten
 from thinflow.runtime.interpreter import Interpreter, located, run_kernel_of, run_node
 from thinflow.runtime.lowering.descriptions import Refusal
 from thinflow.runtime.optimizers import compiling, flat_graph
+from thinflow.runtime.settings import interpreting
 from thinflow.runtime.staging.control_flow import HostControl, lap_of
 from thinflow.runtime.staging.facts import GraphFacts, Runner, Values
 from thinflow.runtime.staging.stage import Stage, stages_of
@@ -148,6 +150,12 @@ def runner_of(graph: FuncGraph, backend: Backend) -> Runner:
 def run_op_by_op(graph: FuncGraph) -> None:
     """Has a function never compile on the CPU, since it runs too seldom for that to pay."""
     graph.executables[CPU] = Interpreter(flatten(graph))
+
+
+def expect_calls() -> None:
+    """Starts what any first call needs, so that it overlaps with the loading of a model."""
+    if not interpreting():
+        driver.compile_meanwhile()
 
 
 def run_function(graph: FuncGraph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
