@@ -216,6 +216,8 @@ class Builder:
         self.count = 0
         self.originals: dict[Value, Value] = {}
         """For what a rule made of a dot or a reduction, the node whose elements it has."""
+        self.depthwise: dict[Value, None] = {}
+        """The `unfold` of each depthwise convolution."""
         self._shared: dict[Hashable, Value] = {}
 
     @contextlib.contextmanager

@@ -308,7 +308,8 @@ def _pieces(root: Value, carried: Sequence[int]) -> Iterator[tuple[Group, Shape]
             corner[root.axis] += part.shape[root.axis]
     else:
         whole = root.args[0]
-        yield _block(Group(root), whole, root.before if root.op == "pad" else None), whole.shape
+        if whole.op != "undefined":
+            yield _block(Group(root), whole, root.before if root.op == "pad" else None), whole.shape
         if root.op == "pad":
             yield from _borders(root)
         elif root.op == "scatter":

@@ -109,6 +109,12 @@ class TracedCallable(TrackableFunction):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         self._calls += 1
+        # The commonest call needs no lists to be built. Its key is what the general way would make.
+        if len(args) == 1 and type(value := args[0]) is EagerTensor and not kwargs:
+            array = value._value
+            run = self._shortcuts.get((value.dtype.name, array.shape))
+            if run is not None and context.plain and not Settings.run_eagerly:
+                return run([array])
         key: list[Any] = []
         arrays: list[Any] = []
         if context.plain and not Settings.run_eagerly:

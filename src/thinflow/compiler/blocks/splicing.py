@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from thinflow.compiler import statistics
+from thinflow.compiler.blocks import bands
 from thinflow.compiler.blocks.regions import (
     Graph,
     Link,
@@ -17,7 +18,7 @@ from thinflow.compiler.blocks.regions import (
 )
 from thinflow.compiler.blocks.sweeps import Cut, sweep
 from thinflow.compiler.extents import Dim, is_static
-from thinflow.compiler.ir import Builder, Value
+from thinflow.compiler.ir import Builder, Value, active_builder
 from thinflow.compiler.primitives import Kind
 
 # A seed has this many times as many rows, and as many columns, as its depth.
@@ -40,24 +41,38 @@ def _expands(dot: Value, guarded: bool) -> bool:
 
 def compute_in_blocks(builder: Builder, results: Sequence[Value], threads: int) -> None:
     """Changes the program in place. It reorders only the sums along a cut, and by shapes alone."""
+    roots = [*results, *builder.main.effects]
     dots = (node for node in builder.originals.values() if node.op == "dot" and node.scope.depth)
-    seeds = {dot for dot in dots if _expands(dot, guarded=False)}
-    if not seeds:
-        return
-    roots, count = [*results, *builder.main.effects], builder.count
-    graph = Graph(roots, builder.originals)
-    replacements: dict[Value, Value] = {}
-    for region in find_regions(graph, seeds):
-        with builder.active(), builder.inside(region.seed.scope):
-            for cuts in _plan(graph, region, threads):
-                statistics.count("sweeps over blocks")
-                replacements |= sweep(graph, region, cuts)
+    if seeds := {dot for dot in dots if _expands(dot, guarded=False)}:
+        _splice(builder, roots, lambda graph: _in_sweeps(graph, seeds, threads))
+    if unfolds := [each for each in builder.depthwise if bands.may_pay(each, threads)]:
+        _splice(builder, roots, lambda graph: bands.in_bands(graph, unfolds, threads))
+
+
+def _splice(
+    builder: Builder, roots: Sequence[Value], find: Callable[[Graph], dict[Value, Value]]
+) -> None:
+    """`find` gives the replacement for each of some values."""
+    count = builder.count
+    with builder.active():
+        replacements = find(Graph(roots, builder.originals))
     stand_ins = {original: made for made, original in builder.originals.items()}
     for sink, whole in replacements.items():
         node = stand_ins.get(sink, sink)
         node.op, node.args, node.params = "reshape", (whole,), ()
+        builder.originals.pop(node, None)
     if replacements:
         _renumber(roots, count)
+
+
+def _in_sweeps(graph: Graph, seeds: set[Value], threads: int) -> dict[Value, Value]:
+    replacements: dict[Value, Value] = {}
+    for region in find_regions(graph, seeds):
+        with active_builder().inside(region.seed.scope):
+            for cuts in _plan(graph, region, threads):
+                statistics.count("sweeps over blocks")
+                replacements |= sweep(graph, region, cuts)
+    return replacements
 
 
 def _plan(graph: Graph, region: Region, threads: int) -> list[list[Cut]]:

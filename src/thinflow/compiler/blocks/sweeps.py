@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -56,22 +56,42 @@ def sweep(graph: Graph, region: Region, cuts: Sequence[Cut]) -> dict[Value, Valu
         size, step = cuts[len(spans)].size, cuts[len(spans)].step
         # What is left over gets code of its own, and is never empty.
         end = size if exact_quotient(size, step) is not None else (size - 1) // step * step
-        builder, body = active_builder(), control.new_scope()
-        initial = [prim.constant(True, dtypes.bool), prim.constant(0, dtypes.int64), *wholes]
-        _, start, *carried = (builder.parameter(x.shape, x.dtype, body) for x in initial)
-        with builder.inside(body):
-            following = [
-                start + step < end,
-                start + step,
-                *nest([*spans, Span(start, step)], carried),
-            ]
-        wholes = control.loop(body, initial, following)[2:]
+        wholes = stepping(
+            end, step, wholes, lambda start, carried: nest([*spans, Span(start, step)], carried)
+        )
         if end is size:
             return wholes
         return nest([*spans, Span(prim.constant(end, dtypes.int64), size - end)], wholes)
 
     found = zip(sinks, nest([], first), strict=True)
     return {sink: prim.convert(whole, sink.dtype) for sink, whole in found}
+
+
+def stepping(
+    end: Dim, step: Dim, first: Sequence[Value], turn: Callable[[Value, list[Value]], list[Value]]
+) -> list[Value]:
+    """A loop that carries some values through a `turn` for each start from 0 up to `end`."""
+    builder, body = active_builder(), control.new_scope()
+    initial = [prim.constant(True, dtypes.bool), prim.constant(0, dtypes.int64), *first]
+    _, start, *carried = (builder.parameter(x.shape, x.dtype, body) for x in initial)
+    with builder.inside(body):
+        following = [start + step < end, start + step, *turn(start, carried)]
+    return control.loop(body, initial, following)[2:]
+
+
+def rebuilt(graph: Graph, value: Value, args: Sequence[Value], shape: Sequence[Dim]) -> Value:
+    """The same primitive, for parts of its arguments."""
+    op = graph.op(value)
+    if op in ("reshape", "copy"):
+        return prim.reshape(args[0], shape)
+    if op == "broadcast":
+        return prim.broadcast(args[0], shape)
+    if op == "transpose":
+        return prim.transpose(args[0], value.perm)
+    if op == "reduce":
+        kinds = {"add": "sum", "mul": "prod", "and": "all", "or": "any"}
+        return prim.reduce(kinds.get(value.combiner, value.combiner), args[0], value.axes)
+    return make(op, args, shape, value.dtype, **value.fields)
 
 
 def _accumulates(sink: Value, cuts: Sequence[Cut]) -> bool:
@@ -142,21 +162,12 @@ class _Block:
             for number, arg in enumerate(self.graph.args(value))
         ]
         active_builder().origin = value.origin
-        if op in ("reshape", "copy"):
-            return prim.reshape(args[0], shape)
-        if op == "broadcast":
-            return prim.broadcast(args[0], shape)
-        if op == "transpose":
-            return prim.transpose(args[0], value.perm)
-        if op == "reduce":
-            kinds = {"add": "sum", "mul": "prod", "and": "all", "or": "any"}
-            return prim.reduce(kinds.get(value.combiner, value.combiner), args[0], value.axes)
         if op == "dot" and widened:
             return make(op, [*map(prim.widen, args)], shape, value.accumulator, **value.fields)
         if op == "iota":
             assert isinstance(starts[0], Value)
             return prim.iota(shape, 0, value.dtype) + prim.convert(starts[0], value.dtype)
-        return make(op, args, shape, value.dtype, **value.fields)
+        return rebuilt(self.graph, value, args, shape)
 
     def _random(self, value: Value, where: Where) -> Value | None:
         """A block that is one run of a stream of random numbers, as in dropout."""

@@ -48,9 +48,9 @@ class Frame:
         self.e = e
         self.kernel = kernel
         self.target = target
-        self.first, self.last = e.arguments[2:4]
         self.parameters: list[Parameter] = []
-        self._words = 0
+        self.words = 0
+        """How many the parameters take."""
         self._known: dict[Hashable, Reg] = {}
         self.depends: dict[Expr, frozenset[Var]] = {}
         """The loop variables that each expression changes with."""
@@ -71,9 +71,9 @@ class Frame:
 
     def parameter(self, content: Parameter, element: str = "i64") -> Reg:
         self.parameters.append(content)
-        self._words += 1
+        self.words += 1
         e = self.e
-        return e.filling(e.entry, e.word, e.arguments[1], self._words - 1, element)
+        return e.filling(e.entry, e.word, e.arguments[1], self.words - 1, element)
 
     def size(self, size: Dim, owner: Hashable) -> Reg:
         """A parameter that is made once for each `owner`."""
@@ -96,9 +96,9 @@ class Frame:
 
     def address(self, buffer: Value, offset: Dim) -> Reg:
         self.parameters.append(Address(buffer, offset * buffer.dtype.size))
-        self._words += 2
+        self.words += 2
         e, (bases, words) = self.e, self.e.arguments[:2]
-        slot, bytes_in = self._words - 2, self._words - 1
+        slot, bytes_in = self.words - 2, self.words - 1
 
         def write() -> Reg:
             return e.offset(

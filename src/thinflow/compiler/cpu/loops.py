@@ -82,7 +82,7 @@ class LoopNest:
         self.units = math.prod(
             self._units(x) for x in (*self.leading, self.shared) if x is not None
         )
-        self.first, self.last = frame.first, frame.last
+        self.first, self.last = self.e.arguments[2:]
         """The units of `shared` that are to be done."""
 
     def _share_more(self, shareable: list[Loop], shared: Loop) -> None:
@@ -105,10 +105,10 @@ class LoopNest:
             yield root
             return
         e, frame = self.e, self.frame
-        each = frame.parameter(self._units(self.shared))
-        with e.loop(frame.first // each, (frame.last - 1) // each + 1, nonempty=True) as step:
-            self.first = e.intrinsic("smax", frame.first - step * each, 0)
-            self.last = e.least(frame.last - step * each, each)
+        each, (first, last) = frame.parameter(self._units(self.shared)), e.arguments[2:]
+        with e.loop(first // each, (last - 1) // each + 1, nonempty=True) as step:
+            self.first = e.intrinsic("smax", first - step * each, 0)
+            self.last = e.least(last - step * each, each)
             indices = frame.coordinates(step, self.leading)
             yield root.at({x.var: index for x, index in zip(self.leading, indices, strict=True)})
 

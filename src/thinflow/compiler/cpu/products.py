@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from thinflow.compiler.cpu.elements import element_of
 from thinflow.compiler.cpu.emitter import Module
-from thinflow.compiler.cpu.frame import TOTAL, Address, Cursor, Frame, Helper, Parameter
+from thinflow.compiler.cpu.frame import TOTAL, Cursor, Frame, Helper, Parameter
 from thinflow.compiler.cpu.loops import LINE_BYTES, work
 from thinflow.compiler.cpu.target import Target
 from thinflow.compiler.cpu.threads import planned_threads
@@ -96,10 +96,11 @@ class ProductNest:
         # While the tiles of a block go through a packed panel, they fetch what comes next.
         packed = same(right.form.coefficient(self.inner.var), width)
         tiles = _ceil(min(self.block_rows, hint(self.height)), self.tile_rows)
-        epilogue, own_parameters = self._epilogue()
+        (operands, first), (epilogue, second) = self._operands(), self._epilogue()
         words: dict[Word, Parameter] = {
-            Word.LEFT: Address(left.buffer, left.form.offset * self.item),
-            Word.RIGHT: Address(right.buffer, right.form.offset * self.item),
+            Word.OPERANDS: Helper(operands),
+            Word.EPILOGUE: Helper(epilogue),
+            Word.EPILOGUE_WORDS: first.words,
             Word.PANELS: self.panels,
             Word.PANEL_STRIDE: sum(map(right.form.coefficient, product.panel.terms)),
             Word.WIDTH: width,
@@ -112,13 +113,12 @@ class ProductNest:
             Word.OUTER_STEP: outer_step,
             Word.INNER_STEP: inner_step,
             Word.PACE: min(_ceil(width * self.item, tiles), LINE_BYTES) if packed else 0,
-            Word.EPILOGUE: Helper(epilogue),
         }
         parameters = [*(words[word] for word in sorted(words)), *self._tiles()]
         for loop in (*batch, *rows, *depth):
             parameters += loop.extent, *(x.form.coefficient(loop.var) for x in (left, right))
         text = walk_function(self.element, len(batch), len(rows), len(depth))
-        return text, parameters + own_parameters
+        return text, parameters + first.parameters + second.parameters
 
     def _by_panel(self) -> bool:
         """Threads each read all of the smaller operand, and their own part of the larger."""
@@ -143,28 +143,46 @@ class ProductNest:
             for n in range(1, MOST_ROWS + 1)
         ]
 
-    def _epilogue(self) -> tuple[str, list[Parameter]]:
+    def _operands(self) -> tuple[str, Frame]:
+        module = Module()
+        with module.function("entry", "void", "ptr", "ptr", "ptr") as e:
+            cursor = Cursor(frame := Frame(e, self.kernel, self.target))
+            for side, load in enumerate((self.product.left, self.product.right)):
+                start = cursor.pointer(load.buffer, load.form)
+                e.store(e.offset(e.arguments[2], "ptr", side), start)
+        return module.text(), frame
+
+    def _epilogue(self) -> tuple[str, Frame]:
         module, columns, width = Module(), self.columns, self.product.width
         with module.function("entry", "void", *EPILOGUE_ARGUMENTS) as e:
-            frame, mask = Frame(e, self.kernel, self.target), None
-            column, count, sums, batch, rows = e.arguments[2:]
+            frame, (column, _, _, batch, _) = Frame(e, self.kernel, self.target), e.arguments[2:]
             cursor = Cursor(frame).at({x.var: e.word(batch, n) for n, x in enumerate(self.batch)})
-            if exact_quotient(columns.extent, width) is None:
-                mask = e.first_lanes(frame.size(columns.extent, columns.var) - column, width)
-            cursor = cursor.along(columns.var, column, width, mask)
-            with e.loop(0, count, nonempty=True) as row:
-                indices = {
-                    loop.var: e.word(rows, row + number * MOST_BLOCK_ROWS)
-                    for number, loop in enumerate(self.rows)
-                }
-                own_sums = e.offset(sums, self.element, row * width)
-                indices[TOTAL] = e.load(own_sums, self.element, width)
-                (place := cursor.at(indices)).store(self.kernel.stores)
-                for buffer, form in self._streamed():
-                    size = width * buffer.dtype.size
-                    for skip in range(size, 2 * size, LINE_BYTES):
-                        e.prefetch(e.offset(place.pointer(buffer, form), "i8", skip), 2)
-        return module.text(), frame.parameters
+            if exact_quotient(columns.extent, width) is not None:
+                self._store_rows(cursor.along(columns.var, column, width, None), 0)
+            else:
+                # LLVM takes ten times as long over a mask whose length is no power of two.
+                for lanes in (1 << n for n in range(width.bit_length()) if width >> n & 1):
+                    first = column + (skipped := width % lanes)
+                    mask = e.first_lanes(frame.size(columns.extent, columns.var) - first, lanes)
+                    self._store_rows(cursor.along(columns.var, first, lanes, mask), skipped)
+        return module.text(), frame
+
+    def _store_rows(self, cursor: Cursor, skipped: int) -> None:
+        """For the cursor's columns, which follow the `skipped` ones of the panel."""
+        e, width = cursor.frame.e, self.product.width
+        count, sums, _, rows = e.arguments[3:]
+        with e.loop(0, count, nonempty=True) as row:
+            indices = {
+                loop.var: e.word(rows, row + number * MOST_BLOCK_ROWS)
+                for number, loop in enumerate(self.rows)
+            }
+            own_sums = e.offset(sums, self.element, row * width + skipped)
+            indices[TOTAL] = e.load(own_sums, self.element, cursor.lanes)
+            (place := cursor.at(indices)).store(self.kernel.stores)
+            for buffer, form in self._streamed():
+                size = buffer.dtype.size
+                for skip in range(width * size, (width + cursor.lanes) * size, LINE_BYTES):
+                    e.prefetch(e.offset(place.pointer(buffer, form), "i8", skip), 2)
 
     def _streamed(self) -> list[tuple[Value, Form]]:
         """What the epilogue walks row by row, and so fetches ahead for the next panel."""

@@ -57,6 +57,7 @@ class RowNest:
             nest.fetched = [(buffer, form) for buffer in whole[:_MOST_FETCHED]]
 
     def emit(self) -> None:
-        with self.frame.e.loop(self.frame.first, self.frame.last, nonempty=True) as index:
+        first, last = self.frame.e.arguments[2:]
+        with self.frame.e.loop(first, last, nonempty=True) as index:
             for nest, row in self.nests:
                 nest.emit(Cursor(nest.frame).at({row: index}))

@@ -7,8 +7,9 @@ import math
 from thinflow.compiler import prim, simplify
 from thinflow.compiler.cpu import sharing, tiles, winograd
 from thinflow.compiler.cpu.target import host
-from thinflow.compiler.extents import Dim, exact_quotient, hint, is_static, same
+from thinflow.compiler.extents import Dim, exact_quotient, hint, is_static, same, same_shape
 from thinflow.compiler.ir import Rule, Value, make
+from thinflow.compiler.prim.windows import Ints, Padding
 from thinflow.compiler.primitives import RENAMES, VIEWS
 from thinflow.compiler.simplify import rewrite
 from thinflow.compiler.sites import unrenamed
@@ -30,6 +31,8 @@ _OWN_PANELS_BYTES = 1 << 20
 _BAND, _BAND_FROM_DEPTH, _BAND_FROM_COLUMNS = 16, 256, 128
 # A product with fewer results than this has too few tiles for threads to share.
 _FEW_RESULTS = 1 << 14
+# With fewer places, an image is hardly larger than the filter that would be scaled for it.
+_PLACES_FOR_EACH_OUTPUT = 2
 
 
 @rewrite("argsort", into=RULES)
@@ -37,6 +40,29 @@ def sort_by_digits(node: Value, x: Value) -> Value | None:
     from thinflow.compiler.algorithms.sorting import first_in_order
 
     return first_in_order(x, x.shape[-1])
+
+
+@rewrite("conv", into=RULES)
+def scale_the_filter(
+    x: Value, filters: Value, strides: Ints, padding: Padding, dilations: Ints, groups: int
+) -> Value | None:
+    """A factor for each image and channel, as in squeeze-and-excite, goes into a pointwise filter.
+
+    That saves a pass over the images. Each product rounds in another order.
+    """
+    sizes, amounts = filters.shape[:-2], [amount for pair in padding for amount in pair]
+    plain = all(same(n, 1) for n in (*sizes, *strides, groups)) and all(same(n, 0) for n in amounts)
+    if not (plain and x.op == "mul" and x.dtype.is_floating and x.ndim > 3):
+        return None
+    for data, spread in (x.args, x.args[::-1]):
+        scale = spread.args[0] if spread.op == "broadcast" else spread
+        if not same_shape(scale.shape, (x.shape[0], *sizes, x.shape[-1])) or not scale.scope.depth:
+            continue
+        if math.prod(x.shape[1:-1]) >= _PLACES_FOR_EACH_OUTPUT * filters.shape[-1]:
+            column = prim.reshape(scale, (x.shape[0], x.shape[-1], 1))
+            scaled = column * prim.reshape(filters, filters.shape[-2:])
+            return prim.dot(data, scaled, ([-1], [1]), ([0], [0]))
+    return None
 
 
 def _widened(x: Value) -> Value:
@@ -99,12 +125,13 @@ def panel_width(rows: Dim, columns: Dim, item_bytes: int) -> int:
     if not is_static([columns]):
         return lanes * min(widest, 4)
 
-    def cycles(vectors: int) -> float:
+    def cost(vectors: int) -> tuple[float, int]:
         height = 1 if same(rows, 1) else tiles.most_rows(target, vectors)
         step = max(height * vectors, height + vectors + 1, 8) + 1
-        return math.ceil(hint(columns) / (vectors * lanes)) * step / height
+        panels = math.ceil(hint(columns) / (vectors * lanes))
+        return panels * step / height, panels * vectors
 
-    return lanes * min(range(widest, 0, -1), key=cycles)
+    return lanes * min(range(widest, 0, -1), key=cost)
 
 
 def _last_axis_is_adjacent(x: Value) -> bool:

@@ -24,26 +24,28 @@ coordinates of the batch, and those of the rows, with `MOST_BLOCK_ROWS` places f
 
 
 class Word(enum.IntEnum):
-    """The parameters. Three for each loop follow them, and then those of the epilogue."""
+    """The parameters. Three for each loop follow them, and then those of the two functions."""
 
-    LEFT = 0
-    RIGHT = 2
-    PANELS = 4
-    PANEL_STRIDE = 5
-    WIDTH = 6
-    HEIGHT = 7
-    BLOCKS = 8
-    BLOCK_ROWS = 9
-    TILE_ROWS = 10
-    BY_PANEL = 11
+    OPERANDS = 0
+    """A function that stores where both operands start, which may depend on data."""
+    EPILOGUE = 1
+    EPILOGUE_WORDS = 2
+    """How far its parameters are from the other function's."""
+    PANELS = 3
+    PANEL_STRIDE = 4
+    WIDTH = 5
+    HEIGHT = 6
+    BLOCKS = 7
+    BLOCK_ROWS = 8
+    TILE_ROWS = 9
+    BY_PANEL = 10
     """Whether neighbouring units have the same panel, and not the same rows."""
-    DEPTH = 12
-    OUTER_STEP = 13
-    INNER_STEP = 14
-    PACE = 15
+    DEPTH = 11
+    OUTER_STEP = 12
+    INNER_STEP = 13
+    PACE = 14
     """The bytes of the next panel that a tile fetches for each step of the depth."""
-    EPILOGUE = 16
-    TILES = 17
+    TILES = 15
     """The function for each height."""
     LOOPS = TILES + MOST_ROWS
 
@@ -79,7 +81,10 @@ class _Walk:
         end = Word.LOOPS + 3 * (batch + rows + depth)
         loops = [_Loop(*map(self._word, range(at, at + 3))) for at in range(Word.LOOPS, end, 3)]
         self.batch, self.rows, self.depth = loops[:batch], loops[batch:-depth], loops[-depth:]
-        self.own_words = e.offset(self.words, "i64", end)
+        starts, own_words = e.stack(2, "ptr"), e.offset(self.words, "i64", end)
+        e.call(self._word(Word.OPERANDS, "ptr"), "void", 0, self.bases, own_words, starts)
+        self.starts = [e.word(starts, side, "ptr") for side in (0, 1)]
+        self.epilogue_words = e.offset(own_words, "i64", self._word(Word.EPILOGUE_WORDS))
         self.sums = e.stack(MOST_BLOCK_ROWS * _MOST_PANEL_ROW_BYTES * 8 // BITS[element], element)
         self.offsets = e.stack(MOST_BLOCK_ROWS, "i64")
         self.batch_places = e.stack(batch, "i64")
@@ -91,24 +96,20 @@ class _Walk:
     def _word(self, number: int, element: str = "i64") -> Reg:
         return self.e.word(self.words, int(number), element)
 
-    def _operand(self, word: Word) -> Reg:
-        e = self.e
-        return e.offset(e.word(self.bases, self._word(word), "ptr"), "i8", self._word(word + 1))
-
     def _moved(self, operands: Sequence[Reg], loop: _Loop, index: Reg) -> list[Reg]:
         pairs = zip(operands, loop[1:], strict=True)
         return [self.e.offset(start, self.element, index * stride) for start, stride in pairs]
 
     def emit(self) -> None:
         e, word = self.e, self._word
-        listed = Variable(e.constant(-1))
-        with e.loop(*e.arguments[2:], 1, listed, nonempty=True) as unit:  # type: ignore[arg-type, misc]
+        (first, last), listed = e.arguments[2:], Variable(e.constant(-1))
+        with e.loop(first, last, 1, listed, nonempty=True) as unit:
             panels, blocks = word(Word.PANELS), word(Word.BLOCKS)
             by_panel = word(Word.BY_PANEL).differs(0)
             minor = e.select(by_panel, blocks, panels)
             major = unit // minor
             fast = unit - major * minor
-            operands = [self._operand(Word.LEFT), self._operand(Word.RIGHT)]
+            operands = [*self.starts]
             if self.batch:
                 count = e.select(by_panel, panels, blocks)
                 indices, major = _coordinates(major // count, self.batch), major % count
@@ -166,5 +167,5 @@ class _Walk:
                 ahead.value = e.offset(ahead.value, "i8", covered * pace)
                 with e.when(done.value.equals(total)):
                     places = self.batch_places, e.offset(self.row_places, "i64", row)
-                    rest = self.own_words, panel * word(Word.WIDTH), height, sums, *places
+                    rest = self.epilogue_words, panel * word(Word.WIDTH), height, sums, *places
                     e.call(word(Word.EPILOGUE, "ptr"), "void", 0, self.bases, *rest)

@@ -84,6 +84,8 @@ def conv(
     elif same(filters.shape[-2], 1):
         weights = _grouped(reshape(filters, (*filters.shape[:rank], shape[-1])), groups)
         result = reduce("sum", _grouped(patches, groups) * weights, taps)
+        if state.builder and patches.op == "unfold":
+            state.builder.depthwise[patches] = None
     else:
         contract = [*taps, -1], range(rank + 1)
         result = dot(_grouped(patches, groups), _grouped(filters, groups), contract, ([-2], [-2]))
