@@ -12,7 +12,7 @@ import pytest
 
 import thinflow as tf
 from thinflow.compiler import statistics
-from thinflow.compiler.cpu import buffers, routine, tables, words
+from thinflow.compiler.cpu import buffers, routine, words
 from thinflow.core import ownership
 from thinflow.core.catalog import OPS
 from thinflow.runtime.profiling import Recorder
@@ -141,7 +141,7 @@ def test_what_came_before_a_failed_check_has_happened(device):
 
 def test_a_stop_at_any_place_leaves_a_state_of_the_program(monkeypatch):
     """With no fuel, the driver returns wherever it may."""
-    monkeypatch.setattr(tables, "FUEL", 0)
+    monkeypatch.setattr(words, "FUEL", 0)
     w, m, n = (tf.Variable(tf.zeros([40, 40])) for _ in range(3))
 
     def step(x):

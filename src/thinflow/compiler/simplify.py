@@ -183,8 +183,9 @@ def small_power(node: Value, x: Value, y: Value) -> Value | None:
     return x if exponent == 1 else x * x if exponent == 2 else x * x * x
 
 
-# Enough terms that a partial sum is worth storing. A sum over the batch has no other loop to share.
-_PARTIAL_SUM, _PARTIAL_SUM_OF_BATCH = 256, 32
+# Enough terms that a partial sum is worth storing. Fewer will do for a sum over the batch or down
+# columns, which has hardly another loop to share.
+_PARTIAL_SUM, _SHORT_PARTIAL_SUM = 256, 32
 # What is left of a tensor without its first axis is worth sharing too from this many elements.
 _LARGE_SLAB = 1 << 16
 
@@ -192,7 +193,7 @@ _LARGE_SLAB = 1 << 16
 @rewrite("reduce")
 def reduce_in_two_steps(node: Value, x: Value, kind: str, axes: tuple[int, ...]) -> Value | None:
     """Leaves the first axis for last, so that threads can share it. It reorders the sum."""
-    enough = _PARTIAL_SUM if axes[0] else _PARTIAL_SUM_OF_BATCH
+    enough = _PARTIAL_SUM if axes[0] and axes[-1] == x.ndim - 1 else _SHORT_PARTIAL_SUM
     terms = math.prod(x.shape[axis] for axis in axes[1:])
     # Where the order changes no bit, one variant serves every size.
     is_exact = x.dtype.is_integer or x.dtype.is_bool

@@ -58,7 +58,7 @@ def _keeps_elements(graph: Graph, value: Value) -> bool:
 
 
 def _widening_before(graph: Graph, windows: Value) -> list[Value]:
-    """The values from a pointwise layer that widens up to the windows, if nothing else uses them."""
+    """The values from a pointwise layer that widens to the windows, if nothing else uses them."""
     found, pending = {windows: None}, [windows.args[0]]
     while pending:
         value = max(pending, key=graph.position)
@@ -183,7 +183,8 @@ def _replacement(
 ) -> tuple[Value, Value]:
     """If the next layer pads the sink, the bands go straight into that padding."""
     last, user = layers.sink, _only_user(graph, layers.sink)
-    whole, corner = control.undefined(last.shape, last.dtype, last.scope), [0] * last.ndim
+    whole = control.undefined(last.shape, last.dtype, last.scope)
+    corner: Shape = (0,) * last.ndim
     if user is not None and user.op == "pad" and user.args[0] is last:
         whole = make("pad", [whole, user.args[1]], user.shape, user.dtype, **user.fields)
         last, corner = user, user.before

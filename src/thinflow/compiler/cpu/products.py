@@ -26,6 +26,8 @@ from thinflow.compiler.kernels import Kernel
 # This much of a panel, and the next that is being fetched, fit any second-level cache.
 _PANEL_BYTES = 1 << 17
 _UNITS_PER_THREAD = 8
+# A thread with this many rows keeps to them, since it has made them and will need their results.
+_OWN_ROWS = 48
 _Size = TypeVar("_Size", int, Dim)
 _NOTHING = Loop(Var("none", 1), 1)
 
@@ -122,9 +124,7 @@ class ProductNest:
 
     def _by_panel(self) -> bool:
         """Threads each read all of the smaller operand, and their own part of the larger."""
-        import os
-
-        if hint(self.height) >= int(os.environ.get("ROWS", 1 << 30)) * planned_threads():
+        if hint(self.height) >= _OWN_ROWS * planned_threads():
             return False
         left_size = min(hint(self.height * self.depth), hint(self.product.left.buffer.size))
         right_size = hint(self.columns.extent * self.depth)

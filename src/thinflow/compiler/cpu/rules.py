@@ -179,29 +179,70 @@ def _in_bands(a: Value, summed: int, columns: Dim) -> Value:
     return prim.transpose(a, [*range(axis + 1), -1, *range(axis + 1, a.ndim - 1)])
 
 
+def _in_panels(b: Value, batch: int, width: int, is_worth_packing: bool) -> Value:
+    """`[*batch, *depth, columns]` as `[*batch, panels, *depth, width]`."""
+    *front, columns = b.shape
+
+    def cut(part: Value, panels: Dim) -> Value:
+        part = prim.reshape(part, (*front, panels, width))
+        return prim.transpose(part, [*range(batch), -2, *range(batch, len(front)), -1])
+
+    def filled(part: Value, panels: Dim) -> Value:
+        room = panels * width - part.shape[-1]
+        return cut(prim.pad(part, [*[(0, 0)] * len(front), (0, room)]), panels)
+
+    if (panels := exact_quotient(columns, width)) is not None:
+        packs = not _last_axis_is_adjacent(b) or (is_worth_packing and not same(panels, 1))
+        b = cut(b, panels)
+    elif is_static([columns]) and columns > 2 * width and is_worth_packing:
+        # Padding all of it first would take a second copy.
+        whole = columns // width * width
+        last = prim.slice_axis(b, -1, whole, columns - whole)
+        return prim.concat(
+            [cut(prim.slice_axis(b, -1, 0, whole), whole // width), filled(last, 1)], batch
+        )
+    else:
+        b = filled(b, panels := columns // width + 1)
+        packs = is_worth_packing and not same(panels, 1)
+    return make("copy", [b], b.shape, b.dtype) if packs else b
+
+
+def _tiled(a: Value, b: Value, batch: int, summed: int) -> Value:
+    """The product, with its columns as one axis."""
+    front, columns = b.shape[: batch + summed], math.prod(b.shape[batch + summed :])
+    rows, kept = math.prod(a.shape[batch : a.ndim - summed]), a.shape[: a.ndim - summed]
+    once = b.scope.depth < max(a.scope.depth, 1)
+    is_large_weight = b.scope.depth == 0 and hint(b.size) * b.dtype.size > _OWN_PANELS_BYTES
+    width = panel_width(2 if is_large_weight else rows, columns, a.dtype.size)
+    b = prim.reshape(b, (*front, columns))
+    b = _in_panels(b, batch, width, once or hint(rows) >= _PACK_FROM_ROWS)
+    if a.ndim > batch + summed:
+        a = _in_bands(a, summed, columns)
+    shape = (*a.shape[: a.ndim - summed], columns)
+    found = make("tiled_dot", [a, b], shape, a.dtype, batch=batch, summed=summed)
+    return prim.reshape(found, (*kept, columns))
+
+
+@rewrite("dot", into=RULES)
+def multiply_the_other_way(
+    node: Value, a: Value, b: Value, batch: int, summed: int, accumulator: DType
+) -> Value | None:
+    """Few rows times a large transposed matrix, as in a dense layer's gradient for a small batch.
+
+    Transposing the rows and the result is then less work than the matrix. No bit changes.
+    """
+    if batch or (a.ndim, b.ndim) != (2, 2) or summed != 1 or not is_static(a.shape):
+        return None
+    rows, once = hint(a.shape[0]), b.scope.depth < max(a.scope.depth, 1)
+    if once or _innermost_axis(b) != 0 or not 16 <= rows <= min(map(hint, b.shape)) // 8:
+        return None
+    return prim.transpose(
+        _tiled(prim.transpose(b, [1, 0]), prim.transpose(a, [1, 0]), 0, 1), [1, 0]
+    )
+
+
 @rewrite("dot", into=RULES)
 def multiply_tiles(
     node: Value, a: Value, b: Value, batch: int, summed: int, accumulator: DType
 ) -> Value | None:
-    front, columns = b.shape[: batch + summed], math.prod(b.shape[batch + summed :])
-    rows = math.prod(a.shape[batch : a.ndim - summed])
-    once = b.scope.depth < max(a.scope.depth, 1)
-    is_large_weight = b.scope.depth == 0 and hint(b.size) * b.dtype.size > _OWN_PANELS_BYTES
-    width = panel_width(2 if is_large_weight else rows, columns, node.dtype.size)
-    b = prim.reshape(b, (*front, columns))
-    panels = exact_quotient(columns, width)
-    adjacent = _last_axis_is_adjacent(b)
-    if panels is None:
-        panels = columns // width + 1
-        b = prim.pad(b, [*[(0, 0)] * len(front), (0, panels * width - columns)])
-        adjacent = True
-    b = prim.reshape(b, (*front, panels, width))
-    b = prim.transpose(b, [*range(batch), -2, *range(batch, batch + summed), -1])
-    if not adjacent or (not same(panels, 1) and (once or hint(rows) >= _PACK_FROM_ROWS)):
-        b = make("copy", [b], b.shape, b.dtype)
-    if a.ndim > batch + summed:
-        a = _in_bands(a, summed, columns)
-    shape = (*a.shape[: a.ndim - summed], columns)
-    return prim.reshape(
-        make("tiled_dot", [a, b], shape, a.dtype, batch=batch, summed=summed), node.shape
-    )
+    return prim.reshape(_tiled(a, b, batch, summed), node.shape)

@@ -96,6 +96,9 @@ def _without_repeats(x: Value, labels: Labels, sizes: dict[Any, Any]) -> tuple[A
 def _contract(
     a: Value, left: Labels, b: Value, right: Labels, result: Labels
 ) -> tuple[Any, Labels]:
+    if result and result[-1] in left and result[-1] not in right:
+        # The last axis then comes from the right operand, and needs no transposing.
+        (a, left), (b, right) = (b, right), (a, left)
     shared = [label for label in left if label in right]
     batch = [label for label in shared if label in result]
     summed = [label for label in shared if label not in result]
