@@ -146,7 +146,7 @@ def explanation_lines(recorder: Recorder) -> Iterator[str]:
     yield f"{len(recorder.entries) - on_host} kernels and {on_host} host steps"
 
 
-def _on_threads(entry: Entry, threads: int) -> float:
+def on_threads(entry: Entry, threads: int) -> float:
     """The nanoseconds that it would take, if the threads had its units in equal numbers."""
     parties = min(threads, entry.units, 2 * entry.cycles // SHARE_FROM_CYCLES)
     if parties < 2:
@@ -157,7 +157,7 @@ def _on_threads(entry: Entry, threads: int) -> float:
 
 def scaling_lines(recorder: Recorder, threads: int) -> Iterator[str]:
     """An estimate for this many threads, from a recording that was made on one."""
-    times = {entry: _on_threads(entry, threads) for entry in recorder.entries.values()}
+    times = {entry: on_threads(entry, threads) for entry in recorder.entries.values()}
     alone, shared = sum(entry.nanoseconds for entry in times), sum(times.values())
     yield f"Measured on 1 thread: {_duration(alone)}"
     yield (

@@ -139,7 +139,7 @@ def may_pay(windows: Value, threads: int) -> bool:
     if not windows.scope.depth or hint(windows.size) == 0:
         return False
     images = hint(batch) if is_static([batch]) else _USUAL_BATCH
-    return _image_bytes(windows) * images > 2 * _BAND_BYTES * threads
+    return _image_bytes(windows) * images > 3 * _BAND_BYTES * threads
 
 
 def _image_bytes(windows: Value) -> int:

@@ -121,15 +121,16 @@ def compile_ahead() -> None:
 
 
 @functools.cache
-def compile_meanwhile() -> None:
-    """Has another core compile the driver, if the cache lacks it, while the caller goes on."""
+def compile_meanwhile() -> bool:
+    """Has another core compile the driver, if the cache lacks it. Gives whether that began."""
     if _driver.cache_info().currsize or threads.thread_count() < 2 or jit.is_cached("driver"):
-        return
+        return False
     # Two threads that import the same package can each be left with half of it.
     importlib.import_module("thinflow.compiler.cpu.driver_code")
     objects.llvm()
     with contextlib.suppress(RuntimeError):  # No thread can start while Python exits.
         threading.Thread(target=driver, name="LLVM").start()
+    return True
 
 
 def driver() -> Driver:

@@ -84,10 +84,17 @@ def compiling() -> Iterator[_Session]:
         try:
             with seldom_collected():
                 yield session
+            _collect(session)  # What was compiled ahead, such as the driver, is needed later.
         finally:
             _Session.current = None
             session.batch.close()
             _close_discarded()
+
+
+def _collect(session: _Session) -> None:
+    for key, content in session.batch.finish():
+        session.objects[key] = content
+        cache.write(key, content)
 
 
 @functools.lru_cache(256)
@@ -139,9 +146,7 @@ def is_cached(name: str) -> bool:
 def link(units: Sequence[Unit]) -> list[Code]:
     """The code of each unit."""
     with compiling() as session, statistics.timed("LLVM"):
-        for key, content in session.batch.finish():
-            session.objects[key] = content
-            cache.write(key, content)
+        _collect(session)
         if not all(_is_at_hand(session, unit.key) for unit in units):
             raise MissingCode
         missing = [unit for unit in dict.fromkeys(units) if unit.key not in session.kept]

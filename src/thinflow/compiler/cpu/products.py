@@ -26,6 +26,10 @@ from thinflow.compiler.kernels import Kernel
 # This much of a panel, and the next that is being fetched, fit any second-level cache.
 _PANEL_BYTES = 1 << 17
 _UNITS_PER_THREAD = 8
+# More lines than this could not be on their way at once.
+_FETCHED_BYTES = 2048
+# Among this many rows, a last tile that is partly idle costs less than compiling lower ones.
+_MANY_ROWS = 256
 # A thread with this many rows keeps to them, since it has made them and will need their results.
 _OWN_ROWS = 48
 _Size = TypeVar("_Size", int, Dim)
@@ -131,16 +135,17 @@ class ProductNest:
         return right_size > left_size + hint(self.height * self.columns.extent) // 2
 
     def _tiles(self) -> list[Parameter]:
-        """The function for each height. Where the rows are known, only two heights can occur."""
-        heights: Sequence[int] = range(1, self.tile_rows + 1)
+        """The function for each height, which may be that of a higher tile."""
+        full, height = self.tile_rows, hint(self.height)
         if is_static([self.height]):
-            heights = (hint(self.height) - 1) % self.tile_rows + 1, min(self.height, self.tile_rows)  # type: ignore[assignment]
+            heights = [(height - 1) % full + 1, min(height, full)]
+        else:
+            heights = [full] if height >= _MANY_ROWS else [*range(2, full, 2), full]
         adjacent = same(self.product.left.form.coefficient(self.inner.var), 1)
+        chosen = (next((x for x in heights if x >= n), 0) for n in range(1, MOST_ROWS + 1))
         return [
-            Helper(tile_function(self.target, self.element, n, self.vectors, adjacent))
-            if n in heights
-            else 0
-            for n in range(1, MOST_ROWS + 1)
+            n and Helper(tile_function(self.target, self.element, n, self.vectors, adjacent))
+            for n in chosen
         ]
 
     def _operands(self) -> tuple[str, Frame]:
@@ -150,7 +155,18 @@ class ProductNest:
             for side, load in enumerate((self.product.left, self.product.right)):
                 start = cursor.pointer(load.buffer, load.form)
                 e.store(e.offset(e.arguments[2], "ptr", side), start)
+            if ahead := self._row_to_fetch():
+                start = cursor.pointer(self.product.left.buffer, self.product.left.form)
+                with e.loop(0, frame.parameter(ahead), LINE_BYTES, nonempty=True) as skip:
+                    e.prefetch(e.offset(start, "i8", skip), 3)
         return module.text(), frame
+
+    def _row_to_fetch(self) -> int:
+        """The bytes of a single row, which another core may have written, to ask for at once."""
+        is_one = same(self.height, 1) and not self.batch
+        adjacent = same(self.product.left.form.coefficient(self.inner.var), 1)
+        size = hint(self.inner.extent) * self.item if is_one and adjacent else 0
+        return min(size, _FETCHED_BYTES)
 
     def _epilogue(self) -> tuple[str, Frame]:
         module, columns, width = Module(), self.columns, self.product.width

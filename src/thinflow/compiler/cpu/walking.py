@@ -86,7 +86,7 @@ class _Walk:
         self.starts = [e.word(starts, side, "ptr") for side in (0, 1)]
         self.epilogue_words = e.offset(own_words, "i64", self._word(Word.EPILOGUE_WORDS))
         self.sums = e.stack(MOST_BLOCK_ROWS * _MOST_PANEL_ROW_BYTES * 8 // BITS[element], element)
-        self.offsets = e.stack(MOST_BLOCK_ROWS, "i64")
+        self.offsets = e.stack(MOST_BLOCK_ROWS + MOST_ROWS, "i64")
         self.batch_places = e.stack(batch, "i64")
         self.row_places = e.stack(MOST_BLOCK_ROWS * rows, "i64")
         self.strides = e.stack(4, "i64")
@@ -142,6 +142,9 @@ class _Walk:
                 if loop is not self.rows[0]:
                     full = index.value.equals(loop.extent)
                     index.value, carry = e.select(full, 0, index.value), full.cast("zext", "i64")
+        # A tile that is higher than what is left does the first row again.
+        spare = e.splat(e.word(self.offsets, 0), MOST_ROWS)
+        e.store(e.offset(self.offsets, "i64", count), spare)
 
     def _block(self, operands: Sequence[Reg], panel: Reg, rows: Reg) -> None:
         e, word = self.e, self._word

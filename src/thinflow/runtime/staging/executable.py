@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import cast
 
@@ -154,8 +155,10 @@ def run_op_by_op(graph: FuncGraph) -> None:
 
 def expect_calls() -> None:
     """Starts what any first call needs, so that it overlaps with the loading of a model."""
-    if not interpreting():
-        driver.compile_meanwhile()
+    if not interpreting() and driver.compile_meanwhile():
+        # The cache is empty, so the passes will be needed too.
+        for name in ("runtime.staging.assembly", "compiler.cpu.rules", "compiler.cpu.assembly"):
+            importlib.import_module(f"thinflow.{name}")
 
 
 def run_function(graph: FuncGraph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
