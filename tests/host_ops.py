@@ -11,10 +11,7 @@ _NAMES = """
     DrawBoundingBoxesV2 ExtractGlimpseV2
     StatelessSampleDistortedBoundingBox
 
-    Qr Svd
-
-    LogMatrixDeterminant MatrixDeterminant MatrixInverse MatrixSolve MatrixSolveLs
-    MatrixSquareRoot MatrixTriangularSolve
+    MatrixSquareRoot
 
     NextAfter
 

@@ -158,6 +158,16 @@ test_solvers = table_tests(
             )
             for a, b in FLAGS
         ),
+        case("Cholesky", input=definite(floats(2, 4, 4, **D)), gradient_order=2),
+        case("CholeskyGrad", l=dominant(floats(2, 4, 4)), grad=floats(2, 4, 4), gradient_order=0),
+        case(
+            "MatrixSolveLs",
+            matrix=floats(2, 2, 4, **D),
+            rhs=floats(2, 2, 3, **D),
+            l2_regularizer=0.1,
+            gradient_order=0,
+        ),
+        case("SelfAdjointEigV2", input=floats(2, 4, 4, **D)),  # The vectors' signs agree too.
         case("MatrixInverse", input=np.ones((2, 2))),
         case("MatrixInverse", input=floats(2, 3)),
         case("MatrixInverse", input=floats(0, 0)),
@@ -171,6 +181,7 @@ test_solvers = table_tests(
             rhs=floats(3, 1, **D),
             l2_regularizer=0.0,
             fast=False,
+            host_steps=1,
             gradient_order=0,
         ),
         case("TridiagonalSolve", diagonals=floats(3, 1), rhs=floats(1, 2)),
@@ -193,3 +204,12 @@ def test_only_the_matrix_that_is_not_definite_gets_nan_from_cholesky():
     """TensorFlow leaves the upper triangle of such a matrix unset, so it is no oracle here."""
     factors = tf.linalg.cholesky(np.float32([[[1, 0], [2, 1]], [[4, 0], [2, 5]]]))
     np.testing.assert_array_equal(factors, [[[np.nan, 0], [np.nan, np.nan]], [[2, 0], [1, 2]]])
+
+
+def test_eigenvalues_of_real_matrices_rise_in_magnitude():
+    for a in (floats(3, 5, 5), definite(floats(3, 5, 5))):
+        values, vectors = (each.numpy() for each in tf.linalg.eig(a))
+        assert values.dtype == vectors.dtype == np.complex64
+        assert (np.diff(np.abs(values)) >= 0).all()
+        np.testing.assert_allclose(a @ vectors, vectors * values[:, None], atol=1e-4)
+        np.testing.assert_allclose(tf.linalg.eigvals(a), values, 1e-6)

@@ -118,6 +118,7 @@ FAMILIES = {
     "CheckNumerics": "io.printing",
     "CheckNumericsV2": "io.printing",
     "Cholesky": "linalg.decompositions",
+    "CholeskyGrad": "linalg.decompositions",
     "ClipByValue": "math.binary",
     "CloseSummaryWriter": "io.summaries",
     "CombinedNonMaxSuppression": "image.suppression",

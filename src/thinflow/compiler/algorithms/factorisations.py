@@ -1,6 +1,7 @@
-"""Factorisations of many small matrices, one matrix to a unit of work.
+"""Triangular factorisations and solvers, with one small matrix to a unit of work.
 
-Each step adds a multiple of one row to another, which runs in vectors.
+Each step adds a multiple of one row to another, which runs in vectors. Large matrices go to
+`blocked`.
 """
 
 from __future__ import annotations
@@ -8,51 +9,29 @@ from __future__ import annotations
 import math
 
 from thinflow.compiler import prim
-from thinflow.compiler.algorithms.operations import add_scaled, square_root
+from thinflow.compiler.algorithms import blocked
+from thinflow.compiler.algorithms.operations import add_scaled, exchange, matrix_at, row_at
 from thinflow.compiler.extents import Dim
-from thinflow.compiler.ir import NotLowerable, Value
+from thinflow.compiler.ir import Value
 from thinflow.compiler.native import Floats, Ints, native
 from thinflow.core import dtypes
 
-# Past this order a matrix leaves the first-level cache, and LAPACK's blocked methods are faster.
-_LARGEST = 96
+# From this order, or this many right-hand sides, the register tile solves a triangle faster.
+_TILED_ORDER, _TILED_WIDTH = 24, 64
 _NAN = math.nan
 
 
 def _count(matrices: Value) -> Dim:
-    """How many there are, if they are small enough."""
-    if matrices.shape[-1] > _LARGEST:
-        raise NotLowerable("large matrices are left to LAPACK")
     return math.prod(matrices.shape[:-2])
-
-
-def _matrix(matrices: Floats, number: int, rows: int, columns: int) -> Floats:
-    return matrices[number * rows * columns : (number + 1) * rows * columns]
-
-
-def _row(matrix: Floats, row: int, width: int) -> Floats:
-    return matrix[row * width : (row + 1) * width]
-
-
-def _exchange(a: Floats, b: Floats) -> None:
-    for at in range(len(a)):
-        a[at], b[at] = b[at], a[at]
 
 
 def _cholesky(number: int, matrices: Floats, factors: Floats, n: int) -> None:
     """Works on the transpose of the factor, whose rows are contiguous, and then turns it."""
-    given, work = _matrix(matrices, number, n, n), _matrix(factors, number, n, n)
-    positive = True
+    given, work = matrix_at(matrices, number, n, n), matrix_at(factors, number, n, n)
     for i in range(n):
-        row = _row(work, i, n)
         for j in range(i, n):
-            row[j] = given[j * n + i]
-        for earlier in range(i):
-            add_scaled(row[i:], _row(work, earlier, n)[i:], -work[earlier * n + i])
-        positive &= row[i] > 0.0
-        root = square_root(row[i])
-        for j in range(i, n):
-            row[j] /= root
+            work[i * n + j] = given[j * n + i]
+    positive = blocked.factor_block(work, n, n)
     for i in range(n):
         for j in range(i, n):
             element = work[i * n + j]
@@ -60,12 +39,34 @@ def _cholesky(number: int, matrices: Floats, factors: Floats, n: int) -> None:
             work[j * n + i] = element if positive else _NAN
 
 
+@prim.in_float32
 def cholesky(matrices: Value) -> Value:
     """The lower factor from each lower triangle. It is NaN where that is not positive definite."""
     count, n = _count(matrices), matrices.shape[-1]
+    if n > blocked.BLOCK:
+        return blocked.cholesky(matrices)
     factors = prim.Buffer(matrices.shape, matrices.dtype)
     cycles = count * n * n * (n + 20) // 3
     return prim.kernel(_CHOLESKY, [matrices], [factors], units=count, cycles=cycles, sizes=[n])[0]
+
+
+def _cholesky_gradient(number: int, uppers: Floats, slopes: Floats, n: int) -> None:
+    blocked.unwind_block(matrix_at(slopes, number, n, n), matrix_at(uppers, number, n, n), n, n)
+
+
+@prim.in_float32
+def cholesky_gradient(factors: Value, upstream: Value) -> Value:
+    """The symmetric gradient by the matrices. It reads both lower triangles.
+
+    It is the `S` for which `S @ factor` has the lower triangle of `upstream / 2`. Solving for that
+    takes a sixth of the work of the closed formula.
+    """
+    count, n = _count(factors), factors.shape[-1]
+    uppers, halves = blocked.turned(factors), blocked.turned(upstream) * 0.5
+    if n > blocked.BLOCK:
+        return blocked.cholesky_gradient(uppers, halves)
+    cycles = count * n * n * (n + 20) // 2
+    return prim.kernel(_GRADIENT, [uppers], [halves], units=count, cycles=cycles, sizes=[n])[0]
 
 
 def _eliminate_columns(work: Floats, order: Ints, rows: int, width: int) -> float:
@@ -78,24 +79,28 @@ def _eliminate_columns(work: Floats, order: Ints, rows: int, width: int) -> floa
         for below in range(i + 1, rows):
             if abs(work[below * width + i]) > abs(work[best * width + i]):
                 best = below
-        row, other = _row(work, i, width), _row(work, best, width)
+        row, other = row_at(work, i, width), row_at(work, best, width)
         if best != i:
             order[i], order[best], sign = order[best], order[i], -sign
-            _exchange(row, other)
+            exchange(row, other)
         for below in range(i + 1, rows if row[i] != 0.0 else 0):
-            other = _row(work, below, width)
+            other = row_at(work, below, width)
             other[i] /= row[i]
             add_scaled(other[i + 1 :], row[i + 1 :], -other[i])
     return sign
 
 
 def _eliminate(number: int, matrices: Floats, orders: Ints, signs: Floats, n: int) -> None:
-    signs[number] = _eliminate_columns(_matrix(matrices, number, n, n), orders[number * n :], n, n)
+    signs[number] = _eliminate_columns(
+        matrix_at(matrices, number, n, n), orders[number * n :], n, n
+    )
 
 
 def lu(matrices: Value) -> list[Value]:
     """Both factors in one matrix, the order of the rows, and the sign of that permutation."""
     count, n = _count(matrices), matrices.shape[-1]
+    if n > blocked.BLOCK:
+        return blocked.lu(matrices)
     orders = prim.Buffer(matrices.shape[:-1], dtypes.int32)
     results = matrices, orders, prim.Buffer(matrices.shape[:-2], matrices.dtype)
     return prim.kernel(_LU, [], results, units=count, cycles=count * n * n * (n + 10), sizes=[n])
@@ -104,10 +109,10 @@ def lu(matrices: Value) -> list[Value]:
 def _substitute(
     number: int, matrices: Floats, sides: Floats, n: int, width: int, lower: bool, unit: bool
 ) -> None:
-    matrix, solution = _matrix(matrices, number, n, n), _matrix(sides, number, n, width)
+    matrix, solution = matrix_at(matrices, number, n, n), matrix_at(sides, number, n, width)
     for step in range(n):
         i = step if lower else n - 1 - step
-        row, known = _row(solution, i, width), 0 if lower else i + 1
+        row, known = row_at(solution, i, width), 0 if lower else i + 1
         if width == 1:  # The total stays in a register.
             total = row[0]
             for j in range(known, known + step):
@@ -115,23 +120,27 @@ def _substitute(
             row[0] = total
         else:
             for j in range(known, known + step):
-                add_scaled(row, _row(solution, j, width), -matrix[i * n + j])
+                add_scaled(row, row_at(solution, j, width), -matrix[i * n + j])
         if not unit:
             for column in range(width):
                 row[column] /= matrix[i * n + i]
 
 
-def solve_triangular(matrices: Value, sides: Value, lower: bool, unit: bool = False) -> Value:
+def solve_triangular(
+    matrices: Value, sides: Value, lower: bool, unit: bool = False, adjoint: bool = False
+) -> Value:
     """Reads one triangle. With `unit` its diagonal is taken to be ones. Batches have to agree."""
     count, (n, width) = _count(matrices), sides.shape[-2:]
+    if n >= _TILED_ORDER or width >= _TILED_WIDTH:
+        return blocked.solve_triangular(matrices, sides, lower, unit, adjoint)
     return prim.kernel(
         _SUBSTITUTE,
-        [matrices],
+        [blocked.turned(matrices) if adjoint else matrices],
         [sides],
         units=count,
         cycles=count * n * n * (width + 16) // 4,
         sizes=(n, width),
-        options=(lower, unit),
+        options=(lower != adjoint, unit),
     )[0]
 
 
@@ -139,16 +148,16 @@ def _solve_banded(
     number: int, bands: Floats, sides: Floats, n: int, width: int, pivoting: bool, floor: float
 ) -> None:
     """A row of `bands` is the numbers below, on and above the diagonal, and one that swaps fill."""
-    band, x = _matrix(bands, number, n, 4), _matrix(sides, number, n, width)
+    band, x = matrix_at(bands, number, n, 4), matrix_at(sides, number, n, width)
     band[4 * n - 2] = 0.0
     for i in range(n - 1):
         own, below = band[4 * i + 1 : 4 * i + 4], band[4 * i + 4 : 4 * i + 7]
         if pivoting and abs(below[0]) > abs(own[0]):
-            _exchange(own, below)
-            _exchange(_row(x, i, width), _row(x, i + 1, width))
+            exchange(own, below)
+            exchange(row_at(x, i, width), row_at(x, i + 1, width))
         factor = 0.0 if below[0] == 0.0 else below[0] / own[0]
         add_scaled(below, own, -factor)
-        add_scaled(_row(x, i + 1, width), _row(x, i, width), -factor)
+        add_scaled(row_at(x, i + 1, width), row_at(x, i, width), -factor)
     least, regular = 0.0, True
     for element in band[: len(band) if floor else 0]:
         least = max(least, floor * abs(element))
@@ -156,7 +165,7 @@ def _solve_banded(
         pivot = least if abs(band[4 * i + 1]) < least else band[4 * i + 1]
         regular &= pivot != 0.0
         for step in range(1, min(3, n - i)):
-            add_scaled(_row(x, i, width), _row(x, i + step, width), -band[4 * i + 1 + step])
+            add_scaled(row_at(x, i, width), row_at(x, i + step, width), -band[4 * i + 1 + step])
         for at in range(i * width, (i + 1) * width):
             x[at] /= pivot
     for at in range(0 if regular else len(x)):
@@ -183,7 +192,7 @@ def solve_tridiagonal(diagonals: Value, sides: Value, pivoting: bool, floor: flo
 
 _SOLVE_BANDED = prim.Algorithm(_solve_banded)
 _CHOLESKY, _LU = prim.Algorithm(_cholesky), prim.Algorithm(_eliminate)
-_SUBSTITUTE = prim.Algorithm(_substitute)
+_SUBSTITUTE, _GRADIENT = prim.Algorithm(_substitute), prim.Algorithm(_cholesky_gradient)
 
 
 @native
@@ -198,5 +207,5 @@ def eliminate_panels(panels: Floats, orders: Ints, rows: int, width: int) -> Non
     """`lu` in place, for a few columns of large matrices."""
     for number in range(len(orders) // rows):
         _eliminate_columns(
-            _matrix(panels, number, rows, width), orders[number * rows :], rows, width
+            matrix_at(panels, number, rows, width), orders[number * rows :], rows, width
         )

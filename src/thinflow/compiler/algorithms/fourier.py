@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from thinflow.compiler import prim
-from thinflow.compiler.algorithms.operations import load_lanes, spread, store_lanes, turn_tile
+from thinflow.compiler.algorithms.operations import load_lanes, spread, store_lanes, turn
 from thinflow.compiler.cpu.standalone import run_kernel
 from thinflow.compiler.cpu.target import host
 from thinflow.compiler.native import Floats, Ints
@@ -98,19 +98,6 @@ def _untangle(
         _put(y, k, lanes, ((even[0] + odd[0]) * scale, (even[1] + odd[1]) * scale))
 
 
-def _turn(
-    target: Floats, height: int, source: Floats, width: int, rows: int, columns: int, lanes: int
-) -> None:
-    """Transposes `rows` by `columns`. A source row has `width`, and a target row `height`."""
-    tiled_rows, tiled_columns = rows // lanes * lanes, columns // lanes * lanes
-    for i in range(0, tiled_rows, lanes):
-        for j in range(0, tiled_columns, lanes):
-            turn_tile(target[j * height + i :], height, source[i * width + j :], width, lanes)
-    for i in range(rows):
-        for j in range(tiled_columns if i < tiled_rows else 0, columns):
-            target[j * height + i] = source[i * width + j]
-
-
 def _transform_rows(
     unit: int,
     given: Floats,
@@ -131,7 +118,7 @@ def _transform_rows(
     for group in range(groups * unit // units, groups * (unit + 1) // units):
         first = group * lanes
         count = min(lanes, rows - first)
-        _turn(x, lanes, given[first * width :], width, count, width, lanes)
+        turn(x, lanes, given[first * width :], width, count, width, lanes)
         if kind == "irfft":
             for lane in range(lanes):  # The first and the last bin of a real row are real.
                 x[lanes + lane] = x[(2 * n + 1) * lanes + lane] = 0.0
@@ -153,7 +140,7 @@ def _transform_rows(
                 z = _get(x, n - k if k else 0, lanes)
                 _put(y, k, lanes, (z[0] * scale, z[1] * scale))
             x, y = y, x
-        _turn(results[first * length :], length, x, lanes, length, count, lanes)
+        turn(results[first * length :], length, x, lanes, length, count, lanes)
 
 
 _TRANSFORM_ROWS = prim.Algorithm(_transform_rows)

@@ -6,7 +6,7 @@ import numpy as np
 
 from thinflow.compiler.cpu.emitter import Emitter, Reg, Variable
 from thinflow.compiler.native.operations import Operation
-from thinflow.compiler.native.views import Term, View, as_float, as_number, check
+from thinflow.compiler.native.views import Floats, Term, View, as_float, as_number, check
 
 # LLVM splits such a vector where registers are narrower.
 _SCANNED_AT_ONCE = 32
@@ -20,11 +20,23 @@ def local_array(e: Emitter, count: int, dtype: type[np.number]) -> View:
 
 
 @Operation
+def local_like(e: Emitter, count: int, like: View) -> View:
+    """`local_array` in the dtype of another array."""
+    return local_array.emit(e, count, like.dtype)
+
+
+@Operation
+def epsilon_of(e: Emitter, floats: View) -> float:
+    """The distance from 1 to the next number of an array's dtype."""
+    return float(np.finfo(floats.dtype).eps)
+
+
+@Operation
 def square_root(e: Emitter, x: Term) -> Reg:
     return e.intrinsic("sqrt", as_float(e, x))
 
 
-def _element(floats: View) -> str:
+def float_type(floats: View) -> str:
     return "float" if floats.dtype.itemsize == 4 else "double"
 
 
@@ -34,7 +46,7 @@ def load_lanes(e: Emitter, floats: View, index: Term, lanes: int) -> Reg:
     first = as_number(e, index)
     floats.check_index(first + (lanes - 1))
     check(e, first >= 0)
-    return e.load(e.offset(floats.pointer, _element(floats), first), _element(floats), lanes)
+    return e.load(e.offset(floats.pointer, float_type(floats), first), float_type(floats), lanes)
 
 
 @Operation
@@ -42,14 +54,33 @@ def store_lanes(e: Emitter, floats: View, index: Term, vector: Reg) -> None:
     first = as_number(e, index)
     floats.check_index(first + (vector.lanes - 1))
     check(e, first >= 0)
-    e.store(e.offset(floats.pointer, _element(floats), first), vector)
+    e.store(e.offset(floats.pointer, float_type(floats), first), vector)
+
+
+@Operation
+def load_some(e: Emitter, floats: View, index: Term, count: Term, lanes: int) -> Reg:
+    """`load_lanes` of just the first `count` lanes. The others are zero."""
+    first = as_number(e, index)
+    used = floats.part(first, first + e.least(count, lanes))
+    return e.load(used.pointer, float_type(floats), lanes, e.first_lanes(count, lanes))
+
+
+@Operation
+def store_some(e: Emitter, floats: View, index: Term, count: Term, vector: Reg) -> None:
+    """Stores the first `count` lanes. Doubles are rounded if the array is of float32."""
+    first = as_number(e, index)
+    used = floats.part(first, first + e.least(count, vector.lanes))
+    mask = e.first_lanes(count, vector.lanes)
+    e.store(used.pointer, vector.cast("fptrunc", float_type(floats)), mask)
 
 
 @Operation
 def spread(e: Emitter, floats: View, index: Term, lanes: int) -> Reg:
     """A vector with one element in every lane."""
     floats.check_index(at := as_number(e, index))
-    return e.splat(e.load(e.offset(floats.pointer, _element(floats), at), _element(floats)), lanes)
+    return e.splat(
+        e.load(e.offset(floats.pointer, float_type(floats), at), float_type(floats)), lanes
+    )
 
 
 @Operation
@@ -62,22 +93,76 @@ def turn_tile(
         store_lanes.emit(e, target, height * line, column)
 
 
+def turn(
+    target: Floats, height: int, source: Floats, width: int, rows: int, columns: int, lanes: int
+) -> None:
+    """Transposes `rows` by `columns`. A source row has `width`, and a target row `height`."""
+    tiled_rows, tiled_columns = rows // lanes * lanes, columns // lanes * lanes
+    for i in range(0, tiled_rows, lanes):
+        for j in range(0, tiled_columns, lanes):
+            turn_tile(target[j * height + i :], height, source[i * width + j :], width, lanes)
+    for i in range(rows):
+        for j in range(tiled_columns if i < tiled_rows else 0, columns):
+            target[j * height + i] = source[i * width + j]
+
+
+def _stretches(e: Emitter, a: View, b: View) -> list[tuple[Term, Reg, int]]:
+    """The start, the stop and the lanes of a loop over whole vectors, and of one over the rest."""
+    check(e, a.length.equals(b.length))
+    lanes = 32 // a.dtype.itemsize
+    whole = a.length & -lanes
+    return [(0, whole, lanes), (whole, a.length, 0)]
+
+
 @Operation
 def add_scaled(e: Emitter, totals: View, terms: View, factor: Term) -> None:
     """`totals += terms * factor` for floats of one dtype, in vectors and in their own precision."""
-    check(e, totals.length.equals(terms.length))
-    element = _element(totals)
-    scale, lanes = as_float(e, factor).cast("fptrunc", element), 32 // totals.dtype.itemsize
-    whole = totals.length & -lanes
-    for start, stop, width in ((0, whole, lanes), (whole, totals.length, 0)):
-        with e.loop(start, stop, width or 1) as at:
-            place, term = (
-                e.offset(totals.pointer, element, at),
-                e.offset(terms.pointer, element, at),
-            )
+    element = float_type(totals)
+    scale = as_float(e, factor).cast("fptrunc", element)
+    for start, stop, lanes in _stretches(e, totals, terms):
+        with e.loop(start, stop, lanes or 1) as at:
+            place, term = (e.offset(each.pointer, element, at) for each in (totals, terms))
             e.store(
-                place, e.fma(e.load(term, element, width), scale, e.load(place, element, width))
+                place, e.fma(e.load(term, element, lanes), scale, e.load(place, element, lanes))
             )
+
+
+@Operation
+def inner_product(e: Emitter, a: View, b: View) -> Reg:
+    """The sum of the products of two arrays of doubles."""
+    sums = []
+    for start, stop, lanes in _stretches(e, a, b):
+        total = Variable(e.constant(0, "double", lanes))
+        with e.loop(start, stop, lanes or 1, total) as at:
+            x, y = (e.load(e.offset(v.pointer, "double", at), "double", lanes) for v in (a, b))
+            total.value = e.fma(x, y, total.value)
+        sums.append(total.value)
+    first, second, third, fourth = (e.lane(sums[0], lane) for lane in range(4))
+    return (first + third) + (second + fourth) + sums[1]
+
+
+@Operation
+def rotate(e: Emitter, a: View, b: View, cosine: Reg, sine: Reg) -> None:
+    """Replaces two arrays of doubles with `a cosine + b sine` and `b cosine - a sine`."""
+    for start, stop, lanes in _stretches(e, a, b):
+        with e.loop(start, stop, lanes or 1) as at:
+            places = [e.offset(each.pointer, "double", at) for each in (a, b)]
+            x, y = (e.load(place, "double", lanes) for place in places)
+            e.store(places[0], e.fma(x, cosine, y * sine))
+            e.store(places[1], e.fma(y, cosine, -(x * sine)))
+
+
+def matrix_at(matrices: Floats, number: int, rows: int, columns: int) -> Floats:
+    return matrices[number * rows * columns : (number + 1) * rows * columns]
+
+
+def row_at(matrix: Floats, row: int, width: int) -> Floats:
+    return matrix[row * width : (row + 1) * width]
+
+
+def exchange(a: Floats, b: Floats) -> None:
+    for at in range(len(a)):
+        a[at], b[at] = b[at], a[at]
 
 
 def _keys(e: Emitter, view: View, index: Reg, descending: bool, lanes: int = 0) -> Reg:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
-from thinflow.compiler.algorithms import factorisations
+from thinflow.compiler.algorithms import factorisations, orthogonal
 from thinflow.compiler.ir import Value
-from thinflow.core.dtypes import COMPLEX, INDICES, DType
+from thinflow.core.dtypes import COMPLEX, FLOATS, INDICES, DType
 from thinflow.core.graph import Application
 from thinflow.core.registry import raw
 from thinflow.core.tensor import Tensor
@@ -58,11 +58,41 @@ class Cholesky:
 
     def gradient(node: Application, upstream: Tensor) -> Gradients:
         factor = node.output
+        if not factor.dtype.is_complex:
+            return raw.CholeskyGrad(factor, upstream)
         middle = lower_part(with_half_diagonal(adjoint_times(factor, upstream)))
         # Two solves take half the work of an inverse and two products with it.
         halfway = raw.MatrixTriangularSolve(factor, middle, adjoint=True)
         result = raw.MatrixTriangularSolve(factor, adjoint(halfway), adjoint=True)
         return 0.5 * (result + adjoint(result))
+
+
+@matrix_op("CholeskyGrad", "l: T, grad: T", "output: T", T=FLOATS)
+class CholeskyGrad:
+    free_axes = free.leading(but=2)
+
+    def shape(l: Tensor, grad: Tensor) -> InferredShape:  # noqa: E741
+        return square_shape(l).merge_with(grad.shape)
+
+    def kernel(factor: Array, upstream: Array) -> Array:
+        upper = np.tril(factor).mT
+        inner = np.tril(upper @ np.tril(upstream))
+        result = (inner + np.tril(inner, -1).mT) / 4
+        for _ in range(2):
+            result = np.array(result.mT, order="C")
+            substitute(upper, result, lower=False)
+        return result + result.mT
+
+    def lower(factor: Value, upstream: Value) -> Value:
+        return factorisations.cholesky_gradient(factor, upstream)
+
+    def gradient(node: Application, upstream: Tensor) -> Gradients:
+        """The op is linear in `grad`, and its transpose is the change of the factor."""
+        factor = lower_part(node.inputs[0])
+        halfway = raw.MatrixTriangularSolve(factor, 0.5 * (upstream + adjoint(upstream)))
+        inner = raw.MatrixTriangularSolve(factor, adjoint(halfway))
+        change = factor @ lower_part(with_half_diagonal(inner))
+        return -2 * lower_part(node.output @ change), change
 
 
 def _factor(work: np.ndarray, order: np.ndarray, start: int, stop: int) -> None:
@@ -156,6 +186,9 @@ class Qr:
     def kernel(input: Array, *, full_matrices: bool) -> Any:
         return np.linalg.qr(input, "complete" if full_matrices else "reduced")
 
+    def lower(input: Value, *, full_matrices: bool) -> list[Value]:
+        return orthogonal.qr(input, full_matrices)
+
     def gradient(node: Application, by_q: Tensor, by_r: Tensor) -> Gradients:
         (rows, columns), (q, r) = _known_sizes(node), node.outputs
         by_q, by_r = _or_zeros(by_q, q), _or_zeros(by_r, r)
@@ -194,6 +227,11 @@ def _unused(like: np.ndarray) -> np.ndarray:
     return np.empty(0, like.dtype)
 
 
+def _is_native(matrices: Array, full: bool = False) -> bool:
+    """Whether compiled code has its own method, which the kernel shares for the vectors' signs."""
+    return matrices.dtype.kind == "f" and orthogonal.serves(*matrices.shape[-2:], full)
+
+
 @matrix_op("SelfAdjointEigV2", "input: T", "e: T, v: T", "compute_v: bool = True")
 class SelfAdjointEigV2:
     free_axes = free.leading(but=2)
@@ -203,9 +241,14 @@ class SelfAdjointEigV2:
         return shape[:-1], shape if compute_v else [0]
 
     def kernel(input: Any, *, compute_v: bool) -> Any:
+        if compute_v and _is_native(input):
+            return orthogonal.eigh_of_arrays(input)
         decompose = np.linalg.eigh if compute_v else lambda x: [np.linalg.eigvalsh(x)]
         values, *vectors = _finite(decompose, np.tril(input))
         return values.astype(input.dtype), vectors[0] if compute_v else _unused(input)
+
+    def lower(input: Value, *, compute_v: bool) -> list[Value]:
+        return orthogonal.eigh(input, compute_v)
 
     def gradient(node: Application, by_e: Tensor, by_v: Tensor) -> Gradients:
         e, v = node.outputs if node.compute_v else raw.SelfAdjointEigV2(node.input)
@@ -222,11 +265,15 @@ class Eig:
     shape = SelfAdjointEigV2.shape
 
     def kernel(input: Any, *, compute_v: bool, Tout: Any) -> Any:
-        values, vectors = _finite(np.linalg.eig, input.astype(Tout.numpy))
-        # TensorFlow's order: by increasing magnitude.
+        def decompose(matrices: Array) -> list[Array]:
+            found = np.linalg.eig(matrices) if compute_v else [np.linalg.eigvals(matrices)]
+            return [each.astype(Tout.numpy, copy=False) for each in found]
+
+        values, *vectors = _finite(decompose, input)
+        # TensorFlow documents this order, though it keeps to it only for complex matrices.
         order = np.abs(values).argsort(stable=True)
-        vectors = np.take_along_axis(vectors, order[..., None, :], -1)
-        return np.take_along_axis(values, order, -1), vectors if compute_v else _unused(values)
+        vectors = [np.take_along_axis(each, order[..., None, :], -1) for each in vectors]
+        return np.take_along_axis(values, order, -1), vectors[0] if compute_v else _unused(values)
 
     def gradient(node: Application, by_e: Tensor, by_v: Tensor) -> Gradients:
         e, v = node.outputs if node.compute_v else raw.Eig(node.input, Tout=node.Tout)
@@ -270,8 +317,13 @@ class Svd:
         if not compute_uv:
             (s,) = _finite(lambda x: [np.linalg.svd(x, compute_uv=False)], input)
             return s.astype(input.dtype), _unused(input), _unused(input)
+        if _is_native(input, full_matrices):
+            return orthogonal.svd_of_arrays(input, full_matrices)
         u, s, v = _finite(lambda x: np.linalg.svd(x, full_matrices), input)
         return s.astype(input.dtype), u, flipped(v)
+
+    def lower(input: Value, *, compute_uv: bool, full_matrices: bool) -> list[Value]:
+        return orthogonal.svd(input, compute_uv, full_matrices)
 
     def gradient(node: Application, by_s: Tensor, by_u: Tensor, by_v: Tensor) -> Gradients:
         if not node.compute_uv:

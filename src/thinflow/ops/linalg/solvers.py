@@ -9,6 +9,7 @@ import numpy as np
 
 from thinflow.compiler import prim
 from thinflow.compiler.algorithms import factorisations
+from thinflow.compiler.algorithms.blocked import diagonal_of, turned
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import COMPLEX
@@ -35,7 +36,7 @@ from thinflow.ops.linalg.matrices import (
 
 _SYSTEM = "matrix: T, rhs: T", "output: T"
 NATIVE_BLOCK = 32
-"""Real matrices are halved down to this order, and then go to a native loop."""
+"""The NumPy kernels halve real matrices down to this order, and then call a native loop."""
 _TRIANGLE = "lower: bool = True, adjoint: bool = False"
 
 
@@ -46,24 +47,14 @@ def _solved(matrix: Array, rhs: Array) -> Array:
         raise ValueError("Input matrix is not invertible.") from None
 
 
-def _turned(matrix: Value) -> Value:
-    return prim.transpose(matrix, [*range(matrix.ndim - 2), -1, -2])
-
-
-def _diagonal(matrix: Value) -> Value:
-    *batch, n, _ = matrix.shape
-    places = prim.iota([n], 0, dtypes.int64) * (n + 1)
-    return prim.take(prim.reshape(matrix, [*batch, n * n]), places, -1)
-
-
 def check_invertible(triangular: Value, message: str = "Input matrix is not invertible.") -> None:
-    prim.check(prim.ne(_diagonal(triangular), 0), message)
+    prim.check(prim.ne(diagonal_of(triangular), 0), message)
 
 
 @prim.in_float32
 def _lower_solve(matrix: Value, rhs: Value | None, adjoint: bool) -> Value:
     """With no right-hand side it is the inverse."""
-    factors, order, _ = factorisations.lu(_turned(matrix) if adjoint else matrix)
+    factors, order, _ = factorisations.lu(turned(matrix) if adjoint else matrix)
     check_invertible(factors)
     *batch, n = order.shape
     if rhs is None:
@@ -77,10 +68,25 @@ def _lower_solve(matrix: Value, rhs: Value | None, adjoint: bool) -> Value:
     return factorisations.solve_triangular(factors, halfway, lower=False)
 
 
+@prim.in_float32
+def _least_squares(matrix: Value, rhs: Value, ridge: Value) -> Value:
+    """Solves the normal equations of the shorter side."""
+
+    def solve(gram: Value, side: Value) -> Value:
+        on_diagonal = prim.eq(prim.iota(gram.shape[-2:], 0), prim.iota(gram.shape[-2:], 1))
+        gram = prim.select(on_diagonal, gram + prim.convert(ridge, gram.dtype), gram)
+        return _lower_solve(gram, side, False)
+
+    other = turned(matrix)
+    if matrix.shape[-2] >= matrix.shape[-1]:
+        return solve(prim.matmul(other, matrix), prim.matmul(other, rhs))
+    return prim.matmul(other, solve(prim.matmul(matrix, other), rhs))
+
+
 def _sign_and_logarithm(matrix: Value) -> tuple[Value, Value]:
     """Those of the determinant. They are float64, since it is found from them."""
     factors, _, sign = factorisations.lu(prim.widen(matrix))
-    pivots = prim.convert(_diagonal(factors), dtypes.float64)
+    pivots = prim.convert(diagonal_of(factors), dtypes.float64)
     signs = prim.select(pivots > 0, 1, prim.select(pivots < 0, -1, pivots))
     sign = prim.convert(sign, dtypes.float64) * prim.reduce("prod", signs, [-1]) + 0
     return sign, prim.reduce("sum", prim.log(prim.abs(pivots)), [-1])
@@ -242,8 +248,7 @@ class MatrixTriangularSolve:
             check_invertible(matrix)
         batch = prim.broadcast_shapes(matrix.shape[:-2], rhs.shape[:-2])
         matrix, rhs = (prim.broadcast(x, batch + x.shape[-2:]) for x in (matrix, rhs))
-        matrix = _turned(matrix) if adjoint else matrix
-        return factorisations.solve_triangular(matrix, rhs, lower != adjoint)
+        return factorisations.solve_triangular(matrix, rhs, lower, adjoint=adjoint)
 
     def gradient(node: Any, upstream: Any) -> Gradients:
         by_rhs = node.op_def(node.matrix, upstream, lower=node.lower, adjoint=not node.adjoint)
@@ -304,6 +309,11 @@ class MatrixSolveLs:
         if rows >= columns:
             return _solved(flipped(matrix) @ matrix + ridge, flipped(matrix) @ rhs)
         return flipped(matrix) @ _solved(matrix @ flipped(matrix) + ridge, rhs)
+
+    def lower(matrix: Value, rhs: Value, l2_regularizer: Value, *, fast: bool) -> Value:
+        if not fast:
+            raise prim.NotLowerable("the pseudo-inverse is left to LAPACK")
+        return _least_squares(matrix, rhs, l2_regularizer)
 
     def gradient(node: Application, upstream: Tensor) -> Gradients:
         if not node.fast:

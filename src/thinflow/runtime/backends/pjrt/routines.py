@@ -55,6 +55,14 @@ def _cholesky(x: Array) -> Array:
     return jnp.tril(lax.linalg.cholesky(x, symmetrize_input=False))
 
 
+@_lowers("CholeskyGrad")
+def _cholesky_gradient(factor: Array, upstream: Array) -> Array:
+    solve = functools.partial(lax.linalg.triangular_solve, factor, lower=True)
+    inner = jnp.tril(jnp.matmul(jnp.tril(factor).mT, jnp.tril(upstream), precision="highest"))
+    result = solve(solve(inner + jnp.tril(inner, -1).mT, left_side=True, transpose_a=True))
+    return (result + result.mT) / 4
+
+
 @_lowers("Lu", "Input is not invertible.")
 def _lu(x: Array) -> Sequence[Array]:
     if jnp.iscomplexobj(x):
