@@ -1,5 +1,6 @@
 """Instruction sets, guard pages, threads, and what is compiled when."""
 
+import gc
 import os
 import platform
 import subprocess
@@ -10,7 +11,8 @@ import numpy as np
 import pytest
 
 import thinflow as tf
-from thinflow.compiler.cpu import cache, target
+from thinflow.compiler.cpu import cache, codegen, target
+from thinflow.runtime.profiling import Recorder
 
 KERNEL_CHECKS = Path(__file__).parents[1] / "kernel_checks.py"
 NARROWER = ["avx2", "sse", "sse2"] if platform.machine() == "x86_64" else []
@@ -186,3 +188,70 @@ def test_a_training_step_is_one_native_call_that_updates_in_place():
     copy = kept.numpy()
     step(x)
     assert (kept == copy).numpy().all() and (weights < kept).numpy().all()
+
+
+@pytest.mark.parametrize(
+    ("size", "strides", "groups"),
+    [((3, 3), (2, 2), 1), ((1, 1), (2, 2), 1), ((5, 2), (4, 3), 2), ((3, 1), (2, 1), 1)],
+)
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_a_strided_input_gradient_is_the_adjoint_of_its_convolution(size, strides, groups, padding):
+    numbers = np.random.default_rng(0)
+    x, filters = (numbers.normal(size=s) for s in ((2, 10, 11, 16 * groups), (*size, 16, 4)))
+    y = tf.nn.conv2d(x, filters, strides, padding).numpy()
+    upstream = numbers.normal(size=y.shape)
+
+    def gradient(upstream):
+        return tf.compat.v1.nn.conv2d_backprop_input(
+            x.shape, filters, upstream, [1, *strides, 1], padding
+        )
+
+    for found in (gradient(upstream), tf.function(gradient)(upstream)):
+        np.testing.assert_allclose(np.vdot(found, x), np.vdot(y, upstream))
+
+
+def test_a_product_has_the_same_bits_whichever_operand_is_copied():
+    numbers = np.random.default_rng(0)
+    few, large = numbers.standard_normal((20, 170), "f"), numbers.standard_normal((333, 170), "f")
+    with Recorder() as recorder:
+        turned = tf.function(lambda a, b: tf.matmul(a, b, transpose_b=True))(few, large)
+    assert "1x333x170x20" in [entry.detail for entry in recorder.entries.values()]
+    np.testing.assert_array_equal(turned, tf.function(tf.matmul)(few, large.T.copy()))
+    np.testing.assert_allclose(turned, few @ large.T, atol=1e-4)
+
+
+def test_repeated_layers_are_emitted_once_and_keep_their_own_weights(monkeypatch):
+    emitted, emit = [], codegen._emit
+    monkeypatch.setattr(codegen, "_emit", lambda *given: emitted.append(given) or emit(*given))
+    weights = np.random.default_rng(0).standard_normal((30, 40, 40), "f") / 6
+
+    def network(x, weights):
+        for matrix in weights:
+            x = tf.tanh(x @ matrix)
+        return x
+
+    arguments = tf.ones([9, 40]), tf.unstack(weights)
+    np.testing.assert_allclose(tf.function(network)(*arguments), network(*arguments), atol=1e-4)
+    assert len(emitted) < 5
+
+
+def test_llvm_s_own_linker_serves_other_systems(run_script, tmp_path):
+    program = """
+        import gc
+        import tensorflow as tf
+        from thinflow.compiler.cpu import linking
+
+        linking.links_itself = lambda target: False
+        for size in (3, 70):
+            x = tf.ones([size, size])
+            print(round(float(tf.function(lambda x: tf.reduce_sum(x @ x**x))(x))))
+            gc.collect()
+    """
+    done = run_script(program, env={"THINFLOW_CACHE_DIR": str(tmp_path)})
+    assert done.stdout.split() == [str(3**3), str(70**3)]
+
+
+def test_compiling_leaves_the_collector_as_it_was():
+    before, seen = gc.get_threshold(), []
+    tf.function(lambda x: seen.append(gc.get_threshold()) or x + 1)(tf.ones([3]))
+    assert seen[0] > before == gc.get_threshold()

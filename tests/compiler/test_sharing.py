@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import thinflow as tf
+from thinflow.compiler.cpu.routine import Routine
+from thinflow.compiler.cpu.words import ALWAYS_SHARE_FROM_CYCLES, SHARE_FROM_CYCLES, Header, Phase
 from thinflow.runtime.profiling import Recorder
 
 ROWS = np.random.default_rng(0).integers(-1, 5000, 30_001)
@@ -94,3 +96,23 @@ def test_threads_share_the_top_of_one_long_row_and_ties_go_to_the_first(set_thre
         np.testing.assert_array_equal(found, np.argsort(-x[:, :length], stable=True)[:, :200])
         loops = [entry.units for entry in recorder.entries.values() if entry.kind == "loop"]
         assert max(loops) == 2 * (length // 65536 + 1)
+
+
+def test_both_ways_of_running_short_kernels_are_tried_and_give_the_same(set_threads, monkeypatch):
+    tables, instantiate = [], Routine.instantiate
+
+    def noting(routine, symbols):
+        tables.append((instance := instantiate(routine, symbols)).table)
+        return instance
+
+    monkeypatch.setattr(Routine, "instantiate", noting)
+    set_threads(2)
+    x, step = tf.random.normal([24, 128]), tf.function(lambda x: tf.matmul(x, x, True))
+    results, ways, phases = set(), set(), set()
+    for _ in range(900):
+        results.add(step(x).numpy().tobytes())
+        (table,) = (table for table in tables if table[Header.HAS_TRIALS])
+        ways.add(table[Header.LEAST_SHARED])
+        phases.add(table[Header.PHASE])
+    assert len(results) == 1 and phases == set(Phase)
+    assert ways == {SHARE_FROM_CYCLES, ALWAYS_SHARE_FROM_CYCLES}

@@ -8,6 +8,7 @@ that takes the convolution whole.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -21,7 +22,9 @@ from thinflow.compiler.prim.layout import (
     pad,
     reshape,
     reverse,
+    slice,
     slice_axis,
+    stack,
     transpose,
     unfold,
 )
@@ -32,6 +35,9 @@ Padding = Sequence[Sequence[Dim]]
 
 # With fewer taps than this along an axis, little is lost where they meet padding.
 _WIDE = 8
+# Phases with fewer taps than others are computed apart, if filling them with zeros would take this
+# much of the work, and each has channels enough for a product of its own.
+_WASTEFUL_PERCENT, _FULL_TILE = 140, 16
 
 
 def _windows(
@@ -164,6 +170,25 @@ def _interleave(phases: Value, space: Sequence[Dim], strides: Ints, padding: Pad
     return pad(whole, [(0, 0), *cuts, (0, 0)])
 
 
+def _phase_by_phase(padded: Value, filters: Value, strides: Ints, groups: int) -> Value:
+    """`[batch, *places, *strides, channels]`, by a convolution for each phase."""
+    rank, sizes = len(strides), filters.shape[: len(strides)]
+    reaches = [-(-size // stride) for size, stride in zip(sizes, strides, strict=True)]
+    places = [size + 1 - reach for size, reach in zip(padded.shape[1:-1], reaches, strict=True)]
+    shape, phases = (padded.shape[0], *places, groups * filters.shape[-2]), []
+    for phase in itertools.product(*map(range, strides)):
+        counts = [-((r - n) // stride) for r, n, stride in zip(phase, sizes, strides, strict=True)]
+        if any(count <= 0 for count in counts):
+            phases.append(full(shape, 0, padded.dtype))
+            continue
+        taps = slice(filters, (*phase, 0, 0), (*counts, *filters.shape[rank:]), (*strides, 1, 1))
+        taps = transpose(_grouped(reverse(taps, range(rank)), groups), [*range(rank), -1, -2, -3])
+        taps = reshape(taps, (*taps.shape[: rank + 1], shape[-1]))
+        unused = [(count - reach, 0) for count, reach in zip(counts, reaches, strict=True)]
+        phases.append(conv(padded, taps, [1] * rank, unused, None, groups))
+    return reshape(stack(phases, rank + 1), (*shape[:-1], *strides, shape[-1]))
+
+
 def _dilate(filters: Value, dilations: Ints) -> Value:
     for axis, dilation in enumerate(dilations):
         size, before, after = filters.shape[axis], filters.shape[:axis], filters.shape[axis + 1 :]
@@ -255,6 +280,12 @@ def conv_input_gradient(
         filters, dilations = _dilate(filters, dilations), ones
     taps = _by_phase(_grouped(filters, groups), strides, 0)
     sizes, phases = taps.shape[:rank], range(rank, 2 * rank)
+    work, useful = math.prod((*sizes, *strides)), math.prod(filters.shape[:rank])
+    if max(strides) > 1 and 100 * work >= _WASTEFUL_PERCENT * useful and inner >= _FULL_TILE:
+        room = _phase_padding(upstream, space, sizes, strides, padding)
+        padded = pad(upstream, [(0, 0), *room, (0, 0)])
+        result = _phase_by_phase(padded, filters, strides, groups)
+        return _interleave(result, space, strides, padding)
     # From [*sizes, *phases, inner, groups, outputs] to a filter with its channels exchanged.
     taps = transpose(taps, [*range(rank), -1, -2, *phases, -3])
     taps = reshape(taps, (*sizes, outputs, groups * math.prod(strides) * inner))
