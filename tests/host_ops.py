@@ -23,8 +23,6 @@ _NAMES = """
 
     HistogramFixedWidth ListDiff UnravelIndex
 
-    Bucketize
-
     BesselJ0 BesselJ1 BesselY0 BesselY1 Betainc FresnelCos FresnelSin Igamma
     IgammaGradA Igammac Polygamma RandomGammaGrad SobolSample Spence Zeta
 

@@ -33,6 +33,8 @@ def measure(tf, clock, name, size, mode, seconds):
     compute, tensors = prepared(tf, name, size)
     call = tf.function(compute, autograph=False) if mode == "function" else compute
     result = summary(tf, call(*tensors))
+    if CASES[name].reference and tf.__name__ == "tensorflow":
+        result = summary(tf, CASES[name].reference(tf, *tensors))
     times = []
     while sum(times) < seconds or (len(times) < 3 and sum(times) < 10 * seconds):
         start = clock()

@@ -251,7 +251,7 @@ def test_large_eager_ops_with_equal_signatures_keep_their_own_code():
 
 
 @pytest.mark.parametrize("width", [1, 2, 7, 30])
-def test_a_narrow_beam_finds_what_numpy_finds(width):
+def test_a_narrow_beam_finds_what_numpy_finds(width, monkeypatch):
     """A prefix that leaves the beam and returns has to merge with its child that stayed."""
     inputs, lengths = normal(40, 4, 3), i32([40, 1, 0, 33])
 
@@ -259,6 +259,7 @@ def test_a_narrow_beam_finds_what_numpy_finds(width):
         (decoded,), scores = tf.nn.ctc_beam_search_decoder(inputs, lengths, width)
         return decoded.indices, decoded.values, scores
 
-    assert inputs.size < OPS["CTCBeamSearchDecoder"].compile_from
+    monkeypatch.setattr(OPS["CTCBeamSearchDecoder"], "compile_from", np.inf)
+    monkeypatch.setattr(OPS["CTCBeamSearchDecoder"], "cached_attrs", {})
     for found, expected in zip(tf.function(search)(inputs), search(inputs), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-5)

@@ -15,6 +15,8 @@ class Case(NamedTuple):
     inputs: tuple
     tolerance: float | None
     """The error that is allowed in floats, as a part of the largest one."""
+    reference: Callable | None = None
+    """Gives TensorFlow's result where that of `compute` is unreliable. It is not timed."""
 
 
 CASES: dict[str, Case] = {}
@@ -23,7 +25,7 @@ CASES: dict[str, Case] = {}
 def family(title):
     """The function that adds a case to a family."""
 
-    def case(name, *inputs, gradient=False, tolerance=1e-3, **options):
+    def case(name, *inputs, gradient=False, tolerance=1e-3, reference=None, **options):
         """The last of `inputs` may be `compute`. Otherwise `name` is a function in `tf`, perhaps
         with a remark after a comma, which takes the inputs and `options`.
 
@@ -38,9 +40,11 @@ def family(title):
                 return find(tf)(*given, **options)
 
         assert name not in CASES, name
-        CASES[name] = Case(title, compute, tuple(inputs), tolerance)
+        CASES[name] = Case(title, compute, tuple(inputs), tolerance, reference)
         if gradient:
-            CASES[f"{name}, gradient"] = CASES[name]._replace(compute=_differentiated(compute))
+            CASES[f"{name}, gradient"] = CASES[name]._replace(
+                compute=_differentiated(compute), reference=reference and _differentiated(reference)
+            )
 
     return case
 

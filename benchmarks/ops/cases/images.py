@@ -24,12 +24,21 @@ case("image.resize, nearest features", FEATURES, size=[64, 64], method="nearest"
 case("image.resize, bicubic features", FEATURES, size=[48, 48], method="bicubic", gradient=True)
 case("image.resize, enlarging", fractions(Size(8, 64), Size(8, 64), 3), size=[224, 224])
 REGIONS = Size(2, 64)
+
+
+def _box_by_box(tf, images, regions, which):
+    """TensorFlow's gradient shares boxes among threads, which lose sums where two overlap."""
+    pairs = zip(regions[:, None], which[:, None], strict=True)
+    return tf.concat([tf.image.crop_and_resize(images, *pair, [14, 14]) for pair in pairs], 0)
+
+
 case(
     "image.crop_and_resize",
     FEATURES,
     boxes(REGIONS),
     ids(Size(1, 4), REGIONS),
     crop_size=[14, 14],
+    reference=_box_by_box,
     gradient=True,
 )
 for method in ("NEAREST", "BILINEAR"):

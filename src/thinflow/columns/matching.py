@@ -24,6 +24,7 @@ _STEPS_FOR_EACH_BYTE = 64
 _FRAME = 3
 _STACK_WORDS = _FRAME << 12
 
+Tables = tuple[Ints, Ints, Ints]
 Machine = tuple[Ints, Bytes, Ints, Ints, Ints]
 """The code, ASCII tables and ranges of a program, then the stack and the slots of the groups."""
 Search = tuple[Bytes, tuple[Ints, Ints, Ints], Bytes]
@@ -128,31 +129,56 @@ def _character_before(text: Bytes, at: int) -> int:
     return at
 
 
-def _scan(automaton: tuple[Ints, Ints, Ints], text: Bytes, marks: Bytes) -> int:
-    """Marks where matches start, if there is room, and gives whether one starts at 0."""
+def _step_back(automaton: Tables, text: Bytes, at: int, move: int) -> tuple[int, int]:
+    """Where the character before `at` starts, and the move that reading it makes."""
     moves, bounds, symbols = automaton
+    start, place = at - 1, text[at - 1]
+    if place >= 0x80:
+        start = _character_before(text, at)
+        place = _count_up_to(bounds, next_character(text, start)[0]) - 1
+    return start, moves[(move >> 1) + symbols[place]]
+
+
+def _scan(automaton: Tables, text: Bytes, marks: Bytes) -> int:
+    """Marks where matches start, if there is room, and gives whether one starts at 0."""
     at, move = len(text), 0
     while at > 0:
-        start, place = at - 1, text[at - 1]
-        if place >= 0x80:
-            start = _character_before(text, at)
-            place = _count_up_to(bounds, next_character(text, start)[0]) - 1
-            for inside in range(start + 1, at):
-                append_item(marks, inside, False)
-        move = moves[(move >> 1) + symbols[place]]
+        start, move = _step_back(automaton, text, at, move)
+        for inside in range(start + 1, at):
+            append_item(marks, inside, False)
         append_item(marks, at, move & 1)
         at = start
-    append_item(marks, 0, moves[move >> 1] & 1)
-    return moves[move >> 1] & 1
+    append_item(marks, 0, automaton[0][move >> 1] & 1)
+    return automaton[0][move >> 1] & 1
 
 
 @native
 def _scan_all(
     texts: Texts, moves: Ints, bounds: Ints, symbols: Ints, no_marks: Bytes, outcomes: Ints
 ) -> None:
-    automaton = moves, bounds, symbols
-    for index, text in enumerate(texts):
-        outcomes[index] = _scan(automaton, text, no_marks) if _is_utf8(text) else _GAVE_UP
+    """Reads two texts in turn, since each move has to wait for the one before it."""
+    automaton, following = (moves, bounds, symbols), 0
+    index, text, at, move = other = -1, no_marks, 0, 0
+    while True:
+        other_index, other_text, other_at, other_move = other
+        while min(at, other_at) > 0 and text[at - 1] | other_text[other_at - 1] < 0x80:
+            at, other_at = at - 1, other_at - 1
+            move = moves[(move >> 1) + symbols[text[at]]]
+            other_move = moves[(other_move >> 1) + symbols[other_text[other_at]]]
+        if at > 0:
+            at, move = _step_back(automaton, text, at, move)
+        else:
+            if index >= 0:
+                outcomes[index] = moves[move >> 1] & 1
+            if following == len(texts):
+                break
+            outcomes[following], text = _GAVE_UP, texts[following]
+            index, at = (following, len(text)) if _is_utf8(text) else (-1, 0)
+            move, following = 0, following + 1
+        other = index, text, at, move
+        index, text, at, move = other_index, other_text, other_at, other_move
+    if other_index >= 0:
+        outcomes[other_index] = _scan(automaton, other_text, no_marks)
 
 
 def _match_at(machine: Machine, text: Bytes, at: int, whole: bool, steps: int) -> tuple[int, int]:

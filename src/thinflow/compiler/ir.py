@@ -24,6 +24,7 @@ from thinflow.core.errors import OpError
 
 if TYPE_CHECKING:
     from thinflow.compiler.prim.algorithms import Algorithm, Launch
+    from thinflow.compiler.replay import Recorder
     from thinflow.core.graph import Application
 
 Origin: TypeAlias = "Application | None"
@@ -317,6 +318,7 @@ NATIVE = frozenset(
 
 class _State(threading.local):
     builder: Builder | None = None
+    recorder: Recorder | None = None
 
 
 state = _State()
@@ -348,7 +350,14 @@ def make(
     builder = state.builder
     if builder is not None and not _foldable(value):
         return builder.add(value)
-    result = EVALUATORS[op](value, *[arg.array for arg in args], *value.params)
+    if builder is None and state.recorder is not None:
+        return state.recorder.evaluate(value)
+    return wrap(evaluated(value, *[arg.content for arg in args]), dtype)
+
+
+def evaluated(node: Value, *arrays: np.ndarray) -> np.ndarray:
+    """What NumPy gives for a primitive whose arguments hold these arrays."""
+    result, dtype = EVALUATORS[node.op](node, *arrays, *node.params), node.dtype
     if isinstance(result, Extent | bytes):
         result = np.array(result, object)
     elif type(result) is not np.ndarray:
@@ -357,7 +366,7 @@ def make(
         result.dtype.hasobject and (dtype.is_integer or dtype.is_bool)
     ):
         result = result.astype(dtype.numpy)
-    return wrap(result, dtype)
+    return result
 
 
 def _foldable(value: Value) -> bool:

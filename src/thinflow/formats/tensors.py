@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable
@@ -17,6 +18,7 @@ from thinflow.formats import protos, varint
 MAX_FILLED_BYTES = 2**31
 """A message may leave out repeats of its last value; this bounds what they can expand to."""
 _MOST_REPEATS = 1 << 16
+_CONTENT_TAG = b"\x22"
 
 Dims = tuple[int | None, ...] | None
 
@@ -95,6 +97,39 @@ def array_to_proto(array: np.ndarray, dtype: DType | None = None) -> Any:
         # Tools that read graphs look for a single value in its typed field.
         list_values(tensor, array, dtype)
     return tensor
+
+
+@functools.lru_cache(1024)
+def raw_header(dtype: DType, shape: tuple[int, ...]) -> bytes:
+    """What comes before the bytes of an array of numbers in its serialised `TensorProto`."""
+    message = protos.TensorProto(dtype=dtype.as_datatype_enum)
+    message.tensor_shape.CopyFrom(dims_to_proto(shape))
+    size = math.prod(shape) * dtype.numpy.itemsize
+    return message.SerializeToString() + (_CONTENT_TAG + varint.encode(size) if size else b"")
+
+
+def raw_layout(content: bytes, dtype: DType) -> tuple[tuple[int, ...], int] | None:
+    """The shape and where the numbers start, if a serialised `TensorProto` has a `raw_header`."""
+    # The fourth byte is then the size of the shape's message.
+    known = _layout_after(content[: 4 + content[3]], dtype) if len(content) > 3 else None
+    if known is None or len(content) != known[2] or not content.startswith(known[1]):
+        return None
+    return known[0], len(known[1])
+
+
+@functools.lru_cache(1024)
+def _layout_after(start: bytes, dtype: DType) -> tuple[tuple[int, ...], bytes, int] | None:
+    """The shape, the header and the whole size of a message that starts so."""
+    from google.protobuf.message import DecodeError
+
+    try:
+        shape = tuple([dim.size for dim in protos.TensorProto.FromString(start).tensor_shape.dim])
+    except DecodeError:
+        return None
+    if dtype.numpy.hasobject or min(shape, default=0) < 0:
+        return None
+    header = raw_header(dtype, shape)
+    return shape, header, len(header) + math.prod(shape) * dtype.numpy.itemsize
 
 
 def list_values(tensor: Any, array: np.ndarray, dtype: DType) -> None:

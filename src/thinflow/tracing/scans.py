@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from thinflow.composite.tensor_array import TensorArray
 from thinflow.core import nest
 from thinflow.core.composite_tensor import CompositeTensor
 from thinflow.core.context import context
 from thinflow.core.convert import convert_to_tensor
+from thinflow.core.dispatch import apply
 from thinflow.core.errors import InvalidArgumentError
+from thinflow.core.graph import FuncGraph, Operation
 from thinflow.core.registry import raw
 from thinflow.core.shapes import UNKNOWN, TensorShape, merge_dims
-from thinflow.core.tensor import Tensor
+from thinflow.core.tensor import SymbolicTensor, Tensor
 from thinflow.core.type_spec import BatchableTypeSpec, TensorSpec, TypeSpec
 from thinflow.ops.functions.array import zeros
 from thinflow.tracing.autograph.conversion import converted_if_enabled
@@ -141,6 +143,56 @@ def _decode(specs: Sequence[Any], counts: Sequence[int], tensors: Sequence[Any])
     ]
 
 
+class _RowFunction(NamedTuple):
+    """The nodes that a mapped function made for one row of a ragged tensor."""
+
+    graph: FuncGraph
+    nodes: Sequence[Operation]
+    row: object
+    result: object
+
+    def is_elementwise(self) -> bool:
+        """Whether it gives the same for all rows end to end. Only the row may have a first axis."""
+        if not isinstance(self.row, SymbolicTensor) or not (rank := self.row.shape.rank):
+            return False
+        along = {id(self.row)}
+        for node in self.nodes:
+            if node.type in ("Const", "Placeholder"):
+                continue
+            if not node.op_def.elementwise or node.op_def.stateful or node.control_inputs:
+                return False
+            ranks = [each.shape.rank for each in node.inputs if id(each) not in along]
+            if any(other is None or other >= rank for other in ranks):
+                return False
+            if len(ranks) < len(node.inputs):
+                along.update(map(id, node.outputs))
+        return id(self.result) in along
+
+    def applied_to(self, values: Tensor) -> Tensor:
+        made = {id(inner): outer for outer, inner in self.graph.captures} | {id(self.row): values}
+
+        def copy_of(tensor: SymbolicTensor) -> Tensor:
+            return (
+                made[id(tensor)]
+                if id(tensor) in made
+                else apply(tensor.op.op_def, [], tensor.op.attrs)[0]
+            )
+
+        for node in self.nodes:
+            if node.inputs:
+                outputs = apply(node.op_def, list(map(copy_of, node.inputs)), node.attrs)
+                made.update(zip(map(id, node.outputs), outputs, strict=True))
+        return made[id(self.result)]
+
+
+def _are_ragged(elems: object, signature: object) -> bool:
+    if not isinstance(elems, CompositeTensor):  # Other programs need not load ragged tensors.
+        return False
+    from thinflow.composite.ragged.spec import RaggedTensorSpec
+
+    return all(isinstance(spec, RaggedTensorSpec) for spec in (spec_of(elems), signature))
+
+
 def map_fn(
     fn: Callable[..., Any],
     elems: Any,
@@ -172,16 +224,28 @@ def map_fn(
         signature = nest.pack_sequence_as(elems, list(map(_loosened, row_specs)))
     specs = list(map(_batchable, nest.flatten(signature)))
 
+    traced: list[_RowFunction] = []
+
     def step(state: Any, rows: list[Any]) -> tuple[Any, list[Any]]:
-        result = fn(nest.pack_sequence_as(elems, _decode(row_specs, list(map(len, encoded)), rows)))
+        given, graph = _decode(row_specs, list(map(len, encoded)), rows), context.graph
+        before = len(graph.nodes) if graph else 0
+        result = fn(nest.pack_sequence_as(elems, given))
         nest.assert_same_structure(signature, result)
+        if isinstance(graph, FuncGraph) and _are_ragged(elems, signature):
+            traced.append(_RowFunction(graph, graph.nodes[before:], given[0], result))
         groups = map(_encode, specs, nest.flatten(result))
         return state, [tensor for group in groups for tensor in group]
 
     outputs = [_encoded_specs(spec) for spec in specs]
     _, stacked = _sweep(step, (), tensors, nest.flatten(outputs), name or "map", False, infer_shape)
-    batched = [spec._batch(length) for spec in specs]
-    results = nest.pack_sequence_as(signature, _decode(batched, list(map(len, outputs)), stacked))
+    if traced and traced[-1].is_elementwise():
+        # Nothing then uses the loop, whose rows of different lengths would need the host.
+        results = elems.with_values(traced[-1].applied_to(elems.values))
+        results = results.with_row_splits_dtype(signature.row_splits_dtype)
+    else:
+        batched = [spec._batch(length) for spec in specs]
+        decoded = _decode(batched, list(map(len, outputs)), stacked)
+        results = nest.pack_sequence_as(signature, decoded)
     return results if back_prop else stop_gradients(results)
 
 

@@ -25,7 +25,7 @@ class Sequences(NamedTuple):
     starts: Value
 
 
-def _count_edits(
+def count_edits(
     unit: int,
     firsts: Ints,
     first_starts: Ints,
@@ -177,4 +177,4 @@ def ctc_loss(
     return losses, shares
 
 
-COUNT_EDITS, _ALIGN = prim.Algorithm(_count_edits), prim.Algorithm(_align)
+COUNT_EDITS, _ALIGN = prim.Algorithm(count_edits), prim.Algorithm(_align)

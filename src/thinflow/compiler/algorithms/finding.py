@@ -4,15 +4,23 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from thinflow.compiler import prim
+from thinflow.compiler.algorithms.operations import local_array
 from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
 from thinflow.compiler.native import Floats, Ints
-from thinflow.compiler.native.operations import read_word, shift_right, trailing_zeros
+from thinflow.compiler.native.operations import (
+    leading_zeros,
+    read_word,
+    shift_right,
+    trailing_zeros,
+)
 from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
 
-_CHUNK = 1 << 13
+_CHUNK, _SEARCHES = 1 << 13, 32
 _SIGNED = {1: dtypes.int8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}
 _INFINITY_BITS = {
     "float16": 0x7C00,
@@ -122,6 +130,67 @@ def unique(x: Value, dtype: DType) -> list[Value]:
     return [prim.part(prim.bitcast(distinct, x.dtype), total), numbers, prim.part(counts, total)]
 
 
+def _same_row(a: Ints, b: Ints, magnitude: int) -> bool:
+    at = 0
+    while at < len(a) and _key(a[at], magnitude) == _key(b[at], magnitude):
+        at += 1
+    return at == len(a)
+
+
+def _number_rows(
+    unit: int,
+    x: Ints,
+    firsts: Ints,
+    numbers: Ints,
+    counts: Ints,
+    total: Ints,
+    table: Ints,
+    width: int,
+    magnitude: int,
+    infinity: int,
+) -> None:
+    """A row with a NaN equals no other, and does not enter the table."""
+    seen, bits = 0, 65 - leading_zeros(len(numbers))
+    for slot in range(1 << bits):
+        table[slot] = -1
+    for at in range(len(numbers)):
+        row, word, has_nan, number = x[at * width :][:width], 0, 0, seen
+        firsts[at], counts[at] = at, 0
+        for element in row:
+            word = (word ^ shift_right(word, 32) ^ _key(element, magnitude)) * _SPREAD
+            has_nan |= infinity and element & magnitude > infinity
+        if not has_nan:
+            slot = shift_right((word ^ shift_right(word, 32)) * _SPREAD, 64 - bits)
+            while table[slot] >= 0 and not _same_row(
+                row, x[firsts[table[slot]] * width :], magnitude
+            ):
+                slot = slot + 1 & (1 << bits) - 1
+            number = table[slot] if table[slot] >= 0 else seen
+            table[slot] = number
+        if number == seen:
+            firsts[seen] = at
+            seen += 1
+        numbers[at] = number
+        counts[number] += 1
+    total[0] = seen
+
+
+def unique_rows(x: Value, dtype: DType) -> list[Value]:
+    """`unique` for the slices along the first axis."""
+    bits, infinity = _SIGNED[x.dtype.size], _INFINITY_BITS.get(x.dtype.name, 0)
+    count, wide = x.shape[0], dtypes.int64
+    firsts, numbers, counts, total = prim.kernel(
+        _NUMBER_ROWS,
+        [prim.bitcast(x, bits)],
+        [*(prim.Buffer([count], d) for d in (wide, dtype, dtype)), prim.Buffer((), wide)],
+        cycles=20 * count + 5 * x.size,
+        scratch=[prim.Buffer([4 * count + 4], prim.position_dtype(count))],
+        sizes=[math.prod(x.shape[1:])],
+        options=(int(bits.max) if infinity else -1, infinity),
+    )
+    return [prim.part(prim.take(x, firsts), total), numbers, prim.part(counts, total)]
+
+
 def _deal(unit: int, parts: Ints, order: Ints, starts: Ints, counts: Ints) -> None:
     for part in range(len(counts)):
         counts[part] = 0
@@ -151,14 +220,25 @@ def partition(rows: Value, parts: Value, count: int) -> list[Value]:
 def _search(
     unit: int, rows: Floats, values: Floats, places: Ints, length: int, width: int, right: bool
 ) -> None:
-    row, value = rows[unit // width * length :], values[unit]
-    low, left = 0, length
-    while left > 0:
-        half = left // 2
-        before = (value < row[low + half]) ^ 1 if right else row[low + half] < value
-        # Arithmetic takes the place of a branch that no processor could predict.
-        low, left = low + (half + 1 & -before), half - ((left + 1) % 2 & before)
-    places[unit] = low
+    """Several searches take their steps in turn, so that none waits for its own last load."""
+    groups = (width + _SEARCHES - 1) // _SEARCHES
+    row, first = rows[unit // groups * length :][:length], unit % groups * _SEARCHES
+    start = unit // groups * width + first
+    own = values[start : start + min(_SEARCHES, width - first)]
+    lows, highs = local_array(_SEARCHES, np.int64), local_array(_SEARCHES, np.int64)
+    for at in range(len(own)):
+        lows[at], highs[at] = 0, length
+    for _ in range(64 - leading_zeros(length)):
+        for at, value in enumerate(own):
+            low, high = lows[at], highs[at]
+            middle = low + high >> 1
+            item = row[min(middle, length - 1)]
+            before = -((value < item) ^ 1 if right else item < value)
+            # Arithmetic takes the place of a branch that no processor could predict.
+            lows[at] = min(low + (middle + 1 - low & before), high)
+            highs[at] = middle + (high - middle & before)
+    for at in range(len(own)):
+        places[start + at] = lows[at]
 
 
 def _search_by_bits(
@@ -183,13 +263,13 @@ def places_in_order(rows: Value, values: Value, right: bool, dtype: DType) -> Va
         _SEARCH,
         [rows, values],
         [prim.Buffer(values.shape, dtype)],
-        units=math.prod(values.shape),
-        cycles=100 * values.size,
+        units=values.shape[0] * ((values.shape[1] + _SEARCHES - 1) // _SEARCHES),
+        cycles=40 * values.size,
         sizes=(rows.shape[1], values.shape[1]),
         options=[right],
     )[0]
 
 
 _LIST_TRUE, _DEAL = prim.Algorithm(_list_true), prim.Algorithm(_deal)
-_NUMBER_DISTINCT = prim.Algorithm(_number_distinct)
+_NUMBER_DISTINCT, _NUMBER_ROWS = prim.Algorithm(_number_distinct), prim.Algorithm(_number_rows)
 _SEARCH = prim.Algorithm(_search, composition=_search_by_bits)

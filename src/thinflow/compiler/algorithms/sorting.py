@@ -18,6 +18,7 @@ from thinflow.core import dtypes
 _FEW = 48
 # Threads share a few long rows in pieces of about this length, if little is wanted from each.
 _PIECE, _MOST_FROM_PIECES = 1 << 16, 256
+_MOST_SAMPLED_PIVOTS = 32
 _KEY_DTYPES = {1: dtypes.int8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}
 
 
@@ -148,6 +149,57 @@ def _from_pieces(x: Value, k: Dim, descending: bool, pieces: Dim) -> Value:
         scratch=[prim.Buffer([units, 2 * room], d) for d in (_KEY_DTYPES[x.dtype.size], positions)],
         sizes=(length, k, room, pieces),
         options=(descending, x.dtype.size),
+    )[0]
+
+
+def _nth_key(lower: Ints, upper: Ints, n: int) -> int:
+    """Quickselect, which deals keys to both sides without a branch. They start in `lower`."""
+    keys, rounds, floor, ceiling = lower, 0, -(2**63), 2**63 - 1
+    while True:
+        a, b, c = keys[len(keys) // 4], keys[len(keys) // 2], keys[3 * len(keys) // 4]
+        pivot = max(min(a, b), min(max(a, b), c))
+        if rounds >= _MOST_SAMPLED_PIVOTS:  # Halving the range ends soon, whatever the keys are.
+            pivot = (floor >> 1) + (ceiling >> 1) + (floor & ceiling & 1)
+        below, above, rounds = 0, 0, rounds + 1
+        for key in keys:
+            lower[below], upper[above] = key, key
+            below, above = below + (key < pivot), above + (key > pivot)
+        if n < below:
+            keys, ceiling = lower[:below], pivot - 1
+        elif n >= len(keys) - above:
+            keys, n, floor = upper[:above], n - len(keys) + above, pivot + 1
+        else:
+            return pivot
+
+
+def _nth_in_order(row: int, x: Floats, chosen: Ints, room: Ints, length: int, n: int) -> None:
+    line, keys = x[row * length :][:length], room[2 * row * length :][: 2 * length]
+    for at in range(length):
+        keys[at] = sort_key(line, at, False)
+    key, at = _nth_key(keys[:length], keys[length:], n), 0
+    while sort_key(line, at, False) != key:
+        at += 1
+    chosen[row] = at
+
+
+def _nth_by_whole_sort(x: Value, length: Dim, n: Dim) -> list[Value]:
+    return [prim.slice_axis(prim.argsort(x), -1, n, 1)]
+
+
+_NTH_IN_ORDER = prim.Algorithm(_nth_in_order, composition=_nth_by_whole_sort)
+
+
+def nth_in_order(x: Value, n: Dim) -> Value:
+    """Where each row has the value that sorting would put at `n`, along a last axis of size 1."""
+    x, length = prim.widen(x), x.shape[-1]
+    return prim.kernel(
+        _NTH_IN_ORDER,
+        [x],
+        [prim.Buffer((*x.shape[:-1], 1), prim.position_dtype(length))],
+        units=math.prod(x.shape[:-1]),
+        cycles=12 * x.size,
+        scratch=[prim.Buffer([2 * x.size], _KEY_DTYPES[x.dtype.size])],
+        sizes=(length, n),
     )[0]
 
 

@@ -11,7 +11,9 @@ import numpy as np
 
 from thinflow.compiler import prim
 from thinflow.compiler.algorithms import finding
+from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import NotLowerable, Value
+from thinflow.core.dtypes import as_dtype
 from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.shapes import UNKNOWN, TensorShape
@@ -19,7 +21,10 @@ from thinflow.core.static import constant_value
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
 from thinflow.ops.array.creation import full, zero_of
+from thinflow.ops.common import compiled
 from thinflow.ops.functions import array
+
+_COMPILE_STITCH_FROM = 1 << 16
 
 
 def _slice_shape(data: Tensor, indices: Tensor) -> TensorShape:
@@ -56,7 +61,10 @@ class DynamicPartition:
         partitions = node.partitions
         places = array.reshape(array.range(array.size(partitions)), array.shape_of(partitions))
         places = raw.DynamicPartition(places, partitions, num_partitions=node.num_partitions)
-        return array.reshape(raw.DynamicStitch(places, upstream), array.shape_of(node.data)), None
+        # Unlike a stitch, a scatter is told its size, so it compiles.
+        places, slices = array.concat(places, 0), array.concat(upstream, 0)
+        merged = raw.TensorScatterUpdate(array.zeros_like(slices), places[:, None], slices)
+        return array.reshape(merged, array.shape_of(node.data)), None
 
 
 def _stitched_length(indices: Any) -> int:
@@ -71,10 +79,15 @@ def _stitched_shape(indices: list[Tensor], data: list[Tensor]) -> InferredShape:
 
 def _stitch(indices: list[Array], data: list[Array]) -> Array:
     inner = data[0].shape[indices[0].ndim :]
-    merged = full([_stitched_length(indices), *inner], zero_of(data[0].dtype))
+    if (least := min(rows.min(initial=0) for rows in indices)) < 0:
+        raise ValueError(f"indices must not be negative, but has {least}")
+    length, dtype = _stitched_length(indices), data[0].dtype
+    if not dtype.hasobject and sum(each.size for each in data) >= _COMPILE_STITCH_FROM:
+        inputs = [np.array(length, np.int64), *indices, *data]
+        if found := compiled.run(_for_kernel, inputs, [as_dtype(dtype)]):
+            return found[0]
+    merged = full([length, *inner], zero_of(dtype))
     for rows, slices in zip(indices, data, strict=True):
-        if rows.min(initial=0) < 0:
-            raise ValueError(f"indices must not be negative, but has {rows.min()}")
         merged[rows.ravel()] = slices.reshape(rows.size, *inner)
     return merged
 
@@ -86,8 +99,15 @@ def _lower_stitch(indices: list[Value], data: list[Value]) -> Value:
     known = [rows.content for rows in indices]
     if any(rows.min(initial=0) < 0 for rows in known):
         raise NotLowerable("an index is negative")
-    shape = _stitched_length(known), *data[0].shape[indices[0].ndim :]
-    merged = prim.full(shape, 0, data[0].dtype)
+    return _stitched(_stitched_length(known), indices, data)
+
+
+def _for_kernel(length: Value, *parts: Value) -> list[Value]:
+    return [_stitched(prim.ints(length), parts[: len(parts) // 2], parts[len(parts) // 2 :])]
+
+
+def _stitched(length: Dim, indices: Sequence[Value], data: Sequence[Value]) -> Value:
+    merged = prim.full((length, *data[0].shape[indices[0].ndim :]), 0, data[0].dtype)
     for rows, slices in zip(indices, data, strict=True):
         merged = prim.scatter("set", merged, rows, slices)
     return merged

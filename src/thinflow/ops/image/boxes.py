@@ -20,11 +20,12 @@ from thinflow.ops.random.philox import Philox
 from thinflow.ops.random.sampling import Draws
 
 
-def _random_rectangle(draws: Draws, height: int, width: int, attrs: Mapping[str, Any]) -> Any:
+def _random_rectangle(
+    draws: Draws, height: int, width: int, ratios: Sequence[Array], areas: Sequence[Array]
+) -> tuple[int, int, int, int] | None:
     """One try at the top, left, bottom and right of a crop; `None` if it does not fit."""
-    narrowest, widest = np.array(attrs["aspect_ratio_range"], np.float32)
+    (narrowest, widest), (least, most) = ratios, areas
     ratio = draws.single() * (widest - narrowest) + narrowest
-    least, most = np.array(attrs["area_range"], np.float32) * np.float32(width) * np.float32(height)
     shortest, tallest = (round(np.sqrt(area / ratio)) for area in (least, most))
     if round(tallest * ratio) > width:
         tallest = int((width + 0.5 - 1e-7) / float(ratio))
@@ -37,7 +38,13 @@ def _random_rectangle(draws: Draws, height: int, width: int, attrs: Mapping[str,
     if not (least <= rows * columns <= most and 0 < rows <= height and 0 < columns <= width):
         return None
     top, left = (draws.below(room) if room else 0 for room in (height - rows, width - columns))
-    return np.array([top, left, top + rows, left + columns])
+    return top, left, top + rows, left + columns
+
+
+def _covers(crop: Sequence[int], box: Sequence[int], share: Array) -> bool:
+    rows, columns = (min(crop[n + 2], box[n + 2]) - max(crop[n], box[n]) for n in (0, 1))
+    area = (box[2] - box[0]) * (box[3] - box[1])
+    return area >= 1 and bool(np.float32(max(rows, 0) * max(columns, 0) / area) >= share)
 
 
 def _distorted_box(
@@ -52,22 +59,19 @@ def _distorted_box(
         raise ValueError("All bounding box coordinates must be in [0.0, 1.0]")
     if not boxes.size and not attrs["use_image_if_no_bounding_boxes"]:
         raise ValueError("There are no bounding boxes; set use_image_if_no_bounding_boxes=True")
-    whole, scale = np.array([0, 0, height, width]), np.array([height, width] * 2, np.float32)
-    objects = (boxes.reshape(-1, 4) * scale).astype(int) if boxes.size else whole[None]
-    areas = (objects[:, 2:] - objects[:, :2]).prod(axis=1)
+    whole, scale = (0, 0, height, width), np.array([height, width] * 2, np.float32)
+    objects = (boxes.reshape(-1, 4) * scale).astype(int).tolist() or [whole]
+    ratios = tuple(np.array(attrs["aspect_ratio_range"], np.float32))
+    areas = tuple(np.array(attrs["area_range"], np.float32) * scale[1] * scale[0])
     draws, chosen = Draws(stream), whole
     for _ in range(attrs["max_attempts"]):
-        crop = _random_rectangle(draws, height, width, attrs)
-        if crop is None:
-            continue
-        sides = np.minimum(objects[:, 2:], crop[2:]) - np.maximum(objects[:, :2], crop[:2])
-        shares = (sides.clip(0).prod(axis=1) / areas).astype(np.float32)
-        if (shares[areas >= 1] >= covered).any():
+        crop = _random_rectangle(draws, height, width, ratios, areas)
+        if crop is not None and any(_covers(crop, box, covered[()]) for box in objects):
             chosen = crop
             break
-    begin, extent = np.r_[chosen[:2], 0], np.r_[chosen[2:] - chosen[:2], -1]
-    box = (chosen.astype(np.float32) / scale).reshape(1, 1, 4)
-    return begin.astype(size.dtype), extent.astype(size.dtype), box
+    top, left, bottom, right = chosen
+    begin, extent = np.array([[top, left, 0], [bottom - top, right - left, -1]]).astype(size.dtype)
+    return begin, extent, (np.array(chosen, np.float32) / scale).reshape(1, 1, 4)
 
 
 def _distortion(

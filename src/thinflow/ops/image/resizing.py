@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,13 +17,15 @@ from thinflow.core.dtypes import FLOATS, REALS, float32
 from thinflow.core.graph import Application
 from thinflow.core.registry import define_op, op, raw
 from thinflow.core.tensor import Tensor
-from thinflow.core.types import Gradients, InferredShape
+from thinflow.core.types import Array, Gradients, InferredShape
 from thinflow.ops.common import axes as free
+from thinflow.ops.common import compiled
 from thinflow.ops.common.sizes import vector
 from thinflow.ops.functions import array
 from thinflow.ops.image import pixels, resampling
 from thinflow.ops.image.resampling import Taps
 
+_COMPILE_FROM_RESULT = 1 << 14
 _CORNERS = "align_corners: bool = False"
 _CENTRES = f"{_CORNERS}, half_pixel_centers: bool = False"
 _FILTER = "kernel_type: string = 'lanczos3', antialias: bool = True"
@@ -88,6 +91,16 @@ def _flags(node: Application) -> dict[str, Any]:
     return {name: value for name, value in node.attrs.items() if name != "T"}
 
 
+def _resized(
+    images: Value,
+    size: Value,
+    method: Callable[..., Taps],
+    combine: Callable[..., Value],
+    flags: Iterable[tuple[str, object]],
+) -> list[Value]:
+    return [combine(images, *_both_axes(method, images.shape[1:3], prim.ints(size), dict(flags)))]
+
+
 def _resize(
     name: str,
     method: Callable[..., Any],
@@ -97,7 +110,14 @@ def _resize(
     gradient: Callable[..., Any] | None,
 ) -> None:
     def lower(images: Value, size: Value, **attrs: object) -> Value:
-        return combine(images, *_both_axes(method, images.shape[1:3], prim.ints(size), attrs))
+        return _resized(images, size, method, combine, attrs.items())[0]
+
+    def kernel(images: Array, size: Array, **attrs: Any) -> Array:
+        """Even a small image may have a large result."""
+        flags = tuple((key, value) for key, value in attrs.items() if key != "T")
+        call = _resized, [images, size], [attrs.get(output, float32)], method, combine, flags
+        is_large = len(images) * images.shape[3] * math.prod(size.tolist()) >= _COMPILE_FROM_RESULT
+        return ((is_large and compiled.run(*call)) or compiled.evaluate(*call))[0]
 
     define_op(
         name,
@@ -107,9 +127,9 @@ def _resize(
         {"T": REALS},
         shape=resized_shape,
         free_axes=free.first(0),
+        kernel=kernel,
         lower=lower,
         gradient=gradient,
-        # Even a small image may have a large result.
         compile_from=1 << 11,
     )
 

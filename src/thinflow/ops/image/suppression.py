@@ -24,6 +24,8 @@ Overlap = Callable[[int, Array], Array]
 _NOTHING = np.float32(-np.inf)
 # The NumPy kernels make several calls for each box that they keep.
 _COMPILE_FROM = 1 << 8
+# For up to this many, all overlaps at once take about as long as those of one box.
+_FEW_BOXES = 64
 
 
 def _overlap_of(boxes: Array) -> Overlap:
@@ -32,13 +34,16 @@ def _overlap_of(boxes: Array) -> Overlap:
     (top, left), (bottom, right) = corners.min(axis=1).T, corners.max(axis=1).T
     areas = (bottom - top) * (right - left)
 
-    def overlap(one: int, others: Array) -> Array:
+    def overlap(one: Array | int, others: Array) -> Array:
         height = np.minimum(bottom[one], bottom[others]) - np.maximum(top[one], top[others])
         width = np.minimum(right[one], right[others]) - np.maximum(left[one], left[others])
         shared = np.maximum(height, 0) * np.maximum(width, 0)
         return np.where(shared > 0, shared / (areas[one] + areas[others] - shared), 0)
 
-    return overlap
+    if len(areas) > _FEW_BOXES:
+        return overlap
+    table = overlap(np.arange(len(areas))[:, None], np.arange(len(areas)))
+    return lambda one, others: table[one][others]
 
 
 def _suppress(
@@ -202,7 +207,7 @@ def _detection_count(classes: Any, per_class: Any, total: Any, pad_per_class: bo
 class CombinedNonMaxSuppression:
     differentiable = False
     free_axes = free.first(0, 1)
-    compile_from = _COMPILE_FROM
+    compile_from = _COMPILE_FROM // 2  # Its kernel goes through the boxes for each class.
 
     def shape(
         boxes: Tensor, scores: Tensor, *limits: Tensor, pad_per_class: bool

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from thinflow.compiler import prim
-from thinflow.compiler.algorithms.sorting import along_rows, first_in_order
+from thinflow.compiler.algorithms.sorting import along_rows, first_in_order, nth_in_order
 from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
 from thinflow.compiler.native import Floats, Ints, native
@@ -130,7 +130,7 @@ class ApproxTopK:
 
 @op("NthElement", "input: T, n: int32", "values: T", "reverse: bool = False", T=REALS)
 class NthElement:
-    compile_from = math.inf
+    compile_from = 1 << 16
 
     free_axes = free.leading(0, but=1)
 
@@ -147,8 +147,7 @@ class NthElement:
     def lower(input: Value, n: Value, *, reverse: bool) -> Value:
         # NaN is the largest here, as in the kernel, so the order is always upward.
         position = input.shape[-1] - 1 - prim.ints(n) if reverse else prim.ints(n)
-        last = prim.slice_axis(first_in_order(input, position + 1), -1, position, 1)
-        return prim.reshape(along_rows(input, last), input.shape[:-1])
+        return prim.reshape(along_rows(input, nth_in_order(input, position)), input.shape[:-1])
 
     def gradient(node: Application, upstream: Tensor) -> Gradients:
         ties = raw.Cast(raw.Equal(node.input, node.values[..., None]), DstT=upstream.dtype)

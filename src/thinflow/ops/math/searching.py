@@ -20,7 +20,11 @@ from thinflow.core.shapes import normalize_axis, unknown_shape
 from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, InferredShape, InferredShapes
 from thinflow.ops.common import axes as free
+from thinflow.ops.common import compiled
 from thinflow.ops.common.sizes import replaced, scalar, vector
+
+# NumPy sorts or searches for each element, at about 50 ns.
+_COMPILE_FROM = 1 << 13
 
 
 @op(
@@ -66,6 +70,11 @@ def _unique(x: np.ndarray, axis: int, dtype: DType) -> tuple[StringArray, Array,
             numbers.astype(dtype.numpy),
             np.bincount(numbers).astype(dtype.numpy),
         )
+    if x.ndim > 1 and x.size >= _COMPILE_FROM and not x.dtype.hasobject:
+        kinds = dtypes.as_dtype(x.dtype), dtype, dtype
+        moved = np.ascontiguousarray(np.moveaxis(x, axis, 0))
+        if found := compiled.run(finding.unique_rows, [moved], kinds, dtype):
+            return np.ascontiguousarray(np.moveaxis(found[0], 0, axis)), found[1], found[2]
     if x.ndim == 1:
         keys = x if x.dtype.kind in "biuf" else x.tolist()
     else:
@@ -96,9 +105,11 @@ def _unique_op(counted: bool, with_axis: bool) -> None:
         return _unique(x, int(axis[0]) if len(axis) else 0, out_idx)[: 2 + counted]
 
     def lower(x: Value, *axis: Value, out_idx: DType) -> Sequence[Value]:
-        if x.ndim != 1:
-            raise NotLowerable("only a vector's elements are hashed natively")
-        return finding.unique(x, out_idx)[: 2 + counted]
+        if x.ndim == 1:
+            return finding.unique(x, out_idx)[: 2 + counted]
+        if normalize_axis(int(prim.ints(axis[0])[0]), x.ndim):
+            raise NotLowerable("data can decide only the first size of a result")
+        return finding.unique_rows(x, out_idx)[: 2 + counted]
 
     define_op(
         "Unique" + "WithCounts" * counted + "V2" * with_axis,
@@ -109,7 +120,7 @@ def _unique_op(counted: bool, with_axis: bool) -> None:
         shape=shape,
         kernel=kernel,
         lower=lower,
-        compile_from=1 << 13,
+        compile_from=_COMPILE_FROM,
         takes_columns=True,
     )
 
@@ -149,6 +160,7 @@ def _bound(name: str, side: Any) -> None:
 
     inputs, attrs = "sorted_inputs: T, values: T", "out_type: type = int32"
     rules = {"shape": shape, "kernel": kernel, "lower": lower, "differentiable": False}
+    rules["compile_from"] = _COMPILE_FROM
     rules["free_axes"] = lambda node: free.FreeAxes({0: [0], 1: [0, 1]}, [[0, 1]])
     define_op(name, inputs, "output: out_type", attrs, {"out_type": INDICES}, **rules)
 

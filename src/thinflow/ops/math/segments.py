@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from thinflow.compiler import prim
-from thinflow.compiler.evaluate import identity_of
+from thinflow.compiler import ir, prim
+from thinflow.compiler.algorithms.finding import places_in_order
+from thinflow.compiler.algorithms.segments import combine_runs
+from thinflow.compiler.evaluate import COMBINERS, ELEMENTWISE, identity_of
 from thinflow.compiler.extents import Dim
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
@@ -27,6 +30,8 @@ from thinflow.ops.functions import array
 _COUNTS = INDICES | {dtypes.float32, dtypes.float64}
 # NumPy scatters slowly, so compiled code soon pays.
 _COMPILE_SORTED_FROM = 1 << 13
+# Comparing vectors with this many boundaries is faster than a search for each element.
+_FEW_BOUNDARIES = 64
 
 
 def _count(num_segments: Any, name: str = "num_segments") -> Any:
@@ -132,6 +137,11 @@ def _sorted_shape(data: Tensor, segment_ids: Tensor) -> InferredShape:
 
 def _in_order(data: Value, segment_ids: Value, count: Dim, name: str, kind: str) -> Value:
     _require_sorted(segment_ids)
+    builder, is_right = ir.state.builder, data.shape[:1] == segment_ids.shape
+    if builder and builder.runs_kernels and data.dtype.is_floating and is_right and data.size != 0:
+        last = prim.convert(prim.slice_axis(segment_ids, 0, segment_ids.size - 1, 1), dtypes.int64)
+        prim.check(last < count, f"The segment id {{}} is out of range [0, {count})", last)
+        return combine_runs("mean" if name == "Mean" else kind, data, segment_ids, count)
     result = _combine(kind, data, segment_ids, count, identity_of(kind, data.dtype))
     if name in ("Sum", "Prod"):
         return result
@@ -144,6 +154,21 @@ def _in_order(data: Value, segment_ids: Value, count: Dim, name: str, kind: str)
 
 def _for_kernel(data: Value, segment_ids: Value, count: Value, *names: str) -> list[Value]:
     return [_in_order(data, segment_ids, prim.ints(count), *names)]
+
+
+def _in_order_by_numpy(data: Array, ids: Array, name: str, kind: str) -> Array:
+    if len(ids) and (ids[0] < 0 or (ids[1:] < ids[:-1]).any()):
+        _require_sorted(prim.constant(ids, dtypes.int64))
+    sizes, is_half = np.bincount(ids), data.dtype.itemsize == 2 and data.dtype.kind not in "iu"
+    wide = np.dtype(np.float32) if is_half else data.dtype
+    result = np.full((len(sizes), *data.shape[1:]), kind == "mul", wide)
+    (used,) = sizes.nonzero()
+    totals = COMBINERS[kind].reduceat(data, ids.searchsorted(used), 0, wide)
+    if name == "Mean":
+        divisors = sizes[used].reshape(-1, *[1] * (data.ndim - 1)).astype(wide)
+        totals = ELEMENTWISE["div"](totals, divisors)
+    result[used] = totals
+    return result.astype(data.dtype, copy=False)
 
 
 def _family(name: str, kind: str, types: frozenset[DType], gradient: Callable[..., Any]) -> None:
@@ -162,9 +187,11 @@ def _family(name: str, kind: str, types: frozenset[DType], gradient: Callable[..
         return unsorted(data, segment_ids, num_segments)
 
     def kernel(data: Array, segment_ids: Array, *, T: DType) -> Array:
-        call = _for_kernel, [data, segment_ids, last_segment(segment_ids)], [T], name, kind
-        is_large = data.size >= _COMPILE_SORTED_FROM
-        return ((is_large and compiled.run(*call)) or compiled.evaluate(*call))[0]
+        if data.size >= _COMPILE_SORTED_FROM:
+            inputs = [data, segment_ids, last_segment(segment_ids)]
+            if found := compiled.run(_for_kernel, inputs, [T], name, kind):
+                return found[0]
+        return _in_order_by_numpy(data, segment_ids, name, kind)
 
     def lower_sorted(data: Value, segment_ids: Value) -> Value:
         return _in_order(data, segment_ids, segment_count(segment_ids), name, kind)
@@ -242,12 +269,28 @@ class DenseBincount:
 class Bucketize:
     differentiable = False
     elementwise = True
+    compile_from = 1 << 13
 
     def shape(input: Tensor) -> InferredShape:
         return input.shape
 
-    def kernel(input: Array, *, boundaries: Any) -> Array:
-        if list(boundaries) != sorted(boundaries):
-            raise ValueError(f"The boundaries must be sorted, but are {list(boundaries)}")
+    def kernel(input: Array, *, boundaries: Sequence[float]) -> Array:
         values = input if input.dtype == np.float64 else input.astype(np.float32)
-        return np.searchsorted(np.float32(boundaries), values, "right").astype(np.int32)
+        return np.searchsorted(_sorted(boundaries), values, "right").astype(np.int32)
+
+    def lower(input: Value, *, boundaries: Sequence[float]) -> Value:
+        values = input if input.dtype is dtypes.float64 else prim.convert(input, dtypes.float32)
+        edges = _sorted(boundaries)
+        if len(edges) <= _FEW_BOUNDARIES:
+            above = (prim.convert(values < float(edge), dtypes.int32) for edge in edges)
+            return functools.reduce(
+                prim.sub, above, prim.full(input.shape, len(edges), dtypes.int32)
+            )
+        row, flat = prim.constant(edges[None], values.dtype), prim.reshape(values, [1, input.size])
+        return prim.reshape(places_in_order(row, flat, True, dtypes.int32), input.shape)
+
+
+def _sorted(boundaries: Sequence[float]) -> Array:
+    if list(boundaries) != sorted(boundaries):
+        raise ValueError(f"The boundaries must be sorted, but are {list(boundaries)}")
+    return np.array(boundaries, np.float32)

@@ -160,7 +160,7 @@ def _next_beams(
 )
 class CTCBeamSearchDecoder:
     differentiable = False
-    compile_from = _COMPILE_FROM
+    compile_from = _COMPILE_FROM // 4  # Its kernel goes through the classes for each beam.
 
     def shape(
         inputs: Tensor, sequence_length: Tensor, *, beam_width: int, top_paths: int

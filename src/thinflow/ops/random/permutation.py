@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from thinflow.compiler.native import Ints, native
-from thinflow.compiler.native.operations import leading_zeros, shift_right, unsigned_less
+from thinflow.compiler.native.operations import shift_right, unsigned_less
 from thinflow.core import dtypes
 from thinflow.core.registry import op
 from thinflow.core.shapes import TensorShape
@@ -27,20 +27,20 @@ def _turned(word: int, left: int, bits: int) -> int:
 
 @native
 def _shuffle(rows: Ints, keys: Ints, found: Ints) -> None:
-    """A row is an index, the three words of a seed, and a limit. There is a key for each round."""
+    """A row is an index, three words of a seed, a limit and its bits. Each round has a key."""
     for row in range(len(found)):
-        index, limit = rows[5 * row], rows[5 * row + 4]
-        bits = max((65 - leading_zeros(limit)) // 2, _LEAST_HALF_BITS)
+        index, limit = rows[6 * row], rows[6 * row + 4]
+        bits = max((rows[6 * row + 5] + 1) // 2, _LEAST_HALF_BITS)
         mask = (1 << bits) - 1
         for step in range(3):
-            keys[step] = rows[5 * row + 1 + step] & mask
+            keys[step] = rows[6 * row + 1 + step] & mask
         for step in range(len(keys) - 3):
             last = keys[step + 2]
             mixed = _turned(last, bits - 3, bits) ^ _turned(last, bits - 4, bits) ^ keys[step]
             keys[step + 3] = (
                 mixed ^ _KEY_CONSTANT & mask ^ (_KEY_SEQUENCE & mask) >> min(step, 63) & 1
             )
-        while True:
+        while shift_right(index, bits) <= mask:
             high, low = shift_right(index, bits), index & mask
             for key in keys:
                 mixed = _turned(low, 1, bits) & _turned(low, 8, bits) ^ _turned(low, 2, bits)
@@ -76,7 +76,10 @@ class RandomIndexShuffle:
             raise ValueError("rounds must be even and at least 4, and a seed must have 3 numbers")
         if (index < 0).any() or (index > max_index).any():
             raise ValueError("index must be between 0 and max_index")
-        columns = np.broadcast_arrays(index, *np.moveaxis(seed, -1, 0), max_index)
+        # These are TensorFlow's bits, one too few for a limit that rounds to a power of 4. It then
+        # maps the last indices as it does the first. Here they stay, so that it is a permutation.
+        bits = np.ceil(np.log2(np.maximum(max_index, 1).astype(np.float64)))
+        columns = np.broadcast_arrays(index, *np.moveaxis(seed, -1, 0), max_index, bits)
         found = np.empty(columns[0].shape, index.dtype)
         rows = np.stack([column.astype(np.int64) for column in columns], -1)
         _shuffle(rows, np.empty(rounds, np.int64), found)

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from thinflow.columns import is_bulk
-from thinflow.compiler.native import Ints, native
+from thinflow.compiler.cpu.buffers import allocate
+from thinflow.compiler.native import SPAN, Ints, native
+from thinflow.compiler.native.operations import unsigned_less
 from thinflow.core import static
 from thinflow.core.shapes import Dim, TensorShape, merge_dims
 from thinflow.core.tensor import Tensor
@@ -37,6 +39,11 @@ def known_sizes(shape: Tensor) -> TensorShape:
 
 @native
 def _all_inside(indices: Ints, shape: Ints) -> int:
+    if len(shape) == 2:
+        height, width, inside = shape[0], shape[1], True
+        for at in range(1, len(indices), 2):
+            inside &= unsigned_less(indices[at], width) & unsigned_less(indices[at - 1], height)
+        return inside & (min(height, width) >= 0)
     for row in range(len(indices) // max(len(shape), 1)):
         for axis, size in enumerate(shape):
             if not 0 <= indices[row * len(shape) + axis] < size:
@@ -46,6 +53,12 @@ def _all_inside(indices: Ints, shape: Ints) -> int:
 
 @native
 def _all_rising(indices: Ints, rank: int) -> int:
+    if rank == 2:
+        rises = True
+        for at in range(3, len(indices), 2):
+            above, row = indices[at - 3], indices[at - 1]
+            rises &= (above < row) | (above == row) & (indices[at - 2] < indices[at])
+        return rises
     for row in range(1, len(indices) // rank):
         at, last = row * rank, row * rank + rank - 1
         while at < last and indices[at] == indices[at - rank]:
@@ -137,6 +150,14 @@ def grouped(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 @native
 def _merge(a: Ints, b: Ints, rank: int, both: Ints, from_a: Ints, from_b: Ints) -> int:
     count, i, j, a_count, b_count = 0, 0, 0, len(a) // rank, len(b) // rank
+    while rank == 2 and i < a_count and j < b_count:
+        # Arithmetic takes the place of branches that no processor could predict.
+        a_column, a_row, b_column, b_row = a[2 * i + 1], a[2 * i], b[2 * j + 1], b[2 * j]
+        takes_a = (a_row < b_row) | (a_row == b_row) & (a_column <= b_column)
+        takes_b = (b_row < a_row) | (a_row == b_row) & (b_column <= a_column)
+        both[2 * count + 1] = b_column ^ (a_column ^ b_column) & -takes_a
+        both[2 * count], i, j = min(a_row, b_row), i + takes_a, j + takes_b
+        from_a[count], from_b[count], count = i & -takes_a, j & -takes_b, count + 1
     while i < a_count or j < b_count:
         order = (i == a_count) - (j == b_count)
         for axis in range(rank if order == 0 else 0):
@@ -144,13 +165,13 @@ def _merge(a: Ints, b: Ints, rank: int, both: Ints, from_a: Ints, from_b: Ints) 
             order += (order == 0) * ((x > y) - (x < y))
         for axis in range(rank):
             both[count * rank + axis] = a[i * rank + axis] if order <= 0 else b[j * rank + axis]
-        from_a[count], from_b[count] = (i + 1) * (order <= 0) - 1, (j + 1) * (order >= 0) - 1
+        from_a[count], from_b[count] = (i + 1) * (order <= 0), (j + 1) * (order >= 0)
         count, i, j = count + 1, i + (order <= 0), j + (order >= 0)
     return count
 
 
 def merged(a: Array, b: Array) -> tuple[Array, Array, Array] | None:
-    """The indices that either table has, and the row of each in `a` and in `b`, or else -1.
+    """The indices that either table has, and 1 plus the row of each in `a` and in `b`, or else 0.
 
     It gives `None` unless the tables are large, and in order without repeats.
     """
@@ -159,7 +180,7 @@ def merged(a: Array, b: Array) -> tuple[Array, Array, Array] | None:
         rank and (_are_many(a) or _are_many(b)) and _all_rising(a, rank) and _all_rising(b, rank)
     ):
         return None
-    both, (from_a, from_b) = np.empty((most, rank), np.int64), np.empty((2, most), np.int64)
+    both, (from_a, from_b) = (allocate(shape, a.dtype) for shape in ((most, rank), (2, most)))
     count = _merge(a, b, rank, both, from_a, from_b)
     return both[:count], from_a[:count], from_b[:count]
 
@@ -188,7 +209,64 @@ def reduce_groups(
 
 def flat_positions(indices: np.ndarray, shape: Array | Sequence[int]) -> np.ndarray:
     """The position of each index in row-major order."""
-    positions = np.zeros(len(indices), np.int64)
-    for axis, size in enumerate(shape):
-        positions = positions * size + indices[:, axis]
+    positions = indices[:, 0].astype(np.int64) if len(shape) else np.zeros(len(indices), np.int64)
+    for axis in range(1, len(shape)):
+        positions *= shape[axis]
+        positions += indices[:, axis]
     return positions
+
+
+@native
+def _place(indices: Ints, shape: Ints, values: Ints, step: int, in_order: int, dense: Ints) -> int:
+    """Stops at an index that is out of bounds or of order. Matrices get a loop of their own."""
+    last = -1
+    if len(shape) == 2:
+        height, width = shape[0], shape[1]
+        for entry in range(len(indices) >> 1):
+            column, row = indices[2 * entry + 1], indices[2 * entry]
+            position = row * width + column
+            if not (
+                unsigned_less(row, height) and unsigned_less(column, width) and position > last
+            ):
+                return False
+            dense[position], last = values[entry * step], position | in_order - 1
+        return True
+    for entry in range(len(indices) // len(shape)):
+        position = 0
+        for axis, size in enumerate(shape):
+            index = indices[entry * len(shape) + axis]
+            if not unsigned_less(index, size):
+                return False
+            position = position * size + index
+        if position <= last:
+            return False
+        dense[position], last = values[entry * step], position | in_order - 1
+    return True
+
+
+def place(indices: Array, values: Array, dense: Array, in_order: bool) -> None:
+    """Sets the elements of `dense` at the indices to the values, or to one scalar."""
+    if dense.ndim and not dense.dtype.hasobject and _are_many(indices):
+        word = SPAN if dense.itemsize == SPAN.itemsize else f"i{dense.itemsize}"
+        source, shape = values.ravel().view(word), np.array(dense.shape, np.int64)
+        if _place(indices, shape, source, values.ndim, in_order, dense.view(word)):
+            return
+    check_bounds(indices, np.array(dense.shape, np.int64))
+    if in_order:
+        check_order(indices)
+    dense.reshape(-1)[flat_positions(indices, dense.shape)] = values
+
+
+def sorted_keys(keys: Array) -> Array:
+    """Integers that are not negative, in order, and as int32 if they fit."""
+    # NumPy sorts narrow integers about twice as fast.
+    ordered = keys.astype(np.int32 if keys.max(initial=0) < 2**31 else np.int64)
+    ordered.sort()
+    return ordered
+
+
+def starts_of_runs(ordered: Array) -> Array:
+    """Whether each element differs from the one before it."""
+    differs = np.ones(len(ordered), np.bool_)
+    np.not_equal(ordered[1:], ordered[:-1], out=differs[1:])
+    return differs

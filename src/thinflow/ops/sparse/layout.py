@@ -1,4 +1,4 @@
-"""Ops that rearrange, fill, densify and serialise sparse tensors."""
+"""Ops that rearrange, fill and densify sparse tensors."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from thinflow.core import dtypes, static
-from thinflow.core.dtypes import INDICES, NUMBERS, DType
+from thinflow.core import static
+from thinflow.core.dtypes import INDICES, NUMBERS
 from thinflow.core.graph import Application
 from thinflow.core.registry import op, raw
 from thinflow.core.shapes import SCALAR, merge_dims, normalize_axis
@@ -18,12 +18,9 @@ from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, Gradients, InferredShape, InferredShapes
 from thinflow.ops.common import rows
 from thinflow.ops.sparse import coordinates
-from thinflow.ops.sparse.coordinates import check_bounds, order_of, parts_shapes, sizes
-from thinflow.ops.text.string_codecs import parse_tensor, serialize_tensor
+from thinflow.ops.sparse.coordinates import order_of, parts_shapes, sizes
 
 _OUTPUTS = "output_indices: int64, output_values: T, output_shape: int64"
-_PARTS = "sparse_indices: int64, sparse_values: T, sparse_shape: int64"
-_ENCODINGS = frozenset({dtypes.string, dtypes.variant})
 
 
 @op(
@@ -59,12 +56,9 @@ class SparseToDense:
                 f"Indices of shape {indices.shape} and values of shape {values.shape} do not "
                 f"make a tensor of shape {output_shape.tolist()}"
             )
-        check_bounds(indices, output_shape)
-        if validate_indices:
-            coordinates.check_order(indices)
         dense = np.empty(output_shape, default.dtype)
         dense[...] = default
-        dense.reshape(-1)[coordinates.flat_positions(indices, output_shape)] = values
+        coordinates.place(indices, values, dense, validate_indices)
         return dense
 
     def gradient(node: Application, upstream: Tensor) -> Gradients:
@@ -146,18 +140,34 @@ class SparseReshape:
         return moved, np.array(resolved, np.int64)
 
 
-def _fill(
-    row_of: np.ndarray, count: Array, values: Array, default: Array
-) -> tuple[np.ndarray, ...]:
-    """The new rows and values, which rows were empty, and where each old value went."""
-    check_bounds(row_of[:, None], [count])
-    lengths = np.bincount(row_of, minlength=count)
-    filled = np.maximum(lengths, 1)
-    places = np.empty(len(row_of), np.int64)
-    places[order_of(row_of[:, None])] = rows.ranges(rows.splits_of(filled)[:-1], lengths)
-    result = np.broadcast_to(default, filled.sum()).copy()
-    result[places] = values
-    return rows.row_ids(filled), result, lengths == 0, places
+def _fill(indices: Array, count: Array, values: Array, default: Array) -> tuple[Array, ...]:
+    """The new indices and values, which rows were empty, and where each old value went."""
+    row_of, order = np.ascontiguousarray(indices[:, 0]), None
+    if (row_of[1:] < row_of[:-1]).any():
+        order = order_of(indices[:, :1])
+        indices, values, row_of = indices.take(order, 0), values[order], row_of[order]
+    if len(row_of) and (row_of[0] < 0 or row_of[-1] >= count):
+        raise ValueError(f"The rows from {row_of[0]} to {row_of[-1]} are not all in [0, {count})")
+    if count < 0:
+        raise ValueError(f"The number of rows cannot be negative, but is {count}")
+    starts = row_of.searchsorted(np.arange(count + 1))
+    empty = starts[1:] == starts[:-1]
+    (added,) = empty.nonzero()
+    gaps = starts[added] + np.arange(len(added))
+    is_old = np.ones(len(indices) + len(added), np.bool_)
+    is_old[gaps] = False
+    filled, result = (
+        np.empty((len(is_old), indices.shape[1]), np.int64),
+        np.empty(len(is_old), values.dtype),
+    )
+    # A mask copies whole runs, if an index counts as one element.
+    whole = f"V{8 * indices.shape[1]}"
+    filled.view(whole)[:, 0][is_old] = np.ascontiguousarray(indices).view(whole)[:, 0]
+    filled[gaps], filled[gaps, 0], result[is_old], result[gaps] = 0, added, values, default
+    places = np.flatnonzero(is_old)
+    if order is not None:
+        places[order] = places.copy()
+    return filled, result, empty, places
 
 
 _FILLED = "output_values: T, empty_row_indicator: bool, reverse_index_map: int64"
@@ -188,12 +198,7 @@ class SparseFillEmptyRows(_Fill):
         )
 
     def kernel(indices: Array, values: Array, shape: Array, default: Array) -> Sequence[Array]:
-        row_of, values, empty, places = _fill(indices[:, 0], shape[0], values, default)
-        filled = np.zeros((len(row_of), len(shape)), np.int64)
-        filled[:, 0] = row_of
-        for column, given in zip(filled.T[1:], indices.T[1:], strict=True):
-            column[places] = given
-        return filled, values, empty, places
+        return _fill(indices, shape[0], values, default)
 
 
 @op(
@@ -208,7 +213,8 @@ class RaggedFillEmptyRows(_Fill):
         return [None], [None], [static.constant_value(nrows)], entries
 
     def kernel(row_of: Array, values: Array, nrows: Array, default: Array) -> Sequence[Array]:
-        return _fill(row_of, nrows, values, default)
+        filled, *others = _fill(row_of[:, None], nrows, values, default)
+        return filled[:, 0], *others
 
 
 class _FillGrad:
@@ -327,77 +333,3 @@ class SparseSplit:
             pieces.append(_window(indices, values, shape, start, size))
             start[axis] += size[axis]
         return list(zip(*pieces, strict=True))
-
-
-def _encoded(parts: tuple[np.ndarray, ...], dtype: DType, encoding: DType) -> list[Any]:
-    if encoding is dtypes.variant:
-        return list(parts)
-    return list(map(serialize_tensor, parts, (dtypes.int64, dtype, dtypes.int64)))
-
-
-_SERIALIZED = "serialized_sparse: out_type", "out_type: type = string"
-
-
-@op("SerializeSparse", _PARTS, *_SERIALIZED, out_type=_ENCODINGS)
-class SerializeSparse:
-    differentiable = False
-
-    def shape(indices: Tensor, values: Tensor, shape: Tensor) -> InferredShape:
-        sizes(indices, values, shape)
-        return [3]
-
-    def kernel(*parts: Array, T: DType, out_type: DType) -> Array:
-        return rows.objects(_encoded(parts, T, out_type))
-
-
-@op("SerializeManySparse", _PARTS, *_SERIALIZED, out_type=_ENCODINGS)
-class SerializeManySparse:
-    differentiable = False
-
-    def shape(indices: Tensor, values: Tensor, shape: Tensor) -> InferredShape:
-        sizes(indices, values, shape)
-        return [coordinates.known_sizes(shape).with_rank_at_least(1)[0], 3]
-
-    def kernel(indices: Array, values: Array, shape: Array, *, T: DType, out_type: DType) -> Array:
-        check_bounds(indices, shape)
-        order = order_of(indices[:, :1])
-        encoded = []
-        for own in rows.cut(order, rows.splits_of(np.bincount(indices[:, 0], minlength=shape[0]))):  # type: ignore[arg-type]
-            encoded += _encoded((indices[own, 1:], values[own], shape[1:]), T, out_type)
-        return rows.objects(encoded).reshape(-1, 3)
-
-
-class _Deserialize:
-    differentiable = False
-
-    def shape(serialized: Tensor) -> InferredShapes:
-        merge_dims(serialized.shape.with_rank_at_least(1)[-1], 3)
-        return parts_shapes(None)
-
-    def kernel(serialized: Array, *, dtype: DType) -> Sequence[Array]:
-        if not serialized.size:
-            raise ValueError("At least one serialised sparse tensor is needed")
-        indices, values, shapes = (
-            [parse_tensor(part, kind) if isinstance(part, bytes) else part for part in column]
-            for column, kind in zip(
-                serialized.reshape(-1, 3).T, (dtypes.int64, dtype, dtypes.int64), strict=True
-            )
-        )
-        if len(set(map(len, shapes))) > 1 or any(part.dtype != dtype.numpy for part in values):
-            raise ValueError(f"The sparse tensors must all have one rank, and be {dtype.name}")
-        batch = serialized.shape[:-1]
-        places = np.indices(batch, np.int64).reshape(len(batch), len(shapes)).T
-        leading = np.repeat(places, list(map(len, values)), axis=0)
-        shape = np.array([*batch, *np.max(shapes, axis=0)], np.int64)
-        return np.hstack([leading, np.vstack(indices)]), np.concatenate(values), shape
-
-
-_DESERIALIZED = "sparse_indices: int64, sparse_values: dtype, sparse_shape: int64"
-op("DeserializeManySparse", "serialized_sparse: string", _DESERIALIZED)(_Deserialize)
-op(
-    "DeserializeSparse",
-    "serialized_sparse: Tserialized",
-    _DESERIALIZED,
-    "Tserialized: type = string",
-    Tserialized=_ENCODINGS,
-)(_Deserialize)

@@ -328,6 +328,8 @@ def _stacked(items: list[RaggedVariant], depth: int) -> tuple[list[Any], np.ndar
     Tsplits=INDICES,
 )
 class RaggedTensorFromVariant:
+    kernel_checks_shapes = True
+
     def shape(encoded: Tensor, *, output_ragged_rank: int) -> InferredShapes:
         return [[None]] * output_ragged_rank, UNKNOWN
 

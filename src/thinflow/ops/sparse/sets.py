@@ -11,6 +11,7 @@ import numpy as np
 
 from thinflow.columns import StringArray, hashing, is_bulk, numbers, pieces
 from thinflow.columns.numbering import Numbering
+from thinflow.compiler.native import Ints, native
 from thinflow.core import dtypes
 from thinflow.core.dtypes import INDICES, INTEGERS, STRING, DType
 from thinflow.core.registry import define_op, op
@@ -24,6 +25,8 @@ from thinflow.ops.sparse.coordinates import grouped, parts_shapes, sizes
 
 DEFAULT_HASH_KEY = 0xDECAFCAFFE
 
+# With no more sets and no more possible values than this, a set and a value fit in one integer.
+_MOST_SPAN = 1 << 28
 _MEMBERS = INTEGERS | STRING
 _FEATURES = frozenset({dtypes.int64, dtypes.string})
 _KEEPS = {
@@ -34,28 +37,50 @@ _KEEPS = {
 }
 
 
-def _ranked(values: Array) -> tuple[Array, Array]:
-    """The distinct values in order, and which of them each value is."""
+def _coded(values: StringArray, ordered: bool) -> tuple[Array, int, Callable[[Array], Array]]:
+    """A number for each value, a bound on the numbers, and what gives their values back.
+
+    If they are `ordered`, the numbers rise with the values. If not, the bound is near their count.
+    """
+    if not values.dtype.hasobject and values.size:
+        least, dtype = values.min(), values.dtype
+        span = int(values.max()) - int(least) + 1
+        if span <= (_MOST_SPAN if ordered else 2 * values.size + 256):
+            codes = values.astype(np.int64) - least.astype(np.int64)
+            return codes, span, lambda chosen: chosen.astype(dtype) + least
     numbering = Numbering(values.dtype)
     numbers = numbering.add(values)
-    distinct = np.asarray(numbering.keys())
-    order = np.argsort(distinct)
+    distinct = numbering.keys()
+    if not ordered:
+        return numbers, len(numbering), distinct.take
+    order = _order_of(np.asarray(distinct))
     ranks = np.empty_like(order)
     ranks[order] = np.arange(len(order))
-    return distinct[order], ranks[numbers]
+    return ranks[numbers], len(order), lambda chosen: distinct[order[chosen]]
 
 
-def _as_keys(sets: Array, numbers: Array, count: int) -> tuple[Array, Array]:
-    """The distinct sets, and one integer for each value's set and its number, below `count`."""
-    distinct, places = grouped(sets)
-    return distinct, places * count + numbers
+def _order_of(distinct: Array) -> Array:
+    if not distinct.dtype.hasobject:
+        return np.argsort(distinct)
+    # Their first bytes nearly sort strings, and Python's sort is fast on what is nearly sorted.
+    rough = np.argsort(distinct.astype("S8").view(">u8").astype(np.uint64)).tolist()
+    return np.array(sorted(rough, key=distinct.tolist().__getitem__), np.int64)
+
+
+def _numbered(sets: Array, shape: Sequence[int]) -> tuple[Array, Callable[[Array], Array]]:
+    """A number for the set that each value is in, and what gives the sets' indices back."""
+    if math.prod(shape) > _MOST_SPAN:
+        distinct, places = grouped(sets)
+        return places, lambda chosen: distinct.take(chosen, 0)
+    if len(shape) == 1:
+        return sets[:, 0], lambda chosen: chosen[:, None]
+    places = coordinates.flat_positions(sets, shape)
+    return places, lambda chosen: np.transpose(np.unravel_index(chosen, shape))
 
 
 def _distinct(keys: Array) -> Array:
-    # NumPy sorts narrow integers about twice as fast.
-    narrow = keys.astype(np.int32) if keys.max(initial=0) < 2**31 else keys
-    ordered = np.sort(narrow).astype(np.int64, copy=False)
-    return ordered.compress(np.diff(ordered, prepend=-1) != 0)
+    ordered = coordinates.sorted_keys(keys)
+    return ordered.compress(coordinates.starts_of_runs(ordered))
 
 
 def _members(parts: tuple[np.ndarray, ...], validate: bool) -> tuple[Any, Any, list[int]]:
@@ -88,25 +113,28 @@ def _define_set_operation(name: str, inputs: str, first_count: int) -> None:
         b_sets, b_values, b_shape = _members(arrays[first_count:], validate_indices)
         if a_shape != b_shape:
             raise ValueError(f"All but the last sizes must be equal: {a_shape} vs. {b_shape}")
-        values, codes = _ranked(np.concatenate([a_values, b_values]))
-        count = max(len(values), 1)
-        sets, keys = _as_keys(np.concatenate([a_sets, b_sets]), codes, count)
+        codes, span, values_of = _coded(np.concatenate([a_values, b_values]), ordered=True)
+        places, sets_of = _numbered(np.concatenate([a_sets, b_sets]), a_shape)
         # After sorting, a key that is in both is there twice: first from a, and then from b.
-        keys *= 2
+        bits = span.bit_length()
+        keys = (places << bits | codes) << 1
         keys[len(a_values) :] += 1
         tagged = _distinct(keys)
         keys, from_b = tagged >> 1, (tagged & 1).astype(np.bool_)
-        is_first = np.diff(keys, prepend=-1) != 0
-        in_b = from_b | (np.diff(keys, append=-1) == 0)
+        is_first, in_b = coordinates.starts_of_runs(keys), from_b.copy()
+        in_b[:-1] |= ~is_first[1:]
         kept = keys.compress(is_first & _KEEPS[set_operation.lower()](~from_b, in_b))  # type: ignore[operator]
-        places = kept // count
-        values, lengths = values[kept - places * count], np.bincount(places)
-        indices = np.column_stack([sets.take(places, 0), rows.ranges(0, lengths)])
+        places = kept.astype(np.int64) >> bits
+        (starts,) = coordinates.starts_of_runs(places).nonzero()
+        lengths = np.diff(starts, append=len(places))
+        indices = np.empty((len(places), len(a_shape) + 1), np.int64)
+        indices[:, :-1], indices[:, -1] = sets_of(places), rows.ranges(0, lengths)
+        values = values_of(kept & np.int64((1 << bits) - 1))
         return indices, values, np.array([*a_shape, lengths.max(initial=0)], np.int64)
 
     outputs = "result_indices: int64, result_values: T, result_shape: int64"
     attrs = "set_operation: string, validate_indices: bool = True"
-    rules = {"shape": shape, "kernel": kernel, "differentiable": False}
+    rules = {"shape": shape, "kernel": kernel, "differentiable": False, "takes_columns": True}
     define_op(name, inputs, outputs, attrs, {"T": _MEMBERS}, **rules)
 
 
@@ -118,6 +146,7 @@ _define_set_operation("SparseToSparseSetOperation", f"{_SET(1)}, {_SET(2)}", 3)
 
 @op("SetSize", _SET(""), "size: int32", "validate_indices: bool = True", T=_MEMBERS)
 class SetSize:
+    takes_columns = True
     differentiable = False
 
     def shape(indices: Tensor, values: Tensor, shape: Tensor) -> InferredShape:
@@ -126,12 +155,23 @@ class SetSize:
 
     def kernel(*parts: Array, validate_indices: bool) -> Array:
         sets, values, shape = _members(parts, validate_indices)
-        numbers = Numbering(values.dtype).add(values)
-        count = int(numbers.max(initial=0)) + 1
-        sets, keys = _as_keys(sets, numbers, count)
-        counts = np.zeros(shape, np.int32)
-        counts[tuple(sets.T)] = np.bincount(_distinct(keys) // count)
+        codes, span, _ = _coded(values, ordered=False)
+        counts, places = np.zeros(shape, np.int32), coordinates.flat_positions(sets, shape)
+        if validate_indices and is_bulk(codes):
+            _count_distinct(places, codes, np.full(span, -1, np.int64), counts)
+            return counts
+        places = _distinct(places << span.bit_length() | codes) >> span.bit_length()
+        (starts,) = coordinates.starts_of_runs(places).nonzero()
+        counts.reshape(-1)[places[starts]] = np.diff(starts, append=len(places))
         return counts
+
+
+@native
+def _count_distinct(places: Ints, codes: Ints, last_places: Ints, counts: Ints) -> None:
+    """The values of one set come together."""
+    for at, place in enumerate(places):
+        counts[place] += last_places[codes[at]] != place
+        last_places[codes[at]] = place
 
 
 Column = tuple[StringArray, Array]

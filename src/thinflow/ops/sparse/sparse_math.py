@@ -40,8 +40,8 @@ def _aligned(*pair: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.
     if found := coordinates.merged(a_indices, b_indices):
         indices, from_a, from_b = found
         zero = np.zeros(1, a_values.dtype)
-        a, b = np.append(a_values, zero).take(from_a), np.append(b_values, zero).take(from_b)
-        return indices, a, b, (from_a | from_b) >= 0
+        a, b = np.append(zero, a_values).take(from_a), np.append(zero, b_values).take(from_b)
+        return indices, a, b, (from_a > 0) & (from_b > 0)
     indices, groups = grouped(np.concatenate([a_indices, b_indices]))
     a = reduce_groups(np.add, a_values, groups[: len(a_values)], len(indices))
     b = reduce_groups(np.add, b_values, groups[len(a_values) :], len(indices))
@@ -266,6 +266,16 @@ def _tally(
         raise ValueError(f"The weights have the shape {weights.shape}, the values {values.shape}")
     values = values.ravel()
     kept = values < limit
+    bits = int(values.max(initial=0)).bit_length()
+    if (binary or not weights.size) and int(batch.max(initial=0)) << bits < 2**62:
+        # A pair fits in one number, and only weights would need the order that sorts those.
+        keys = batch[:, 0] << bits | values if batch.shape[1] else values
+        keys = coordinates.sorted_keys(keys if kept.all() else keys[kept])
+        (starts,) = coordinates.starts_of_runs(keys).nonzero()
+        places, keys = np.empty((len(starts), batch.shape[1] + 1), np.int64), keys[starts]
+        places[:, 0], places[:, -1] = keys >> bits, keys & np.int64((1 << bits) - 1)
+        counts = np.ones(len(starts)) if binary else np.diff(starts, append=np.count_nonzero(kept))
+        return places, counts.astype(weights.dtype, copy=False)
     places, groups = grouped(np.column_stack([batch, values.astype(np.int64)])[kept])
     if binary:
         return places, np.ones(len(places), weights.dtype)

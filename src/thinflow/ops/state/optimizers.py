@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from thinflow.compiler import ir, prim
+from thinflow.compiler import prim
 from thinflow.compiler.ir import Value
 from thinflow.compiler.prim.repeats import update_rows
-from thinflow.core.dtypes import INDICES, INEXACT, DType, as_dtype
+from thinflow.core.dtypes import INDICES, INEXACT, DType
 from thinflow.core.registry import define_op
 from thinflow.core.shapes import TensorShape
 from thinflow.core.tensor import Tensor
 from thinflow.ops.array.gathering import check_rows, require_rows
+from thinflow.ops.common import compiled
 from thinflow.ops.state.variables import cell_of, changing, held_shape, require_same_shape
 
 Values = tuple[Value, ...]
@@ -59,6 +60,14 @@ def _stepped(
     return [prim.convert(value, dtype) for value in formula(*wide, **named, **flags)]
 
 
+def _for_kernel(*arguments: Any) -> list[Value]:
+    """`_stepped` for the variables' values, the others, the formula, their names and its flags."""
+    *inputs, formula, names, flags = arguments
+    count = len(inputs) - len(names)
+    given = dict(zip(names, inputs[count:], strict=True))
+    return _stepped(formula, inputs[:count], given, dict(flags))
+
+
 def _lower_sparse(
     formula: Formula, tables: list[Value], given: dict[str, Value], flags: Mapping[str, bool]
 ) -> list[Value]:
@@ -77,6 +86,8 @@ def _lower_sparse(
 
 def _rounds(indices: np.ndarray) -> list[np.ndarray]:
     """The positions of the indices, in groups within which no row occurs twice."""
+    if len(set(indices.tolist())) == len(indices):
+        return [np.arange(len(indices))]
     groups, left = [], np.arange(len(indices))
     while left.size:
         firsts = np.unique(indices[left], return_index=True)[1]
@@ -122,11 +133,11 @@ def _define(
             require_rows(indices, len(arrays[0]))
             for places in _rounds(indices):
                 rows, part = indices[places], {**given, "grad": given["grad"][places]}
-                named = {k: ir.wrap(np.asarray(v), as_dtype(v.dtype)) for k, v in part.items()}
-                values = [ir.wrap(array[rows], dtype) for array in arrays]
-                results = _stepped(formula, values, named, flags(attrs))
-                for array, value in zip(arrays, results, strict=True):
-                    array[rows] = value.array
+                known = [*(array[rows] for array in arrays), *part.values()]
+                options = formula, tuple(part), tuple(flags(attrs).items())
+                results = compiled.evaluate(_for_kernel, known, [dtype] * count, *options)
+                for array, result in zip(arrays, results, strict=True):
+                    array[rows] = result
 
     define_op(
         name,

@@ -5,7 +5,8 @@ from __future__ import annotations
 import bisect
 import collections
 import functools
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from thinflow.core.types import Array
 from thinflow.ops.common import rows
 from thinflow.ops.random import seeds
 
-Element = list[np.ndarray]
+Element = Sequence[np.ndarray]
 
 
 class Queue(Resource):
@@ -38,14 +39,14 @@ class Queue(Resource):
             raise ValueError(f"A queue has {len(self.dtypes)} dtypes, but {len(shapes)} shapes")
         if not self.pads and not all(shape.is_fully_defined() for shape in shapes):
             raise ValueError("A queue's shapes must be fully known, unless it pads")
-        self.capacity = float("inf") if capacity < 0 else capacity
+        self.capacity = sys.maxsize if capacity < 0 else capacity
         self.elements: collections.deque[Element] = collections.deque()
         self.closed = self._abandoned = False
         self._adding = 0
         self._changed = new_condition()
 
-    def _add(self, element: Element) -> None:
-        self.elements.append(element)
+    def _add(self, elements: Sequence[Element]) -> None:
+        self.elements += elements
 
     def _remove(self) -> Element:
         return self.elements.popleft()
@@ -65,7 +66,7 @@ class Queue(Resource):
                 self._changed.wait()
                 check_cancelled()
 
-    def put(self, elements: list[Element]) -> None:
+    def put(self, elements: Sequence[Element]) -> None:
         """The elements are rows of one batch, so all have the shapes of the first."""
         check_cancelled()
         for element in elements[:1]:
@@ -75,11 +76,14 @@ class Queue(Resource):
                 raise CancelledError.of("The queue is closed.")
             self._adding += 1
             try:
-                for element in elements:
+                done = 0
+                while done < len(elements):
                     self._wait_until(lambda: len(self.elements) < self.capacity or self._abandoned)
                     if self._abandoned:
                         raise CancelledError.of("The queue was closed while an enqueue waited.")
-                    self._add(element)
+                    fitting = elements[done : done + self.capacity - len(self.elements)]
+                    self._add(fitting)
+                    done += len(fitting)
             finally:
                 self._adding -= 1
                 self._changed.notify_all()
@@ -98,7 +102,9 @@ class Queue(Resource):
         with self._changed:
             try:
                 while len(taken) < count:
-                    self._wait_until(lambda: self._can_give() or (self.closed and not self._adding))
+                    self._wait_until(
+                        lambda: self._spare() > 0 or (self.closed and not self._adding)
+                    )
                     if not self.elements:
                         if taken and fewer_at_end:
                             break
@@ -106,7 +112,8 @@ class Queue(Resource):
                             f"The queue is closed and has insufficient elements (requested "
                             f"{count}, current size {len(taken)})."
                         )
-                    taken.append(self._remove())
+                    for _ in range(min(count - len(taken), self._spare())):
+                        taken.append(self._remove())
             except BaseException:
                 self.elements.extendleft(reversed(taken))
                 raise
@@ -114,8 +121,8 @@ class Queue(Resource):
                 self._changed.notify_all()
         return taken
 
-    def _can_give(self) -> bool:
-        return len(self.elements) > (0 if self.closed else self.least_kept)
+    def _spare(self) -> int:
+        return len(self.elements) - (0 if self.closed else self.least_kept)
 
     def take_batch(self, count: int, fewer_at_end: bool) -> Element:
         if count < 0:
@@ -158,8 +165,9 @@ class PriorityQueue(Queue):
         if element[0].ndim:
             raise ValueError(f"A priority must be a scalar, but has shape {element[0].shape}")
 
-    def _add(self, element: Element) -> None:
-        bisect.insort(self.elements, element, key=lambda each: int(each[0]))
+    def _add(self, elements: Sequence[Element]) -> None:
+        for element in elements:
+            bisect.insort(self.elements, element, key=lambda each: int(each[0]))
 
 
 class ShuffleQueue(Queue):
@@ -225,9 +233,9 @@ def _enqueue(handle: Array, components: list[Array], *, timeout_ms: int) -> None
 def _enqueue_many(handle: Array, components: list[Array], *, timeout_ms: int) -> None:
     if len({array.shape[:1] for array in components}) != 1 or not components[0].ndim:
         raise ValueError("All components of a batch must have the same size in dimension 0")
-    columns = [[array[row, ...] for row in range(len(array))] for array in components]
-    elements = list(map(list, zip(*columns, strict=True)))
-    _queue(handle, None, timeout_ms).put(elements)
+    # Iterating is faster than indexing, but gives a vector's elements as scalars.
+    columns = [x if x.ndim > 1 else [x[row, ...] for row in range(len(x))] for x in components]
+    _queue(handle, None, timeout_ms).put(list(zip(*columns, strict=True)))
 
 
 def _dequeue(handle: Array, *, component_types: tuple[DType, ...], timeout_ms: int) -> Element:

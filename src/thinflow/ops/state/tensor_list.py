@@ -19,6 +19,12 @@ _WIDTH = 1 << _BITS
 _EMPTY: tuple[Any, ...] = (None,) * _WIDTH
 
 
+def _replaced(node: Any, shift: int, index: int, item: Array | None) -> tuple[Any, ...]:
+    children, place = list(node or _EMPTY), index >> shift & _WIDTH - 1
+    children[place] = _replaced(children[place], shift - _BITS, index, item) if shift else item
+    return tuple(children)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class TensorList:
     """Arrays of one dtype, with `None` for an item that is not set and counts as zeros.
@@ -82,13 +88,8 @@ class TensorList:
     def set(self, index: int, item: np.ndarray | None) -> TensorList:
         """The list with one item changed, grown to hold it if need be."""
         grown = self if index < self.length else self.resized(index + 1)
-
-        def replace(node: Any, shift: int) -> tuple[Any, ...]:
-            children, place = list(node or _EMPTY), index >> shift & _WIDTH - 1
-            children[place] = replace(children[place], shift - _BITS) if shift else item
-            return tuple(children)
-
-        return self._changed(grown.length, replace(grown._root, grown._shift), grown._shift)
+        root = _replaced(grown._root, grown._shift, index, item)
+        return self._changed(grown.length, root, grown._shift)
 
     def resized(self, length: int) -> TensorList:
         """The list cut short, or with more items that are not set."""

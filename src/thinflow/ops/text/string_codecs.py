@@ -235,9 +235,7 @@ def serialize_tensor(array: np.ndarray, dtype: DType) -> bytes:
     """A `TensorProto`, with even a single number as raw content, as TensorFlow writes it."""
     if dtype.numpy.hasobject:
         return tensors.array_to_proto(array, dtype).SerializeToString()
-    message = protos.TensorProto(dtype=dtype.as_datatype_enum, tensor_content=array.tobytes())
-    message.tensor_shape.CopyFrom(tensors.dims_to_proto(array.shape))
-    return message.SerializeToString()
+    return tensors.raw_header(dtype, array.shape) + array.ravel().view(np.uint8).data
 
 
 def parse_message(message_class: Any, content: bytes) -> Any:
