@@ -176,6 +176,29 @@ def configs_and_newer_names(tf):
     return program(tf)
 
 
+def sparse_input_of_unknown_rank(tf):
+    @in_session
+    def program(v1, session):
+        made, given = v1.feature_column, features(v1)
+        parts = {
+            key: [v1.placeholder(d) for d in (v1.int64, given[key].dtype, v1.int64)]
+            for key in ("code", "share")
+        }
+        fed = {key: v1.SparseTensor(*each) for key, each in parts.items()}
+        codes = made.weighted_categorical_column(
+            made.categorical_column_with_identity("code", 10), "share"
+        )
+        columns = [
+            made.embedding_column(codes, 2, initializer=counting),
+            made.indicator_column(codes),
+        ]
+        results = made.input_layer(fed, columns), made.linear_model(fed, [codes])
+        initialize(v1, session)
+        return session.run(results, {fed[key]: session.run(given[key]) for key in fed})
+
+    return program(tf)
+
+
 test_programs = program_tests(
     [
         input_layer,
@@ -185,5 +208,6 @@ test_programs = program_tests(
         specs_and_mistakes,
         sequences_when_eager,
         configs_and_newer_names,
+        sparse_input_of_unknown_rank,
     ]
 )

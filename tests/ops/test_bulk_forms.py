@@ -262,3 +262,15 @@ def test_an_elementwise_map_of_ragged_rows_needs_no_loop_but_keeps_its_effects()
     assert steps.value() == before
     tf.function(lambda x: tf.map_fn(lambda row: (calls.assign_add(1), -row)[1], x))(rows)
     assert calls == 3
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64"])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_bilinear_resizing_of_few_channels(dtype, channels):
+    images = numbers(dtype, 2, 9, 11, channels, most=200)
+
+    def program(tf):
+        resize = tf.function(tf.image.resize, autograph=False)
+        return resize(images, (5, 7)), tf.image.resize(images, (90, 102))
+
+    assert_same_outcome(program)

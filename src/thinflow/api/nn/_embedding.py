@@ -140,6 +140,12 @@ def _as_sparse(value: SparseTensor) -> Any:
         return value.to_sparse()
     if not isinstance(value, tf.SparseTensor):
         raise TypeError(f"Ids and weights must be sparse or ragged, not {type(value).__name__}.")
+    if value.values.shape.rank is None or value.indices.shape.rank is None:
+        indices, values = (
+            tf.ensure_shape(value.indices, [None, None]),
+            tf.reshape(value.values, [-1]),
+        )
+        return tf.SparseTensor(indices, values, tf.reshape(value.dense_shape, [-1]))
     return value
 
 

@@ -21,7 +21,7 @@ Formula = Callable[..., Sequence[Any]]
 """(functions, three channels, a scalar) -> three channels. `functions` is `prim`, or is like it."""
 
 MOST_CHANNELS = 4
-_PIXELS_IN_A_UNIT = 1024
+_PIXELS_IN_A_UNIT, _BLENDED_AT_ONCE = 1024, 4
 
 
 class _OnRegisters:
@@ -116,20 +116,39 @@ def _blend_line(
     shares: View,
     channels: int,
 ) -> None:
-    """One vector holds the channels of a pixel. The columns lie within the lines."""
-    element, lanes = element_of(as_dtype(top.dtype)), channels if channels > 1 else 0
+    """The columns lie within the lines, each of which runs on to the end of the images."""
+    element, group = element_of(as_dtype(top.dtype)), _BLENDED_AT_ONCE
     widen = {"f": "fptrunc", "i": "sitofp", "u": "uitofp"}[top.dtype.kind]
     count, down = columns.length // 2, down.cast("fptrunc", "float")
-    with e.loop(0, count) as x:
-        places = [columns.load(x + count * end) * channels for end in (0, 1)]  # type: ignore[operator]
-        across = e.load(e.offset(shares.pointer, "float", x + count), "float")
-        lines = []
-        for line in (top, bottom):
-            pointers = (e.offset(line.pointer, element, place) for place in places)
-            left, right = (e.load(each, element, lanes).cast(widen, "float") for each in pointers)
-            lines.append(left + (right - left) * across)
-        blended = lines[0] + (lines[1] - lines[0]) * down
-        e.store(e.offset(out.pointer, "float", x * channels), blended)
+
+    def blend(x: Reg, pixels: int, slot: int) -> None:
+        """A vector holds some pixels, with `slot` lanes for each."""
+
+        def corners(line: View, first: Reg) -> Reg:
+            places = (columns.load(first + n) * channels for n in range(pixels))  # type: ignore[operator]
+            parts = [e.load(e.offset(line.pointer, element, at), element, slot) for at in places]
+            while len(parts) > 1:
+                both = range(2 * parts[0].lanes)
+                parts = [
+                    e.shuffle(a, b, both) for a, b in zip(parts[::2], parts[1::2], strict=True)
+                ]
+            return parts[0].cast(widen, "float")
+
+        across = e.load(e.offset(shares.pointer, "float", x + count), "float", pixels)
+        across = e.shuffle(across, across, [lane // slot for lane in range(pixels * slot)])
+        ends = ((corners(line, x), corners(line, x + count)) for line in (top, bottom))
+        above, below = (left + (right - left) * across for left, right in ends)
+        blended = above + (below - above) * down
+        kept = [lane for lane in range(pixels * slot) if lane % slot < channels]
+        e.store(e.offset(out.pointer, "float", x * channels), e.shuffle(blended, blended, kept))
+
+    # Three channels are read as four, so the very last pixel must not be among them.
+    last = columns.load(columns.length - 1) * channels + channels  # type: ignore[operator]
+    whole = e.select(last < e.least(top.length, bottom.length), count & -group, 0)
+    with e.loop(0, whole, group) as x:
+        blend(x, group, channels + (channels == 3))
+    with e.loop(whole, count) as x:
+        blend(x, 1, channels)
 
 
 def _blend_row(
@@ -153,8 +172,8 @@ def _blend_row(
     )
     _blend_line(
         out[unit * wide : (unit + 1) * wide],
-        images[top : top + line],
-        images[bottom : bottom + line],
+        images[top:],
+        images[bottom:],
         downs[count + y],
         columns,
         shares,
