@@ -145,3 +145,30 @@ class TensorSummaryV2(_Summary):
             "metadata": parse_message(protos.SummaryMetadata, serialized_summary_metadata.item()),
         }
         return protos.Summary(value=[value]).SerializeToString()
+
+
+@op(
+    "TensorSummary",
+    "tensor: T",
+    "summary: string",
+    "description: string = '', labels: list(string) = [], display_name: string = ''",
+)
+class TensorSummary(_Summary):
+    """As in TensorFlow, its attributes are only for those who read the graph."""
+
+    def kernel(tensor: Array, *, T: DType) -> bytes:
+        message = parse_message(protos.TensorProto, serialize_tensor(tensor, T))
+        value = {"node_name": "TensorSummary", "tensor": message}
+        return protos.Summary(value=[value]).SerializeToString()
+
+
+@op(
+    "AudioSummary",
+    "tag: string, tensor: float32",
+    "summary: string",
+    "sample_rate: float, max_outputs: int = 3",
+)
+class AudioSummary(_Summary):
+    def kernel(tag: Array, tensor: Array, *, sample_rate: float, max_outputs: int) -> bytes:
+        rate = np.array(sample_rate, np.float32)
+        return AudioSummaryV2.kernel(tag, tensor, rate, max_outputs=max_outputs)

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from thinflow.core.dtypes import DType
+from thinflow.core.catalog import OPS
+from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.errors import NotFoundError
 from thinflow.core.locks import new_lock
 from thinflow.core.registry import define_op, op
@@ -24,6 +25,7 @@ from thinflow.formats.records import RecordWriter
 from thinflow.ops.text.string_codecs import parse_message, serialize_tensor
 
 _file_numbers = itertools.count()
+_ARRAYS = ("tensor", "values", "bad_color")
 
 
 class EventFile(Resource):
@@ -90,16 +92,16 @@ class SummaryWriter:
 
 
 def _define_use(name: str, inputs: str, action: Callable[..., None], attrs: str = "") -> None:
-    """`action` gets the file and the inputs: `tensor` as an array, the rest as Python scalars."""
+    """`action` gets the file and the inputs: `_ARRAYS` as arrays, the rest as Python scalars."""
     names = [entry.partition(":")[0] for entry in inputs.split(", ") if entry]
 
     def kernel(writer: np.ndarray, *arrays: np.ndarray, **given: object) -> None:
         pairs = zip(names, arrays, strict=True)
-        action(writer.item(), *(a if n == "tensor" else a.item() for n, a in pairs), **given)
+        action(writer.item(), *(a if n in _ARRAYS else a.item() for n, a in pairs), **given)
 
     def shape(writer: Tensor, *tensors: Tensor) -> Any:
         for input_name, tensor in zip(names, tensors, strict=True):
-            if input_name != "tensor" and tensor.shape.num_elements() not in (None, 1):
+            if input_name not in _ARRAYS and tensor.shape.num_elements() not in (None, 1):
                 raise ValueError(f"{input_name} must be a scalar, but has shape {tensor.shape}")
         return ()
 
@@ -124,6 +126,21 @@ def _write_summaries(file: Any, step: int, tensor: Any) -> None:
     file.write(step=step, summary=parse_message(protos.Summary, b"".join(tensor.flat)))
 
 
+def _write_made_by(maker: str) -> Callable[..., None]:
+    """The action that writes what one of the old summary ops gives."""
+
+    def write(file: EventFile, step: int, tag: bytes, *given: object, **attrs: object) -> None:
+        arrays = [np.array(tag, object)]
+        arrays += [x if isinstance(x, np.ndarray) else np.array(x, np.float32) for x in given]
+        if maker == "ImageSummary":
+            attrs["bad_color"] = arrays.pop()
+        types = [as_dtype(each.dtype) for each in arrays]
+        (summary,) = OPS[maker].run_kernel(arrays, OPS[maker].bind(types, attrs))
+        _write_summaries(file, step, summary)
+
+    return write
+
+
 _define_use(
     "CreateSummaryFileWriter",
     "logdir: string, max_queue: int32, flush_millis: int32, filename_suffix: string",
@@ -135,6 +152,24 @@ _define_use(
     "WriteSummary", "step: int64, tensor: T, tag: string, summary_metadata: string", _write_tensor
 )
 _define_use("WriteScalarSummary", "step: int64, tag: string, value: T", _write_scalar)
+_define_use(
+    "WriteHistogramSummary",
+    "step: int64, tag: string, values: T",
+    _write_made_by("HistogramSummary"),
+    "T: type = float32",
+)
+_define_use(
+    "WriteImageSummary",
+    "step: int64, tag: string, tensor: T, bad_color: uint8",
+    _write_made_by("ImageSummary"),
+    "max_images: int = 3, T: type = float32",
+)
+_define_use(
+    "WriteAudioSummary",
+    "step: int64, tag: string, tensor: float32, sample_rate: float32",
+    _write_made_by("AudioSummaryV2"),
+    "max_outputs: int = 3",
+)
 _define_use("WriteRawProtoSummary", "step: int64, tensor: string", _write_summaries)
 _define_use(
     "WriteGraphSummary",
