@@ -1,6 +1,7 @@
-"""The comparison of ops with TensorFlow runs, and notices results that differ."""
+"""The comparisons with TensorFlow and JAX run, and notice results that differ."""
 
 import json
+import re
 import runpy
 import subprocess
 import sys
@@ -33,3 +34,11 @@ def test_different_results_are_noticed():
     assert difference([1.0, np.nan], [1.0001, np.nan]) is None
     for a, b in [([1.0], [1.01]), ([1], [1.0]), ([1], [[1]]), (["a"], ["b"])]:
         assert difference(a, b)
+
+
+def test_a_keras_step_asks_no_more_of_xla_than_on_jax():
+    script = FOLDER.parent / "compare" / "stablehlo.py"
+    printed = subprocess.check_output([sys.executable, script, "train mlp"], text=True)
+    for name in ("ops", "kernels", "copies"):
+        ours, theirs = map(int, re.findall(rf"{name} (\d+)", printed))
+        assert ours <= theirs, printed

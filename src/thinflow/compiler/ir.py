@@ -62,6 +62,8 @@ class Scope:
     results: list[Value] = field(default_factory=list)
     effects: list[Value] = field(default_factory=list)
     """Checks, assignments and the control flow that holds them, which always run, in order."""
+    turns: int | None = None
+    """For the body of a loop, how often it runs, if that is fixed."""
 
 
 _NOWHERE = Scope(0)

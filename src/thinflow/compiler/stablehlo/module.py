@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +19,16 @@ from thinflow.compiler.stablehlo.text import Ref, Writer
 from thinflow.core import dtypes
 from thinflow.core.errors import OpError
 
-Status = list[Ref]
-"""The number of the first check that failed, or 0, and the 64 bits of the value that it reports."""
+
+class Status(NamedTuple):
+    """What the checks so far have found."""
+
+    number: Ref
+    """That of the first check that failed, or 0."""
+    bits: Ref
+    """The 64 bits of the value that it reports."""
+    fine: Ref
+    """Whether `number` is 0."""
 
 
 class Module:
@@ -29,7 +38,7 @@ class Module:
     values that were assigned before it, and the other results mean nothing.
 
     One that `takes_status` has three more parameters: the status so far, and the number to add to
-    those of its checks. If that status is a failure, it assigns nothing and runs no loop.
+    those of its checks. If that status is a failure, it assigns nothing.
     """
 
     def __init__(self, builder: Builder, results: Sequence[Value]) -> None:
@@ -61,18 +70,35 @@ class Module:
             f"{self._refs[p].name}: {self._refs[p].type}{aliases.get(p, '')}"
             for p in self.parameters
         ]
-        self.takes_status = bool(builder.main.effects) or any(x.op == "loop" for x in values)
+        self.takes_status = self._needs_status(values)
         *given, self._base = (w.fresh((), dtypes.int64) for _ in range(3))
         heads += [f"{x.name}: {x.type}" for x in (*given, self._base) if self.takes_status]
         self._zero = w.full((), 0, dtypes.int64)
-        status = self._print(builder.main, given if self.takes_status else [self._zero] * 2)
+        self._passed = status = Status(self._zero, self._zero, w.full((), True, dtypes.bool))
+        """Stands where no check can have failed, so that nothing there has to ask."""
+        if self.takes_status:
+            status = Status(given[0], given[1], w.compare("EQ", given[0], self._zero))
+        status = self._print(builder.main, status)
         outputs = [self._refs[value] for value in (*results, *self.assigned)]
-        outputs += status if self.checks else []
+        outputs += status[:2] if self.checks else []
         w.many("func.return", outputs, [])
         head = (
             f"func.func @main({', '.join(heads)}) -> ({', '.join(ref.type for ref in outputs)}) {{"
         )
         self.text = "\n".join([head, *w.lines, "}", *w.functions])
+
+    def _needs_status(self, values: Sequence[Value]) -> bool:
+        return any(x.op in ("assign", "check", "loop") for x in values)
+
+    def _may_fail(self, node: Value) -> bool:
+        """Whether a branch or a loop can change the status."""
+        return any(x.op == "check" for x in self._inside(node))
+
+    def _inside(self, node: Value) -> Iterator[Value]:
+        for value in (x for scope in node.scopes for x in self._by_scope[scope]):
+            yield value
+            if value.op in ("branch", "loop"):
+                yield from self._inside(value)
 
     def _print(self, scope: Scope, status: Status) -> Status:
         w, refs = self._w, self._refs
@@ -85,25 +111,31 @@ class Module:
             elif value.op == "read":
                 refs[value] = arguments[0]
             elif value.op == "assign":
-                self._assign(status, *value.args)
+                status = self._assign(status, value.scope, *value.args)
             elif value.op == "check":
                 status = self._check(value, status, *arguments)
             elif value.op in ("branch", "loop"):
-                homes = _homes([value])
+                homes, fails = _homes([value]), self._may_fail(value)
                 control = self._branch if value.op == "branch" else self._loop
-                self._results[value] = results = control(value.scopes, arguments, homes, status)
-                refs.update(zip(homes, results[-2 - len(homes) : -2], strict=True))
-                status = results[-2:]
+                results, status = control(value, arguments, homes, status)
+                if fails:
+                    results, status = results[:-3], Status(*results[-3:])
+                self._results[value] = results
+                refs.update(zip(homes, results[len(results) - len(homes) :], strict=True))
             else:
                 refs[value] = PRINTERS[value.op](w, value, *arguments, *value.params)
         return status
 
-    def _assign(self, status: Status, home: Value, value: Value) -> None:
-        """After a failure it changes nothing, and an update of a part costs only that part."""
-        w, refs, old = self._w, self._refs, self._refs[home]
+    def _assign(self, status: Status, scope: Scope, home: Value, value: Value) -> Status:
+        """After a failure it changes nothing, and an update of a part costs only that part.
+
+        XLA fuses the choice into the update. A branch would have a GPU's host wait for `fine`.
+        """
+        w, refs, old, fine = self._w, self._refs, self._refs[home], status.fine
         new, source = refs[value], unrenamed(value.args[0]) if value.args else value
-        fine = w.compare("EQ", status[0], self._zero)
-        if value.op == "scatter" and refs[source] is old:
+        if status is self._passed:
+            pass
+        elif value.op == "scatter" and refs[source] is old:
             target, rows, updates = (refs[arg] for arg in value.args)
             rows = w.op("select", [fine, rows, w.full(rows.shape, -1, rows.dtype)])
             new = PRINTERS["scatter"](w, value, target, rows, updates, value.combiner)
@@ -114,60 +146,102 @@ class Module:
             new = PRINTERS["dynamic_update"](w, value, target, update, *starts)
         else:
             new = w.op("select", [fine, w.reshape(new, old.shape), old])
+            # Later users take the chosen value. XLA would compute the other again for each of them
+            # from the old one, which it would then have to copy before the update.
+            if value.scope is scope and value.op not in ("const", "parameter", "read"):
+                refs[value] = w.reshape(new, value.shape)
         refs[home] = w.reshape(new, old.shape)
+        return status
 
     def _check(self, node: Value, status: Status, ok: Ref, reported: Ref | None = None) -> Status:
         w = self._w
         self.checks.append(node)
-        keep = w.op("or", [ok, w.compare("NE", status[0], self._zero)])
+        fine = w.op("and", [status.fine, ok])
+        is_first = w.op("xor", [status.fine, fine])
         own = w.op("add", [self._base, w.full((), len(self.checks), dtypes.int64)])
-        number = w.op("select", [keep, status[0], own])
+        number = w.op("select", [is_first, own, status.number])
         if reported is None:
-            return [number, status[1]]
+            return Status(number, status.bits, fine)
         if reported.dtype.is_floating:
             reported = w.op(
                 "bitcast_convert", [w.convert(reported, dtypes.float64)], (), dtypes.int64
             )
-        return [number, w.op("select", [keep, status[1], w.convert(reported, dtypes.int64)])]
+        bits = w.op("select", [is_first, w.convert(reported, dtypes.int64), status.bits])
+        return Status(number, bits, fine)
 
     def _body(
         self, scope: Scope, like: Sequence[Value], variables: dict[Value, Ref], status: Status
-    ) -> list[Ref]:
-        """The results of a scope, then the values that it leaves in variables, then the status."""
+    ) -> tuple[list[Ref], Status]:
+        """The results of a scope and then the values that it leaves in variables; the status."""
         self._refs.update(variables)
         status = self._print(scope, status)
         pairs = zip(scope.results, like, strict=True)
         results = [self._w.reshape(self._refs[result], to.shape) for result, to in pairs]
-        return [*results, *(self._refs[home] for home in variables), *status]
+        return [*results, *(self._refs[home] for home in variables)], status
+
+    # The next two give their results, and the status with which they started. The results end with
+    # the variables, and then with the last status if `_may_fail`.
 
     def _branch(
-        self, scopes: Sequence[Scope], arguments: list[Ref], homes: list[Value], status: Status
-    ) -> list[Ref]:
-        like, variables = scopes[0].results, {home: self._refs[home] for home in homes}
-        regions = [
-            self._w.region([], functools.partial(self._body, scope, like, variables, status))
-            for scope in scopes
-        ]
-        return self._w.many("if", arguments, [*like, *variables.values(), *status], regions)
+        self, node: Value, arguments: list[Ref], homes: list[Value], status: Status
+    ) -> tuple[list[Ref], Status]:
+        """After a failure it takes the side that assigns less, so the other need not ask."""
+        w, (chosen,), fails = self._w, arguments, self._may_fail(node)
+        like, variables = node.scopes[0].results, {home: self._refs[home] for home in homes}
+        statuses = [status, status]
+        if homes and status is not self._passed:
+            first, second = (len(_homes(scope.effects)) for scope in node.scopes)
+            if first >= second:
+                statuses[0], chosen = self._passed, w.op("and", [chosen, status.fine])
+            else:
+                statuses[1], chosen = self._passed, w.op("or", [chosen, w.op("not", [status.fine])])
+
+        def side(scope: Scope, status: Status) -> list[Ref]:
+            results, status = self._body(scope, like, variables, status)
+            return [*results, *status[: 3 * fails]]
+
+        sides = zip(node.scopes, statuses, strict=True)
+        regions = [w.region([], functools.partial(side, *each)) for each in sides]
+        results: list[Ref | Value] = [*like, *variables.values(), *status[: 3 * fails]]
+        if all(home.size <= FOLD_LIMIT for home in homes):
+            return w.many("if", [chosen], results, regions), status
+        # XLA turns an `if` of element-wise work into selects, for which it copies the variables.
+        return w.many("case", [w.convert(chosen, dtypes.int32)], results, regions[::-1]), status
 
     def _loop(
-        self, scopes: Sequence[Scope], arguments: list[Ref], homes: list[Value], status: Status
-    ) -> list[Ref]:
-        w, (scope,) = self._w, scopes
-        operands = [*arguments, *(self._refs[home] for home in homes), *status]
+        self, node: Value, arguments: list[Ref], homes: list[Value], status: Status
+    ) -> tuple[list[Ref], Status]:
+        """A failure ends it, unless its turns are counted.
 
-        def goes_on(*carried: Ref) -> list[Ref]:
-            fine = w.compare("EQ", carried[-2], self._zero)
-            return [w.op("and", [carried[0], fine])]
+        Only when the condition is a plain count does a GPU run a loop without asking the host.
+        """
+        w, (scope,), fails = self._w, node.scopes, self._may_fail(node)
+        turns, count = scope.turns, len(arguments)
+        lead = self._zero
+        if turns is None:
+            lead, status = self._goes_on(node, arguments[0], status)
+        operands = [lead, *arguments, *(self._refs[home] for home in homes), *status[: 3 * fails]]
 
-        def step(*carried: Ref) -> list[Ref]:
+        def condition(lead: Ref, *_: Ref) -> list[Ref]:
+            return [lead if turns is None else w.compare("LT", lead, w.full((), turns, lead.dtype))]
+
+        def step(lead: Ref, *carried: Ref) -> list[Ref]:
             self._refs.update(zip(scope.parameters, carried, strict=False))
-            variables = dict(zip(homes, carried[len(arguments) : -2], strict=True))
-            return self._body(scope, scope.parameters, variables, list(carried[-2:]))
+            variables = dict(zip(homes, carried[count:], strict=False))
+            now = self._passed if turns is None else Status(*carried[-3:]) if fails else status
+            results, now = self._body(scope, scope.parameters, variables, now)
+            if turns is None:
+                lead, now = self._goes_on(node, results[0], now)
+            else:
+                lead = w.op("add", [lead, w.full((), 1, lead.dtype)])
+            return [lead, *results, *now[: 3 * fails]]
 
-        return w.many(
-            "while", operands, operands, [w.region(operands, goes_on), w.region(operands, step)]
-        )
+        regions = [w.region(operands, condition), w.region(operands, step)]
+        return w.many("while", operands, operands, regions)[1:], status
+
+    def _goes_on(self, node: Value, wanted: Ref, status: Status) -> tuple[Ref, Status]:
+        """Whether a loop takes another turn."""
+        return self._w.op("and", [wanted, status.fine]), status
 
 
 def _homes(effects: Sequence[Value]) -> list[Value]:

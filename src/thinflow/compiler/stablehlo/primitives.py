@@ -262,12 +262,24 @@ def _call(w: Writer, node: Value, *rest: Any) -> Ref:
     return w.call(function, node.args, operands)[number]
 
 
+def _ordinals(w: Writer, x: Ref) -> Ref:
+    """Unsigned integers in the order of the floats, with one zero, and every NaN last."""
+    dtype = dtypes.as_dtype(f"uint{8 * x.dtype.size}")
+    bits, half = w.op("bitcast_convert", [x], dtype=dtype), 1 << 8 * x.dtype.size - 1
+    middle, last = (w.full(x.shape, number, dtype) for number in (half, 2 * half - 1))
+    negative = w.op("negate", [bits])  # That is the middle less the magnitude.
+    keys = w.op("select", [w.compare("LT", bits, middle), w.op("add", [bits, middle]), negative])
+    return w.op("select", [w.compare("EQ", x, x), keys, last])
+
+
 @_prints("argsort")
 def _argsort(w: Writer, node: Value, x: Ref) -> Ref:
-    def comes_first(a: Ref, b: Ref, *_: Ref) -> list[Ref]:
-        before_nan = w.op("and", [w.compare("EQ", a, a), w.compare("NE", b, b)])
-        return [w.op("or", [w.compare("LT", a, b), before_nan])]
+    """XLA gives a GPU's radix sort only what has a single comparison."""
 
+    def comes_first(a: Ref, b: Ref, *_: Ref) -> list[Ref]:
+        return [w.compare("LT", a, b)]
+
+    x = _ordinals(w, x) if x.dtype.is_floating else x
     last = f"{node.ndim - 1} : i64"
     positions = w.op("iota", [], node.shape, node.dtype, iota_dimension=last)
     scalars = [Ref("", (), dtype) for dtype in (x.dtype, x.dtype, node.dtype, node.dtype)]

@@ -153,7 +153,8 @@ class Writer:
         elif dtype.is_bool:
             literal = str(content.tolist()).lower()
         else:
-            literal = f'"0x{content.tobytes().hex()}"'
+            whole, first = content.tobytes(), content.flat[0].tobytes()
+            literal = f'"0x{(first if whole == first * content.size else whole).hex()}"'
         value = f"dense<{literal}> : {tensor_type(content.shape, dtype)}"
         return self.op("constant", [], content.shape, dtype, value=value)
 

@@ -316,6 +316,7 @@ class _Loop:
         )
         last = dict(zip(parameters, control.loop(self.scope, initial, following), strict=True))
         if self.trips.exact and self.trips.most is not None:
+            self.scope.turns = self.trips.most if isinstance(self.trips.most, int) else None
             last.update(
                 filter(None, map(functools.partial(self._counted, self.trips.most), parameters))
             )
