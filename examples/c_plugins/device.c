@@ -13,7 +13,6 @@
 /* An address of the device is one of the host with a bit that makes it invalid there. */
 static void* flipped(const void* address) { return (void*)((uintptr_t)address ^ 1ull << 62); }
 
-/* All streams share one queue, which keeps any order that they ask of each other. */
 typedef struct Work {
   void (*run)(const struct Work*);
   void* to;
@@ -22,24 +21,59 @@ typedef struct Work {
   struct Work* next;
 } Work;
 
-static Work *first, **last = &first;
-static pthread_mutex_t queue_lock = PTHREAD_MUTEX_INITIALIZER;
+/* Each stream has a queue, and nothing but an event makes one keep pace with another. */
+struct SP_Stream_st {
+  Work *first, **last;
+  size_t queued, done;
+  SP_Stream next;
+};
 
-static void enqueue(Work work) {
-  pthread_mutex_lock(&queue_lock);
-  *last = memcpy(malloc(sizeof work), &work, sizeof work);
-  last = &(*last)->next;
-  pthread_mutex_unlock(&queue_lock);
+/* An event has come about once its stream has done so much work. */
+struct SP_Event_st {
+  SP_Stream stream;
+  size_t count;
+};
+
+static SP_Stream streams;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void enqueue(SP_Stream stream, Work work) {
+  pthread_mutex_lock(&lock);
+  *stream->last = memcpy(malloc(sizeof work), &work, sizeof work);
+  stream->last = &(*stream->last)->next;
+  stream->queued++;
+  pthread_mutex_unlock(&lock);
+}
+
+static void advance(SP_Stream stream, size_t count) {
+  while (stream->done < count) {
+    Work* work = stream->first;
+    work->run(work);
+    if (!(stream->first = work->next)) stream->last = &stream->first;
+    stream->done++;
+    free(work);
+  }
+}
+
+static void run_wait(const Work* work) { advance((SP_Stream)work->to, work->count); }
+
+static struct SP_Event_st mark(SP_Stream stream) {
+  pthread_mutex_lock(&lock);
+  struct SP_Event_st now = {stream, stream->queued};
+  pthread_mutex_unlock(&lock);
+  return now;
+}
+
+static void reach(struct SP_Event_st event) {
+  pthread_mutex_lock(&lock);
+  if (event.stream) advance(event.stream, event.count);
+  pthread_mutex_unlock(&lock);
 }
 
 static void finish_work(void) {
-  pthread_mutex_lock(&queue_lock);
-  for (Work* work; (work = first); free(work)) {
-    work->run(work);
-    first = work->next;
-  }
-  last = &first;
-  pthread_mutex_unlock(&queue_lock);
+  pthread_mutex_lock(&lock);
+  for (SP_Stream stream = streams; stream; stream = stream->next) advance(stream, stream->queued);
+  pthread_mutex_unlock(&lock);
 }
 
 static void run_copy(const Work* work) { memcpy(work->to, work->from, work->count); }
@@ -81,24 +115,44 @@ static TF_Bool get_usage(Device device, int64_t* available, int64_t* total) {
 }
 
 static void create_stream(Device device, SP_Stream* stream, TF_Status* status) {
-  *stream = (SP_Stream)malloc(1);
+  pthread_mutex_lock(&lock);
+  *stream = (SP_Stream)malloc(sizeof **stream);
+  **stream = (struct SP_Stream_st){.last = &(*stream)->first, .next = streams};
+  streams = *stream;
+  pthread_mutex_unlock(&lock);
 }
 
-static void destroy_stream(Device device, SP_Stream stream) { free(stream); }
-static void order_streams(Device device, SP_Stream later, SP_Stream earlier, TF_Status* status) {}
+/* The record stays, since events may still name it. */
+static void destroy_stream(Device device, SP_Stream stream) { finish_work(); }
 static void get_stream_status(Device device, SP_Stream stream, TF_Status* status) { OK(status); }
 
 static void create_event(Device device, SP_Event* event, TF_Status* status) {
-  *event = (SP_Event)malloc(1);
+  *event = (SP_Event)calloc(1, sizeof **event);
 }
 
 static void destroy_event(Device device, SP_Event event) { free(event); }
-static void use_event(Device device, SP_Stream stream, SP_Event event, TF_Status* status) {}
-static void block_for_event(Device device, SP_Event event, TF_Status* status) { finish_work(); }
+
+static void record_event(Device device, SP_Stream stream, SP_Event event, TF_Status* status) {
+  *event = mark(stream);
+}
+
+static void wait_for_event(Device device, SP_Stream stream, SP_Event event, TF_Status* status) {
+  if (event->stream) enqueue(stream, (Work){run_wait, event->stream, NULL, NULL, event->count});
+}
+
+static void order_streams(Device device, SP_Stream later, SP_Stream earlier, TF_Status* status) {
+  struct SP_Event_st now = mark(earlier);
+  wait_for_event(device, later, &now, status);
+}
+
+static void block_for_event(Device device, SP_Event event, TF_Status* status) { reach(*event); }
 static void block_for_all(Device device, TF_Status* status) { finish_work(); }
 
+/* Work seems to take a while: only every eighth question finds it done. */
 static SE_EventStatus get_event_status(Device device, SP_Event event) {
-  finish_work();
+  static _Atomic unsigned questions;
+  if (++questions % 8) return SE_EVENT_PENDING;
+  reach(*event);
   return SE_EVENT_COMPLETE;
 }
 
@@ -109,12 +163,12 @@ static uint64_t read_timer(SP_Timer timer) { return 0; }
 
 static void copy_out(Device device, SP_Stream stream, void* to, const Memory* from, uint64_t size,
                      TF_Status* status) {
-  enqueue((Work){run_copy, to, flipped(from->opaque), NULL, size});
+  enqueue(stream, (Work){run_copy, to, flipped(from->opaque), NULL, size});
 }
 
 static void copy_in(Device device, SP_Stream stream, Memory* to, const void* from, uint64_t size,
                     TF_Status* status) {
-  enqueue((Work){run_copy, flipped(to->opaque), from, NULL, size});
+  enqueue(stream, (Work){run_copy, flipped(to->opaque), from, NULL, size});
 }
 
 static void copy_within(Device device, SP_Stream stream, Memory* to, const Memory* from,
@@ -124,14 +178,14 @@ static void copy_within(Device device, SP_Stream stream, Memory* to, const Memor
 
 static void copy_out_now(Device device, void* to, const Memory* from, uint64_t size,
                          TF_Status* status) {
-  copy_out(device, NULL, to, from, size, status);
   finish_work();
+  memcpy(to, flipped(from->opaque), size);
 }
 
 static void copy_in_now(Device device, Memory* to, const void* from, uint64_t size,
                         TF_Status* status) {
-  copy_in(device, NULL, to, from, size, status);
   finish_work();
+  memcpy(flipped(to->opaque), from, size);
 }
 
 static void fill_bytes(Device device, SP_Stream stream, Memory* to, uint8_t pattern, uint64_t size,
@@ -152,7 +206,7 @@ static void clear(Device device, SP_Stream stream, Memory* to, uint64_t size, TF
 
 static TF_Bool call_host(Device device, SP_Stream stream, SE_StatusCallbackFn callback,
                          void* argument) {
-  finish_work();
+  reach(mark(stream));
   TF_Status* status = TF_NewStatus();
   callback(argument, status);
   TF_DeleteStatus(status);
@@ -193,8 +247,8 @@ static void create_executor(Platform platform, SE_CreateStreamExecutorParams* pa
       .create_event = create_event,
       .destroy_event = destroy_event,
       .get_event_status = get_event_status,
-      .record_event = use_event,
-      .wait_for_event = use_event,
+      .record_event = record_event,
+      .wait_for_event = wait_for_event,
       .create_timer = create_timer,
       .destroy_timer = destroy_timer,
       .start_timer = use_timer,
@@ -255,9 +309,17 @@ static void finish_call(Call call, TF_Status* status) {
   TF_DeleteStatus(status);
 }
 
-static void combine(void (*run)(const Work*), TF_Tensor* to, TF_Tensor* x, TF_Tensor* y) {
-  enqueue((Work){run, data_of(to), data_of(x), data_of(y), (size_t)TF_TensorElementCount(to),
-                 TF_NumDims(x) > 0, TF_NumDims(y) > 0});
+static void launch(Call call, Work work) {
+  TF_Status* status = TF_NewStatus();
+  SP_Stream stream = TF_GetStream(call, status);
+  if (stream) enqueue(stream, work);
+  finish_call(call, status);
+}
+
+static void combine(Call call, void (*run)(const Work*), TF_Tensor* to, TF_Tensor* x,
+                    TF_Tensor* y) {
+  launch(call, (Work){run, data_of(to), data_of(x), data_of(y), (size_t)TF_TensorElementCount(to),
+                      TF_NumDims(x) > 0, TF_NumDims(y) > 0});
 }
 
 static void compute_elementwise(Call call, void (*run)(const Work*)) {
@@ -277,7 +339,7 @@ static void compute_elementwise(Call call, void (*run)(const Work*)) {
     size_t size = TF_TensorByteSize(larger);
     if (fits) result = TF_AllocateOutput(call, 0, TF_FLOAT, dims, rank, size, status);
     else TF_SetStatus(status, TF_INVALID_ARGUMENT, "SIM broadcasts only scalars.");
-    if (result) combine(run, result, x, y);
+    if (result) combine(call, run, result, x, y);
   }
   TF_DeleteTensor(x), TF_DeleteTensor(y), TF_DeleteTensor(result);
   finish_call(call, status);
@@ -287,12 +349,12 @@ static void compute_add(void* kernel, Call call) { compute_elementwise(call, run
 static void compute_multiply(void* kernel, Call call) { compute_elementwise(call, run_multiply); }
 
 static void copy_tensor(Call call, TF_Tensor* from, TF_Tensor* to) {
-  enqueue((Work){run_copy, data_of(to), data_of(from), NULL, TF_TensorByteSize(from)});
+  launch(call, (Work){run_copy, data_of(to), data_of(from), NULL, TF_TensorByteSize(from)});
   TF_DeleteTensor(from), TF_DeleteTensor(to);
 }
 
 static void add_in_place(Call call, TF_Tensor* variable, TF_Tensor* change, int kind) {
-  combine(run_add, variable, variable, change);
+  combine(call, run_add, variable, variable, change);
   TF_DeleteTensor(variable), TF_DeleteTensor(change);
 }
 

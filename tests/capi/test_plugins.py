@@ -31,7 +31,8 @@ def built(folder, name, old="", new=""):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "source.c").write_text(source.replace(old, new) if old else source)
     flags = f"-I{real() / 'include'}", f"-L{real()}", "-l:libtensorflow_framework.so.2"
-    run("cc", "-shared", "-fPIC", folder / "source.c", "-o", folder / f"{name}.so", *flags)
+    options = "-shared", "-fPIC", "-D_GNU_SOURCE"
+    run("cc", *options, folder / "source.c", "-o", folder / f"{name}.so", *flags)
     return folder / f"{name}.so"
 
 
@@ -110,49 +111,57 @@ def test_installed_plugins_load_and_a_broken_one_is_left_out(tmp_path, run_scrip
     assert "'broken.so'" in done.stderr and "left out" in done.stderr
 
 
-HANDING_OVER = """
-#include "tensorflow/core/common_runtime/next_pluggable_device/c/plugin_c_api.h"
-#include "tensorflow/c/experimental/next_pluggable_device/c_api.h"
-
-static void prepare(TF_Status* status) {
-  static PJRT_NamedValue option = {PJRT_NamedValue_STRUCT_SIZE, nullptr, "cpu_device_count", 16};
-  option.type = PJRT_NamedValue_kInt64, option.int64_value = 2, option.value_size = 1;
-  TF_CreateAndSetPjRtCApiClient("NEXT", status, &option, 1);
-}
-
-extern "C" const TFNPD_Api* TFNPD_InitPlugin(TFNPD_PluginParams* params, TF_Status* status) {
-  static TFNPD_Api api = {TFNPD_Api_STRUCT_SIZE};
-  api.TFNPD_InitPluginInternalDeviceStates = prepare;
-  params->struct_size = TFNPD_PLUGIN_PARAMS_STRUCT_SIZE, params->device_type = "NEXT";
-  return &api;
-}
-
-extern "C" const PJRT_Api* GetPjrtApi() { return nullptr; }
-"""
+def test_an_optimizer_for_a_device_rewrites_the_functions_on_it(tmp_path):
+    start, extras = "void TF_InitKernel", (HERE / "device_extras.c").read_text()
+    library = built(tmp_path, "device", start, extras + start)
+    (program := tmp_path / "program.py").write_text(
+        "import tensorflow as tf\n"
+        "for name in ('SIM:0', 'SIM:1', 'CPU:0'):\n"
+        "    with tf.device(name):\n"
+        "        f = tf.function(lambda x, y: tf.sqrt(x - y) + x * y)\n"
+        "        print(f(tf.constant(18.0), tf.constant(2.0)).numpy())\n"
+    )
+    expected, found = (
+        run(sys.executable, *launch, program, TF_PLUGGABLE_DEVICE_LIBRARY_PATH=str(library)).stdout
+        for launch in ([], ["-m", "thinflow", "run"])
+    )
+    assert found == expected == "42.0\n42.0\n40.0\n"
 
 
-def test_a_pjrt_api_is_handed_over_with_its_options(tmp_path, run_script):
-    """No package here has a PJRT library for the CPU, so JAX's own client stands in for its one."""
-    (tmp_path / "next.cc").write_text(HANDING_OVER)
+def test_a_pjrt_api_is_handed_over_and_its_kernels_get_buffers(tmp_path, run_script):
+    """JAX's own client stands in for the one that the library's small API could not serve."""
     flags = "-shared", "-fPIC", f"-I{real() / 'include'}"
-    run("c++", *flags, tmp_path / "next.cc", "-o", tmp_path / "next.so")
+    run("c++", *flags, HERE / "next_device.cc", "-o", tmp_path / "next.so")
     run_script("""
-        import os
+        import ctypes
         from unittest import mock
         import jax
         import tensorflow as tf
         from jaxlib import xla_client
 
-        names = "load_pjrt_plugin_dynamically", "initialize_pjrt_plugin", "make_c_api_client"
-        client = jax.devices("cpu")[0].client
+        def create(name, options):
+            from thinflow.capi.plugins import pjrt_api, pjrt_buffers
+
+            table = pjrt_buffers.apis[name]._table
+            pjrt_api._Function(table[pjrt_api.WORDS["Client_Create"]])((ctypes.c_size_t * 11)())
+            return jax.devices("cpu")[0].client
+
+        names = "load_pjrt_plugin_with_c_api", "initialize_pjrt_plugin", "make_c_api_client"
         load, start, make = calls = [mock.create_autospec(getattr(xla_client, x)) for x in names]
-        make.return_value = client
+        make.side_effect = create
         with mock.patch.multiple(xla_client, **dict(zip(names, calls))):
             tf.load_library("next.so")
-        load.assert_called_once_with("NEXT", os.path.abspath("next.so"))
+        assert load.call_args[0][0] == "NEXT" and '"pjrt_c_api"' in repr(load.call_args[0][1])
         make.assert_called_once_with("NEXT", {"cpu_device_count": 2})
         result = tf.function(lambda x: x @ x)(tf.ones([2, 2]))
         assert result.device.endswith("NEXT:0") and result.numpy().tolist() == [[2, 2], [2, 2]]
+
+        total = tf.Variable([1.0, 2.0])
+        add = lambda x: tf.raw_ops.Accumulate(total=total.handle, change=x * 2)
+        before, ones = total.read_value(), tf.ones([2])
+        found = [add(ones), tf.function(add)(ones), total, before]
+        assert [each.numpy().tolist() for each in found] == [[3, 4], [10, 12], [5, 6], [1, 2]]
+        assert ctypes.CDLL("./next.so").count_buffers() == 0
     """)
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from thinflow.capi import handles
 from thinflow.capi import native_side as c
 from thinflow.capi.native_side import lib
-from thinflow.capi.plugins import tensors
+from thinflow.capi.plugins import pjrt_buffers, tensors
 from thinflow.core import dtypes, errors
 from thinflow.core.device_names import DeviceSpec
 from thinflow.core.dtypes import DType
@@ -19,7 +19,6 @@ from thinflow.core.resources import Cell
 from thinflow.core.tensor import EagerTensor
 from thinflow.core.version import GRAPH_DEF_VERSION
 from thinflow.ops.state.variables import cell_of
-from thinflow.runtime.devices.base import HOST
 
 if TYPE_CHECKING:
     from thinflow.capi.kernels import Instance
@@ -58,7 +57,7 @@ class KernelCall(MayFail):
     def __init__(self, instance: Instance, inputs: Sequence[EagerTensor]) -> None:
         self.instance, self.inputs, self.step = instance, inputs, next(_steps)
         self._stream = instance.stream
-        self.device_name = self._stream.name if self._stream else HOST.name
+        self.device_name = self._stream.name if self._stream else instance.kernel.first_device
         self.dtypes = [dtype for _, dtype in instance.outputs]
         self.outputs = [0] * len(self.dtypes)
         """`TF_Tensor`s of its own, since the kernel fills them after it has set them."""
@@ -71,16 +70,21 @@ class KernelCall(MayFail):
         with contextlib.ExitStack() as locks:
             for cell in sorted((each for each in held if isinstance(each, Cell)), key=id):
                 locks.enter_context(cell.lock)
-            self.instance.kernel.start(self.instance.data, self)
-            if self._deferred:
-                with _deferring:
-                    _deferring.wait_for(lambda: not self._deferred)
+            with pjrt_buffers.during(self):
+                self.instance.kernel.start(self.instance.data, self)
+                if self._deferred:
+                    with _deferring:
+                        _deferring.wait_for(lambda: not self._deferred)
             for cell, written in self._variables.items():
                 tensors.assign(cell, tensors.take(written))
         results = [tensors.take(each) if each else None for each in self.outputs]
         if self.error:
             raise self.error
         return [self._checked(*pair) for pair in enumerate(results)]
+
+    def written(self) -> list[int]:
+        """The `TF_Tensor`s that the call leaves behind, as outputs or in variables."""
+        return [each for each in (*self.outputs, *self._variables.values()) if each]
 
     def _checked(self, index: int, result: EagerTensor | None) -> EagerTensor:
         if result is None or result.dtype is not self.dtypes[index]:
@@ -201,6 +205,13 @@ class KernelCall(MayFail):
                 own = tensors.new_view(self._stream.duplicate(value) if is_shared else value)
             self._variables[cell] = own
         return _shared(self._variables[cell])
+
+    def renew_variable(self, index: int) -> None:
+        """Gives the variable new memory of the same shape, which the kernel has to fill."""
+        cell = self._cell(index)
+        dims = list(cell.read().shape if cell.value_shape is None else cell.value_shape)
+        lib.TF_DeleteTensor(self._variables.pop(cell, 0))
+        self._variables[cell] = self._allocate(cell.dtype, dims, False)
 
     def assign_variable(self, index: int, value: int, validate_shape: bool, _copy: object) -> None:
         cell, given = self._cell(index), _at(self.inputs, value, "input")

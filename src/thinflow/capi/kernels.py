@@ -12,9 +12,11 @@ from typing import Any
 from thinflow.capi import attributes, importing, op_defs
 from thinflow.capi.kernel_calls import KernelCall, MayFail
 from thinflow.capi.native_side import ffi
+from thinflow.capi.plugins import pjrt_buffers
 from thinflow.capi.plugins.streams import Stream
 from thinflow.core import errors
 from thinflow.core.catalog import OPS
+from thinflow.core.device_names import full_name
 from thinflow.core.dtypes import DType
 from thinflow.core.opdef import OpDef
 from thinflow.core.tensor import EagerTensor
@@ -43,6 +45,11 @@ class Kernel:
                 for name, dtype in self.constraints.items()
             )
         )
+
+    @property
+    def first_device(self) -> str:
+        """The full name of the first device that it is for."""
+        return full_name(f"/device:{self.device.replace('DEFAULT', 'CPU')}:0")
 
     def start(self, data: Any, call: KernelCall) -> None:
         self.compute(data, id(call))
@@ -148,7 +155,9 @@ class Instance(MayFail):
 
 
 def cpu_instance(op: OpDef, attrs: Mapping[str, Any]) -> Instance:
-    kernel = best_kernel(op.name, attrs, "CPU")
+    """A kernel for a PJRT device is a host step too, and serves where the CPU has none."""
+    found = (best_kernel(op.name, attrs, kind) for kind in ("CPU", *pjrt_buffers.apis))
+    kernel = next(filter(None, found), None)
     if kernel is None:
         types = {name: value.name for name, value in attrs.items() if isinstance(value, DType)}
         raise errors.NotFoundError.of(f"{op.name} has no kernel for the CPU with {types}.")

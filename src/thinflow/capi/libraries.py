@@ -83,18 +83,14 @@ class _Optimizer:
         for member, value in members.items():
             if not value:
                 raise FailedPreconditionError.of(f"The optimizer of {path} has no {member}.")
-        self._applies = c.text_of(params.device_type) == "CPU"
+        self.device_type = c.text_of(params.device_type)
         self.passes = {name: getattr(configs, name, _ON) != _OFF for name in optimizers.PASSES} | {
             "model_pruning": configs.disable_model_pruning != _ON
         }
-        if not self._applies:
-            self.passes = {}
         create = self._methods.create_func
         self._data = create() if create else ffi.NULL
 
     def optimize(self, graph_def: Any, keep: list[str]) -> Any:
-        if not self._applies:
-            return graph_def
         item, given, result = (
             list(map(c.as_bytes, keep)),
             c.lib.TF_NewBuffer(),

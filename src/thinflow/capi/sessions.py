@@ -62,8 +62,8 @@ class Session:
                 f"A session runs in this process, not at {options.target!r}."
             )
         options.apply()
-        self.graph = graph
-        self._runner: Runner | None = Runner(graph)
+        self.graph, counts = graph, options.config and options.config.device_count
+        self._runner: Runner | None = Runner(graph, None, counts)
         self._edits = graph.edits
         self._partial_runs: dict[str, _PartialRun] = {}
         self._numbers = itertools.count()
@@ -79,7 +79,7 @@ class Session:
         if runner is None:
             raise errors.CancelledError.of("The session has been closed.")
         if self._edits != self.graph.edits:
-            self._runner = runner = Runner(self.graph, runner.state)
+            self._runner = runner = Runner(self.graph, runner.state, runner.counts)
             self._edits = self.graph.edits
         return runner
 

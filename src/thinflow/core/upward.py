@@ -151,7 +151,9 @@ class Serializer(Protocol):
     def dataflow_steps(self, graph: Graph, /) -> list[Step]:
         """Gives the steps of a backward pass through a graph with TensorFlow 1's control flow."""
 
-    def optimize_graph(self, graph: FuncGraph, optimizers: Sequence[object], /) -> FuncGraph:
+    def optimize_graph(
+        self, graph: FuncGraph, optimizers: Sequence[object], place: Callable[[Operation], str], /
+    ) -> FuncGraph:
         """Takes a function through optimizer plug-ins, which work on its `GraphDef`."""
 
 

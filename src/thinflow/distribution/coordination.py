@@ -39,6 +39,11 @@ def get_key_value(key: str, timeout_in_ms: int = 0) -> bytes:
     return _ask("get", key, timeout_in_ms / 1000)[0]
 
 
+def try_get_key_value(key: str) -> bytes:
+    """The value of a key. If it has none yet, that is a `NotFoundError`."""
+    return _ask("look", key)[0]
+
+
 def delete_key_value(key: str) -> None:
     """Forgets a key, and those below it such as "key/part"."""
     _ask("delete", key)
@@ -80,6 +85,12 @@ def _get(source: int, header: dict[str, Any], parts: list[bytes]) -> Message | R
     return reply
 
 
+def _look(source: int, header: dict[str, Any], parts: list[bytes]) -> Message:
+    if header["name"] not in _values:
+        raise errors.NotFoundError.of(f"The key {header['name']!r} has no value.")
+    return {}, [_values[header["name"]]]
+
+
 def _delete(source: int, header: dict[str, Any], parts: list[bytes]) -> None:
     for key in [key for key in _values if f"{key}/".startswith(f"{header['name']}/")]:
         del _values[key]
@@ -114,6 +125,7 @@ def _break_hopeless_barriers() -> None:
 
 
 messages.handlers.update(
-    {"set": _set, "get": _get, "delete": _delete, "arrive": _arrive, "give up": _give_up}
+    {"set": _set, "get": _get, "look": _look, "delete": _delete}
+    | {"arrive": _arrive, "give up": _give_up}
 )
 cluster.when_one_ends.append(_break_hopeless_barriers)

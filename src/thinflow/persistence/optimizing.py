@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from thinflow.core.context import building
@@ -20,8 +20,8 @@ from thinflow.runtime.optimizers import PASSES, is_on
 class _Preparer:
     """Copies a function, applying the built-in passes that are on."""
 
-    def __init__(self, source: FuncGraph) -> None:
-        self.on = {name for name in PASSES if is_on(name)}
+    def __init__(self, source: FuncGraph, optimizers: Sequence[object]) -> None:
+        self.on = {name for name in PASSES if is_on(name, optimizers)}
         with building(None):
             self.graph = graph = FuncGraph(source.name)
         graph.parameters = [
@@ -90,9 +90,13 @@ def _folded(node: Operation, arrays: list[Any]) -> list[EagerTensor] | None:
     return list(map(EagerTensor, results, node.attrs.output_dtypes))
 
 
-def optimize_graph(source: FuncGraph, optimizers: Sequence[Any]) -> FuncGraph:
+def optimize_graph(
+    source: FuncGraph, optimizers: Sequence[Any], place: Callable[[Operation], str]
+) -> FuncGraph:
     """A function with the same inputs and outputs, as the optimizers leave it."""
-    prepared = _Preparer(source).graph
+    prepared = _Preparer(source, optimizers).graph
+    for node in prepared.nodes:
+        node.device = place(node)
     graph_def = Exporter().add_graph(prepared)
     ends = [tensor.op.name for tensor in prepared.inputs + prepared.outputs]
     keep = [*ends, *(node.name for node in prepared.control_outputs)]

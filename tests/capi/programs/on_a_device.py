@@ -1,5 +1,6 @@
 """Uses the device of examples/c_plugins, and prints what happens. Any TensorFlow can run it."""
 
+import numpy as np
 import tensorflow as tf
 
 
@@ -55,3 +56,26 @@ try:
         tf.sqrt(x)
 except (tf.errors.InvalidArgumentError, tf.errors.NotFoundError):
     print("not placed")
+tf.config.set_soft_device_placement(True)
+
+# Memory is used again while copies and kernels are under way.
+total = tf.zeros([2000])
+for number in range(100):
+    with tf.device(f"SIM:{number % 3 // 2}"):
+        total = total + tf.constant(np.full(2000, number, np.float32)) * 2.0
+print(set(total.numpy().tolist()))
+
+# Only this device refuses to add a row to a matrix, which shows where a session runs.
+for name in ("", "/device:SIM:1", "/device:CPU:0"):
+    with tf.Graph().as_default():
+        with tf.device(name):
+            fed = tf.compat.v1.placeholder(tf.float32)
+            count = tf.Variable([[1.0, 2.0]])
+            result = count.assign_add([[1.0, 1.0]]) + fed
+        with tf.compat.v1.Session() as session:
+            session.run(count.initializer)
+            print(session.run(result, {fed: 1.0}), session.run(result, {fed: 2.0}))
+            try:
+                print(session.run(result, {fed: [1.0, 2.0]}))
+            except tf.errors.InvalidArgumentError as error:
+                print("only scalars" in error.message)

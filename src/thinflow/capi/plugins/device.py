@@ -20,14 +20,18 @@ from thinflow.core.tensor import EagerTensor
 from thinflow.ops.control.basics import PASSES_THROUGH
 from thinflow.ops.control.functional import CALLS, CASES, IFS, WHILES, chosen_branch, run_loop
 from thinflow.ops.state.variables import cell_of
+from thinflow.runtime.backends.cpu import CPU
 from thinflow.runtime.devices.base import HOST, Call, Device, LabelledTensor, Policy, on_host
+from thinflow.runtime.flatten import flatten
 from thinflow.runtime.interpreter import located, run_node
-from thinflow.runtime.optimizers import flat_graph
-from thinflow.runtime.staging.executable import run_function
+from thinflow.runtime.optimizers import optimized
+from thinflow.runtime.staging.executable import runner_of
+from thinflow.runtime.staging.facts import Runner
 
 Tensors = Sequence[EagerTensor]
 _RESHAPES = frozenset({"ExpandDims", "Reshape", "Squeeze"})
 _MEASURES = frozenset({"Rank", "Shape", "ShapeN", "Size"})
+_WITHOUT_KERNEL = {"AssignVariableOp", "Const", "Placeholder", "ReadVariableOp", *_RESHAPES}
 
 
 class PluginDevice(Device):
@@ -93,11 +97,19 @@ class PluginDevice(Device):
     def _may_run(self, node: Operation) -> bool:
         return DeviceSpec.from_string(node.device).device_type in (None, self.kind)
 
+    def _place(self, node: Operation) -> str:
+        """The device on which a node runs, as an optimizer is told."""
+        op = node.op_def
+        needs_no_kernel = op in PASSES_THROUGH or op.has_functions or op.name in _WITHOUT_KERNEL
+        is_here = needs_no_kernel or kernels.best_kernel(node.type, node.attrs, self.kind)
+        return self.name if is_here and self._may_run(node) else HOST.name
+
     def _runner(self, graph: FuncGraph) -> Callable[[Tensors], list[EagerTensor]]:
         """A function runs op by op, unless the device has nothing to offer it."""
-        if not self._has_kernel_in(graph):
-            return functools.partial(_run_compiled, graph)
-        flat = flat_graph(graph)
+        rewritten = optimized(graph, self.kind, self._place)
+        if not self._has_kernel_in(rewritten):
+            return functools.partial(_run_compiled, graph, runner_of(rewritten, CPU))
+        flat = flatten(rewritten)
         last_use = {number: step for step in flat.steps for number in step.inputs}
         for number in flat.outputs:
             last_use.pop(number, None)
@@ -138,6 +150,9 @@ class PluginDevice(Device):
             return tensor
         return PluginTensor(tensors.stored_on(self.stream, tensor))
 
+    def drain(self) -> None:
+        self.stream.wait()
+
     def memory_info(self) -> dict[str, int]:
         return {"current": self.stream.bytes_in_use, "peak": self.stream.peak_bytes}
 
@@ -153,6 +168,6 @@ def _stand_in(tensor: EagerTensor) -> EagerTensor:
     return EagerTensor(np.broadcast_to(zero, tensor.stored.shape), tensor.dtype)
 
 
-def _run_compiled(graph: FuncGraph, inputs: Tensors) -> list[EagerTensor]:
-    arrays = run_function(graph, [each._value for each in inputs])
+def _run_compiled(graph: FuncGraph, run: Runner, inputs: Tensors) -> list[EagerTensor]:
+    arrays = map(CPU.to_host, run([each._value for each in inputs]))
     return [EagerTensor(x, y.dtype.base_dtype) for x, y in zip(arrays, graph.outputs, strict=True)]

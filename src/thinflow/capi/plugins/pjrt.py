@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import struct
 from collections.abc import Callable, Iterator
 
 from thinflow.capi import native_side as c
 from thinflow.capi.native_side import ffi
+from thinflow.capi.plugins.pjrt_api import PjrtApi
+from thinflow.capi.plugins.pjrt_buffers import apis
 from thinflow.capi.plugins.structs import Struct, checked, entry_point, new_struct
-from thinflow.core.errors import FailedPreconditionError
-from thinflow.runtime.backends.pjrt.client import Option, library_devices
+from thinflow.core.errors import FailedPreconditionError, NotFoundError
+from thinflow.runtime.backends.pjrt.client import Hardware, Option, library_devices
 from thinflow.runtime.devices.base import Device
 from thinflow.runtime.devices.pjrt import described
 from thinflow.runtime.plugins import registry
@@ -49,13 +52,26 @@ def create_client(device_type: str, options: Struct, count: int) -> None:
     }
 
 
+@functools.cache
+def _devices_of(device_type: str) -> list[Hardware]:
+    if device_type not in apis:
+        raise NotFoundError.of(f"No plug-in has handed over a PJRT API for {device_type!r}.")
+    return library_devices(device_type, apis[device_type].capsule(), _options.get(device_type, {}))
+
+
+def client_of(device_type: str) -> Struct:
+    """The `PJRT_Client` on which compiled functions run."""
+    _devices_of(device_type)
+    return ffi.cast("void*", apis[device_type].client)
+
+
 class PjrtPlatform:
     """What a library's `TFNPD_InitPlugin` describes, as a plug-in."""
 
     interface_version = registry.INTERFACE_VERSION
 
     def __init__(self, library: ctypes.CDLL, path: str) -> None:
-        self.__name__ = self._path = path
+        self.__name__ = path
         params = new_struct("TFNPD_PluginParams")
         start = entry_point(library, "TFNPD_InitPlugin", "TFNPD_Api*(*)(void*, uintptr_t)")
         with c.checked_status() as status:
@@ -66,11 +82,12 @@ class PjrtPlatform:
         if not hasattr(library, "GetPjrtApi"):
             raise FailedPreconditionError.of(f"{path} has no function 'GetPjrtApi'.")
         self._api = checked(api, path, ())
+        self._pjrt = PjrtApi(entry_point(library, "GetPjrtApi", "uintptr_t(*)(void)")(), path)
 
     def hardware(self) -> Iterator[tuple[Callable[..., Device], dict[str, object]]]:
         """For each device, what makes a logical device on it, and its details."""
+        apis[self.device_type] = self._pjrt
         if prepare := self._api.TFNPD_InitPluginInternalDeviceStates:
             with c.checked_status() as status:
                 prepare(status)
-        options = _options.get(self.device_type, {})
-        return map(described, library_devices(self.device_type, self._path, options))
+        return map(described, _devices_of(self.device_type))

@@ -1,6 +1,7 @@
-"""One device of a `stream_executor.h` plug-in: its stream, its memory, and copies to and from it.
+"""One device of a `stream_executor.h` plug-in: its memory, and copies to and from it.
 
-All work goes to one stream. So it runs in order, and memory can be used again once it is dropped.
+As in TensorFlow, kernels go to one stream, and each direction of copying has another. A copy waits
+for the kernels before it, and later kernels wait for it. So memory can be used again once dropped.
 """
 
 from __future__ import annotations
@@ -11,8 +12,8 @@ import weakref
 
 import numpy as np
 
-from thinflow.capi import native_side as c
 from thinflow.capi.native_side import ffi
+from thinflow.capi.plugins.queues import Queue, Uploads, start_of
 from thinflow.capi.plugins.structs import Struct, new_struct
 from thinflow.core.dtypes import DType
 from thinflow.core.errors import ResourceExhaustedError
@@ -33,7 +34,7 @@ class Memory:
 
 
 class Stream:
-    """The queue of work and the allocator of one logical device."""
+    """The queues of work and the allocator of one logical device."""
 
     def __init__(
         self, name: str, device: Struct, executor: Struct, pooled: bool, limit: int | None
@@ -42,26 +43,15 @@ class Stream:
         self._pooled, self._limit = pooled, limit
         self._idle: dict[int, list[Struct]] = collections.defaultdict(list)
         self.bytes_in_use = self.peak_bytes = self._idle_bytes = 0
-        made = ffi.new("SP_Stream*")
-        self._call("create_stream", made)
-        self.handle = made[0]
-
-    def _call(self, name: str, *arguments: object) -> None:
-        with c.checked_status() as status:
-            getattr(self._executor, name)(self._device, *arguments, status)
+        self._queues = [Queue(device, executor) for _ in range(4)]
+        self._kernels, inward, self._outward, self._across = self._queues
+        self._uploads = Uploads(inward, self._kernels)
+        self.handle = self._kernels.handle
 
     def wait(self) -> None:
         """Returns once all work so far is done, and raises any failure of it."""
-        if self._executor.block_host_until_done:
-            self._call("block_host_until_done", self.handle)
-        else:
-            self._call("create_event", event := ffi.new("SP_Event*"))
-            try:
-                self._call("record_event", self.handle, event[0])
-                self._call("block_host_for_event", event[0])
-            finally:
-                self._executor.destroy_event(self._device, event[0])
-        self._call("get_stream_status", self.handle)
+        for queue in self._queues:
+            queue.wait()
 
     def allocate(self, wanted: int) -> Memory:
         # Sizes within an eighth of each other share their blocks.
@@ -112,31 +102,38 @@ class Stream:
                 self._executor.deallocate(self._device, blocks.pop())
 
     def upload(self, array: np.ndarray, dtype: DType) -> Stored:
-        array = np.asarray(array, order="C")
+        """It returns before the copy has arrived."""
         value = Stored(self, self.allocate(array.nbytes), array.shape, dtype)
-        self._copy("memcpy_htod", value.memory.block, _start_of(array), array.nbytes)
+        if value.size:
+            # An allocator of the plug-in's may not know that a copy is under way.
+            kept = None if self._pooled else value.memory
+            self._uploads.start(value.memory.block, np.asarray(array, order="C"), kept)
         return value
 
     def download(self, value: Stored) -> np.ndarray:
         array = np.empty(value.shape, value.dtype.numpy)
-        self._copy("memcpy_dtoh", _start_of(array), value.memory.block, array.nbytes)
+        if value.size:
+            self._outward.follow(self._kernels)
+            self._outward.add("memcpy_dtoh", start_of(array), value.memory.block, value.size)
+            self._outward.wait()
+            self._kernels.raise_failure()
         return array
 
     def duplicate(self, value: Stored) -> Stored:
-        if not self._executor.memcpy_dtod or not value.size:
+        """A copy here of a value of any plug-in's device."""
+        source = value.stream
+        if source._executor is not self._executor or not self._executor.memcpy_dtod:
             return self.upload(value.array(), value.dtype)
         copy = Stored(self, self.allocate(value.size), value.shape, value.dtype)
-        self._call("memcpy_dtod", self.handle, copy.memory.block, value.memory.block, value.size)
+        blocks = copy.memory.block, value.memory.block
+        if value.size and source is self:
+            self._kernels.add("memcpy_dtod", *blocks, value.size)
+        elif value.size:
+            source._across.follow(source._kernels)
+            source._across.follow(self._kernels)
+            source._across.add("memcpy_dtod", *blocks, value.size)
+            source._across.wait()  # An event of one device need not be usable on another.
         return copy
-
-    def _copy(self, direction: str, target: Struct, source: Struct, size: int) -> None:
-        if size:
-            self._call(direction, self.handle, target, source, size)
-            self.wait()
-
-
-def _start_of(array: np.ndarray) -> Struct:
-    return ffi.cast("void*", array.ctypes.data)
 
 
 class Stored:

@@ -40,9 +40,9 @@ def fits_a_device(dtype: DType) -> bool:
 
 
 def stored_on(stream: Stream, tensor: EagerTensor) -> Stored:
-    if isinstance(tensor, PluginTensor) and tensor.stored.stream is stream:
-        return tensor.stored
-    return stream.upload(tensor._value, tensor.dtype)
+    if not isinstance(tensor, PluginTensor):
+        return stream.upload(tensor._value, tensor.dtype)
+    return tensor.stored if tensor.stored.stream is stream else stream.duplicate(tensor.stored)
 
 
 def variable_on(stream: Stream, cell: Cell) -> Stored:

@@ -83,6 +83,8 @@ class Program(Protocol):
 
 
 class Backend(Hashable, Protocol):
+    device_name: str
+    """The full name of the device on which its programs run."""
     native: frozenset[str]
     """The names of the dtypes that its programs can hold."""
     symbolic_sizes: bool

@@ -16,6 +16,7 @@ from thinflow.compiler.cpu.target import host
 from thinflow.compiler.cpu.threads import planned_threads
 from thinflow.compiler.ir import NATIVE, Builder
 from thinflow.compiler.prim import control, variables
+from thinflow.core.device_names import full_name
 from thinflow.core.graph import Operation
 from thinflow.core.ownership import Block
 from thinflow.core.resources import Cell
@@ -28,6 +29,7 @@ _WORTH_ALIGNING = range(buffers.POOLED_FROM_BYTES, 8 << 20)
 
 
 class CpuBackend:
+    device_name = full_name("CPU:0")
     native = NATIVE
     symbolic_sizes = free_reshapes = stops_loops = keeps_plans = True
 

@@ -62,6 +62,9 @@ class Device:
     def wait(self) -> None:
         """Raises the error of an op that this thread has issued, if one has failed unnoticed."""
 
+    def drain(self) -> None:
+        """Returns once the device has done all the work that it was given."""
+
     def memory_info(self) -> dict[str, int]:
         """The bytes in use, `current` and at their `peak`."""
         raise UnimplementedError.of(f"{self.name} keeps no memory statistics.")

@@ -16,6 +16,15 @@ def has_vendor_plugin() -> bool:
     return importlib.util.find_spec("jax_plugins") is not None
 
 
+def has_plugin_for(vendor: str) -> bool:
+    """Whether the PJRT plug-in for "cuda" or "rocm" is installed. None is loaded."""
+    import pkgutil
+
+    spec = importlib.util.find_spec("jax_plugins")
+    folders = spec.submodule_search_locations if spec else None
+    return any(vendor in each.name for each in pkgutil.iter_modules(folders or []))
+
+
 def set_default_elsewhere(elsewhere: bool) -> None:
     """Says, for all threads, whether ops outside any device scope have to be placed."""
     Context.default_elsewhere = Context.placed = elsewhere

@@ -217,6 +217,7 @@ def async_wait() -> None:
     current_executor().wait()
     for device in inventory.in_use():
         device.wait()
+        device.drain()
 
 
 def async_clear_error() -> None:

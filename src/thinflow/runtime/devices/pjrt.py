@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 
+from thinflow.core import ownership
 from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.resources import Cell
 from thinflow.core.tensor import EagerTensor
 from thinflow.ops.control.functional import CALLS
+from thinflow.ops.state.variables import cell_of
 from thinflow.runtime.backends.base import Buffer
 from thinflow.runtime.backends.pjrt.backend import PjrtBackend
 from thinflow.runtime.backends.pjrt.client import Client, DeviceArray, Hardware, platform_devices
@@ -50,7 +52,12 @@ class PjrtDevice(Device):
     def wait(self) -> None:
         self.backend.wait()
 
+    def drain(self) -> None:
+        self.client.drain()
+
     def execute(self, call: Call) -> list[EagerTensor]:
+        if call.op.name == "AssignVariableOp" and self._assigns_without_a_call(call):
+            return []
         if call.op in CALLS:
             run = runner_of(call.attrs["f"], self.backend)
         elif call in self._small_ops:
@@ -59,6 +66,25 @@ class PjrtDevice(Device):
             run = self._runner_of_op(call)
         results = run(list(map(_operand, call.inputs)))
         return list(map(self._tensor, results, call.attrs.output_dtypes))
+
+    def _assigns_without_a_call(self, call: Call) -> bool:
+        """A variable can simply take the value, unless a check before it may yet fail."""
+        handle, value = call.inputs[0], _operand(call.inputs[1])
+        if call.attrs["validate_shape"] or call.attrs["dtype"].name not in self.backend.native:
+            return False
+        if self.backend.streaks.current().latest is not None:
+            return False
+        if isinstance(value, Resident) and (value.exported or value.is_in_doubt):
+            return False
+        is_on_host = not isinstance(value, Resident) or value.is_on_host
+        if is_on_host and ownership.is_shared(as_array(value)):
+            return False
+        cell = cell_of(handle._value, call.attrs["dtype"])
+        if not cell.shape.is_compatible_with(value.shape):
+            return False
+        with cell.lock:
+            self.backend.write(cell, value)
+        return True
 
     def _runner_of_op(self, call: Call) -> Runner:
         op, executables = call.op, call.attrs.executables

@@ -141,7 +141,7 @@ def _run_as_eager_op(node: Operation, arrays: list[np.ndarray]) -> list[np.ndarr
 def runner_of(graph: FuncGraph, backend: Backend) -> Runner:
     runner = graph.executables.get(backend)
     if runner is None:
-        flat = flat_graph(graph)
+        flat = flat_graph(graph, backend.device_name)
         compiled = backend is not CPU or compiling()
         runner = Executable(flat, backend) if compiled else Interpreter(flat)
         runner = graph.executables.setdefault(backend, runner)

@@ -47,8 +47,8 @@ class DeviceAttributes(NamedTuple):
 class Session:
     """Holds the variables and tables of one graph. Each kind of `run` is compiled once.
 
-    Of a `config`, the number of threads and the time limit apply. The rest tunes TensorFlow's
-    executor and placement, and changes no result.
+    Of a `config`, the number of threads, the time limit and the counts of devices apply. The rest
+    tunes TensorFlow's executor and placement, and changes no result.
     """
 
     def __init__(self, target: str = "", graph: Graph | None = None, config: Any = None) -> None:
@@ -60,7 +60,7 @@ class Session:
         self._config = config
         self._timeout_ms = 0 if config is None else config.operation_timeout_in_ms
         self._graph = graph or get_default_graph()
-        self._runner: Runner | None = Runner(self._graph)
+        self._runner: Runner | None = Runner(self._graph, counts=config and config.device_count)
         self._closing = CancellationManager()
         self._scopes = contextlib.ExitStack()
 

@@ -31,7 +31,7 @@ class PjrtBackend:
     symbolic_sizes = free_reshapes = stops_loops = keeps_plans = False
 
     def __init__(self, client: Client) -> None:
-        self.client = client
+        self.client, self.device_name = client, client.name
         self._copies: weakref.WeakValueDictionary[Hashable, Resident]
         self._copies = weakref.WeakValueDictionary()
         self.streaks = Streaks(client)

@@ -25,12 +25,20 @@ Loaded: TypeAlias = "xla_client.LoadedExecutable"
 Option: TypeAlias = str | int | float | bool | list[int]
 
 _MOST_EXECUTABLES = 1024
+_MARKER = """func.func @main() -> tensor<i32> {
+  %0 = stablehlo.constant dense<0> : tensor<i32>
+  return %0 : tensor<i32>
+}"""
+foreign_devices: set[Hardware] = set()
+"""Those that JAX did not find itself, and so has given none of its custom calls."""
 
 
 @functools.cache
 def _jax() -> ModuleType:
     # A program asks for memory growth only after it has listed the devices, which is too late.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:  # JAX refuses to get both names.
+        os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", "0.95")  # Its own limit is 0.75.
     try:
         import jax
     except ImportError as error:
@@ -47,15 +55,17 @@ def platform_devices(platform: str) -> list[Hardware]:
         raise errors.UnavailableError.of(f"PJRT has no {platform} device: {error}") from None
 
 
-def library_devices(name: str, path: str, options: dict[str, Option]) -> list[Hardware]:
-    """The devices of a library that has the function `GetPjrtApi`."""
+def library_devices(name: str, api: object, options: dict[str, Option]) -> list[Hardware]:
+    """The devices of a library, given the capsule of its `PJRT_Api`."""
     _jax()
     from jaxlib import xla_client
 
     with translated_errors():
-        xla_client.load_pjrt_plugin_dynamically(name, path)
+        xla_client.load_pjrt_plugin_with_c_api(name, api)
         xla_client.initialize_pjrt_plugin(name)
-        return xla_client.make_c_api_client(name, options).local_devices()
+        devices = xla_client.make_c_api_client(name, options).local_devices()
+    foreign_devices.update(devices)
+    return devices
 
 
 def as_one_argument(parts: Sequence[DeviceArray]) -> DeviceArray:
@@ -91,6 +101,8 @@ class Client:
         self.device = device
         self.memory_limit = memory_limit
         self.bytes_in_use = self.peak_bytes = 0
+        self.is_idle = True
+        """Whether every program that was started is known to have ended."""
         self.compile = functools.lru_cache(_MOST_EXECUTABLES)(self._compile)
 
     def reserve(self, size: int) -> None:
@@ -126,6 +138,16 @@ class Client:
 
     def run(self, executable: Loaded, buffers: Sequence[DeviceArray]) -> list[DeviceArray]:
         statistics.count("PJRT calls")
+        self.is_idle = False
         with translated_errors():
             results = executable.execute_sharded(buffers).disassemble_into_single_device_arrays()
         return [shards[0] for shards in results]
+
+    def drain(self) -> None:
+        """Waits for the programs that were started. A device runs them in order."""
+        if not self.is_idle:
+            self.is_idle = True
+            statistics.count("PJRT waits")
+            with translated_errors():
+                started = self.compile(_MARKER).execute_sharded([])
+                started.disassemble_into_single_device_arrays()[0][0].block_until_ready()

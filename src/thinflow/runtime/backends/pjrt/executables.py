@@ -11,9 +11,16 @@ import numpy as np
 
 from thinflow.compiler import statistics
 from thinflow.compiler.cpu import cache
+from thinflow.core.settings import Settings
 
 if TYPE_CHECKING:
     from thinflow.runtime.backends.pjrt.client import Hardware, Loaded
+
+
+def _flags() -> list[tuple[str, bool]]:
+    # With excess precision, XLA leaves out the roundings of 16-bit floats.
+    flags = [("xla_allow_excess_precision", False)]
+    return flags + [("xla_gpu_deterministic_ops", True)] * Settings.op_determinism
 
 
 def _key(devices: Sequence[Hardware], text: str) -> str:
@@ -25,7 +32,8 @@ def _key(devices: Sequence[Hardware], text: str) -> str:
 
         kind = llvm().get_host_cpu_features().flatten()
     versions = jaxlib.version.__version__, client.platform, client.platform_version
-    described = versions, kind, [each.id for each in devices], os.environ.get("XLA_FLAGS"), text
+    flags = os.environ.get("XLA_FLAGS"), _flags()
+    described = versions, kind, [each.id for each in devices], flags, text
     return hashlib.sha256(repr(described).encode()).hexdigest()[:32]
 
 
@@ -38,8 +46,7 @@ def executable_for(replicas: Sequence[Hardware], text: str) -> Loaded:
     device, options.num_replicas = replicas[0], len(replicas)
     numbers = np.array([[each.id] for each in replicas])
     options.device_assignment = xla_client.DeviceAssignment.create(numbers)
-    # Otherwise XLA leaves out the roundings of 16-bit floats.
-    options.env_option_overrides = [("xla_allow_excess_precision", False)]
+    options.env_option_overrides = _flags()
     devices, key = xla_client.DeviceList(tuple(replicas)), _key(replicas, text)
     if (stored := cache.read(key)) is not None:
         statistics.count("cache hits")

@@ -15,7 +15,7 @@ from thinflow.compiler.ir import NotLowerable, Value, make
 from thinflow.compiler.stablehlo.text import Function
 from thinflow.core.dtypes import as_dtype
 from thinflow.core.opdef import Attrs
-from thinflow.runtime.backends.pjrt.client import Hardware
+from thinflow.runtime.backends.pjrt.client import Hardware, foreign_devices
 
 Formula = Callable[..., jax.Array | Sequence[jax.Array]]
 
@@ -63,7 +63,13 @@ def _written(
     def flat(*arrays: jax.Array) -> list[jax.Array]:
         return jax.tree.leaves(formula(*arrays, *numbers, **dict(options)))
 
-    with jax.default_device(device), jax.enable_x64(True):
-        lowered = jax.jit(flat, keep_unused=True).lower(*types)
+    # For a platform that it does not know, JAX writes only what any XLA has.
+    platform = "other" if device in foreign_devices else None
+    try:
+        with jax.default_device(None if platform else device), jax.enable_x64(True):
+            traced = jax.jit(flat, keep_unused=True).trace(*types)
+            lowered = traced.lower(lowering_platforms=(platform,) if platform else None)
+    except NotImplementedError as error:
+        raise NotLowerable(f"JAX has no form of it for this device: {error}") from None
     results = tuple((each.shape, as_dtype(each.dtype)) for each in lowered.out_info)
     return Function(lowered.as_text(), results)

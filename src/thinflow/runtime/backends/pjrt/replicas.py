@@ -79,6 +79,8 @@ class _Clients(Client):
         loaded, gives_status = executable
         given = [x.parts if isinstance(x, Shards) else [x, *self._passed] for x in buffers]
         statistics.count("PJRT calls")
+        for member in self._members:
+            member.is_idle = False
         with translated_errors():
             started = loaded.execute_sharded([as_one_argument(parts) for parts in given])
             results = started.disassemble_into_single_device_arrays()

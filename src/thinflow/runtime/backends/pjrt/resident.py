@@ -66,6 +66,11 @@ class Resident:
     def is_on_host(self) -> bool:
         return self._array is not None
 
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether a check before it has failed, or may have."""
+        return self.verdict is not None and not self.verdict.has_passed
+
     def confirm(self) -> None:
         """Waits for the checks that came before it, and raises if one failed."""
         if self.verdict is not None:

@@ -72,6 +72,11 @@ class Verdict:
         self._is_known = False
         self._failure: _Failure | None = None
 
+    @property
+    def has_passed(self) -> bool:
+        """Whether the checks are known to have passed. It does not wait."""
+        return self._is_known and self._failure is None
+
     def raise_failure(self, again: bool) -> None:
         """With `again`, even one that has been reported. A result of a failed call needs that."""
         streak = self.streak
