@@ -2,6 +2,7 @@
 
 import collections
 import json
+import re
 
 import numpy as np
 import pytest
@@ -185,11 +186,18 @@ def test_a_keras_step_is_one_call_that_moves_only_its_batch_and_its_logs(run_scr
             model.fit(data.take(steps).prefetch(2), verbose=0)
             after = [getattr(tf.monitoring, name).get_cell().value() for name in names]
             found.append(np.subtract(after, before))
-        print(json.dumps([((found[1] - found[0]) / 20).tolist(), main.count("thinflow-prefetch")]))
+        for _ in range(3):
+            before = [getattr(tf.monitoring, name).get_cell().value() for name in names]
+            model.train_on_batch(x[:8], x[:8, 0] % 3)
+            after = [getattr(tf.monitoring, name).get_cell().value() for name in names]
+        found = [(found[1] - found[0]) / 20, np.subtract(after, before)]
+        print(json.dumps([*(each.tolist() for each in found), main.count("thinflow-prefetch")]))
     """
-    per_step, ahead = json.loads(run_script(source, env={"THINFLOW_DEVICE": XLA}).stdout)
+    per_step, alone, ahead = json.loads(run_script(source, env={"THINFLOW_DEVICE": XLA}).stdout)
     # Two arrays go in and the loss comes out. The host asks for that, and for the checks' status.
     assert per_step == [1, 3, 2] and ahead == 80
+    # `train_on_batch` also resets the two variables of its metric.
+    assert alone == [1, 5, 2]
 
 
 def strings_between(x):
@@ -354,7 +362,7 @@ def test_the_cpu_path_never_loads_jax(run_script):
 
 
 @pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16])
-def test_products_and_convolutions_of_a_mixed_step_stay_in_16_bits(dtype, monkeypatch):
+def test_products_and_convolutions_of_a_mixed_step_stay_in_16_bits(dtype, texts):
     shapes = (3, 3, 4, 8), (3, 3, 8, 2), (3, 3, 4, 8), (8, 5)
     weights, x = [tf.constant(floats(*shape)) for shape in shapes], floats(2, 9, 9, 4)
 
@@ -372,12 +380,177 @@ def test_products_and_convolutions_of_a_mixed_step_stay_in_16_bits(dtype, monkey
             loss = tf.reduce_sum(tf.cast(tf.einsum("bhwc,cd->bhwd", y, dense), tf.float32) ** 2)
         return tape.gradient(loss, weights)
 
-    modules, build = [], Module.__init__
-    monkeypatch.setattr(Module, "__init__", lambda m, *a: modules.append(m) or build(m, *a))
     with tf.device(XLA):
         found = tf.function(step)(x, weights)
-    lines = [line for module in modules for line in module.text.splitlines()]
+    lines = [line for text in texts for line in text.splitlines()]
     products = [line for line in lines if "dot_general" in line or "convolution" in line]
     assert len(products) == 11 and not any("f32" in line for line in products)
     for ours, expected in zip(found, tf.function(step)(x, weights), strict=True):
         np.testing.assert_allclose(ours, expected, atol=0.02 * np.abs(expected).max())
+
+
+@pytest.fixture
+def texts(monkeypatch):
+    """The StableHLO of each program that is made."""
+    found, build = [], Module.__init__
+    monkeypatch.setattr(Module, "__init__", lambda m, *a: build(m, *a) or found.append(m.text))
+    return found
+
+
+def optimised(text):
+    from thinflow.runtime.devices.inventory import find_device
+
+    return find_device(XLA).client.compile(text).hlo_modules()[0].to_string()
+
+
+@pytest.mark.parametrize("in_a_branch", [False, True])
+def test_guarded_updates_copy_no_variable(in_a_branch, texts):
+    with tf.device(XLA):
+        w, m, v = (tf.Variable(floats(40, 50) ** 2) for _ in range(3))
+
+        @tf.function
+        def step(rows):
+            gradient = tf.gather(tf.ones([40, 50]), rows) @ tf.ones([50, 50])
+            if not in_a_branch or rows[0] == 0:
+                m.assign_add((gradient - m) * 0.1)
+                v.assign_add((gradient**2 - v) * 0.1)
+                w.assign_sub(m / tf.sqrt(v))
+
+        before = m.numpy()
+        step(tf.range(40)), step(tf.range(40)[::-1])
+        expected = 50 + (before - 50) * (0.9 if in_a_branch else 0.81)
+        np.testing.assert_allclose(m, expected, rtol=1e-5)
+    assert not re.search(r"f32\[40,50\]\S* copy\(", optimised(max(texts, key=len)))
+
+
+@pytest.mark.parametrize("counted", [True, False])
+def test_a_failure_in_a_loop_or_before_a_branch_stops_the_updates(counted, texts):
+    with tf.device(XLA):
+        total, other = tf.Variable(0.0), tf.Variable(0.0)
+
+        @tf.function
+        def step(indices, wanted):
+            for i in tf.range(4 if counted else tf.reduce_sum(indices * 0 + 1)):
+                total.assign_add(tf.gather([1.0, 2.0], indices[i]))
+            if wanted:
+                other.assign_add(1.0)
+            if wanted:
+                pass
+            else:
+                other.assign_add(10.0)
+
+        for wanted in map(tf.constant, (True, False)):
+            step(tf.constant([0, 1, 1, 0]), wanted)
+            step(tf.constant([1, 0, 5, 1]), wanted)
+            step(tf.constant([0, 0, 0, 0]), wanted)
+            with pytest.raises(tf.errors.InvalidArgumentError, match="5"):
+                total.numpy()
+    assert (total.numpy(), other.numpy()) == (18, 11)
+    (text,) = [each for each in texts if "while" in each]
+    # Without a known count, a GPU's host has to fetch the condition in every turn.
+    assert ('"known_trip_count":{"n":"4"}' in optimised(text)) == counted
+
+
+def test_an_eager_assignment_is_no_call_unless_a_check_may_fail():
+    with tf.device(XLA):
+        v, given = tf.Variable(tf.zeros([2000])), tf.ones([2000]) * 2
+        grow = tf.function(lambda i: v.assign_add(tf.gather([given], i), read_value=False))
+        before = counts()
+        v.assign(given, read_value=False)
+        assert not counts() - before
+        grow(tf.constant(0)), grow(tf.constant(1))
+        v.assign(given, read_value=False)
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            v.numpy()
+        assert (v.numpy()[0], given.numpy()[0]) == (4, 2)
+
+
+def test_an_array_may_change_once_a_call_has_returned():
+    slow = tf.function(lambda x: tf.reduce_sum(tf.linalg.matrix_transpose(x) @ x) * 0 + x)
+    with tf.device(XLA):
+        for size in (4, 256):
+            array, results = np.zeros((size, size), np.float32), []
+            for number in range(8):
+                array[:] = number
+                results.append(slow(array))
+            assert [each.numpy().max() for each in results] == list(range(8))
+
+
+def test_syncing_waits_for_work_that_has_no_check():
+    with tf.device(XLA):
+        result = tf.function(lambda x: x @ x @ x)(tf.ones([600, 600]))
+    tf.test.experimental.sync_devices()
+    assert result.resident.buffer().is_ready()
+
+
+def test_determinism_is_asked_of_xla(monkeypatch):
+    from thinflow.runtime.backends.pjrt import executables
+
+    monkeypatch.setattr("thinflow.core.settings.Settings.op_determinism", True)
+    with tf.device(XLA):
+        assert tf.function(lambda x: x * 41)(tf.ones([])) == 41
+    assert ("xla_gpu_deterministic_ops", True) in executables._flags()
+
+
+def test_a_session_runs_where_its_nodes_say_unless_the_config_hides_that():
+    for config, calls in ((None, 1), (tf.compat.v1.ConfigProto(device_count={"XLA_CPU": 0}), 0)):
+        with tf.Graph().as_default(), tf.device(XLA):
+            index, v = tf.compat.v1.placeholder(tf.int32, []), tf.Variable([1.0, 2.0])
+            update = v.assign(v * tf.gather(v, index), read_value=False)
+            with tf.compat.v1.Session(config=config) as session:
+                session.run(v.initializer)
+                before = counts()
+                session.run(update, {index: 1})
+                assert (counts() - before)["pjrt_calls"] == calls
+                with pytest.raises(tf.errors.InvalidArgumentError):
+                    session.run(update, {index: 2})
+                assert session.run(v).tolist() == [2, 4]
+
+
+def test_recurrent_layers_and_the_build_agree_with_a_gpu(run_script, tmp_path):
+    """With a GPU in sight, Keras calls cuDNN's ops and orders their weights by the build."""
+    (tmp_path / "jax_plugins" / "xla_cuda12").mkdir(parents=True)
+    (tmp_path / "jax_plugins/xla_cuda12/__init__.py").write_text("def initialize(): pass")
+    source = """
+        import jax
+        import numpy as np
+        import tensorflow as tf
+
+        devices = jax.local_devices(backend="cpu")
+        jax.local_devices = lambda backend: devices  # So that the CPU client answers for "gpu".
+        assert tf.test.is_built_with_cuda() and not tf.test.is_built_with_rocm()
+        assert tf.test.is_gpu_available(cuda_only=True)
+        assert not tf.test.is_gpu_available(min_cuda_compute_capability=(7, 0))
+        x = tf.random.normal([2, 5, 3])
+        for kind in (tf.keras.layers.GRU, tf.keras.layers.LSTM):
+            fused, plain = (kind(4, use_cudnn=wanted) for wanted in (True, False))
+            fused.build(x.shape), plain.build(x.shape)
+            plain.set_weights(fused.get_weights())
+            np.testing.assert_allclose(tf.function(fused)(x), tf.function(plain)(x), atol=1e-5)
+        assert not tf.monitoring.host_steps.get_cell().value()
+    """
+    run_script(source, env={"PYTHONPATH": str(tmp_path)})
+
+
+def test_a_keras_step_under_a_mixed_policy_has_no_float32_product(run_script):
+    source = """
+        import numpy as np
+        import tensorflow as tf
+        from tensorflow.keras import layers
+        from thinflow.compiler.stablehlo.module import Module
+
+        texts, build = [], Module.__init__
+        Module.__init__ = lambda module, *given: build(module, *given) or texts.append(module.text)
+        for policy in ("mixed_float16", "mixed_bfloat16"):
+            tf.keras.mixed_precision.set_global_policy(policy)
+            hidden = [layers.Conv2D(4, 3), layers.Conv2D(4, 3), layers.Flatten(), layers.Dense(2)]
+            model = tf.keras.Sequential([tf.keras.Input([6, 6, 2]), *hidden])
+            model.compile("sgd", "mse")
+            texts.clear()
+            with tf.device("XLA_CPU:0"):
+                model.train_on_batch(np.ones([3, 6, 6, 2], "float32"), np.ones([3, 2], "float32"))
+            lines = "".join(texts).splitlines()
+            products = [each for each in lines if "dot_general" in each or "convolution" in each]
+            assert len(products) == 8 and not any("f32" in each for each in products), products
+    """
+    run_script(source)

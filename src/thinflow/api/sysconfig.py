@@ -1,6 +1,7 @@
 """`tf.sysconfig`: how this TensorFlow was built, and how to compile against its C interface."""
 
 import collections
+import re
 
 __all__ = ["CXX11_ABI_FLAG", "CXX_VERSION", "MONOLITHIC_BUILD", "get_build_info"]
 __all__ += ["get_compile_flags", "get_include", "get_lib", "get_link_flags"]
@@ -10,10 +11,29 @@ CXX_VERSION = 201703
 MONOLITHIC_BUILD = 0
 
 
-def get_build_info() -> collections.OrderedDict[str, bool]:
-    """Which vendors' libraries are built in: none."""
-    vendors = ("cuda", "rocm", "tensorrt")
-    return collections.OrderedDict((f"is_{vendor}_build", False) for vendor in vendors)
+def get_build_info() -> collections.OrderedDict[str, bool | str]:
+    """Which vendors' libraries are in use, with the versions of CUDA and cuDNN that pip installed.
+
+    Keras orders a recurrent layer's gates by this whenever it sees a GPU. thinflow's cuDNN ops
+    have CUDA's order on any device, so every GPU counts as a CUDA build and none as a ROCm build.
+    """
+    from importlib import metadata
+
+    from thinflow.runtime.devices import default, inventory
+
+    has_cuda = default.has_plugin_for("cuda")
+    info: dict[str, bool | str] = {
+        "is_cuda_build": has_cuda or bool(inventory.hardware("GPU")),
+        "is_rocm_build": False,
+        "is_tensorrt_build": False,
+    }
+    for package in metadata.distributions() if has_cuda else ():
+        if found := re.fullmatch(
+            r"nvidia[-_](?:(cuda)[-_]runtime|(cudnn))([-_]cu\d+)?", package.name
+        ):
+            parts = package.version.split(".")[: 3 if found[1] else 1]
+            info[f"{found[1] or found[2]}_version"] = ".".join(parts)
+    return collections.OrderedDict(sorted(info.items()))
 
 
 def _in_c_library(part: str) -> str:

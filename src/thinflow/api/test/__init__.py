@@ -9,11 +9,13 @@ from typing import Any
 
 from absl.testing import absltest
 
-from thinflow.api.config import list_physical_devices
+from thinflow.api.config import get_visible_devices, list_logical_devices
+from thinflow.api.config.experimental import get_device_details
 from thinflow.api.test import experimental
 from thinflow.api.test._benchmarks import Benchmark, benchmark_config
 from thinflow.api.test._case import TestCase
 from thinflow.api.test._gradients import compute_gradient
+from thinflow.runtime.devices.default import has_plugin_for
 
 __all__ = [
     "Benchmark",
@@ -43,17 +45,17 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def is_built_with_cuda() -> bool:
-    """False: thinflow has no CUDA kernels."""
-    return False
+    """Whether PJRT's plug-in for CUDA is installed, with or without a GPU."""
+    return has_plugin_for("cuda")
 
 
 def is_built_with_rocm() -> bool:
-    """False: thinflow has no ROCm kernels."""
-    return False
+    """Whether PJRT's plug-in for ROCm is installed, with or without a GPU."""
+    return has_plugin_for("rocm")
 
 
 def is_built_with_gpu_support() -> bool:
-    """Whether it has CUDA or ROCm kernels."""
+    """Whether the plug-in for CUDA or ROCm is installed."""
     return is_built_with_cuda() or is_built_with_rocm()
 
 
@@ -67,10 +69,15 @@ def is_cpu_target_available(target: str) -> bool:
     return platform.machine().lower() in _MACHINES.get(target, (target,))
 
 
-def is_gpu_available(cuda_only: bool = False, min_cuda_compute_capability: Any = None) -> bool:
-    """Whether there is a GPU. One that must have CUDA kernels never counts."""
-    wants_cuda = cuda_only or min_cuda_compute_capability is not None
-    return bool(list_physical_devices("GPU")) and not wants_cuda
+def is_gpu_available(
+    cuda_only: bool = False, min_cuda_compute_capability: tuple[int, int] | None = None
+) -> bool:
+    """Whether a GPU is visible: with `cuda_only` one of NVIDIA's, and of at least a capability."""
+    if not list_logical_devices("GPU") or (cuda_only and not is_built_with_cuda()):
+        return False
+    least = tuple(min_cuda_compute_capability or ())
+    details = map(get_device_details, get_visible_devices("GPU"))
+    return any(each.get("compute_capability", (0, 0)) >= least for each in details)
 
 
 def gpu_device_name() -> str:
