@@ -73,6 +73,48 @@ def not_one_program(strategy):
     results = [strategy.run(tf.function(step), [x]) for step in (on_the_host, merging)]
     return np.concatenate([flat(strategy, each) for each in results])
 
+def in_control_flow(strategy):
+    def exchange(x):
+        return x + replica().all_reduce("SUM", x)
+
+    with strategy.scope():
+        total = tf.Variable(0.0, aggregation=tf.VariableAggregation.SUM)
+
+    @tf.function
+    def step(x, turns):
+        for _ in tf.range(turns):
+            x = exchange(x)
+            total.assign_add(tf.gather([1.0, 2.0], tf.cast(x > 4, tf.int32)))
+        for _ in tf.range(2):
+            x = exchange(x) if turns > 1 else x
+        return x
+
+    x, same = spread(strategy, 1.0, 2.0), spread(strategy, 2, 2)
+    counts.clear()
+    assert flat(strategy, strategy.run(step, [x, same])).tolist() == [121, 122]
+    assert not counts["host steps"] > 1 and [float(each) for each in total.values] == [7, 7], counts
+    with pytest.raises(tf.errors.InvalidArgumentError, match="different paths"):
+        flat(strategy, strategy.run(step, [x, spread(strategy, 1, 2)]))
+    assert [float(each) for each in total.values] == [10, 10]
+
+def old_optimizer(strategy):
+    with strategy.scope():
+        w, steps = tf.Variable([1.0, 2.0]), tf.Variable(0)
+    optimizer = tf.compat.v1.train.AdamOptimizer(0.1)
+
+    def step(x):
+        optimizer.minimize(lambda: tf.reduce_sum((w * x - 3) ** 2), steps, [w])
+
+    for run in (step, tf.function(step), step):
+        strategy.run(run, [spread(strategy, 1.0, 4.0)])
+    return np.concatenate([*w.values, [float(each) for each in steps.values]])
+
+alone, optimizer = tf.Variable([1.0, 2.0]), tf.compat.v1.train.AdamOptimizer(0.1)
+for _ in range(3):
+    optimizer.minimize(lambda: (alone - 3) ** 2 + (alone * 4 - 3) ** 2, None, [alone])
+np.testing.assert_allclose(old_optimizer(on_cpus), [*alone.numpy(), *alone.numpy(), 3, 3], 1e-5)
+agree(old_optimizer)
+in_control_flow(mirrored)
 agree(collectives)
 agree(not_one_program)
 
@@ -131,6 +173,17 @@ with tf.device("CPU:0"):
     np.testing.assert_allclose(found, fit(on_cpus), rtol=1e-4)
 step = tf.function(lambda: replica().all_gather(replica().replica_id_in_sync_group[None], 0))
 assert flat(everyone, everyone.run(step)).tolist() == [0, 1, 2, 3] * 2
+
+@tf.function
+def gradient():
+    own = tf.cast(replica().replica_id_in_sync_group, tf.float32)
+    with tf.GradientTape() as tape:
+        tape.watch(x := tf.ones([2, 1]) * own)
+        loss = tf.reduce_sum(replica().all_gather(x, 1, nccl) * [1.0, 2.0, 3.0, 4.0]) * (own + 1)
+    return tape.gradient(loss, x) / (own + 1)
+
+nccl = tf.distribute.experimental.CommunicationOptions(implementation="NCCL")
+assert flat(everyone, everyone.run(gradient)).tolist() == [10] * 4
 """
     (tmp_path / "job.py").write_text(HEAD + FIT + source, encoding="utf-8")
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "2")

@@ -20,7 +20,7 @@ from thinflow.ops.functions import array as arrays
 
 
 class CommunicationImplementation(enum.Enum):
-    """What carries a collective. Between workers that is always MPI, which chooses its method."""
+    """A hint, as in TensorFlow. A worker's GPUs use PJRT's collectives, and workers use MPI."""
 
     AUTO = "AUTO"
     RING = "RING"
@@ -38,8 +38,7 @@ class CommunicationOptions:
     def __post_init__(self) -> None:
         if self.bytes_per_pack < 0:
             raise ValueError(f"bytes_per_pack cannot be negative: {self.bytes_per_pack}.")
-        if CommunicationImplementation(self.implementation) is CommunicationImplementation.NCCL:
-            raise NotImplementedError("implementation=NCCL is not supported. Workers use MPI.")
+        CommunicationImplementation(self.implementation)  # It refuses any other value.
 
     def merge(self, options: CommunicationOptions | None) -> CommunicationOptions:
         """These options, but for what `options` sets."""

@@ -149,10 +149,17 @@ class _AcrossWorkers:
         return _AcrossWorkers.kernel(list(map(first_part, values)), **attrs)
 
     def gradient(node: Application, upstream: list[Tensor | None]) -> Gradients:
-        if node.kind != "all-reduce":
-            raise LookupError("Between workers with several GPUs, only all_reduce has a gradient.")
-        totals = raw._AcrossWorkers(raw._ReplicaSum(_filled(node.values, upstream)), **node.attrs)
-        # The sum among the replicas, which comes before this op, counts each of them again.
+        if node.kind == "broadcast":
+            raise LookupError("A broadcast between workers has no gradient.")
+        sums = raw._ReplicaSum(_filled(node.results, upstream))
+        totals = raw._AcrossWorkers(sums, **{**node.attrs, "kind": "all-reduce"})
+        if node.kind == "gather":
+            (value,), axis = node.values, node.axis
+            own = raw.Shape(value)[axis : axis + 1]
+            (sizes,) = raw._AcrossWorkers([own], kind="gather", replicas=node.replicas)
+            offset = raw.Sum(sizes[: (world() or Alone()).rank], 0)
+            totals = [collectives.own_part(totals[0], offset, value, axis)]
+        # The collective among the replicas, which comes before this op, counts each of them again.
         shares = [each if each.dtype.is_integer else each / node.replicas for each in totals]
         return _where_floating(node.values, shares)
 

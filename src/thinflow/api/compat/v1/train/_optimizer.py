@@ -22,8 +22,9 @@ Loss = Tensor | Callable[[], Tensor]
 Update = Operation | Tensor | Variable | None
 
 
-def _key(variable: Variable) -> int:
-    return id(variable.handle)
+def slot_key(variable: Variable) -> int:
+    """A mirrored variable's handle differs between replicas, so its first copy stands for it."""
+    return id(getattr(variable, "values", [variable])[0].handle)
 
 
 def _outermost_graph() -> Graph | None:
@@ -62,7 +63,7 @@ class Optimizer(Trackable):
 
     def get_slot(self, var: Variable, name: str) -> Variable | None:
         """The variable that it keeps for another, or `None`."""
-        return self._slots.get(name, {}).get(_key(var))
+        return self._slots.get(name, {}).get(slot_key(var))
 
     def variables(self) -> list[Variable]:
         """All the variables that it has made in the present graph, by name."""
@@ -133,28 +134,59 @@ class Optimizer(Trackable):
         skip_gradients_aggregation: bool = False,
     ) -> Operation | None:
         """The node that updates the variables, and then counts the step."""
-        if tf.distribute.has_strategy() and not skip_gradients_aggregation:
-            raise NotImplementedError(
-                "The optimizers of compat.v1 do not run under a distribution strategy. Use Keras's."
-            )
         given = list(grads_and_vars)
         if not (pairs := [(grad, var) for grad, var in given if grad is not None]):
             raise ValueError(f"No gradients provided for any variable: {[v for _, v in given]}.")
+        if not tf.distribute.has_strategy():
+            return self._apply_all(pairs, global_step, name)
+        replica = tf.distribute.get_replica_context()
+        if replica is None and not skip_gradients_aggregation:
+            raise RuntimeError("Under a strategy, call apply_gradients inside `strategy.run`.")
+
+        def for_all(strategy: Any, grads: Sequence[Gradient]) -> Operation | None:
+            variables = [var for _, var in pairs]
+            if not skip_gradients_aggregation:
+                grads = strategy.extended.batch_reduce_to("SUM", zip(grads, variables, strict=True))
+            return self._apply_all(list(zip(grads, variables, strict=True)), global_step, name)
+
+        grads = [grad for grad, _ in pairs]
+        if replica is None:
+            return for_all(tf.distribute.get_strategy(), grads)
+        return replica.merge_call(for_all, [grads])
+
+    def _apply_all(
+        self,
+        pairs: Sequence[tuple[Gradient, Variable]],
+        global_step: Variable | None,
+        name: str | None,
+    ) -> Operation | None:
         with init_scope():
             self._create_slots([var for _, var in pairs])
         with tf.name_scope(name or self._name) as scope:
             self._prepare()
-            updates = [self._update(grad, var) for grad, var in pairs]
+            updates = [each for grad, var in pairs for each in self._update_copies(grad, var)]
             if global_step is None:
                 done = self._finish(updates, scope)
             else:
                 with tf.control_dependencies([self._finish(updates, "update")]):
-                    done = assign_add(global_step, 1, name=scope)
+                    if copies := getattr(global_step, "values", None):  # It is mirrored.
+                        done = tf.group([assign_add(each, 1) for each in copies], name=scope)
+                    else:
+                        done = assign_add(global_step, 1, name=scope)
         if context.graph is None:
             return None
         done = done if isinstance(done, Operation) else done.op  # type: ignore[union-attr]
         get_collection_ref(GraphKeys.TRAIN_OP).append(done)
         return done
+
+    def _update_copies(self, grad: Gradient, var: Variable) -> list[Update]:
+        if not tf.distribute.has_strategy():
+            return [self._update(grad, var)]
+        updates: list[Update] = []
+        tf.distribute.get_strategy().extended.update(
+            var, lambda var, grad: updates.append(self._update(grad, var)), [grad]
+        )
+        return updates
 
     def _update(self, grad: Gradient, var: Variable) -> Update:
         if not is_variable(var):
@@ -216,11 +248,11 @@ class Optimizer(Trackable):
         self, var: Variable, val: Tensor | Callable[[], Tensor], slot_name: str, op_name: str
     ) -> Variable:
         slots = self._slot_dict(slot_name)
-        if _key(var) not in slots:
-            slots[_key(var)] = make_slot(var, val, f"{base_name(var)}/{op_name}")
-            if (position := self._awaited_slots.pop((slot_name, _key(var)), None)) is not None:
-                position.restore(slots[_key(var)])
-        return slots[_key(var)]
+        if slot_key(var) not in slots:
+            slots[slot_key(var)] = make_slot(var, val, f"{base_name(var)}/{op_name}")
+            if (position := self._awaited_slots.pop((slot_name, slot_key(var)), None)) is not None:
+                position.restore(slots[slot_key(var)])
+        return slots[slot_key(var)]
 
     def _get_or_make_slot_with_initializer(
         self,
@@ -249,7 +281,7 @@ class Optimizer(Trackable):
     ) -> Variable | None:
         """An eager slot is made at once, so that it can be read before the first step."""
         if variable._in_graph_mode or not position.is_simple_variable():
-            self._awaited_slots[name, _key(variable)] = position
+            self._awaited_slots[name, slot_key(variable)] = position
             return None
         return self._get_or_make_slot(variable, position.value, name, self._name)
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import thinflow.api as tf
 from thinflow.api.compat.v1._variables import RefVariable
-from thinflow.api.compat.v1.train._optimizer import Optimizer, Update
+from thinflow.api.compat.v1.train._optimizer import Optimizer, Update, slot_key
 from thinflow.core.indexed_slices import IndexedSlices
 from thinflow.core.registry import raw
 from thinflow.core.tensor import Tensor
@@ -45,7 +45,7 @@ class _OneOp(Optimizer):
     def _apply(self, kind: str, var: Variable, **given: Any) -> Update:
         op = getattr(raw, f"{'' if isinstance(var, RefVariable) else 'Resource'}{kind}{self._op}")
         for key, (slot_name, _) in self._first_slots.items():
-            given[key] = self._slots[slot_name][id(var.handle)].handle
+            given[key] = self._slots[slot_name][slot_key(var)].handle
         for key, field in self._settings.items():
             given[key] = tf.cast(getattr(self, f"{field}_t"), var.dtype)
         return op(var=var.handle, **given | self._more_inputs(var))
