@@ -91,6 +91,20 @@ def large_rows_and_columns():
             close(actual, expected)
 
 
+def short_rows():
+    def compute(x):
+        return tf.reduce_sum(x * x, -1), tf.reduce_max(x, -1), x[:, 0] - x[:, -1]
+
+    general = tf.function(compute, [tf.TensorSpec([None, None])])
+    for shape in [(2, 9), (64, 2), (101, 3), (48, 4)]:
+        x = numbers.standard_normal(shape, np.float32)
+        for actual, any_size, expected in zip(
+            tf.function(compute)(x), general(x), compute(x), strict=True
+        ):
+            close(actual, expected)
+            np.testing.assert_array_equal(actual, any_size)
+
+
 def transcendentals():
     x = np.concatenate([np.linspace(-20, 20, 4001), [0, 1e-30, -88, 88, 1e4]]).astype("float32")
     pairs = {tf.exp: np.exp, tf.tanh: np.tanh, tf.sin: np.sin, tf.math.log: np.log}
@@ -110,6 +124,13 @@ def random_programs():
 if __name__ == "__main__":
     if sys.argv[1:]:
         guard(sys.argv[1] == "guarded-front")
-    for check in (products, convolutions, large_rows_and_columns, transcendentals, random_programs):
+    for check in (
+        products,
+        convolutions,
+        large_rows_and_columns,
+        short_rows,
+        transcendentals,
+        random_programs,
+    ):
         check()
     print(target.host().name, tf.monitoring.compilations.get_cell().value() > 20)

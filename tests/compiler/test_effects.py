@@ -346,3 +346,26 @@ def test_a_large_eager_update_keeps_no_variable_alive():
     del v
     gc.collect()
     assert cell() is None
+
+
+def running_gradient(x):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = tf.scan(lambda state, row: tf.tanh(state * row + row), x)
+    return tape.gradient(y, x, y)
+
+
+def shifted_rows(x):
+    def turn(i, x):
+        return i + 1, tf.tensor_scatter_nd_update(x, [[i]], [tf.transpose(x[i - 1]) + x[i]])
+
+    return tf.while_loop(lambda i, x: i < x.shape[0], turn, (1, x))[1]
+
+
+@pytest.mark.parametrize("function", [running_gradient, shifted_rows])
+def test_a_turn_that_reads_and_replaces_rows_copies_no_others(function):
+    x = tf.random.stateless_normal([100, 16, 16], [1, 2]) / 9
+    with Recorder() as recorder:
+        found = tf.function(function, autograph=False)(x)
+    np.testing.assert_allclose(found, function(x), atol=1e-4)
+    assert sum(entry.bytes_moved for entry in recorder.entries.values()) < 50 * x.numpy().nbytes

@@ -2,6 +2,7 @@
 
 A variable's new value can be computed in its memory only if the old value is dead by then. And it
 has to be there before the next check, since a call that fails keeps the assignments before it.
+The first holds for any buffer of which a part is replaced, such as a list in a loop.
 """
 
 from __future__ import annotations
@@ -9,12 +10,14 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from thinflow.compiler.extents import hint
+from thinflow.compiler.extents import hint, same_shape
 from thinflow.compiler.ir import Scope, Value
 from thinflow.compiler.prim.variables import assigned_by
 from thinflow.compiler.primitives import ANCHORS, LEAVES, POINTWISE, RENAMES, VIEWS, Kind
+from thinflow.compiler.sites import unrenamed
 
-_UPDATES = frozenset({"scatter", "dynamic_update", "copy"})
+_PARTIAL_UPDATES = frozenset({"scatter", "dynamic_update"})
+_UPDATES = _PARTIAL_UPDATES | {"copy"}
 _MOVABLE = POINTWISE | VIEWS | ANCHORS | {"take", "copy", "iota", "const", "parameter"}
 
 
@@ -58,6 +61,30 @@ def _last_moments(
             limit = min(limit, node.index)
             next_write.update(dict.fromkeys(assigned_by(node), node.index))
     return overwritten, needed
+
+
+def _replaced_buffers(values: Sequence[Value]) -> dict[Value, Value]:
+    """For each buffer of the scope's own, the first node that replaces a part of it."""
+    found: dict[Value, Value] = {}
+    for node in values:
+        buffer = unrenamed(node.args[0]) if node.op in _PARTIAL_UPDATES else None
+        if buffer is not None and buffer.scope is node.scope and _may_be_reused(buffer):
+            found.setdefault(buffer, node)
+    return found
+
+
+def _may_be_reused(buffer: Value) -> bool:
+    """Only a loop's parameters are not the caller's."""
+    return buffer.op not in VIEWS and (buffer.op != "parameter" or buffer.scope.depth > 1)
+
+
+def _is_written_back(part: Value, update: Value) -> bool:
+    """Whether the update replaces just this part, and so may read it as it goes."""
+    return (
+        (part.op, update.op) == ("dynamic_slice", "dynamic_update")
+        and part.args == (update.args[0], *update.args[2:])
+        and same_shape(part.shape, update.args[1].shape)
+    )
 
 
 def _takes_part(value: Value) -> bool:
@@ -105,7 +132,7 @@ class Deadlines:
             scope: node for node in values if node.kind is Kind.CONTROL for scope in node.scopes
         }
         self._before: dict[Value, float] = {}
-        if any(value.op == "assign" for value in values):
+        if any(value.op == "assign" or value.op in _PARTIAL_UPDATES for value in values):
             self._read_first(values)
             readers, needed = self._find(values)
             self._before = {x: place for x, place in readers.items() if x.index < place}
@@ -126,7 +153,13 @@ class Deadlines:
         assigned: dict[Value, float] = {}
         for own in by_scope.values():
             overwritten, needed = _last_moments(own, homes)
-            readers |= _readers(own, overwritten)
+            updates = _replaced_buffers(own)
+            for part, place in _readers(own, {x: y.index for x, y in updates.items()}).items():
+                update = updates.get(unrenamed(part.args[0]))
+                may_join = update is not None and _is_written_back(part, update)
+                readers[part] = place + 0.25 * may_join
+            for part, place in _readers(own, overwritten).items():
+                readers[part] = min(place, readers.get(part, place))
             assigned |= needed
         return readers, assigned
 

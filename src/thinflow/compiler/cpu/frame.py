@@ -21,6 +21,8 @@ from thinflow.compiler.forms import Form, Loop, Var
 from thinflow.compiler.ir import Value
 from thinflow.compiler.kernels import Chain, Expr, Kernel, Load, Number, Placed, Store
 
+MOST_SPACING = 4
+"""Elements up to this far apart are loaded without a gather."""
 TOTAL = Var("total", 1)
 """Stands for the result of the kernel's reduction or product, among the variables of a cursor."""
 
@@ -239,13 +241,32 @@ class Cursor:
             return pointer
         return self._advance(pointer, buffer, self._lane_steps(form))
 
-    def _runs_backwards(self, form: Form) -> bool:
-        depends_on_data = any(var.value is not None for var in form.terms)
-        return (
-            not depends_on_data
-            and self.vector is not None
-            and same(form.coefficient(self.vector), -1)
-        )
+    def _known_step(self, form: Form) -> int:
+        """The distance between the lanes' elements, or 0 if only a call can tell."""
+        if self.vector is None or any(var.value is not None for var in form.terms):
+            return 0
+        step = form.coefficient(self.vector)
+        return step if type(step) is int else 0
+
+    def _load_spaced(self, expr: Load, step: int) -> Reg:
+        """A few loads and shuffles, for one channel of several. None passes the last element."""
+        e, lanes, start = self.frame.e, self.lanes, self.start(expr.buffer, expr.form)
+        firsts = [*range(0, (step - 1) * lanes, lanes), (step - 1) * (lanes - 1)]
+
+        def part_from(first: int) -> Reg:
+            wanted_by = [-(-(first + lane) // step) for lane in range(lanes)]
+            mask = None if self.mask is None else e.shuffle(self.mask, self.mask, wanted_by)
+            at = self._advance(start, expr.buffer, first)
+            return e.load(at, stored_as(expr.dtype), lanes, mask)
+
+        found, *others = map(part_from, firsts)
+        order = [lane * step % lanes for lane in range(lanes)]
+        for first, part in zip(firsts[1:], others, strict=True):
+            for lane in range(lanes):
+                if 0 <= lane * step - first < lanes:
+                    order[lane] = lanes + lane * step - first
+            found, order = e.shuffle(found, part, order), [*range(lanes)]
+        return found
 
     def _load_backwards(self, expr: Load) -> Reg:
         """One load and a shuffle, where a gather would take several times as long."""
@@ -258,8 +279,11 @@ class Cursor:
     def _load(self, expr: Load) -> Reg:
         varies = self.vector in self.frame.variables_in(expr.form)
         lanes, mask = (self.lanes, self.mask) if varies else (0, None)
-        if lanes and self._runs_backwards(expr.form):
+        step = self._known_step(expr.form) if lanes else 0
+        if step == -1:
             loaded = self._load_backwards(expr)
+        elif 1 < step <= MOST_SPACING < 2 * lanes:
+            loaded = self._load_spaced(expr, step)
         else:
             pointer = self.pointer(expr.buffer, expr.form)
             loaded = self.frame.e.load(pointer, stored_as(expr.dtype), lanes, mask)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from thinflow.compiler.cpu import elements
 from thinflow.compiler.cpu.elements import element_of, stored_as
 from thinflow.compiler.cpu.emitter import Reg, Term, Variable
-from thinflow.compiler.cpu.frame import TOTAL, Cursor, Frame
+from thinflow.compiler.cpu.frame import MOST_SPACING, TOTAL, Cursor, Frame
 from thinflow.compiler.cpu.windows import Neighbours, find_neighbours
 from thinflow.compiler.evaluate import identity_of
 from thinflow.compiler.extents import Dim, exact_quotient, hint, is_static, same
@@ -52,13 +52,15 @@ class LoopNest:
         self.terms = math.prod(loop.extent for loop in self.reducing)
         self.lanes = frame.target.lanes(max(store.buffer.dtype.size for store in kernel.stores))
         self.in_rows = reduction is not None and reduction.along_rows
+        self.across_rows = self.in_rows and not is_part and self._has_many_short_rows()
+        self.in_rows &= not self.across_rows
         self.across = self._transposed_loop()
         innermost = (
             self.loops[-1] if self.loops and not (self.in_rows or kernel.in_scalars) else None
         )
         self.vector = None if innermost is None or innermost.var in kernel.serial else innermost
         self.windows = None
-        if self.vector is not None and len(self.loops) > 1 and not is_part:
+        if self.vector is not None and len(self.loops) > 1 and not (is_part or self.across_rows):
             self.windows = find_neighbours(kernel, self.loops[-2], self.reducing, frame.target)
         self.abreast = self.windows and self.windows.loop
         self.width = self._width()
@@ -84,6 +86,18 @@ class LoopNest:
         )
         self.first, self.last = self.e.arguments[2:]
         """The units of `shared` that are to be done."""
+
+    def _has_many_short_rows(self) -> bool:
+        """Whether a vector should hold one element of many rows, as for sums over x, y and z."""
+        kernel = self.kernel
+        if len(self.reducing) != 1 or not is_static([self.terms]) or self.terms > MOST_SPACING:
+            return False
+        if not self.loops or kernel.in_scalars or any(store.reduced for store in kernel.stores):
+            return False
+        steps = [form.coefficient(self.loops[-1].var) for form in kernel.forms()]
+        near = is_static(steps) and all(0 <= step <= MOST_SPACING for step in steps)
+        from_data = any(var.value for form in kernel.forms() for var in form.terms)
+        return near and not from_data and hint(self.loops[-1].extent) >= 2 * self.lanes
 
     def _share_more(self, shareable: list[Loop], shared: Loop) -> None:
         if hint(self._units(shared)) >= _MANY_UNITS:
@@ -376,6 +390,15 @@ class LoopNest:
                 parts = [e.shuffle(total.value, total.value, half) for half in halves]
                 total.value = elements.compute(e, kind, parts, kept, kept)
             total.value = e.lane(total.value, 0)
+        elif self.across_rows:  # The order is that of the lanes above, so no bit changes.
+            parts = [identity := total.value] * (1 << (int(self.terms) - 1).bit_length())
+            for index in range(self.terms):
+                place = cursor.at({self.reducing[0].var: index})
+                parts[index] = self._with_term(place, reduction, identity, kept)
+            while len(parts) > 1:
+                pairs = zip(parts, parts[len(parts) // 2 :], strict=False)
+                parts = [elements.compute(e, kind, pair, kept, kept) for pair in pairs]
+            total.value = parts[0]
         elif self._unrolled():
             self._unroll(cursor, self.reducing, step)
         else:

@@ -59,7 +59,8 @@ class ProductNest:
         )
         *self.far, self.outer, self.inner = [_NOTHING] * (2 - len(depth)) + depth
         self.element, self.item = element_of(product.left.dtype), product.left.dtype.size
-        self.vectors = product.width // target.lanes(self.item)
+        self.lanes = min(target.lanes(self.item), product.width)
+        self.vectors = product.width // self.lanes
         self.tile_rows = most_rows(target, self.vectors)
         self.height = math.prod(loop.extent for loop in self.rows)
         self.panels = _ceil(self.columns.extent, product.width)
@@ -144,7 +145,7 @@ class ProductNest:
         adjacent = same(self.product.left.form.coefficient(self.inner.var), 1)
         chosen = (next((x for x in heights if x >= n), 0) for n in range(1, MOST_ROWS + 1))
         return [
-            n and Helper(tile_function(self.target, self.element, n, self.vectors, adjacent))
+            n and Helper(tile_function(self.element, n, self.vectors, self.lanes, adjacent))
             for n in chosen
         ]
 

@@ -124,6 +124,8 @@ def panel_width(rows: Dim, columns: Dim, item_bytes: int) -> int:
         widest *= 2  # One row has few sums to hide the latency of a multiply-add.
     if not is_static([columns]):
         return lanes * min(widest, 4)
+    if target.name == "avx512" and columns <= lanes // 2:
+        return lanes // 2  # Some processors do two halves of a vector in the time of a whole one.
 
     def cost(vectors: int) -> tuple[float, int]:
         height = 1 if same(rows, 1) else tiles.most_rows(target, vectors)

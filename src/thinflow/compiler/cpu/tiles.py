@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from thinflow.compiler.cpu.emitter import BITS, Emitter, Module, Variable
+from thinflow.compiler.cpu.emitter import Emitter, Module, Variable
 from thinflow.compiler.cpu.target import Target
 
 # Each row has an address in a general register, and x86-64 has few of those.
@@ -18,14 +18,14 @@ def most_rows(target: Target, vectors: int) -> int:
 
 
 @functools.cache
-def tile_function(target: Target, element: str, rows: int, vectors: int, adjacent: bool) -> str:
+def tile_function(element: str, rows: int, vectors: int, lanes: int, adjacent: bool) -> str:
     """A module whose `entry` adds to a tile.
 
     `adjacent` says that the left operand's elements along the inner loop are next to each other.
     """
     module = Module()
     with module.function("entry", "void", *["ptr"] * 6, *["i64"] * 4) as e:
-        _tile(e, element, rows, vectors, target.lanes(BITS[element] // 8), adjacent)
+        _tile(e, element, rows, vectors, lanes, adjacent)
     return module.text()
 
 
