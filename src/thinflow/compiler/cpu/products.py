@@ -26,6 +26,8 @@ from thinflow.compiler.kernels import Kernel
 # This much of a panel, and the next that is being fetched, fit any second-level cache.
 _PANEL_BYTES = 1 << 17
 _UNITS_PER_THREAD = 8
+# With so few panels, all that a block stores can be fetched while the block before it runs.
+_FEW_PANELS = 4
 # More lines than this could not be on their way at once.
 _FETCHED_BYTES = 2048
 # Among this many rows, a last tile that is partly idle costs less than compiling lower ones.
@@ -100,9 +102,7 @@ class ProductNest:
         rows = _padded(self.rows, 3 if len(self.rows) > 1 else 1)
         depth = [*self.far, self.outer, self.inner]
         outer_step, inner_step = self._depth_steps()
-        # While the tiles of a block go through a packed panel, they fetch what comes next.
-        packed = same(right.form.coefficient(self.inner.var), width)
-        tiles = _ceil(min(self.block_rows, hint(self.height)), self.tile_rows)
+        lead, pace = self._fetching()
         (operands, first), (epilogue, second) = self._operands(), self._epilogue()
         words: dict[Word, Parameter] = {
             Word.OPERANDS: Helper(operands),
@@ -119,13 +119,30 @@ class ProductNest:
             Word.DEPTH: self.depth,
             Word.OUTER_STEP: outer_step,
             Word.INNER_STEP: inner_step,
-            Word.PACE: min(_ceil(width * self.item, tiles), LINE_BYTES) if packed else 0,
+            Word.PACE: pace,
+            Word.LEAD: lead,
         }
         parameters = [*(words[word] for word in sorted(words)), *self._tiles()]
         for loop in (*batch, *rows, *depth):
             parameters += loop.extent, *(x.form.coefficient(loop.var) for x in (left, right))
         text = walk_function(self.element, len(batch), len(rows), len(depth))
         return text, parameters + first.parameters + second.parameters
+
+    def _fetching(self) -> tuple[Dim, int]:
+        """`Word.LEAD` and `Word.PACE`: the next block's rows, if all panels stay in the cache."""
+        left, right, width = self.product.left, self.product.right, self.product.width
+        stride = left.form.coefficient(self.rows[-1].var) if self.rows else 0
+        pace = _ceil(hint(stride) * self.tile_rows * self.item, hint(self.depth))
+        stays = hint(self.panels * self.depth) * width * self.item <= 2 * _PANEL_BYTES
+        adjacent = same(left.form.coefficient(self.inner.var), 1)
+        if stays and adjacent and hint(self.blocks) > 1 and 0 < pace <= LINE_BYTES:
+            loops = *self.far, self.outer
+            last_taps = sum((x.extent - 1) * left.form.coefficient(x.var) for x in loops)
+            return last_taps + self.block_rows * stride, pace
+        if not same(right.form.coefficient(self.inner.var), width):
+            return 0, 0
+        tiles = _ceil(min(self.block_rows, hint(self.height)), self.tile_rows)
+        return 0, min(_ceil(width * self.item, tiles), LINE_BYTES)
 
     def _by_panel(self) -> bool:
         """Threads each read all of the smaller operand, and their own part of the larger."""
@@ -198,11 +215,19 @@ class ProductNest:
             (place := cursor.at(indices)).store(self.kernel.stores)
             for buffer, form in self._streamed():
                 size = buffer.dtype.size
-                for skip in range(width * size, (width + cursor.lanes) * size, LINE_BYTES):
-                    e.prefetch(e.offset(place.pointer(buffer, form), "i8", skip), 2)
+                lead = cursor.frame.parameter(self._to_later_unit(form) * size)
+                later = e.offset(place.pointer(buffer, form), "i8", lead)
+                for skip in range(0, cursor.lanes * size, LINE_BYTES):
+                    e.prefetch(e.offset(later, "i8", skip), 2)
+
+    def _to_later_unit(self, form: Form) -> Dim:
+        """The elements from a place in one unit to the same place in one that comes soon."""
+        if hint(self.panels) <= _FEW_PANELS or self._by_panel():
+            return self.block_rows * form.coefficient(self.rows[-1].var)
+        return self.product.width
 
     def _streamed(self) -> list[tuple[Value, Form]]:
-        """What the epilogue walks row by row, and so fetches ahead for the next panel."""
+        """What the epilogue walks row by row, and so fetches ahead."""
         kernel, operands = self.kernel, (self.product.left, self.product.right)
         touched = [(x.buffer, x.form) for x in kernel.loads() if x not in operands]
         touched += [(store.buffer, store.form) for store in kernel.stores]

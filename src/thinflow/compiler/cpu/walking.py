@@ -44,8 +44,10 @@ class Word(enum.IntEnum):
     OUTER_STEP = 12
     INNER_STEP = 13
     PACE = 14
-    """The bytes of the next panel that a tile fetches for each step of the depth."""
-    TILES = 15
+    """The bytes that a tile fetches ahead for each step of the depth."""
+    LEAD = 15
+    """How many elements past a tile's rows that is. With 0, it is the next panel."""
+    TILES = 16
     """The function for each height."""
     LOOPS = TILES + MOST_ROWS
 
@@ -165,6 +167,9 @@ class _Walk:
                 first = e.select(covered.equals(total), 0, row) * word(Word.WIDTH)
                 sums, pace = e.offset(self.sums, self.element, first), word(Word.PACE)
                 given = left, e.offset(self.offsets, "i64", row), right, sums, self.strides
+                lead = word(Word.LEAD)
+                next_rows = e.offset(left, self.element, e.word(self.offsets, row) + lead)
+                ahead.value = e.select(lead.differs(0), next_rows, ahead.value)
                 tile = e.word(self.words, height + (Word.TILES - 1), "ptr")
                 e.call(tile, "void", 0, *given, ahead.value, *counts[-2:], resume, pace)
                 ahead.value = e.offset(ahead.value, "i8", covered * pace)
