@@ -13,18 +13,13 @@ _NAMES = """
 
     MatrixSquareRoot
 
-    NextAfter
-
     PopulationCount
 
     IsotonicRegression
 
-    CumulativeLogsumexp
-
     HistogramFixedWidth ListDiff UnravelIndex
 
-    BesselJ0 BesselJ1 BesselY0 BesselY1 Betainc FresnelCos FresnelSin Igamma
-    IgammaGradA Igammac Polygamma RandomGammaGrad SobolSample Spence Zeta
+    BesselJ0 BesselJ1 BesselY0 BesselY1 FresnelCos FresnelSin SobolSample
 
     FractionalAvgPool FractionalAvgPoolGrad FractionalMaxPool FractionalMaxPoolGrad
 

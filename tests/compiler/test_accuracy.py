@@ -1,5 +1,7 @@
 """Compiled elementary and special functions are accurate over their whole range."""
 
+import math
+
 import numpy as np
 import pytest
 import scipy.special
@@ -7,7 +9,7 @@ import scipy.special
 import thinflow as tf
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, np.inf, -np.inf, np.nan, 89.2, 710.2]
-ELEMENTARY = "exp expm1 log log1p sinh cosh tanh asinh acosh atanh tan asin acos atan"
+ELEMENTARY = "exp expm1 log log1p sinh cosh tanh asinh acosh atanh sin cos tan asin acos atan"
 
 
 def samples(dtype):
@@ -32,6 +34,20 @@ def assert_within(places, function, exact, *inputs):
 @pytest.mark.parametrize("name", ELEMENTARY.split())
 def test_elementary_functions(name, dtype):
     assert_within(4, getattr(tf.math, name), getattr(np, name), samples(dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["erf", "erfc"])
+def test_error_functions(name, dtype):
+    """SciPy's `erfc` loses digits in the tail, and the C library's does not."""
+    exact = np.vectorize(lambda x: getattr(math, name)(float(x)))
+    assert_within(5, getattr(tf.math, name), exact, samples(dtype))
+
+
+def test_sines_near_their_roots():
+    x = np.concatenate([np.arange(3000), np.arange(3000) ** 2]) * (np.pi / 2)
+    assert_within(4, tf.sin, np.sin, x)
+    assert_within(4, tf.cos, np.cos, x)
 
 
 def test_angles_in_every_quadrant():

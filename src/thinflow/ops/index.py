@@ -730,7 +730,7 @@ FAMILIES = {
     "SkipDataset": "data.datasets",
     "Slice": "array.slicing",
     "Snapshot": "control.basics",
-    "SobolSample": "math.special",
+    "SobolSample": "math.sobol",
     "Softmax": "nn.softmax",
     "SoftmaxCrossEntropyWithLogits": "nn.softmax",
     "Softplus": "nn.activations",

@@ -18,10 +18,10 @@ exp, log, log1p, sin, cos = map(_from_library, ("exp", "log", "log1p", "sin", "c
 floor, ceil, power, log_gamma = map(_from_library, ("floor", "ceil", "pow", "lgamma"))
 
 
-def of_vector(e: Emitter, name: str, x: Reg) -> Reg:
+def of_vector(e: Emitter, name: str, *operands: Reg) -> Reg:
     """For an operation that works on vectors: a polynomial if there is one, else lane by lane."""
-    polynomial = POLYNOMIALS.get((name, x.element))
-    return polynomial(e, x) if polynomial else from_library(e, name, x)
+    polynomial = POLYNOMIALS.get((name, operands[0].element))
+    return polynomial(e, *operands) if polynomial else from_library(e, name, *operands)
 
 
 @Operation

@@ -1,6 +1,6 @@
 """Transcendental functions: polynomials on vectors, and the C library for the rest.
 
-Float32's coefficients are minimax fits and float64's are Taylor's, lowest order first.
+Float32's coefficients are minimax fits. Float64's are Taylor's or Chebyshev's. The lowest is first.
 Subnormal inputs and results count as zero.
 """
 
@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from thinflow.compiler.cpu.emitter import Emitter, Reg, Variable
+from thinflow.compiler.cpu.emitter import BITS, Emitter, Reg, Variable
 
 # (expm1(r) - r) / r^2 for |r| <= log(2) / 2
 _EXPM1 = (0.49999997, 0.166665435, 0.0416672006, 0.00836653821, 0.00138825155)
@@ -40,17 +40,42 @@ _ATAN = (
 _ASIN = (0.166667536, 0.0749524161, 0.045477096, 0.0241476111, 0.0422185473)
 # (2 atanh(s) / s - 2) / s^2 in s^2, for float64
 _LONG_LOG = tuple(2 / (2 * k + 1) for k in range(1, 11))
+# The same as above for float64, but that t = 1 / (1 + x / 4), for x up to 27
+_LONG_SIN = (
+    *(-0.16666666666666666, 0.008333333333333316, -0.00019841269841254971),
+    *(2.7557319219162273e-06, -2.5052107616873647e-08, 1.6058977304519656e-10),
+    *(-7.643970043159376e-13, 2.731441604451164e-15),
+)
+_LONG_ERF = (
+    *(1.1283791670955126, -0.37612638903183543, 0.11283791670945006),
+    *(-0.02686617064323777, 0.0052239776071164225, -0.0008548325975389692),
+    *(0.00012055294904839707, -1.492473690741966e-05, 1.6447424703317362e-06),
+    *(-1.6208483801871705e-07, 1.3720064546777686e-08, -7.795898827002142e-10),
+)
+_LONG_ERFC = (
+    *(0.27399891525012277, 0.488274364540441, 0.7732087022652442),
+    *(1.0817076626264788, 1.3234063515104768, 1.3920874979196278),
+    *(1.222104238683904, 0.8438417067803617, 0.39117155605926796),
+    *(0.03596274265744016, -0.11649333896961457, -0.09052842426443103),
+    *(-0.0037246564351417167, 0.038631951024150867, 0.01924882496350329),
+    *(-0.01172049606690928, -0.013971139506298122, 0.0028220048990201477),
+    *(0.008390113401520172, -0.0013382553833872007, -0.003986423555521155),
+    *(0.0017419225058255311,),
+)
 # Constants in pieces so short that their products with a small whole number are exact.
 _LOG_2 = (0.693359375, -2.12194440e-4)
 _LONG_LOG_2 = tuple(map(float.fromhex, ("0x1.62e42feep-1", "0x1.a39ef35793c76p-33")))
 _PI = tuple(map(float.fromhex, ("0x1.92p+1", "0x1.fb8p-11", "-0x1.5ep-22", "0x1.0b4612p-33")))
-_MOST_REDUCIBLE = 8192.0
-# Adding this rounds to a whole number, which then stands in the low bits of the sum.
-_ROUNDER = 1.5 * 2**23
+_LONG_PI = tuple(
+    map(
+        float.fromhex,
+        ("0x1.921fb548p+1", "-0x1.de973dc8p-30", "-0x1.9d9cceb8p-61", "-0x1.1fc8f8cbb5bf7p-92"),
+    )
+)
 
 
 class _Format(NamedTuple):
-    """What the exponential needs to know of a type of float."""
+    """What the functions need to know of a type of float."""
 
     integer: str
     fraction_bits: int
@@ -62,14 +87,26 @@ class _Format(NamedTuple):
     most: float
     negligible: float
     """`1 + exp(-negligible)` is 1."""
+    pi: tuple[float, ...]
+    most_reducible: float
+    """Up to this angle, the products with the pieces of pi are exact."""
+    sin: tuple[float, ...]
+    erf: tuple[float, ...]
+    erfc: tuple[float, ...]
+    erfc_slope: float
+    """The factor of x in the variable of that polynomial."""
 
 
 _FORMATS = {
-    "float": _Format("i32", 23, 127, _LOG_2, _EXPM1, -87.6, 88.8, 20.0),
+    "float": _Format(
+        *("i32", 23, 127, _LOG_2, _EXPM1, -87.6, 88.8, 20.0),
+        *(_PI, 8192.0, _SIN, _ERF, _ERFC, 0.4),
+    ),
     "double": _Format(
         *("i64", 52, 1023, _LONG_LOG_2),
         tuple(1 / math.factorial(k) for k in range(2, 14)),
         *(-708.7, 709.9, 40.0),
+        *(_LONG_PI, 2.0**23, _LONG_SIN, _LONG_ERF, _LONG_ERFC, 0.25),
     ),
 }
 
@@ -246,19 +283,20 @@ def acos(e: Emitter, x: Reg) -> Reg:
 
 
 def _sinusoid(e: Emitter, x: Reg, name: str) -> Reg:
-    quarter = 0.5 if name == "cos" else 0.0
-    shifted = e.fma(x, 1 / math.pi, quarter) + _ROUNDER
-    turns = shifted - _ROUNDER - quarter if quarter else shifted - _ROUNDER
+    kind, quarter = _FORMATS[x.element], 0.5 if name == "cos" else 0.0
+    # Adding this rounds to a whole number, which then stands in the low bits of the sum.
+    rounder = 1.5 * 2**kind.fraction_bits
+    shifted = e.fma(x, 1 / math.pi, quarter) + rounder
+    turns = shifted - rounder - quarter if quarter else shifted - rounder
     rest = x
-    for piece in _PI:
+    for piece in kind.pi:
         rest = e.fma(turns, -piece, rest)
-    square = rest * rest
-    value = e.fma(rest * square, _polynomial(e, square, _SIN), rest)
-    value = _at_least(e, _at_most(e, value, 1.0), -1.0)
-    flipped = value.cast("bitcast", "i32") ^ (shifted.cast("bitcast", "i32") << 31)
-    tiny = e.intrinsic("fabs", x) < 2.0**-13
-    result = Variable(e.select(tiny, 1.0 if quarter else x, flipped.cast("bitcast", "float")))
-    large = e.intrinsic("fabs", x) > _MOST_REDUCIBLE
+    value = _at_least(e, _at_most(e, _odd_series(e, rest, rest * rest, kind.sin), 1.0), -1.0)
+    sign = shifted.cast("bitcast", kind.integer) << BITS[x.element] - 1
+    flipped = (value.cast("bitcast", kind.integer) ^ sign).cast("bitcast", x.element)
+    tiny = e.intrinsic("fabs", x) < 2.0 ** -(kind.fraction_bits // 2 + 2)
+    result = Variable(e.select(tiny, 1.0 if quarter else x, flipped))
+    large = e.intrinsic("fabs", x) > kind.most_reducible
     some = e.call(f"llvm.vector.reduce.or.{large.suffix}", "i1", 0, large) if x.lanes else large
     with e.when(some, result):
         result.value = e.select(large, from_library(e, name, x), result.value)
@@ -278,13 +316,17 @@ def tan(e: Emitter, x: Reg) -> Reg:
 
 
 def _erfc_of_size(e: Emitter, x: Reg) -> Reg:
-    size = _at_most(e, e.intrinsic("fabs", x), 9.4)
-    t = 1.0 / e.fma(size, 0.4, 1.0)
+    kind = _FORMATS[x.element]
+    size = _at_most(e, e.intrinsic("fabs", x), math.sqrt(-kind.least) + 0.04)
+    t = 1.0 / e.fma(size, kind.erfc_slope, 1.0)
     square = size * size
-    small, scale = _exponential_parts(e, _at_least(e, -square, -87.6))
-    # The exponential would magnify the rounding of the square.
-    corrected = e.fma(e.fma(size, size, -square), -2.0, 2.0)
-    return e.fma(small, corrected, corrected) * scale * (t * _polynomial(e, t - 0.5, _ERFC))
+    small, scale = _exponential_parts(e, _at_least(e, -square, kind.least))
+    # The exponential would magnify the rounding of the square. The upper half of the digits has
+    # an exact square, so this finds that rounding without a fused multiply-add too.
+    kept = -(1 << kind.fraction_bits // 2 + 1)
+    high = (size.cast("bitcast", kind.integer) & kept).cast("bitcast", x.element)
+    corrected = e.fma(e.fma(size - high, size + high, high * high - square), -2.0, 2.0)
+    return e.fma(small, corrected, corrected) * scale * (t * _polynomial(e, t - 0.5, kind.erfc))
 
 
 def erfc(e: Emitter, x: Reg) -> Reg:
@@ -295,11 +337,27 @@ def erfc(e: Emitter, x: Reg) -> Reg:
 def erf(e: Emitter, x: Reg) -> Reg:
     square = x * x
     far = e.intrinsic("copysign", 1.0 - _erfc_of_size(e, x), x)
-    return e.select(square > 1.0, far, x * _polynomial(e, square, _ERF))
+    return e.select(square > 1.0, far, x * _polynomial(e, square, _FORMATS[x.element].erf))
 
 
-_FOR_BOTH = (exp, expm1, log, log1p, sinh, cosh, tanh, asinh, acosh, atanh)
-_FOR_FLOAT = (sin, cos, tan, asin, acos, atan, atan2, erf, erfc)
+_FOR_BOTH = (
+    exp,
+    expm1,
+    log,
+    log1p,
+    sinh,
+    cosh,
+    tanh,
+    asinh,
+    acosh,
+    atanh,
+    sin,
+    cos,
+    tan,
+    erf,
+    erfc,
+)
+_FOR_FLOAT = (asin, acos, atan, atan2)
 POLYNOMIALS: dict[tuple[str, str], Callable[..., Reg]] = {
     **{(f.__name__, "float"): f for f in _FOR_BOTH + _FOR_FLOAT},
     **{(f.__name__, "double"): f for f in _FOR_BOTH},

@@ -128,10 +128,11 @@ def binary(
     *gradients: Formula,
     inputs: str = "x: T, y: T",
     output: str = "z: T",
+    **flags: object,
 ) -> Op:
     """`z = f(x, y)`, with `gradients` as `partials` takes them."""
     rule = partials(*gradients) if gradients else None
-    return elementwise_op(name, inputs, output, types, kernel, lower, gradient=rule)
+    return elementwise_op(name, inputs, output, types, kernel, lower, "", gradient=rule, **flags)
 
 
 comparison = functools.partial(binary, output="z: bool")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -254,15 +255,30 @@ binary(
     lambda g, y, x, z: -y * (g / (raw.Square(x) + raw.Square(y))),
     inputs="y: T, x: T",
 )
+
+
+def _next_after(x: Value, toward: Value) -> Value:
+    """It works on the bits alone, since arithmetic may take a subnormal number for zero."""
+    integer = {2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}[x.dtype.size]
+    own, other = prim.bitcast(x, integer), prim.bitcast(toward, integer)
+    size, other_size = own & integer.max, other & integer.max
+    shrinks = (size > other_size) | ((own ^ other) < 0)
+    bits = prim.select(shrinks, own - 1, own + 1)
+    bits = prim.select(prim.eq(size, 0), (other ^ other_size) + 1, bits)
+    bits = prim.select(prim.eq(own, other) | prim.eq(size | other_size, 0), other, bits)
+    return prim.select(prim.is_nan(x) | prim.is_nan(toward), math.nan, prim.bitcast(bits, x.dtype))
+
+
 elementwise_op(
     "NextAfter",
     "x1: T, x2: T",
     "output: T",
     FLOATS,
     np.nextafter,
-    None,
+    _next_after,
     "T: type = float32",
     gradient=partials(_passed, lambda g, x1, x2, z: raw.ZerosLike(g)),
+    compile_from=1 << 14,
 )
 elementwise_op(
     "ClipByValue",

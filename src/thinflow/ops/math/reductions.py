@@ -15,13 +15,14 @@ from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
 from thinflow.core.dtypes import BOOL, FLOATS, INDICES, INTEGERS, NUMBERS, REALS, DType, as_dtype
 from thinflow.core.graph import Application
+from thinflow.core.opdef import COMPILE_FROM
 from thinflow.core.registry import Op, define_op, raw
 from thinflow.core.shapes import normalize_axis, unknown_shape
 from thinflow.core.static import constant_value
 from thinflow.core.tensor import EagerTensor, Tensor
 from thinflow.core.types import Array, InferredShape
 from thinflow.ops.common import axes as free
-from thinflow.ops.common.elementwise import conj, is_half
+from thinflow.ops.common.elementwise import SLOW_KERNEL, conj, is_half
 from thinflow.ops.common.sizes import replaced, scalar
 from thinflow.ops.functions import array
 
@@ -299,7 +300,11 @@ def _running(
         if exclusive:
             shift = [(1, -1) if each == along else (0, 0) for each in range(x.ndim)]
             x = prim.pad(x, shift, ufunc.identity)
-        return prim.reverse(prim.scan(str(kind), x, along), flipped)
+        if kind:
+            return prim.reverse(prim.scan(kind, x, along), flipped)
+        from thinflow.compiler.algorithms import running
+
+        return prim.reverse(running.log_sum_exp(x, along), flipped)
 
     define_op(
         name,
@@ -309,7 +314,8 @@ def _running(
         {"T": types, "Tidx": INDICES},
         shape=shape,
         kernel=kernel,
-        lower=lower if kind else None,
+        lower=lower,
+        compile_from=COMPILE_FROM if kind else SLOW_KERNEL["compile_from"],
         free_axes=free.along(1),
         gradient=lambda node, upstream: (gradient(node, upstream), None),
     )

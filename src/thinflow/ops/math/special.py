@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from thinflow.compiler import prim
+from thinflow.compiler.algorithms import gamma, lanes
 from thinflow.compiler.ir import Value
 from thinflow.core import dtypes
-from thinflow.core.dtypes import FLOATS, DType
-from thinflow.core.registry import op, raw
+from thinflow.core.dtypes import FLOATS
+from thinflow.core.registry import raw
 from thinflow.core.tensor import Tensor
-from thinflow.core.types import Array, InferredShape
+from thinflow.core.types import Array
 from thinflow.ops.common.elementwise import (
     SLOW_KERNEL,
     binary,
@@ -25,16 +26,17 @@ from thinflow.ops.common.elementwise import (
     unary,
 )
 from thinflow.ops.common.scientific import scipy
-from thinflow.ops.common.sizes import scalar
-from thinflow.ops.math import approximations, gamma_slopes
+from thinflow.ops.math import approximations
 from thinflow.ops.math.approximations import horner
 
 _WIDE = frozenset({dtypes.float32, dtypes.float64})
+# SciPy takes a tenth of a microsecond or more for each element of these.
+_VERY_SLOW_KERNEL: dict[str, Any] = {"compile_from": 1 << 10}
 _ROOT_2 = math.sqrt(2)
 _ROOT_2PI = math.sqrt(2 * math.pi)
 
 
-def _digamma(given: Value) -> Value:
+def _digamma(given: Value, reflects: bool = True) -> Value:
     """Reflects to positive numbers, and steps up to where the asymptotic series is exact."""
     x = prim.convert(given, dtypes.float64)
     reflected = x <= 0
@@ -45,6 +47,8 @@ def _digamma(given: Value) -> Value:
     result = prim.log(far) - 0.5 / far - inverse * series
     for step in range(10):
         result = result - 1 / (positive + step)
+    if not reflects:
+        return prim.convert(result, given.dtype)
     fraction = x - prim.round(x)
     tangent = prim.tan(prim.convert(math.pi * fraction, given.dtype))
     mirrored = result - math.pi / prim.convert(tangent, x.dtype)
@@ -147,8 +151,22 @@ def _approximated(name: str, x: Value) -> Value:
     return prim.convert(_APPROXIMATIONS[name](prim.widen(x)), x.dtype)
 
 
+@prim.in_float32
+def _spence(x: Value) -> Value:
+    """The dilogarithm's series in the logarithm, and its identities for `1 / x` and `1 - x`."""
+    logarithm, outside = prim.log(x), (x < 0.5) | (x > 2)
+    u = prim.select(outside, -prim.log1p(-prim.min(x, 1 / x)), -logarithm)
+    weights = [b / math.factorial(2 * k + 1) for k, b in enumerate(gamma.BERNOULLI[:8], 1)]
+    series = u - u * u * (0.25 - u * horner(u * u, *weights))
+    reflected = math.pi**2 / 6 - series - prim.select(prim.eq(u, 0), 0, prim.abs(logarithm) * u)
+    far = prim.select(x < 0.5, reflected, -reflected - logarithm * logarithm / 2)
+    return prim.select(x < 0, math.nan, prim.select(outside, far, series))
+
+
 for _name, (_function, _derivative) in _OF_ONE.items():
-    if _name in _APPROXIMATIONS:
+    if _name == "Spence":
+        unary(_name, FLOATS, _kernel(_function), _spence, slope(_derivative), **SLOW_KERNEL)
+    elif _name in _APPROXIMATIONS:
         _lower = functools.partial(_approximated, _name)
         unary(_name, FLOATS, _kernel(_function), _lower, slope(_derivative), **SLOW_KERNEL)
     else:
@@ -162,14 +180,34 @@ def _polygamma(special: Any, n: Array, x: Array) -> Array:
     return np.where((n == np.floor(n)) & (n >= 0), result, np.nan)
 
 
-def _sample_by_alpha(special: Any, alpha: Array, sample: Array) -> Array:
-    return gamma_slopes.sample_slopes(alpha, sample, special.psi(alpha + 1))
+def _lower_polygamma(n: Value, x: Value) -> Value:
+    order = prim.convert(n, dtypes.float64)
+    factorials = [float((-1) ** (k + 1) * math.factorial(k)) for k in range(171)]
+    place = prim.select(order < 171, order, 172 - prim.rem(order, 2))
+    table = prim.constant([*factorials, math.inf, -math.inf], dtypes.float64)
+    is_valid = prim.eq(n, prim.floor(n)) & (n >= 0)
+    factor = prim.take(table, prim.convert(prim.select(is_valid, place, 0), dtypes.int32))
+    result = prim.convert(factor * lanes.apply(gamma.zeta, x.dtype, order + 1, x), x.dtype)
+    return prim.select(prim.eq(n, 0), _digamma(x), prim.select(is_valid, result, math.nan))
 
 
-def _igamma_by_a(special: Any, a: Array, x: Array) -> Array:
-    density = np.exp(special.xlogy(a - 1, x) - x - special.gammaln(a))
-    slopes = _sample_by_alpha(special, a, x)
-    return np.where(((x == 0) | (x == np.inf)) & (a > 0), 0, -density * slopes)
+def _in_lanes(formula: lanes.Formula) -> Callable[..., Value]:
+    return lambda x, *rest: prim.convert(lanes.apply(formula, x.dtype, x, *rest), x.dtype)
+
+
+def _slope_rules(formula: lanes.Formula) -> tuple[Callable[..., Array], Callable[..., Value]]:
+    """The kernel and the lowering of a derivative by the gamma distribution's shape."""
+
+    def kernel(special: Any, a: Array, x: Array) -> Array:
+        a, x, digamma = np.broadcast_arrays(a, x, special.psi(a + 1))
+        slopes = np.empty(a.shape)
+        gamma.slopes_of_arrays(a, x, digamma, slopes, formula is gamma.sample_slope)
+        return slopes
+
+    def lower(a: Value, x: Value) -> Value:
+        return _in_lanes(formula)(a, x, _digamma(prim.convert(a, dtypes.float64) + 1, False))
+
+    return _kernel(kernel), lower
 
 
 def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
@@ -186,75 +224,55 @@ binary(
     "Igamma",
     FLOATS,
     _kernel("gammainc"),
-    None,
+    _in_lanes(gamma.lower_gamma),
     lambda g, a, x, z: g * raw.IgammaGradA(a, x),
     lambda g, a, x, z: g * _gamma_density(a, x),
     inputs=_A_X,
+    **_VERY_SLOW_KERNEL,
 )
 binary(
     "Igammac",
     FLOATS,
     _kernel("gammaincc"),
-    None,
+    _in_lanes(gamma.upper_gamma),
     lambda g, a, x, z: -g * raw.IgammaGradA(a, x),
     lambda g, a, x, z: -g * _gamma_density(a, x),
     inputs=_A_X,
+    **_VERY_SLOW_KERNEL,
 )
 binary(
     "Polygamma",
     _WIDE,
     _kernel(_polygamma),
-    None,
+    _lower_polygamma,
     None,
     lambda g, n, x, z: g * raw.Polygamma(n + 1, x),
     inputs=_A_X,
+    **_VERY_SLOW_KERNEL,
 )
 binary(
     "Zeta",
     _WIDE,
     _kernel("zeta"),
-    None,
+    _in_lanes(gamma.zeta),
     None,
     lambda g, x, q, z: g * -x * raw.Zeta(x + 1, q),
     inputs="x: T, q: T",
+    **_VERY_SLOW_KERNEL,
 )
-elementwise_op("IgammaGradA", _A_X, "z: T", _WIDE, _kernel(_igamma_by_a), None, differentiable=True)
-elementwise_op(
-    "RandomGammaGrad",
-    "alpha: T, sample: T",
-    "output: T",
-    _WIDE,
-    _kernel(_sample_by_alpha),
-    None,
-    differentiable=True,
-)
+for _name, _inputs, _output, _formula in (
+    ("IgammaGradA", _A_X, "z: T", gamma.lower_gamma_slope),
+    ("RandomGammaGrad", "alpha: T, sample: T", "output: T", gamma.sample_slope),
+):
+    _flags: dict[str, Any] = {"differentiable": True, **_VERY_SLOW_KERNEL}
+    elementwise_op(_name, _inputs, _output, _WIDE, *_slope_rules(_formula), **_flags)
 elementwise_op(
     "Betainc",
     "a: T, b: T, x: T",
     "z: T",
     _WIDE,
     _kernel("betainc"),
-    None,
+    _in_lanes(gamma.incomplete_beta),
     gradient=partials(None, None, lambda g, a, b, x, z: g * _beta_density(a, b, x)),
+    **_VERY_SLOW_KERNEL,
 )
-
-
-@op(
-    "SobolSample",
-    "dim: int32, num_results: int32, skip: int32",
-    "samples: dtype",
-    "dtype: type = float32",
-    dtype=_WIDE,
-)
-class SobolSample:
-    differentiable = False
-
-    def shape(dim: Tensor, num_results: Tensor, skip: Tensor) -> InferredShape:
-        return [scalar(num_results, "num_results"), scalar(dim, "dim")]
-
-    def kernel(dim: Array, num_results: Array, skip: Array, *, dtype: DType) -> Array:
-        if dim < 1 or num_results < 1 or skip < 0:
-            raise ValueError("dim and num_results must be positive, and skip must not be negative")
-        # The sequence's first point, the origin, is always left out.
-        sequence = scipy("stats.qmc").Sobol(int(dim), scramble=False, bits=32)
-        return sequence.fast_forward(int(skip) + 1).random(int(num_results)).astype(dtype.numpy)
