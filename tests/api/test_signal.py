@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.fft
 
 import thinflow
 from oracle import assert_same_outcome, floats, program_tests
@@ -67,3 +68,17 @@ def test_any_axes_as_numpy(norm):
         np.testing.assert_allclose(ours(x, norm=norm), theirs(x, norm=norm), atol=2e-5)
         given = [4, 6], [0, 2], norm
         np.testing.assert_allclose(ours(x, *given), theirs(x, *given), atol=2e-5)
+
+
+@pytest.mark.parametrize("kind", [2, 3, 4])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_cosine_transform_has_the_same_bits_whether_or_not_its_length_is_known(kind, dtype):
+    def transform(x):
+        return thinflow.signal.dct(x, kind, norm="ortho")
+
+    general = thinflow.function(transform, [thinflow.TensorSpec([None, None], dtype)])
+    for length in (5, 80, 300):
+        x = np.random.default_rng(0).standard_normal((3, length), dtype)
+        np.testing.assert_array_equal(general(x), thinflow.function(transform)(x))
+        expected = scipy.fft.dct(x.astype("float64"), kind, norm="ortho")
+        np.testing.assert_allclose(general(x), expected, 0, 16 * np.finfo(dtype).eps)

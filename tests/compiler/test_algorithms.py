@@ -9,6 +9,7 @@ from thinflow.compiler import prim
 from thinflow.compiler.algorithms import fourier
 from thinflow.compiler.cpu.routine import CheckFailed
 from thinflow.core import dtypes
+from thinflow.ops.random import philox
 
 
 def host_steps():
@@ -144,6 +145,22 @@ def test_fourier_transforms_of_many_rows(kind, dtype):
         assert np.abs(found - expected).max() < 8 * np.finfo(dtype).eps * np.abs(expected).max()
 
 
+@pytest.mark.parametrize("kind", ["fft", "ifft", "rfft", "irfft"])
+@pytest.mark.parametrize("dtype", ["f", "d"])
+def test_fourier_transforms_of_long_rows_and_of_several_axes(kind, dtype):
+    numbers = np.random.default_rng(0)
+    for rank, shape in [(1, [100_000]), (1, [3, 3**9]), (2, [2, 110, 156]), (3, [21, 40, 42])]:
+        lengths = shape[-rank:]
+        width = shape[-1] // 2 + 1 if kind == "irfft" else shape[-1]
+        x = numbers.standard_normal((*shape[:-1], width * (1 if kind == "rfft" else 2)), dtype)
+        x = x if kind == "rfft" else x.view(dtype.upper())
+        function = getattr(tf.signal, kind + f"{rank}d" * (rank > 1))
+        found = function(tf.constant(x), *[lengths] * kind.endswith("rfft")).numpy()
+        expected = getattr(np.fft, f"{kind}n")(x, lengths, range(-rank, 0))
+        assert found.dtype == expected.dtype
+        assert np.abs(found - expected).max() < 8 * np.finfo(dtype).eps * np.abs(expected).max()
+
+
 def test_large_real_transforms_of_two_axes():
     x = np.random.default_rng(0).standard_normal((9, 62, 64), np.float32)
     spectrum = tf.signal.rfft2d(x)
@@ -156,3 +173,12 @@ def test_a_gather_inside_a_chain_of_rows():
     targets = np.argsort(-x)[np.arange(512), np.arange(512) % 10]
     hits = tf.function(tf.math.in_top_k)(targets, x, 5)
     np.testing.assert_array_equal(hits, np.arange(512) % 10 < 5)
+
+
+def test_native_blocks_are_those_of_numpy(monkeypatch):
+    stream, offsets = philox.Philox(2**63 + 5, 2**65 - 3), np.arange(40) ** 2
+    found = []
+    for calls in (-1, np.inf):
+        monkeypatch.setattr(philox, "_CALLS_WORTH_COMPILING", calls)
+        found.append(stream.blocks_at(offsets))
+    np.testing.assert_array_equal(*found)

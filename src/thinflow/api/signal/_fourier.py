@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from thinflow import api as tf
 from thinflow.core import dtypes
@@ -135,11 +134,35 @@ def _twiddles(count: TensorLike, sign: int, dtype: DTypeLike) -> Tensor:
     return tf.complex(tf.cos(angles), tf.sin(angles))
 
 
+@functools.lru_cache(8)
+def _eager_cosines(count: int, dtype: dtypes.DType) -> Tensor:
+    return _cosines(count, dtype)
+
+
+def _cosines(count: int | Tensor, dtype: dtypes.DType) -> Tensor:
+    """`cos((i + 1/2) j pi / count)`. Whole numbers reduce the angles, so that they stay exact."""
+    steps = tf.range(count)
+    places = (2 * steps[:, None] + 1) * steps % (4 * count)
+    quarters = tf.cast(tf.abs(places - 2 * count) - count, dtype) / tf.cast(count, dtype)
+    return tf.sin(quarters * (math.pi / 2))
+
+
 def _cosine_sums(x: Tensor, count: int | Tensor) -> Tensor:
-    if isinstance(count, int) and 0 < count <= _SHORT and x.dtype in _COMPLEX_OF:
-        cosines = np.cos(np.outer(np.arange(count) + 0.5, np.arange(count)) * (math.pi / count))
-        return raw.Einsum([x, tf.constant(cosines, x.dtype)], equation="...i,ij->...j")
-    return tf.math.real(rfft(x, [2 * count])[..., :count] * _twiddles(count, -1, x.dtype))
+    """The length alone chooses the method, so the bits are the same whether or not it is known."""
+
+    def by_product() -> Tensor:
+        cosines = _eager_cosines if tf.executing_eagerly() else _cosines
+        return raw.Einsum([x, cosines(count, x.dtype)], equation="...i,ij->...j")
+
+    def by_transform() -> Tensor:
+        return tf.math.real(rfft(x, [2 * count])[..., :count] * _twiddles(count, -1, x.dtype))
+
+    if x.dtype not in _COMPLEX_OF:
+        return by_transform()
+    is_short = (count > 0) & (count <= _SHORT)
+    if isinstance(count, int):
+        return by_product() if is_short else by_transform()
+    return tf.cond(is_short, by_product, by_transform)
 
 
 def dct(

@@ -2,6 +2,7 @@
 
 So no butterfly moves anything between lanes. Stockham's passes go back and forth between two
 buffers and leave the result in order. A real row of even length is a complex one of half of it.
+Columns are transformed where they lie, and a long row is folded into a matrix for that.
 """
 
 from __future__ import annotations
@@ -13,10 +14,19 @@ from typing import TypeAlias
 import numpy as np
 
 from thinflow.compiler import prim
-from thinflow.compiler.algorithms.operations import load_lanes, spread, store_lanes, turn
+from thinflow.compiler.algorithms.operations import (
+    load_lanes,
+    load_some,
+    spread,
+    store_lanes,
+    store_some,
+    turn,
+)
+from thinflow.compiler.cpu.emitter import Emitter, Reg
 from thinflow.compiler.cpu.standalone import run_kernel
 from thinflow.compiler.cpu.target import host
 from thinflow.compiler.native import Floats, Ints
+from thinflow.compiler.native.operations import Operation
 from thinflow.core.dtypes import as_dtype
 
 Complex: TypeAlias = tuple[float, float]
@@ -98,6 +108,20 @@ def _untangle(
         _put(y, k, lanes, ((even[0] + odd[0]) * scale, (even[1] + odd[1]) * scale))
 
 
+def _all_passes(
+    x: Floats, y: Floats, roots: Floats, radices: Ints, lanes: int
+) -> tuple[Floats, Floats]:
+    """Gives the buffer that holds the transform of `x`, and the other one."""
+    n, stride = len(roots) // 2, 1
+    for radix in radices:
+        if radix == 4:
+            _pass_of_four(x, y, roots, n, stride, lanes)
+        else:
+            _pass_of(radix, x, y, roots, n, stride, lanes)
+        x, y, stride = y, x, stride * radix
+    return x, y
+
+
 def _transform_rows(
     unit: int,
     given: Floats,
@@ -124,13 +148,7 @@ def _transform_rows(
                 x[lanes + lane] = x[(2 * n + 1) * lanes + lane] = 0.0
             _untangle(x, y, mixers, n, n, False, lanes)
             x, y = y, x
-        stride = 1
-        for radix in radices:
-            if radix == 4:
-                _pass_of_four(x, y, roots, n, stride, lanes)
-            else:
-                _pass_of(radix, x, y, roots, n, stride, lanes)
-            x, y, stride = y, x, stride * radix
+        x, y = _all_passes(x, y, roots, radices, lanes)
         if kind == "rfft":
             _untangle(x, y, mixers, n, n + 1, True, lanes)
             x, y = y, x
@@ -143,7 +161,65 @@ def _transform_rows(
         turn(results[first * length :], length, x, lanes, length, count, lanes)
 
 
-_TRANSFORM_ROWS = prim.Algorithm(_transform_rows)
+@Operation
+def _parts(e: Emitter, pairs: Reg) -> tuple[Reg, ...]:
+    """The real and the imaginary parts of complex numbers as they lie in memory."""
+    return tuple(e.shuffle(pairs, pairs, range(side, pairs.lanes, 2)) for side in (0, 1))
+
+
+@Operation
+def _pairs(e: Emitter, z: tuple[Reg, Reg]) -> Reg:
+    lanes = z[0].lanes
+    return e.shuffle(*z, [at // 2 + at % 2 * lanes for at in range(2 * lanes)])
+
+
+def _transform_columns(
+    unit: int,
+    given: Floats,
+    roots: Floats,
+    scale: Floats,
+    radices: Ints,
+    coarse: Floats,
+    fine: Floats,
+    results: Floats,
+    room: Floats,
+    width: int,
+    units: int,
+    inverse: bool,
+    folded: bool,
+    lanes: int,
+) -> None:
+    """Transforms the columns of complex matrices. An inverse is the conjugate of the conjugate's.
+
+    If they are `folded` rows, it also applies the twiddles, and writes each column as a row.
+    """
+    n, across = len(roots) // 2, (width + lanes - 1) // lanes
+    size, groups = 2 * n * lanes, len(given) // (2 * n * width) * across
+    x, y = room[2 * unit * size :][:size], room[(2 * unit + 1) * size :][:size]
+    for group in range(groups * unit // units, groups * (unit + 1) // units):
+        matrix, column = group // across * 2 * n * width, group % across * lanes
+        count = min(lanes, width - column)
+        for k in range(n):
+            z = _parts(load_some(given, matrix + 2 * (k * width + column), 2 * count, 2 * lanes))
+            _put(x, k, lanes, (z[0], -z[1] if inverse else z[1]))
+        x, y = _all_passes(x, y, roots, radices, lanes)
+        for k in range(n):
+            z = _get(x, k, lanes)
+            if folded:
+                z = _times(
+                    _times(z, _get(fine, k, lanes)), _root(coarse, column // lanes * n + k, lanes)
+                )
+            if inverse:
+                z = z[0] * spread(scale, 0, lanes), -z[1] * spread(scale, 0, lanes)
+            if folded:
+                _put(x, k, lanes, z)
+            else:
+                store_some(results, matrix + 2 * (k * width + column), 2 * count, _pairs(z))
+        if folded:
+            turn(results[matrix + 2 * column * n :], 2 * n, x, lanes, 2 * n, count, lanes)
+
+
+_TRANSFORM_ROWS, _TRANSFORM_COLUMNS = map(prim.Algorithm, (_transform_rows, _transform_columns))
 
 
 def _factors(n: int) -> list[int] | None:
@@ -186,3 +262,51 @@ def transform(kind: str, x: np.ndarray, length: int) -> np.ndarray:
         options=(kind, lanes),
     )
     return result if kind == "irfft" else result.view(np.result_type(real, np.complex64))
+
+
+def serves_columns(length: int, width: int) -> bool:
+    """Whether `transform_columns` takes matrices of this shape, and fills its vectors."""
+    return 2 <= length <= _LONGEST and width >= 8 and _factors(length) is not None
+
+
+@functools.lru_cache(8)
+def _twiddles(n: int, width: int, real: np.dtype, lanes: int) -> list[np.ndarray]:
+    """A folded row's factors, as products: one for each group of columns, and one for each lane."""
+    turns = np.arange(n) * (-2j * np.pi / (n * width))
+    coarse = np.exp(np.outer(np.arange(0, width, lanes), turns))
+    fine = np.exp(np.outer(turns, np.arange(lanes)))
+    return [x.astype(real) for x in (coarse.view(np.float64), np.stack([fine.real, fine.imag], 1))]
+
+
+def transform_columns(kind: str, x: np.ndarray, folded: bool = False) -> np.ndarray:
+    """`np.fft`'s fft or ifft along the middle one of three axes."""
+    (count, n, width), real = x.shape, x.real.dtype
+    lanes = host().lanes(real.itemsize)
+    units = min(count * -(-width // lanes), _MOST_UNITS)
+    roots, _, radices = _tables("fft", n, real)
+    twiddles = _twiddles(n, width, real, lanes) if folded else [roots, roots]
+    (result,) = run_kernel(
+        _TRANSFORM_COLUMNS,
+        [np.ascontiguousarray(x).view(real), roots, np.array([1 / n], real), radices, *twiddles],
+        [prim.Buffer([count, width, 2 * n] if folded else [count, n, 2 * width], as_dtype(real))],
+        units=units,
+        cycles=x.size * 8,
+        scratch=[prim.Buffer([units, 4 * n * lanes], as_dtype(real))],
+        sizes=(width, units),
+        options=(kind == "ifft", folded, lanes),
+    )
+    return result.view(x.dtype)
+
+
+@functools.lru_cache(64)
+def folding(length: int) -> int | None:
+    """The height of the squarest matrix that a row of this length can be folded into."""
+    heights = range(math.isqrt(length), max(length // _LONGEST, 8) - 1, -1)
+    fitting = (n for n in heights if not length % n and serves_columns(length // n, n))
+    return next(fitting, None) if _factors(length) else None
+
+
+def transform_long(kind: str, x: np.ndarray, height: int) -> np.ndarray:
+    """fft or ifft along the last axis, as two transforms of columns. `folding` gives the height."""
+    matrices = x.reshape(-1, height, x.shape[-1] // height)
+    return transform_columns(kind, transform_columns(kind, matrices, True)).reshape(x.shape)

@@ -14,6 +14,7 @@ from thinflow.compiler.algorithms.operations import load_some, store_some
 from thinflow.compiler.algorithms.scalars import of_vector
 from thinflow.compiler.cpu.emitter import Emitter, Reg
 from thinflow.compiler.cpu.target import host
+from thinflow.compiler.cpu.transcendentals import some_lane
 from thinflow.compiler.ir import Value
 from thinflow.compiler.native import Floats
 from thinflow.compiler.native.operations import Operation
@@ -49,8 +50,7 @@ def choose(e: Emitter, mask: Reg, chosen: Term, other: Term) -> Reg:
 
 @Operation
 def any_lane(e: Emitter, mask: Reg) -> Reg:
-    bits = mask.differs(0)
-    return e.call(f"llvm.vector.reduce.or.{bits.suffix}", "i1", 0, bits).cast("zext", "i64")
+    return some_lane(e, mask.differs(0)).cast("zext", "i64")
 
 
 @Operation

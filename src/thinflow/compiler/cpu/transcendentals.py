@@ -6,6 +6,7 @@ Subnormal inputs and results count as zero.
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -112,6 +113,9 @@ _FORMATS = {
 
 
 def _polynomial(e: Emitter, x: Reg, coefficients: Sequence[float]) -> Reg:
+    if len(coefficients) > 16:  # So long a chain would wait for itself, and two chains overlap.
+        even, odd = (_polynomial(e, x * x, coefficients[side::2]) for side in (0, 1))
+        return e.fma(odd, x, even)
     result = e.fma(x, coefficients[-1], coefficients[-2])
     for coefficient in coefficients[-3::-1]:
         result = e.fma(result, x, coefficient)
@@ -282,6 +286,10 @@ def acos(e: Emitter, x: Reg) -> Reg:
     return e.select(is_large, outer, math.pi / 2 - e.intrinsic("copysign", angle, x))
 
 
+def some_lane(e: Emitter, bits: Reg) -> Reg:
+    return e.call(f"llvm.vector.reduce.or.{bits.suffix}", "i1", 0, bits) if bits.lanes else bits
+
+
 def _sinusoid(e: Emitter, x: Reg, name: str) -> Reg:
     kind, quarter = _FORMATS[x.element], 0.5 if name == "cos" else 0.0
     # Adding this rounds to a whole number, which then stands in the low bits of the sum.
@@ -297,8 +305,7 @@ def _sinusoid(e: Emitter, x: Reg, name: str) -> Reg:
     tiny = e.intrinsic("fabs", x) < 2.0 ** -(kind.fraction_bits // 2 + 2)
     result = Variable(e.select(tiny, 1.0 if quarter else x, flipped))
     large = e.intrinsic("fabs", x) > kind.most_reducible
-    some = e.call(f"llvm.vector.reduce.or.{large.suffix}", "i1", 0, large) if x.lanes else large
-    with e.when(some, result):
+    with e.when(some_lane(e, large), result):
         result.value = e.select(large, from_library(e, name, x), result.value)
     return result.value
 
@@ -334,10 +341,20 @@ def erfc(e: Emitter, x: Reg) -> Reg:
     return e.select(x < 0.0, 2.0 - tail, tail)
 
 
-def erf(e: Emitter, x: Reg) -> Reg:
+def _erf(e: Emitter, x: Reg, skips: bool) -> Reg:
     square = x * x
-    far = e.intrinsic("copysign", 1.0 - _erfc_of_size(e, x), x)
-    return e.select(square > 1.0, far, x * _polynomial(e, square, _FORMATS[x.element].erf))
+    result, is_far = Variable(x * _polynomial(e, square, _FORMATS[x.element].erf)), square > 1.0
+    with e.when(some_lane(e, is_far), result) if skips else contextlib.nullcontext():
+        far = e.intrinsic("copysign", 1.0 - _erfc_of_size(e, x), x)
+        result.value = e.select(is_far, far, result.value)
+    return result.value
+
+
+def erf(e: Emitter, x: Reg) -> Reg:
+    """In float64 the tail is so much work that a branch around it pays."""
+    if x.element == "float":
+        return _erf(e, x, skips=False)
+    return _outlined(e, "erf", lambda f, x: _erf(f, x, skips=True), x)
 
 
 _FOR_BOTH = (

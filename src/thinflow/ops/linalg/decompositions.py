@@ -95,18 +95,22 @@ class CholeskyGrad:
         return -2 * lower_part(node.output @ change), change
 
 
+def _eliminate(panels: Array, orders: Array) -> None:
+    factorisations.eliminate_panels(panels, orders, *panels.shape[-2:])
+    if not panels.diagonal(0, -2, -1).all():
+        raise ValueError("Input is not invertible.")
+
+
 def _factor(work: np.ndarray, order: np.ndarray, start: int, stop: int) -> None:
     """Eliminates the columns `start:stop` of a stack of matrices, in place and by halves."""
     if work.dtype.kind == "f" and stop - start <= NATIVE_BLOCK:
         panel = work[:, start:, start:stop].copy()
         moves = np.empty(panel.shape[:2], np.int64)
-        factorisations.eliminate_panels(panel, moves, *panel.shape[1:])
+        _eliminate(panel, moves)
         each, rows = np.nonzero(moves != np.arange(panel.shape[1]))
         for table in (work, order):
             table[each, start + rows] = table[each, start + moves[each, rows]]
         work[:, start:, start:stop] = panel
-        if not panel.diagonal(0, 1, 2).all():
-            raise ValueError("Input is not invertible.")
         return
     if stop - start > 1:
         middle = (start + stop) // 2
@@ -140,6 +144,10 @@ class Lu:
 
     def kernel(input: Array, *, output_idx_type: DType) -> tuple[Array, Array]:
         size, work = input.shape[-1], input.copy()
+        if work.dtype.kind == "f" and 0 < size <= NATIVE_BLOCK:
+            order = np.empty(input.shape[:-1], output_idx_type.numpy)
+            _eliminate(work, order)
+            return work, order
         order = np.tile(np.arange(size, dtype=output_idx_type.numpy), (*input.shape[:-2], 1))
         if input.size:
             _factor(work.reshape(-1, size, size), order.reshape(-1, size), 0, size)

@@ -10,6 +10,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from thinflow.compiler import ir, prim
 from thinflow.compiler.extents import Dim, least
 from thinflow.compiler.ir import Value
@@ -78,6 +80,11 @@ def _length_and_shift(
 
 def _unpack(packed: Value, band: tuple[int, int], sizes: Any, rest: Value, align: str) -> Value:
     (low, high), longest = band, packed.shape[-1]
+    if low == high:  # Each column has at most one element, so nothing needs to be gathered.
+        before = max(low, 0)
+        room = [*[(0, 0)] * (packed.ndim - 1), (before, sizes[1] - longest - before)]
+        by_column = prim.expand_dims(prim.pad(packed, room, _zero(packed)), -2)
+        return prim.select(prim.eq(prim.iota(sizes, 1) - prim.iota(sizes, 0), low), by_column, rest)
     wide = prim.position_dtype((high - low + 1) * longest)
     row, column = prim.iota(sizes, 0, wide), prim.iota(sizes, 1, wide)
     d = column - row
@@ -138,6 +145,21 @@ def _part(
     return _pack(input, _band_in_lowering(k), _zero(input) if padding is None else padding, align)
 
 
+def _part_kernel(
+    input: Array, k: Array | None = None, padding: Array | None = None, *, align: str = "LEFT_LEFT"
+) -> Array:
+    low, high = (0, 0) if k is None else _band(k)
+    if low == high:
+        return input.diagonal(low, -2, -1).copy()
+    packed = _packed_shape(input.shape[-2], input.shape[-1], low, high)
+    result, (above, below) = np.full([*input.shape[:-2], *packed], padding), align.split("_")
+    for d in range(low, high + 1):
+        diagonal = input.diagonal(d, -2, -1)
+        start = packed[-1] - diagonal.shape[-1] if (above if d > 0 else below) == "RIGHT" else 0
+        result[..., high - d, start : start + diagonal.shape[-1]] = diagonal
+    return result
+
+
 def _set_shape(input: Tensor, diagonal: Tensor, k: Tensor | None = None) -> InferredShape:
     diagonal.shape.with_rank_at_least(1).assert_is_compatible_with(_part_shape(input, k))
     return input.shape
@@ -172,8 +194,10 @@ def _set_gradient(node: Application, upstream: Tensor) -> Gradients:
     return kept, _part_of(node, upstream), *[None] * (len(node.inputs) - 2)
 
 
-def _versions(name: str, inputs: str, later: str, output: str, *rules: Callable[..., Any]) -> None:
-    members = dict(zip(("shape", "lower", "gradient"), rules, strict=True))
+def _versions(
+    name: str, inputs: str, later: str, output: str, *rules: Callable[..., Any], **members: Any
+) -> None:
+    members |= dict(zip(("shape", "lower", "gradient"), rules, strict=True))
     define_op(name, inputs, output, "", {}, **members)
     define_op(f"{name}V2", f"{inputs}, {later}", output, "", {}, **members)
     define_op(f"{name}V3", f"{inputs}, {later}", output, _ALIGN, {}, **members)
@@ -182,8 +206,18 @@ def _versions(name: str, inputs: str, later: str, output: str, *rules: Callable[
 _SIZES = "k: int32, num_rows: int32, num_cols: int32, padding_value: T"
 _PADDED = "k: int32, padding_value: T"
 _BOTH = "input: T, diagonal: T"
-_versions("MatrixDiag", "diagonal: T", _SIZES, "output: T", _diag_shape, _diag, _diag_gradient)
-_versions("MatrixDiagPart", "input: T", _PADDED, "diagonal: T", _part_shape, _part, _part_gradient)
+_DIAG, _PART = (_diag_shape, _diag, _diag_gradient), (_part_shape, _part, _part_gradient)
+# The result has up to the square of the input's size.
+_versions("MatrixDiag", "diagonal: T", _SIZES, "output: T", *_DIAG, compile_from=1 << 8)
+_versions(
+    "MatrixDiagPart",
+    "input: T",
+    _PADDED,
+    "diagonal: T",
+    *_PART,
+    kernel=_part_kernel,
+    compile_from=math.inf,
+)
 _versions("MatrixSetDiag", _BOTH, "k: int32", "output: T", _set_shape, _set, _set_gradient)
 
 
@@ -218,6 +252,8 @@ class MatrixBandPart:
 
 @op("Diag", "diagonal: T", "output: T")
 class Diag:
+    compile_from = 1 << 8
+
     def shape(diagonal: Tensor) -> InferredShape:
         return diagonal.shape.with_rank_at_least(1) + diagonal.shape
 

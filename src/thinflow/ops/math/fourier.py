@@ -35,17 +35,39 @@ def _along_rows(kind: str, x: Array, length: int) -> Array:
     from thinflow.compiler.algorithms import fourier  # Small transforms need no compiler.
 
     needed = length // 2 + 1 if kind == "irfft" else length
-    if x.shape[-1] >= needed and fourier.serves(kind, length, math.prod(x.shape[:-1])):
-        return fourier.transform(kind, x[..., :needed], length)
-    return getattr(np.fft, kind)(x, length)
+    if x.shape[-1] < needed:
+        return getattr(np.fft, kind)(x, length)
+    x = x[..., :needed]
+    if fourier.serves(kind, length, math.prod(x.shape[:-1])):
+        return fourier.transform(kind, x, length)
+    if (height := fourier.folding(length)) is None:
+        return getattr(np.fft, kind)(x, length)
+    if kind == "rfft":
+        whole = fourier.transform_long("fft", x.astype(np.result_type(x, np.complex64)), height)
+        return np.ascontiguousarray(whole[..., : length // 2 + 1])
+    if kind == "irfft":
+        whole = np.concatenate([x, x[..., (length - 1) // 2 : 0 : -1].conj()], -1)
+        return np.ascontiguousarray(fourier.transform_long("ifft", whole, height).real)
+    return fourier.transform_long(kind, x, height)
+
+
+def _along_earlier_axis(kind: str, x: Array, length: int, axis: int) -> Array:
+    from thinflow.compiler.algorithms import fourier
+
+    width = math.prod(x.shape[axis + 1 :])
+    if x.shape[axis] == length and fourier.serves_columns(length, width):
+        return fourier.transform_columns(kind, x.reshape(-1, length, width)).reshape(x.shape)
+    return _along_rows(kind, x.swapaxes(axis, -1), length).swapaxes(axis, -1)
 
 
 def _axis_by_axis(kind: str, x: Array, lengths: Sequence[int]) -> Array:
     """Transforms the last axes. Real values belong to the very last, which an inverse ends with."""
     order = range(-len(lengths), 0)
     for axis in order if kind == "irfft" else reversed(order):
-        each = kind if axis == -1 else kind.replace("r", "")
-        x = _along_rows(each, x.swapaxes(axis, -1), lengths[axis]).swapaxes(axis, -1)
+        if axis == -1:
+            x = _along_rows(kind, x, lengths[axis])
+        else:
+            x = _along_earlier_axis(kind.replace("r", ""), x, lengths[axis], axis)
     return x
 
 

@@ -7,13 +7,17 @@ from __future__ import annotations
 
 import numpy as np
 
+from thinflow.compiler import prim
+from thinflow.compiler.ir import Value
 from thinflow.compiler.native import Floats, Ints, native
+from thinflow.core.dtypes import DType, as_dtype
 from thinflow.core.types import Array
-from thinflow.ops.random import philox
+from thinflow.ops.random import philox, random_bits
 from thinflow.ops.random.philox import Philox
 
 _NORMAL, _UNIFORM, _EXPONENTIAL = range(3)
 _MOST_BLOCKS_AT_ONCE = 1 << 16
+_COMPILE_FROM = 1 << 11
 
 
 def bounded_normal(generator: Philox, count: int, *parameters: Array) -> Array:
@@ -39,12 +43,27 @@ def bounded_normal(generator: Philox, count: int, *parameters: Array) -> Array:
     methods = np.where(is_wide, _NORMAL, np.where(is_narrow, _UNIFORM, _EXPONENTIAL))
     drawn, done = np.empty((len(mean), count), dtype), np.zeros(1, np.int64)
     while done[0] < drawn.size:
-        blocks = generator.blocks(min(drawn.size - int(done[0]) + 8, _MOST_BLOCKS_AT_ONCE))
-        uniforms = philox.uniform(blocks, dtype)
-        tables = uniforms, np.log(uniforms), philox.normal(blocks, dtype), uniforms.shape[1]
+        blocks = min(drawn.size - int(done[0]) + 8, _MOST_BLOCKS_AT_ONCE)
+        tables = *_tables(generator, blocks, dtype), philox.per_block(dtype)
         used = _accept(*tables, methods, low, high, (low + root) / 2, drawn, done)
         generator = generator.skip(used)
     return (drawn * deviation[:, None] + mean[:, None]).astype(parameters[0].dtype, copy=False)
+
+
+def _tables(generator: Philox, blocks: int, dtype: np.dtype) -> list[Array]:
+    """The uniform numbers of the next blocks, their logarithms, and their normal numbers."""
+    if blocks >= _COMPILE_FROM:
+        count, kind = np.array(blocks * philox.per_block(dtype)), as_dtype(dtype)
+        if found := random_bits.draw_compiled(_lower_tables, generator, [count], [kind] * 3, kind):
+            return found
+    words = generator.blocks(blocks)
+    uniforms = philox.uniform(words, dtype)
+    return [uniforms, np.log(uniforms), philox.normal(words, dtype)]
+
+
+def _lower_tables(stream: random_bits.Stream, count: Value, dtype: DType) -> list[Value]:
+    uniforms = random_bits.uniform(stream, sizes := [prim.ints(count)], dtype)
+    return [uniforms, prim.log(uniforms), random_bits.normal(stream, sizes, dtype)]
 
 
 @native

@@ -6,6 +6,7 @@ a block of four 32-bit words.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -25,6 +26,9 @@ _ROUNDS = 10
 _CHUNK = 1 << 13
 # Up to this many blocks, Python's integers are quicker than NumPy's calls.
 _FEW = 6
+# A native loop gives the same words far sooner. It is loaded once the calls have cost as much.
+_CALLS_WORTH_COMPILING = 300
+_calls = itertools.count()
 
 
 class Philox(NamedTuple):
@@ -59,6 +63,12 @@ class Philox(NamedTuple):
 
     def blocks_at(self, offsets: np.ndarray) -> np.ndarray:
         """A row of four words for each offset from the counter."""
+        if next(_calls) > _CALLS_WORTH_COMPILING:
+            from thinflow.ops.random.native_blocks import fill_blocks
+
+            words = np.empty((len(offsets), 4), np.uint32)
+            fill_blocks(words, self.state(), offsets.astype(np.uint64, copy=False))
+            return words
         if len(offsets) <= _FEW:
             rows = [_block(self.key, self.counter + offset) for offset in offsets.tolist()]
             return np.array(rows, np.uint32).reshape(-1, 4)
