@@ -82,3 +82,10 @@ def test_a_cosine_transform_has_the_same_bits_whether_or_not_its_length_is_known
         np.testing.assert_array_equal(general(x), thinflow.function(transform)(x))
         expected = scipy.fft.dct(x.astype("float64"), kind, norm="ortho")
         np.testing.assert_allclose(general(x), expected, 0, 16 * np.finfo(dtype).eps)
+
+
+def test_a_function_keeps_the_precision_of_an_array():
+    x = np.arange(5) / 3 + 1j
+    np.testing.assert_allclose(
+        thinflow.function(lambda: thinflow.signal.fft(x))(), np.fft.fft(x), 1e-14
+    )

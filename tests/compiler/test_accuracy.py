@@ -50,6 +50,15 @@ def test_sines_near_their_roots():
     assert_within(4, tf.cos, np.cos, x)
 
 
+def test_powers():
+    values = np.concatenate([samples(np.float32)[::53], SPECIAL, range(-9, 10)], dtype=np.float32)
+    assert_within(1, tf.pow, np.power, values[:, None], values)
+    whole = np.arange(-8, 9, dtype=np.float32)
+    np.testing.assert_array_equal(
+        tf.function(tf.pow)(whole[:, None], whole[8:]), whole[:, None] ** whole[8:]
+    )
+
+
 def test_angles_in_every_quadrant():
     values = np.concatenate([samples(np.float32)[::97], SPECIAL], dtype=np.float32)
     assert_within(4, tf.math.atan2, np.atan2, values[:, None], values)

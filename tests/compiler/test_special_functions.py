@@ -121,5 +121,5 @@ def test_running_log_sums(axis, dtype):
 
 @pytest.mark.parametrize(("count", "skip"), [(1, 0), (3, 0), (1, 7), (300, 1000)])
 def test_sobol_points(count, skip):
-    expected = scipy.stats.qmc.Sobol(40, scramble=False).random(2048)[skip + 1 :][:count]
-    np.testing.assert_array_equal(tf.math.sobol_sample(40, count, skip, tf.float64), expected)
+    expected = scipy.stats.qmc.Sobol(43, scramble=False).random(2048)[skip + 1 :][:count]
+    np.testing.assert_array_equal(tf.math.sobol_sample(43, count, skip, tf.float64), expected)

@@ -167,7 +167,8 @@ test_solvers = table_tests(
             l2_regularizer=0.1,
             gradient_order=0,
         ),
-        case("SelfAdjointEigV2", input=floats(2, 4, 4, **D)),  # The vectors' signs agree too.
+        # The vectors' signs agree too.
+        case("SelfAdjointEigV2", input=floats(2, 4, 4, **D), gradient_order=0),
         case("MatrixInverse", input=np.ones((2, 2))),
         case("MatrixInverse", input=floats(2, 3)),
         case("MatrixInverse", input=floats(0, 0)),

@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from thinflow import api as tf
 from thinflow.core import dtypes
 from thinflow.core.convert import convert_to_tensor
@@ -28,7 +30,10 @@ def _named(function: Callable[..., Any], op: str, doc: str) -> Callable[..., Any
 
 def _complex(op: str, rank: int) -> Callable[..., Any]:
     def transform(input: TensorLike, name: str | None = None) -> Any:
-        return getattr(raw, op)(convert_to_tensor(input, dtype_hint=dtypes.complex64), name=name)
+        # TensorFlow narrows an array of complex128 only in an eager call.
+        keeps_dtype = isinstance(input, np.ndarray) and not tf.executing_eagerly()
+        hint = None if keeps_dtype and np.iscomplexobj(input) else dtypes.complex64
+        return getattr(raw, op)(convert_to_tensor(input, dtype_hint=hint), name=name)
 
     kind = "inverse Fourier" if op[0] == "I" else "Fourier"
     return _named(transform, op, f"The {kind} transform over the last {rank} of the axes.")

@@ -217,6 +217,19 @@ def log1p(e: Emitter, x: Reg) -> Reg:
     return e.select(u.equals(1.0), x, log(e, u) + lost)
 
 
+def pow(e: Emitter, x: Reg, y: Reg) -> Reg:
+    """For float32, through float64, since the exponential magnifies the logarithm's rounding."""
+    x, y = e.alike(x, y)
+    size = e.intrinsic("fabs", x)
+    exponent = y.cast("fpext", "double") * log(e, size.cast("fpext", "double"))
+    result = exp(e, exponent).cast("fptrunc", "float")
+    result = e.select(y.equals(0.0) | size.equals(1.0), 1.0, result)
+    is_whole, half = e.intrinsic("floor", y).equals(y), y * 0.5
+    is_odd = is_whole & e.intrinsic("floor", half).differs(half)
+    result = e.select(is_odd, e.intrinsic("copysign", result, x), result)
+    return e.select((x < 0.0) & (x > -math.inf) & ~is_whole, math.nan, result)
+
+
 def _inverse_hyperbolic(e: Emitter, size: Reg, excess: Reg) -> Reg:
     """`log1p(excess)`, or `log(2 size)` where the square in `excess` might have overflowed."""
     is_large = size > 2.0**30
@@ -374,7 +387,7 @@ _FOR_BOTH = (
     erf,
     erfc,
 )
-_FOR_FLOAT = (asin, acos, atan, atan2)
+_FOR_FLOAT = (asin, acos, atan, atan2, pow)
 POLYNOMIALS: dict[tuple[str, str], Callable[..., Reg]] = {
     **{(f.__name__, "float"): f for f in _FOR_BOTH + _FOR_FLOAT},
     **{(f.__name__, "double"): f for f in _FOR_BOTH},

@@ -6,8 +6,10 @@ import functools
 
 import numpy as np
 
-from thinflow.compiler.native import Floats, Ints, native
-from thinflow.compiler.native.operations import trailing_zeros
+from thinflow.compiler.algorithms.operations import row_at, store_some
+from thinflow.compiler.cpu.emitter import Emitter
+from thinflow.compiler.native import Floats, Ints, View, native
+from thinflow.compiler.native.operations import Operation, trailing_zeros
 from thinflow.core import dtypes
 from thinflow.core.dtypes import DType
 from thinflow.core.registry import op
@@ -15,6 +17,8 @@ from thinflow.core.tensor import Tensor
 from thinflow.core.types import Array, InferredShape
 from thinflow.ops.common.scientific import scipy
 from thinflow.ops.common.sizes import scalar
+
+_LANES = 8
 
 
 @functools.lru_cache(16)
@@ -24,21 +28,30 @@ def _directions(dim: int, bits: int) -> Array:
     for bit in range(bits):
         sequence.fast_forward((2 << bit) - 1 - sequence.num_generated)
         rows.append(sequence.random(1)[0])
-    return (np.array(rows) * 2**32).astype(np.int64)
+    return np.pad((np.array(rows) * 2**32).astype(np.uint32), [(0, 0), (0, -dim % _LANES)])
+
+
+@Operation
+def _advance(e: Emitter, sample: View, point: View, change: View) -> None:
+    """Changes the first words of a point, and writes them as fractions. They are padded."""
+    point.check_index(e.constant(_LANES - 1))
+    change.check_index(e.constant(_LANES - 1))
+    words = e.load(point.pointer, "i32", _LANES) ^ e.load(change.pointer, "i32", _LANES)
+    e.store(point.pointer, words)
+    store_some.emit(e, sample, 0, sample.length, words.cast("uitofp", "double") * 2.0**-32)
 
 
 @native
-def _fill(samples: Floats, point: Ints, directions: Ints, skip: int) -> None:
+def _fill(samples: Floats, point: Ints, directions: Ints, dim: int, skip: int) -> None:
     """A point is the exclusive or of the directions for the bits of its number's Gray code."""
-    dim = len(point)
-    for bit in range(len(directions) // dim):
+    width = len(point)
+    for bit in range(len(directions) // width):
         for axis in range(dim * ((skip ^ skip >> 1) >> bit & 1)):
-            point[axis] ^= directions[bit * dim + axis]
+            point[axis] ^= directions[bit * width + axis]
     for row in range(len(samples) // dim):
-        change, sample = directions[trailing_zeros(skip + row + 1) * dim :], samples[row * dim :]
-        for axis in range(dim):
-            point[axis] = word = point[axis] ^ change[axis]
-            sample[axis] = word * 2.0**-32
+        change = directions[trailing_zeros(skip + row + 1) * width :]
+        for axis in range(0, dim, _LANES):
+            _advance(row_at(samples, row, dim)[axis:], point[axis:], change[axis:])
 
 
 @op(
@@ -60,5 +73,5 @@ class SobolSample:
         # The sequence's first point, the origin, is always left out.
         directions = _directions(int(dim), (int(skip) + int(num_results)).bit_length())
         samples = np.empty((int(num_results), int(dim)), dtype.numpy)
-        _fill(samples, np.zeros(int(dim), np.int64), directions, int(skip))
+        _fill(samples, np.zeros_like(directions[0]), directions, int(dim), int(skip))
         return samples

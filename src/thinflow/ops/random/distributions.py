@@ -40,8 +40,9 @@ from thinflow.ops.random.sources import (
 
 _WORDS = INDICES | {dtypes.uint32, dtypes.uint64}
 _COUNTS = FLOATS | INDICES
-# From this many results an eager call is compiled: drawn at once, and drawn by rejection.
-_MANY, _MANY_BY_REJECTION = 1 << 16, 1 << 13
+# From this many results an eager call is compiled: drawn at once, and drawn by rejection. NumPy
+# takes a millisecond for the rounds of even a few dozen rejections.
+_MANY, _MANY_BY_REJECTION = 1 << 16, 1 << 4
 
 
 def _lower_flat(stream: random_bits.Stream, sizes: Value, *rest: Any) -> list[Value]:
