@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from thinflow.compiler.cpu.buffers import allocate
 from thinflow.core.errors import InvalidArgumentError
 from thinflow.core.types import Array
 from thinflow.ops.common import rows
@@ -18,6 +19,8 @@ Column: TypeAlias = Array | list[Array]
 Block: TypeAlias = Sequence[Column]
 """One or more elements."""
 
+# The system would map and clear new pages for each batch of this size.
+_POOLED_FROM_BYTES = 4 << 20
 LARGE_BYTES = 1 << 15
 """Above this, copying an element into a stack costs more than the calls that it saves."""
 
@@ -87,8 +90,11 @@ def is_constant(column: Column) -> bool:
 
 def _stack(parts: list[Array]) -> Array:
     """`ValueError` if the shapes differ."""
-    if not parts[0].dtype.hasobject:
-        return np.array(parts)
+    first = parts[0]
+    if not first.dtype.hasobject:
+        if first.nbytes * len(parts) < _POOLED_FROM_BYTES:
+            return np.array(parts)
+        return np.stack(parts, out=allocate((len(parts), *first.shape), first.dtype))
     if not any(each.ndim for each in parts):
         return rows.objects([each[()] for each in parts])
     return np.stack(parts)
