@@ -56,3 +56,12 @@ def test_a_replay_updates_the_variables_that_it_is_given():
         assert before[0] > pair[0][0]
     for value, total in pairs:
         assert value.numpy().tolist() == [-5, -10] and total.numpy().tolist() == [4, 8]
+
+
+def _counted(x):
+    return [prim.iota(x.shape, 0, x.dtype)]
+
+
+def test_no_two_calls_share_the_memory_of_a_result():
+    results = [compiled.evaluate(_counted, [np.ones(3)], [dtypes.float64])[0] for _ in range(4)]
+    assert not np.shares_memory(results[-1], results[-2])

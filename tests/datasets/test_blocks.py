@@ -300,3 +300,11 @@ def test_a_block_of_large_elements_is_short(monkeypatch, name):
     )
     assert len(list(source.map(function).skip(39).take(1))) == 1
     assert 1 < max(sizes) <= 8
+
+
+def test_large_batches_keep_their_elements_while_later_ones_are_made():
+    images = tf.data.Dataset.range(12).map(lambda n: tf.fill([1 << 18], n))
+    batches = list(images.batch(3))
+    assert [batch[:, -1].numpy().tolist() for batch in batches] == np.arange(12).reshape(
+        4, 3
+    ).tolist()

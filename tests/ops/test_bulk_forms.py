@@ -274,3 +274,13 @@ def test_bilinear_resizing_of_few_channels(dtype, channels):
         return resize(images, (5, 7)), tf.image.resize(images, (90, 102))
 
     assert_same_outcome(program)
+
+
+@pytest.mark.parametrize("scale", [lambda x: x, lambda x: x / 255, lambda x: x * -0.3])
+def test_resizing_converts_only_the_pixels_that_it_reads_and_gets_the_same_bits(scale):
+    def floats(image):
+        return scale(tf.cast(image, tf.float32))
+
+    image, resize = numbers("uint8", 19, 23, 3, most=256), tf.function(tf.image.resize)
+    fused = tf.function(lambda image: tf.image.resize(floats(image), (9, 10)))(image)
+    np.testing.assert_array_equal(fused, resize(floats(image), (9, 10)))

@@ -60,7 +60,7 @@ class _Followed(Value):
         return self.held
 
     @array.setter
-    def array(self, unset: None) -> None:
+    def array(self, unset: Array | None) -> None:
         pass
 
     @property
@@ -106,6 +106,9 @@ class Recorder:
         places = list(map(self._place_of, results))
         kept = sum(array.nbytes for array in self._constants)
         usable, self._usable = self._usable and kept <= _MOST_BYTES_KEPT, False
+        # Through DLPack a result can be written, so it must not be a view of what is kept.
+        for result in results:
+            usable &= not any(np.may_share_memory(result.content, x) for x in self._constants)
         room = [np.empty(0)] * len(self._steps) + self._constants[::-1]
         return Replay(self._steps, room, places) if usable else None
 

@@ -105,7 +105,7 @@ def _evaluate(
 ) -> list[Array]:
     """Runs the lowering itself. Given a habit, it adds a replay to that."""
     kinds = [cells[n].dtype if n in cells else x for n, x in enumerate(input_dtypes(op, attrs))]
-    recorder = habit and Recorder()
+    recorder = Recorder() if habit else None
     values = list(map(recorder.input if recorder else ir.wrap, arrays, kinds))
     states = {cell: EagerState(cell, values[n] if recorder else None) for n, cell in cells.items()}
     given = [states[cells[n]] if n in cells else value for n, value in enumerate(values)]

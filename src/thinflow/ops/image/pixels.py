@@ -11,7 +11,7 @@ from thinflow.compiler import prim
 from thinflow.compiler.cpu.elements import element_of, extreme
 from thinflow.compiler.cpu.emitter import Emitter, Reg
 from thinflow.compiler.cpu.target import host
-from thinflow.compiler.ir import Value
+from thinflow.compiler.ir import Value, active_builder
 from thinflow.compiler.native import Floats, Ints, View
 from thinflow.compiler.native.operations import Operation
 from thinflow.core import dtypes
@@ -19,6 +19,8 @@ from thinflow.core.dtypes import as_dtype
 
 Formula = Callable[..., Sequence[Any]]
 """(functions, three channels, a scalar) -> three channels. `functions` is `prim`, or is like it."""
+Scaling = tuple[str, float] | None
+"""The primitive "mul" or "div", and the number by which it scales each element."""
 
 MOST_CHANNELS = 4
 _PIXELS_IN_A_UNIT, _BLENDED_AT_ONCE = 1024, 4
@@ -115,6 +117,7 @@ def _blend_line(
     columns: View,
     shares: View,
     channels: int,
+    scaling: Scaling,
 ) -> None:
     """The columns lie within the lines, each of which runs on to the end of the images."""
     element, group = element_of(as_dtype(top.dtype)), _BLENDED_AT_ONCE
@@ -132,7 +135,8 @@ def _blend_line(
                 parts = [
                     e.shuffle(a, b, both) for a, b in zip(parts[::2], parts[1::2], strict=True)
                 ]
-            return parts[0].cast(widen, "float")
+            read = parts[0].cast(widen, "float")
+            return read if scaling is None else e.binary(f"f{scaling[0]}", read, scaling[1])
 
         across = e.load(e.offset(shares.pointer, "float", x + count), "float", pixels)
         across = e.shuffle(across, across, [lane // slot for lane in range(pixels * slot)])
@@ -162,6 +166,7 @@ def _blend_row(
     height: int,
     width: int,
     channels: int,
+    scaling: Scaling,
     _: object,
 ) -> None:
     count, line, wide = len(rows) // 2, width * channels, len(columns) // 2 * channels
@@ -178,6 +183,7 @@ def _blend_row(
         columns,
         shares,
         channels,
+        scaling,
     )
 
 
@@ -186,6 +192,19 @@ def _blend_by_gathering(images: Value, *others: Any) -> list[Value]:
 
 
 _BLEND = prim.Algorithm(_blend_row, composition=_blend_by_gathering)
+
+
+def _before_conversion(images: Value) -> tuple[Value, Scaling]:
+    """The integers of which floats were made, if that shows. Converting few of them is faster."""
+    from thinflow.compiler.simplify import uniform
+
+    source, scaling = images.args[0] if images.op == "reshape" else images, None
+    if source.op in ("mul", "div") and (number := uniform(source.args[1])) is not None:
+        source, scaling = source.args[0], (source.op, float(number))
+    is_converted = source.op == "convert" and source.args[0].dtype.is_integer
+    if is_converted and images.dtype is dtypes.float32 and active_builder().runs_kernels:
+        return prim.reshape(source.args[0], images.shape), scaling
+    return images, None
 
 
 def blended(
@@ -199,6 +218,7 @@ def blended(
     if not isinstance(channels, int) or not 0 < channels <= MOST_CHANNELS:
         return general(images, rows, columns)
     shape = batch, rows[0].shape[1], columns[0].shape[1], channels
+    images, scaling = _before_conversion(images)
     (result,) = prim.kernel(
         _BLEND,
         [images, *rows, *columns],
@@ -206,6 +226,6 @@ def blended(
         units=shape[0] * shape[1],
         cycles=8 * math.prod(shape[:3]),
         sizes=[height, width],
-        options=[channels, general],
+        options=[channels, scaling, general],
     )
     return result

@@ -166,8 +166,8 @@ def _fractional(kind: str) -> None:
             edges.append(found)
         taps = map(_taps, edges, value.shape[1:3], [attrs["overlapping"]] * 2)
         call = _pooled, [value, *itertools.chain(*taps)], [attrs["T"]], kind
-        found = value.size >= _COMPILE_POOLS_FROM and compiled.run(*call)
-        return *(found or compiled.evaluate(*call)), *edges
+        pooled = value.size >= _COMPILE_POOLS_FROM and compiled.run(*call)
+        return *(pooled or compiled.evaluate(*call)), *edges
 
     def gradient(node: Application, upstream: Tensor, *_: Tensor) -> Gradients:
         given = [node.value, node.output] if kind == "Max" else [array.shape(node.value, "int64")]

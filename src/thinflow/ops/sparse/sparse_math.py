@@ -65,8 +65,7 @@ class SparseAdd:
     def kernel(*inputs: Array) -> Sequence[Array]:
         indices, a, b, shared = _aligned(*inputs[:6])
         total = a + b
-        kept = ~(shared & (np.abs(total) < inputs[6]))
-        if kept.all():
+        if not inputs[6] > 0 or (kept := ~(shared & (np.abs(total) < inputs[6]))).all():
             return indices, total, inputs[2]
         return indices.compress(kept, 0), total[kept], inputs[2]
 

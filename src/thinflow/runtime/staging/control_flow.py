@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -18,6 +19,7 @@ from thinflow.runtime.staging.inputs import content_of
 
 # The first lap has room for about this much, which takes less time to clear than a lap to start.
 _FIRST_LAP_BYTES = 256 << 10
+_LARGE_BYTES = 1 << 20
 
 
 class HostControl:
@@ -28,6 +30,7 @@ class HostControl:
     ) -> None:
         self._attrs, self._backend, self._runner_of = node.attrs, backend, runner_of
         self._first_room = 2
+        self._last_large: list[weakref.ref[np.ndarray]] = []
 
     def _to_host(self, choice: Buffer) -> np.ndarray:
         """Nothing more runs after a failure, even if the choice does not depend on it."""
@@ -35,7 +38,15 @@ class HostControl:
         return self._backend.to_host(choice)
 
     def branch(self, values: list[Buffer]) -> Sequence[Buffer]:
-        return self._runner_of(chosen_branch(self._to_host(values[0]), self._attrs))(values[1:])
+        runner = self._runner_of(chosen_branch(self._to_host(values[0]), self._attrs))
+        results = runner(values[1:])
+        # A function keeps its captures as weights, but a branch's are mostly new in each call.
+        large = [x for x in values if type(x) is np.ndarray and x.nbytes >= _LARGE_BYTES]
+        if large and [id(last()) for last in self._last_large] != list(map(id, large)):
+            self._last_large = list(map(weakref.ref, large))
+            for stage in getattr(runner, "stages", ()):  # An interpreter has none.
+                stage.forget_binding()
+        return results
 
     def _test(self, values: Sequence[Buffer]) -> np.ndarray:
         return self._to_host(self._runner_of(self._attrs["cond"])(list(values))[0])
