@@ -99,6 +99,24 @@ def test_large_eager_inverses():
         tf.linalg.inv(a)
 
 
+def test_large_factorisations_in_a_loop_leave_their_operands_alone():
+    a = definite(70, "float64")
+    held, given = tf.Variable(a), tf.constant(a)
+
+    @tf.function
+    def repeated(x):
+        total = tf.linalg.lu(held)[0] + tf.linalg.lu(a)[0] + tf.linalg.cholesky(held)
+        for _ in tf.range(2):
+            total += tf.linalg.lu(x)[0] + tf.linalg.triangular_solve(x, x)
+            held.assign_add(tf.linalg.inv(x))
+        return total
+
+    expected = 4 * tf.linalg.lu(a)[0] + np.linalg.cholesky(a) + 2 * np.linalg.solve(np.tril(a), a)
+    assert_near(repeated(given).numpy(), expected)
+    assert_near(held.numpy(), a + 2 * np.linalg.inv(a))
+    np.testing.assert_array_equal(given, definite(70, "float64"))
+
+
 def awkward(rows, columns, dtype):
     """Random matrices, and those of low rank, with equal values, graded, huge and tiny."""
     a, far = normal(8, rows, columns), 1e30 if dtype == "float32" else 1e250

@@ -31,8 +31,8 @@ def _named(function: Callable[..., Any], op: str, doc: str) -> Callable[..., Any
 def _complex(op: str, rank: int) -> Callable[..., Any]:
     def transform(input: TensorLike, name: str | None = None) -> Any:
         # TensorFlow narrows an array of complex128 only in an eager call.
-        keeps_dtype = isinstance(input, np.ndarray) and not tf.executing_eagerly()
-        hint = None if keeps_dtype and np.iscomplexobj(input) else dtypes.complex64
+        is_complex_array = isinstance(input, np.ndarray) and input.dtype.kind == "c"
+        hint = None if is_complex_array and not tf.executing_eagerly() else dtypes.complex64
         return getattr(raw, op)(convert_to_tensor(input, dtype_hint=hint), name=name)
 
     kind = "inverse Fourier" if op[0] == "I" else "Fourier"

@@ -219,7 +219,8 @@ def _transform_columns(
             turn(results[matrix + 2 * column * n :], 2 * n, x, lanes, 2 * n, count, lanes)
 
 
-_TRANSFORM_ROWS, _TRANSFORM_COLUMNS = map(prim.Algorithm, (_transform_rows, _transform_columns))
+_TRANSFORM_ROWS = prim.Algorithm(_transform_rows)
+_TRANSFORM_COLUMNS = prim.Algorithm(_transform_columns)
 
 
 def _factors(n: int) -> list[int] | None:

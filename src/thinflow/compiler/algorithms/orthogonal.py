@@ -365,7 +365,7 @@ def _svd(
         _copy_turned(matrix_at(vs, number, short, short), right, short, short, scale / scale)
 
 
-_QR, _EIGH, _SVD = map(prim.Algorithm, (_qr, _eigh, _svd))
+_QR, _EIGH, _SVD = prim.Algorithm(_qr), prim.Algorithm(_eigh), prim.Algorithm(_svd)
 
 
 def _launch(
@@ -407,7 +407,7 @@ def _svd_shapes(shape: Sequence[Dim], full: bool) -> list[list[Dim]]:
 def svd(matrices: Value, wanted: bool, full: bool) -> list[Value]:
     """The falling singular values, and the left and right vectors or else two empty arrays."""
     values, *sides = _svd_shapes(matrices.shape, full)
-    shapes = [values, *sides] if wanted else [values, [0], [0]]
+    shapes: list[list[Dim]] = [values, *sides] if wanted else [values, [0], [0]]
     return _launch(_SVD, matrices, shapes, matrices.shape[-2:], wanted, full, full=full and wanted)
 
 

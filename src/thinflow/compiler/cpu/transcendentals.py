@@ -42,6 +42,7 @@ _ASIN = (0.166667536, 0.0749524161, 0.045477096, 0.0241476111, 0.0422185473)
 # (2 atanh(s) / s - 2) / s^2 in s^2, for float64
 _LONG_LOG = tuple(2 / (2 * k + 1) for k in range(1, 11))
 # The same as above for float64, but that t = 1 / (1 + x / 4), for x up to 27
+_LONG_EXPM1 = tuple(1 / math.factorial(k) for k in range(2, 14))
 _LONG_SIN = (
     *(-0.16666666666666666, 0.008333333333333316, -0.00019841269841254971),
     *(2.7557319219162273e-06, -2.5052107616873647e-08, 1.6058977304519656e-10),
@@ -100,14 +101,16 @@ class _Format(NamedTuple):
 
 _FORMATS = {
     "float": _Format(
-        *("i32", 23, 127, _LOG_2, _EXPM1, -87.6, 88.8, 20.0),
-        *(_PI, 8192.0, _SIN, _ERF, _ERFC, 0.4),
+        "i32", 23, 127, _LOG_2, _EXPM1, -87.6, 88.8, 20.0, _PI, 8192.0, _SIN, _ERF, _ERFC, 0.4
     ),
     "double": _Format(
-        *("i64", 52, 1023, _LONG_LOG_2),
-        tuple(1 / math.factorial(k) for k in range(2, 14)),
-        *(-708.7, 709.9, 40.0),
-        *(_LONG_PI, 2.0**23, _LONG_SIN, _LONG_ERF, _LONG_ERFC, 0.25),
+        *("i64", 52, 1023, _LONG_LOG_2, _LONG_EXPM1, -708.7, 709.9, 40.0),
+        pi=_LONG_PI,
+        most_reducible=2.0**23,
+        sin=_LONG_SIN,
+        erf=_LONG_ERF,
+        erfc=_LONG_ERFC,
+        erfc_slope=0.25,
     ),
 }
 

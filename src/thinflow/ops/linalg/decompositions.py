@@ -237,7 +237,8 @@ def _unused(like: np.ndarray) -> np.ndarray:
 
 def _is_native(matrices: Array, full: bool = False) -> bool:
     """Whether compiled code has its own method, which the kernel shares for the vectors' signs."""
-    return matrices.dtype.kind == "f" and orthogonal.serves(*matrices.shape[-2:], full)
+    rows, columns = matrices.shape[-2:]
+    return matrices.dtype.kind == "f" and orthogonal.serves(rows, columns, full)
 
 
 @matrix_op("SelfAdjointEigV2", "input: T", "e: T, v: T", "compute_v: bool = True")

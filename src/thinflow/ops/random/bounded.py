@@ -17,7 +17,7 @@ from thinflow.ops.random.philox import Philox
 
 _NORMAL, _UNIFORM, _EXPONENTIAL = range(3)
 _MOST_BLOCKS_AT_ONCE = 1 << 16
-_COMPILE_FROM = 1 << 11
+_COMPILE_FROM = 1 << 6
 
 
 def bounded_normal(generator: Philox, count: int, *parameters: Array) -> Array:

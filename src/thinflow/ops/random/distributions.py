@@ -46,8 +46,9 @@ _MANY, _MANY_BY_REJECTION = 1 << 16, 1 << 4
 
 
 def _lower_flat(stream: random_bits.Stream, sizes: Value, *rest: Any) -> list[Value]:
-    *parameters, lower, dtype = rest
-    return [lower(stream, prim.ints(sizes), dtype, *parameters)]
+    *parameters, lower, dtype, group = rest
+    first, *others = prim.ints(sizes)
+    return [lower(stream, [first * group, *others], dtype, *parameters)]
 
 
 def _draw_compiled(
@@ -61,11 +62,13 @@ def _draw_compiled(
     lacking = len(sizes) - max((each.ndim for each in parameters), default=0)
     if lacking < 0:
         return None
-    flat = np.array([math.prod(sizes[:lacking]), *sizes[lacking:]], np.int64)
+    # Drawing fuses into one kernel only if the count is known to be of whole blocks.
+    count, group = math.prod(sizes[:lacking]), 4 if lacking == len(sizes) else 1
+    flat = np.array([-(-count // group), *sizes[lacking:]], np.int64)
     found = random_bits.draw_compiled(
-        _lower_flat, stream, [flat, *parameters], [dtype], lower, dtype
+        _lower_flat, stream, [flat, *parameters], [dtype], lower, dtype, group
     )
-    return found[0].reshape(sizes) if found else None
+    return found[0][:count].reshape(sizes) if found else None
 
 
 def _define(
