@@ -12,7 +12,9 @@ import numpy as np
 
 from thinflow.core import nest
 from thinflow.core.context import context
+from thinflow.core.dispatch import apply
 from thinflow.core.graph import FuncGraph
+from thinflow.core.opdef import Attrs
 from thinflow.core.registry import raw
 from thinflow.core.tensor import EagerTensor, SymbolicTensor
 from thinflow.core.trackable import CHECKPOINT
@@ -114,6 +116,7 @@ class ConcreteFunction(TracedCallable):
         self._shortcuts = {}
         self._run: Callable[[list[Any]], Any] | None = None
         self._stateful: bool | None = None
+        self._call_attrs: Attrs | None = None
 
     def runs_eagerly(self) -> bool:
         """Whether all that it captures has a value."""
@@ -150,7 +153,14 @@ class ConcreteFunction(TracedCallable):
         if self._stateful is None:
             self._stateful = is_stateful(graph)
         call = raw.StatefulPartitionedCall if self._stateful else raw.PartitionedCall
-        return call(inputs, Tout=dtypes, f=graph)
+        if context.graph is not None or not all(isinstance(x, EagerTensor) for x in inputs):
+            return call(inputs, Tout=dtypes, f=graph)
+        # On an accelerator every call comes this way, and binding costs time for each variable.
+        types, attrs = tuple([tensor.dtype for tensor in inputs]), self._call_attrs
+        if attrs is None or tuple(attrs["Tin"]) != types:
+            given = {"Tin": types, "Tout": dtypes, "f": graph}
+            attrs = self._call_attrs = call.attrs_for(types, given)
+        return apply(call, inputs, attrs)
 
     def _select(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, list[Any]]:
         try:

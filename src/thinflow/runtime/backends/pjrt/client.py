@@ -24,7 +24,7 @@ Hardware: TypeAlias = "xla_client.Device"
 Loaded: TypeAlias = "xla_client.LoadedExecutable"
 Option: TypeAlias = str | int | float | bool | list[int]
 
-_MOST_EXECUTABLES = 1024
+_MOST_EXECUTABLES = _MOST_SHAPES = 1024
 _MARKER = """func.func @main() -> tensor<i32> {
   %0 = stablehlo.constant dense<0> : tensor<i32>
   return %0 : tensor<i32>
@@ -81,6 +81,12 @@ def _replicated(devices: tuple[Hardware, ...]) -> jax.sharding.Sharding:
     return sharding.NamedSharding(sharding.Mesh(devices, "replica"), sharding.PartitionSpec())
 
 
+@functools.lru_cache(_MOST_SHAPES)
+def _described(shape: tuple[int, ...], dtype: np.dtype, device: Hardware) -> tuple[object, object]:
+    with _jax().enable_x64(True):
+        return _jax().core.ShapedArray(shape, dtype), _jax().sharding.SingleDeviceSharding(device)
+
+
 @contextlib.contextmanager
 def translated_errors() -> Iterator[None]:
     """XLA's messages start with the name of their status code."""
@@ -120,9 +126,25 @@ class Client:
 
     def put(self, array: np.ndarray | DeviceArray | None) -> DeviceArray:
         """A new buffer with a copy of a NumPy array, or of another buffer."""
-        statistics.counts["PJRT transfers"] += isinstance(array, np.ndarray)
+        if isinstance(array, np.ndarray):
+            statistics.count("PJRT transfers")
+            # `device_put` takes several times as long, and need not have read the array by its end.
+            with translated_errors():
+                return self._upload(array)
         with translated_errors(), _jax().enable_x64(True):
             return _jax().device_put(array, self.device, may_alias=False)
+
+    def _upload(self, array: np.ndarray) -> DeviceArray:
+        from jaxlib import xla_client
+
+        return xla_client.batched_device_put(
+            *_described(array.shape, array.dtype, self.device),
+            [array],
+            [self.device],
+            force_copy=True,
+            host_buffer_semantics=xla_client.HostBufferSemantics.IMMUTABLE_ONLY_DURING_CALL,
+            enable_x64=True,
+        )
 
     def get(self, buffer: DeviceArray | None) -> np.ndarray:
         with translated_errors():
