@@ -114,8 +114,10 @@ def _suppression(name: str, inputs: str, outputs: tuple[str, ...], attrs: str) -
         chosen, values = _suppress(_overlap_of(boxes), scores, count, *limits)
         if len(outputs) == 1:
             return chosen
-        room = (0, int(count) - len(chosen) if attrs["pad_to_max_output_size"] else 0)
-        return [*(np.pad(x, room) for x in (chosen, values)[: len(outputs) - 1]), len(chosen)]
+        rows = [chosen, values][: len(outputs) - 1]
+        if attrs["pad_to_max_output_size"]:
+            rows = [np.pad(x, (0, int(count) - len(chosen))) for x in rows]
+        return [*rows, len(chosen)]
 
     def lower(
         boxes: Value, scores: Value, count: Value, *given: Value, **attrs: Any

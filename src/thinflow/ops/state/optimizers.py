@@ -86,14 +86,14 @@ def _lower_sparse(
 
 def _rounds(indices: np.ndarray) -> list[np.ndarray]:
     """The positions of the indices, in groups within which no row occurs twice."""
-    if len(set(indices.tolist())) == len(indices):
-        return [np.arange(len(indices))]
-    groups, left = [], np.arange(len(indices))
-    while left.size:
-        firsts = np.unique(indices[left], return_index=True)[1]
-        groups.append(left[firsts])
-        left = np.delete(left, firsts)
-    return groups
+    groups: list[list[int]] = []
+    seen: dict[int, int] = {}
+    for place, row in enumerate(indices.tolist()):
+        seen[row] = number = seen.get(row, -1) + 1
+        if number == len(groups):
+            groups.append([])
+        groups[number].append(place)
+    return list(map(np.array, groups))
 
 
 def _define(
