@@ -50,7 +50,13 @@ def close(actual, expected):
 
 
 def products():
-    for rows, depth, columns in [(1, 300, 70), (7, 1, 5), (13, 2100, 17), (200, 33, 129)]:
+    for rows, depth, columns in [
+        (1, 300, 70),
+        (7, 1, 5),
+        (13, 2100, 17),
+        (200, 33, 129),
+        (90, 70, 1),
+    ]:
         for dtype in ("float32", "float64"):
             a = numbers.standard_normal((rows, depth)).astype(dtype)
             b = numbers.standard_normal((depth, columns)).astype(dtype)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import thinflow as tf
-from thinflow.compiler.cpu import cache, codegen, target
+from thinflow.compiler.cpu import cache, codegen, convolutions, target
 from thinflow.runtime.profiling import Recorder
 
 KERNEL_CHECKS = Path(__file__).parents[1] / "kernel_checks.py"
@@ -210,14 +210,19 @@ def test_a_strided_input_gradient_is_the_adjoint_of_its_convolution(size, stride
         np.testing.assert_allclose(np.vdot(found, x), np.vdot(y, upstream))
 
 
-def test_a_product_has_the_same_bits_whichever_operand_is_copied():
+@pytest.mark.parametrize("batch", [(), (2, 3)])
+@pytest.mark.parametrize("rows", [1, 5, 20])
+def test_a_product_has_the_same_bits_whichever_operand_is_copied(rows, batch):
     numbers = np.random.default_rng(0)
-    few, large = numbers.standard_normal((20, 170), "f"), numbers.standard_normal((333, 170), "f")
-    with Recorder() as recorder:
-        turned = tf.function(lambda a, b: tf.matmul(a, b, transpose_b=True))(few, large)
-    assert "1x333x170x20" in [entry.detail for entry in recorder.entries.values()]
-    np.testing.assert_array_equal(turned, tf.function(tf.matmul)(few, large.T.copy()))
-    np.testing.assert_allclose(turned, few @ large.T, atol=1e-4)
+    few, large = (numbers.standard_normal((*batch, n, 170), "f") for n in (rows, 333))
+    expected = tf.function(tf.matmul)(few, large.mT.copy())
+    np.testing.assert_allclose(expected, few @ large.mT, atol=1e-4)
+    for signature in (None, [tf.TensorSpec([*batch, None, 170])] * 2):
+        with Recorder() as recorder:
+            found = tf.function(lambda a, b: tf.matmul(a, b, False, True), signature)(few, large)
+        (product,) = (x for x in recorder.entries.values() if x.kind == "product")
+        assert ("x333x170x" in product.detail) == (rows < 9 or not signature)
+        np.testing.assert_array_equal(found, expected)
 
 
 def test_repeated_layers_are_emitted_once_and_keep_their_own_weights(monkeypatch):
@@ -255,3 +260,27 @@ def test_compiling_leaves_the_collector_as_it_was():
     before, seen = gc.get_threshold(), []
     tf.function(lambda x: seen.append(gc.get_threshold()) or x + 1)(tf.ones([3]))
     assert seen[0] > before == gc.get_threshold()
+
+
+@pytest.mark.parametrize("width", [45, 300])
+@pytest.mark.parametrize(
+    ("filters", "dilation", "padding"),
+    [((5, 4, 3, 1), 1, "SAME"), ((3, 3, 2, 2), 2, "VALID"), ((7, 1, 4, 1), 1, "SAME")],
+)
+def test_a_blur_of_few_channels_has_the_bits_of_the_general_form(
+    filters, dilation, padding, width, monkeypatch
+):
+    numbers = np.random.default_rng(0)
+    x = numbers.standard_normal((2, 9, width, filters[2]), "f")
+    weights = numbers.standard_normal(filters, "f")
+
+    def blur(x):
+        strides, dilations = [1] * 4, [1, dilation, dilation, 1]
+        return tf.raw_ops.DepthwiseConv2dNative(
+            input=x, filter=weights, strides=strides, padding=padding, dilations=dilations
+        )
+
+    found = tf.function(blur)(x), tf.function(blur, [tf.TensorSpec([None] * 3 + [x.shape[3]])])(x)
+    monkeypatch.setattr(convolutions, "_FEW_CHANNELS", 0)
+    for each in found:
+        np.testing.assert_array_equal(each, tf.function(blur)(x))

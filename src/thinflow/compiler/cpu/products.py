@@ -16,7 +16,7 @@ from thinflow.compiler.cpu.frame import TOTAL, Cursor, Frame, Helper, Parameter
 from thinflow.compiler.cpu.loops import LINE_BYTES, work
 from thinflow.compiler.cpu.target import Target
 from thinflow.compiler.cpu.threads import planned_threads
-from thinflow.compiler.cpu.tiles import MOST_ROWS, most_rows, tile_function
+from thinflow.compiler.cpu.tiles import MOST_ROWS, Tile, most_rows, tile_function
 from thinflow.compiler.cpu.walking import EPILOGUE_ARGUMENTS, MOST_BLOCK_ROWS, Word, walk_function
 from thinflow.compiler.extents import Dim, exact_quotient, hint, is_static, same
 from thinflow.compiler.forms import Form, Loop, Var, merge_loops
@@ -160,11 +160,12 @@ class ProductNest:
         else:
             heights = [full] if height >= _MANY_ROWS else [*range(2, full, 2), full]
         adjacent = same(self.product.left.form.coefficient(self.inner.var), 1)
+        right = self.product.right
+        far_apart = hint(right.form.coefficient(self.inner.var)) > 4 * self.product.width
+        scattered = far_apart and hint(right.buffer.size) * self.item > 8 * _PANEL_BYTES
+        kind = self.vectors, self.lanes, adjacent, scattered
         chosen = (next((x for x in heights if x >= n), 0) for n in range(1, MOST_ROWS + 1))
-        return [
-            n and Helper(tile_function(self.element, n, self.vectors, self.lanes, adjacent))
-            for n in chosen
-        ]
+        return [n and Helper(tile_function(Tile(self.element, n, *kind))) for n in chosen]
 
     def _operands(self) -> tuple[str, Frame]:
         module = Module()

@@ -5,18 +5,21 @@ from __future__ import annotations
 import math
 
 from thinflow.compiler import prim, simplify
-from thinflow.compiler.cpu import sharing, tiles, winograd
+from thinflow.compiler.cpu import convolutions, sharing, tiles, winograd
 from thinflow.compiler.cpu.target import host
-from thinflow.compiler.extents import Dim, exact_quotient, hint, is_static, same, same_shape
+from thinflow.compiler.extents import Dim, exact_quotient, hint, is_static, same
 from thinflow.compiler.ir import Rule, Value, make
-from thinflow.compiler.prim.windows import Ints, Padding
 from thinflow.compiler.primitives import RENAMES, VIEWS
 from thinflow.compiler.simplify import rewrite
 from thinflow.compiler.sites import unrenamed
 from thinflow.core.dtypes import DType
 
 RULES: dict[str, list[Rule]] = {op: list(rules) for op, rules in simplify.RULES.items()}
-RULES["conv"] = [winograd.convolve]
+RULES["conv"] = [
+    winograd.convolve,
+    convolutions.scale_the_filter,
+    convolutions.filter_runs_of_pixels,
+]
 RULES["reduce"].append(sharing.reduce_in_chunks)
 RULES["scan"].append(sharing.scan_in_chunks)
 RULES["scatter"] = [sharing.scatter_by_destination]
@@ -31,8 +34,9 @@ _OWN_PANELS_BYTES = 1 << 20
 _BAND, _BAND_FROM_DEPTH, _BAND_FROM_COLUMNS = 16, 256, 128
 # A product with fewer results than this has too few tiles for threads to share.
 _FEW_RESULTS = 1 << 14
-# With fewer places, an image is hardly larger than the filter that would be scaled for it.
-_PLACES_FOR_EACH_OUTPUT = 2
+# A smaller operand stays in the cache while it is transposed. An open number of rows is few up to
+# the second number.
+_WORTH_NOT_TRANSPOSING, _FEW_ROWS = 1 << 15, 8
 
 
 @rewrite("argsort", into=RULES)
@@ -40,29 +44,6 @@ def sort_by_digits(node: Value, x: Value) -> Value | None:
     from thinflow.compiler.algorithms.sorting import first_in_order
 
     return first_in_order(x, x.shape[-1])
-
-
-@rewrite("conv", into=RULES)
-def scale_the_filter(
-    x: Value, filters: Value, strides: Ints, padding: Padding, dilations: Ints, groups: int
-) -> Value | None:
-    """A factor for each image and channel, as in squeeze-and-excite, goes into a pointwise filter.
-
-    That saves a pass over the images. Each product rounds in another order.
-    """
-    sizes, amounts = filters.shape[:-2], [amount for pair in padding for amount in pair]
-    plain = all(same(n, 1) for n in (*sizes, *strides, groups)) and all(same(n, 0) for n in amounts)
-    if not (plain and x.op == "mul" and x.dtype.is_floating and x.ndim > 3):
-        return None
-    for data, spread in (x.args, x.args[::-1]):
-        scale = spread.args[0] if spread.op == "broadcast" else spread
-        if not same_shape(scale.shape, (x.shape[0], *sizes, x.shape[-1])) or not scale.scope.depth:
-            continue
-        if math.prod(x.shape[1:-1]) >= _PLACES_FOR_EACH_OUTPUT * filters.shape[-1]:
-            column = prim.reshape(scale, (x.shape[0], x.shape[-1], 1))
-            scaled = column * prim.reshape(filters, filters.shape[-2:])
-            return prim.dot(data, scaled, ([-1], [1]), ([0], [0]))
-    return None
 
 
 def _widened(x: Value) -> Value:
@@ -84,6 +65,15 @@ def multiply_in_the_accumulator(
     return prim.convert(wide, node.dtype)
 
 
+def _sum_before_transposing(a: Value, b: Value, batch: int, summed: int) -> Value:
+    """A transposed matrix times a vector, with no copy of the matrix."""
+    (matrix,), rows = a.args, a.ndim - batch - summed
+    vector = prim.reshape(b, (*b.shape[:batch], *[1] * rows, *b.shape[batch : batch + summed]))
+    vector = prim.transpose(vector, [a.perm.index(axis) for axis in range(a.ndim)])
+    sums = prim.reduce("sum", matrix * vector, a.perm[a.ndim - summed :], keepdims=True)
+    return prim.transpose(sums, a.perm)
+
+
 @rewrite("dot", into=RULES)
 def multiply_and_sum(
     node: Value, a: Value, b: Value, batch: int, summed: int, accumulator: DType
@@ -93,6 +83,8 @@ def multiply_and_sum(
     if node.dtype.is_floating and math.prod(columns) != 1 and not same(math.prod(depth), 1):
         return None
     rows = a.shape[batch : a.ndim - summed]
+    if a.op == "transpose" and same(math.prod(columns), 1):
+        return prim.reshape(_sum_before_transposing(a, b, batch, summed), node.shape)
     left = prim.reshape(a, (*a.shape, *[1] * len(columns)))
     right = prim.reshape(b, (*b.shape[:batch], *[1] * len(rows), *b.shape[batch:]))
     return prim.reduce("sum", left * right, range(a.ndim - summed, a.ndim))
@@ -229,18 +221,25 @@ def _tiled(a: Value, b: Value, batch: int, summed: int) -> Value:
 def multiply_the_other_way(
     node: Value, a: Value, b: Value, batch: int, summed: int, accumulator: DType
 ) -> Value | None:
-    """Few rows times a large transposed matrix, as in a dense layer's gradient for a small batch.
+    """Few rows times a large transposed matrix, as when a decoder's query meets all its keys.
 
     Transposing the rows and the result is then less work than the matrix. No bit changes.
     """
-    if batch or (a.ndim, b.ndim) != (2, 2) or summed != 1 or not is_static(a.shape):
+    if summed != 1 or b.ndim != batch + 2 or b.scope.depth < max(a.scope.depth, 1):
         return None
-    rows, once = hint(a.shape[0]), b.scope.depth < max(a.scope.depth, 1)
-    if once or _innermost_axis(b) != 0 or not 16 <= rows <= min(map(hint, b.shape)) // 8:
+    rows, (depth, columns) = math.prod(a.shape[batch:-1]), map(hint, b.shape[batch:])
+    is_small = hint(b.size) < _WORTH_NOT_TRANSPOSING or 8 * hint(rows) > min(depth, columns)
+    if is_small or _innermost_axis(b) != batch:
         return None
-    return prim.transpose(
-        _tiled(prim.transpose(b, [1, 0]), prim.transpose(a, [1, 0]), 0, 1), [1, 0]
-    )
+    if not (is_static([rows]) or (hint(rows) <= _FEW_ROWS and rows <= _FEW_ROWS)):
+        return None
+    turn, front = [*range(batch), -1, -2], a.shape[:batch]
+    few = prim.transpose(prim.reshape(a, (*front, rows, a.shape[-1])), turn)
+    # A tile needs more than one column, and their number has to be known to choose a narrow one.
+    room = max(rows, 2) if is_static([rows]) else _FEW_ROWS
+    few = prim.pad(few, [*[(0, 0)] * (batch + 1), (0, room - rows)])
+    found = prim.slice_axis(_tiled(prim.transpose(b, turn), few, batch, 1), -1, 0, rows)
+    return prim.reshape(prim.transpose(found, turn), node.shape)
 
 
 @rewrite("dot", into=RULES)

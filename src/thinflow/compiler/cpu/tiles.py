@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+from typing import NamedTuple
 
 from thinflow.compiler.cpu.emitter import Emitter, Module, Variable
 from thinflow.compiler.cpu.target import Target
 
 # Each row has an address in a general register, and x86-64 has few of those.
 MOST_ROWS = 8
+# More rows whose distance is a power of two would push each other out of the cache.
+_ROWS_AHEAD = 8
 
 
 def most_rows(target: Target, vectors: int) -> int:
@@ -17,19 +20,29 @@ def most_rows(target: Target, vectors: int) -> int:
     return max(1, min(MOST_ROWS, (target.registers - vectors - spare) // vectors))
 
 
-@functools.cache
-def tile_function(element: str, rows: int, vectors: int, lanes: int, adjacent: bool) -> str:
-    """A module whose `entry` adds to a tile.
+class Tile(NamedTuple):
+    element: str
+    rows: int
+    vectors: int
+    lanes: int
+    adjacent: bool
+    """Whether the left operand's elements along the inner loop are next to each other."""
+    scattered: bool
+    """Whether the right operand's rows are far apart in main memory, and need fetching ahead."""
 
-    `adjacent` says that the left operand's elements along the inner loop are next to each other.
-    """
+
+@functools.cache
+def tile_function(tile: Tile) -> str:
+    """A module whose `entry` adds to a tile."""
     module = Module()
     with module.function("entry", "void", *["ptr"] * 6, *["i64"] * 4) as e:
-        _tile(e, element, rows, vectors, lanes, adjacent)
+        _tile(e, *tile)
     return module.text()
 
 
-def _tile(e: Emitter, element: str, rows: int, vectors: int, lanes: int, adjacent: bool) -> None:
+def _tile(
+    e: Emitter, element: str, rows: int, vectors: int, lanes: int, adjacent: bool, scattered: bool
+) -> None:
     """sums (+)= left @ right over two nested loops, fetching memory from `ahead` on the way.
 
     Row i of the left operand starts `offsets[i]` elements from `left`. `strides` holds the left
@@ -54,6 +67,8 @@ def _tile(e: Emitter, element: str, rows: int, vectors: int, lanes: int, adjacen
         carried = (position, line, ahead, *([] if adjacent else [count]), *sums.values())
         with e.repeat(*carried) as again:
             row = [e.offset(line.value, element, j * lanes) for j in range(vectors)]
+            for address in row if scattered else ():
+                e.prefetch(e.offset(address, element, right_step * _ROWS_AHEAD), 2)
             row = [e.load(address, element, lanes) for address in row]
             e.prefetch(ahead.value, 2)
             for i in range(rows):
