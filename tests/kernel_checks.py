@@ -56,6 +56,7 @@ def products():
         (13, 2100, 17),
         (200, 33, 129),
         (90, 70, 1),
+        (3, 90, 700),
     ]:
         for dtype in ("float32", "float64"):
             a = numbers.standard_normal((rows, depth)).astype(dtype)

@@ -192,12 +192,20 @@ def test_a_training_step_is_one_native_call_that_updates_in_place():
 
 @pytest.mark.parametrize(
     ("size", "strides", "groups"),
-    [((3, 3), (2, 2), 1), ((1, 1), (2, 2), 1), ((5, 2), (4, 3), 2), ((3, 1), (2, 1), 1)],
+    [
+        ((3, 3), (2, 2), 1),
+        ((1, 1), (2, 2), 1),
+        ((5, 2), (4, 3), 2),
+        ((3, 1), (2, 1), 1),
+        ((3, 4), (2, 2), 20),
+    ],
 )
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])
 def test_a_strided_input_gradient_is_the_adjoint_of_its_convolution(size, strides, groups, padding):
     numbers = np.random.default_rng(0)
-    x, filters = (numbers.normal(size=s) for s in ((2, 10, 11, 16 * groups), (*size, 16, 4)))
+    inner, outputs = (1, groups) if groups > 4 else (16, 4)
+    x = numbers.normal(size=(2, 10, 11, inner * groups))
+    filters = numbers.normal(size=(*size, inner, outputs))
     y = tf.nn.conv2d(x, filters, strides, padding).numpy()
     upstream = numbers.normal(size=y.shape)
 
@@ -284,3 +292,28 @@ def test_a_blur_of_few_channels_has_the_bits_of_the_general_form(
     monkeypatch.setattr(convolutions, "_FEW_CHANNELS", 0)
     for each in found:
         np.testing.assert_array_equal(each, tf.function(blur)(x))
+
+
+@pytest.mark.parametrize(("size", "stride"), [((5, 5), 1), ((9, 12), 2)])
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_a_large_pool_keeps_ties_and_nan_where_they_were(size, stride, padding):
+    x = np.random.default_rng(0).integers(40, size=(1, 17, 20, 2)).astype("f")
+    x[0, 3, 4, 1] = np.nan
+
+    def pool(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.nn.max_pool2d(x, size, stride, padding)
+        return y, tape.gradient(y, x)
+
+    for found, expected in zip(tf.function(pool)(x), pool(tf.constant(x)), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_few_rows_times_a_matrix_of_any_width():
+    numbers = np.random.default_rng(0)
+    general = tf.function(tf.matmul, [tf.TensorSpec([None, None])] * 2)
+    for columns in (700, 640, 129, 5):
+        few, large = (numbers.standard_normal(shape, "f") for shape in ((3, 90), (90, columns)))
+        np.testing.assert_array_equal(general(few, large), tf.function(tf.matmul)(few, large))
+        np.testing.assert_allclose(general(few, large), few @ large, atol=1e-4)

@@ -1,11 +1,11 @@
-"""Rewrites of whole convolutions, for the kinds that the general form would make slow on a CPU."""
+"""Rewrites of the convolutions and pools that their general form would make slow on a CPU."""
 
 from __future__ import annotations
 
 import math
 
 from thinflow.compiler import prim
-from thinflow.compiler.extents import hint, same, same_shape
+from thinflow.compiler.extents import Shape, hint, is_static, same, same_shape
 from thinflow.compiler.ir import Value, make
 from thinflow.compiler.prim.windows import Ints, Padding
 
@@ -74,3 +74,36 @@ def filter_runs_of_pixels(
     sums = prim.reduce("sum", patches * prim.reshape(weights, (down, 1, each, across, run)), [2, 5])
     sums = prim.reshape(prim.transpose(sums, [0, 1, 2, 4, 3]), (*front, runs * pixels, outputs))
     return prim.convert(prim.slice_axis(sums, 2, 0, width), x.dtype)
+
+
+def _by_axes(
+    sizes: Shape, strides: Ints, padding: Padding
+) -> list[tuple[Shape, Ints, Padding]] | None:
+    """A window along the rows and then one down the columns, if those are half the work."""
+    if len(sizes) != 2 or not is_static(sizes):
+        return None
+    (down, across), none = sizes, (0, 0)
+    if down * across < 2 * (across * strides[0] + down):
+        return None
+    along = (1, across), (1, strides[1]), (none, padding[1])
+    return [along, ((down, 1), (strides[0], 1), (padding[0], none))]
+
+
+def pool_by_axes(
+    kind: str, x: Value, sizes: Shape, strides: Ints, padding: Padding, dilations: Ints
+) -> Value | None:
+    """For the largest or smallest of large windows that overlap."""
+    steps = _by_axes(sizes, strides, padding) if kind != "sum" and max(dilations) == 1 else None
+    if steps is None:
+        return None
+    return prim.window(kind, prim.window(kind, x, *steps[0]), *steps[1])
+
+
+def max_gradient_by_axes(
+    x: Value, upstream: Value, sizes: Shape, strides: Ints, padding: Padding
+) -> Value | None:
+    """A window's first maximum is the first of the first row that has one. It reorders the sum."""
+    if (steps := _by_axes(sizes, strides, padding)) is None:
+        return None
+    by_rows = prim.window_max_gradient(prim.window("max", x, *steps[0]), upstream, *steps[1])
+    return prim.window_max_gradient(x, by_rows, *steps[0])

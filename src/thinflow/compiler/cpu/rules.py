@@ -20,6 +20,8 @@ RULES["conv"] = [
     convolutions.scale_the_filter,
     convolutions.filter_runs_of_pixels,
 ]
+RULES["window"] = [convolutions.pool_by_axes]
+RULES["window_max_gradient"] = [convolutions.max_gradient_by_axes]
 RULES["reduce"].append(sharing.reduce_in_chunks)
 RULES["scan"].append(sharing.scan_in_chunks)
 RULES["scatter"] = [sharing.scatter_by_destination]
@@ -34,9 +36,9 @@ _OWN_PANELS_BYTES = 1 << 20
 _BAND, _BAND_FROM_DEPTH, _BAND_FROM_COLUMNS = 16, 256, 128
 # A product with fewer results than this has too few tiles for threads to share.
 _FEW_RESULTS = 1 << 14
-# A smaller operand stays in the cache while it is transposed. An open number of rows is few up to
+# A smaller operand stays in the cache while it is copied. An open number of rows is few up to
 # the second number.
-_WORTH_NOT_TRANSPOSING, _FEW_ROWS = 1 << 15, 8
+_WORTH_NOT_COPYING, _FEW_ROWS = 1 << 15, 8
 
 
 @rewrite("argsort", into=RULES)
@@ -208,13 +210,26 @@ def _tiled(a: Value, b: Value, batch: int, summed: int) -> Value:
     once = b.scope.depth < max(a.scope.depth, 1)
     is_large_weight = b.scope.depth == 0 and hint(b.size) * b.dtype.size > _OWN_PANELS_BYTES
     width = panel_width(2 if is_large_weight else rows, columns, a.dtype.size)
-    b = prim.reshape(b, (*front, columns))
-    b = _in_panels(b, batch, width, once or hint(rows) >= _PACK_FROM_ROWS)
+    b, packs = prim.reshape(b, (*front, columns)), once or hint(rows) >= _PACK_FROM_ROWS
     if a.ndim > batch + summed:
         a = _in_bands(a, summed, columns)
-    shape = (*a.shape[: a.ndim - summed], columns)
-    found = make("tiled_dot", [a, b], shape, a.dtype, batch=batch, summed=summed)
-    return prim.reshape(found, (*kept, columns))
+
+    def product(right: Value) -> Value:
+        shape = (*a.shape[: a.ndim - summed], right.shape[-1])
+        operands = a, _in_panels(right, batch, width, packs)
+        found = make("tiled_dot", operands, shape, a.dtype, batch=batch, summed=summed)
+        return prim.reshape(found, (*kept, right.shape[-1]))
+
+    in_place = not packs and hint(b.size) >= _WORTH_NOT_COPYING and _last_axis_is_adjacent(b)
+    has_rest = exact_quotient(columns, width) is None and hint(columns) > 2 * width
+    if not (in_place and has_rest and columns > 2 * width):
+        return product(b)
+    # Only the last panel is copied to be filled up.
+    whole = (columns - 1) // width * width
+    last = prim.slice_axis(b, -1, whole, columns - whole)
+    last = product(prim.pad(last, [*[(0, 0)] * len(front), (0, whole + width - columns)]))
+    parts = product(prim.slice_axis(b, -1, 0, whole)), prim.slice_axis(last, -1, 0, columns - whole)
+    return prim.concat(parts, -1)
 
 
 @rewrite("dot", into=RULES)
@@ -228,7 +243,7 @@ def multiply_the_other_way(
     if summed != 1 or b.ndim != batch + 2 or b.scope.depth < max(a.scope.depth, 1):
         return None
     rows, (depth, columns) = math.prod(a.shape[batch:-1]), map(hint, b.shape[batch:])
-    is_small = hint(b.size) < _WORTH_NOT_TRANSPOSING or 8 * hint(rows) > min(depth, columns)
+    is_small = hint(b.size) < _WORTH_NOT_COPYING or 8 * hint(rows) > min(depth, columns)
     if is_small or _innermost_axis(b) != batch:
         return None
     if not (is_static([rows]) or (hint(rows) <= _FEW_ROWS and rows <= _FEW_ROWS)):

@@ -10,8 +10,8 @@ from thinflow.compiler.cpu.target import Target
 
 # Each row has an address in a general register, and x86-64 has few of those.
 MOST_ROWS = 8
-# More rows whose distance is a power of two would push each other out of the cache.
-_ROWS_AHEAD = 8
+# About as many as a core can wait for at once.
+_LINES_AHEAD = 96
 
 
 def most_rows(target: Target, vectors: int) -> int:
@@ -68,7 +68,7 @@ def _tile(
         with e.repeat(*carried) as again:
             row = [e.offset(line.value, element, j * lanes) for j in range(vectors)]
             for address in row if scattered else ():
-                e.prefetch(e.offset(address, element, right_step * _ROWS_AHEAD), 2)
+                e.prefetch(e.offset(address, element, right_step * (_LINES_AHEAD // vectors)), 2)
             row = [e.load(address, element, lanes) for address in row]
             e.prefetch(ahead.value, 2)
             for i in range(rows):

@@ -281,7 +281,10 @@ def conv_input_gradient(
     taps = _by_phase(_grouped(filters, groups), strides, 0)
     sizes, phases = taps.shape[:rank], range(rank, 2 * rank)
     work, useful = math.prod((*sizes, *strides)), math.prod(filters.shape[:rank])
-    if max(strides) > 1 and 100 * work >= _WASTEFUL_PERCENT * useful and inner >= _FULL_TILE:
+    is_depthwise = same(inner, 1) and same(outputs, 1) and groups >= _FULL_TILE
+    if max(strides) > 1 and (
+        is_depthwise or (100 * work >= _WASTEFUL_PERCENT * useful and inner >= _FULL_TILE)
+    ):
         room = _phase_padding(upstream, space, sizes, strides, padding)
         padded = pad(upstream, [(0, 0), *room, (0, 0)])
         result = _phase_by_phase(padded, filters, strides, groups)
@@ -308,6 +311,9 @@ def window(
     dilations: Ints | None = None,
 ) -> Value:
     """The sum, max or min of each window. Padding does not take part."""
+    result = _by_target("window", kind, x, sizes, strides, padding, dilations or [1] * len(sizes))
+    if result is not None:
+        return result
     fill = 0 if kind == "sum" else identity_of(kind, x.dtype)
     patches = _windows(x, sizes, strides, padding, dilations, fill)
     return reduce(kind, patches, range(len(sizes) + 1, 2 * len(sizes) + 1))
