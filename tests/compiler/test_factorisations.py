@@ -129,10 +129,11 @@ def awkward(rows, columns, dtype):
 
 
 def assert_orthonormal(vectors):
-    assert_near(vectors.mT @ vectors, np.eye(vectors.shape[-1]))
+    count = vectors.shape[-1]
+    assert_near(vectors.mT @ vectors, np.eye(count), max(40, count))
 
 
-SHAPES = (2, 2), (6, 6), (9, 4), (3, 11), (32, 32), (1, 1), (5, 1)
+SHAPES = (2, 2), (6, 6), (9, 4), (3, 11), (96, 96), (1, 1), (5, 1)
 
 
 @both_dtypes
@@ -160,12 +161,13 @@ def test_qr_and_singular_values(dtype, full):
 @both_dtypes
 def test_symmetric_eigenvalues(dtype):
     function = compiled(lambda a: (*tf.linalg.eigh(a), tf.linalg.eigvalsh(a)), dtype)
-    for n in (2, 3, 6, 32, 1):
+    for n in (2, 3, 6, 96, 1):
         a = awkward(n, n, dtype)
         e, v, values = function(a)
         assert_orthonormal(v)
         assert_near(e, np.linalg.eigvalsh(a))
-        assert_near((v * e[:, None]) @ v.mT, np.tril(a) + np.tril(a, -1).mT, 100)
+        # Errors go by the norm, which can be n times the largest element.
+        assert_near((v * e[:, None]) @ v.mT, np.tril(a) + np.tril(a, -1).mT, 8 * n)
         np.testing.assert_array_equal(values, e)
         np.testing.assert_array_equal(tf.linalg.eigh(a[0])[1], v[0])
 

@@ -41,6 +41,7 @@ class GraphMembers:
     is_control_flow_graph = False
     """Whether it is a branch or a part of a loop."""
     unsaveable_because: str | None = None
+    _control_flow_context = None
 
     def _get_control_flow_context(self) -> None:
         """There is none, since a branch or a loop is a graph of its own."""

@@ -28,8 +28,9 @@ from thinflow.compiler.ir import NotLowerable, Value
 from thinflow.compiler.native import Floats, native
 from thinflow.compiler.native.operations import bits_of_float, float_from_bits
 
-# Past this shorter side LAPACK's blocked methods are faster. The room for a matrix is 16 KB.
-_ORDER, _ROOM = 32, 2048
+# Four matrices of this many elements fit a thread's stack, which has 512 KB on some systems. At
+# about twice this shorter side LAPACK's blocked methods are faster anyway.
+_ORDER, _ROOM = 96, 96 * 96
 _EPSILON = 2.0**-52
 # Numbers between these can be squared, and `_RESCALE` brings any other between them.
 _TINY, _HUGE, _RESCALE = 1e-140, 1e140, 2.0**600
@@ -246,10 +247,10 @@ def _eigh(
 
 
 def _to_two_diagonals(
-    work: Floats, length: int, main: Floats, beside: Floats, normals: Floats, weights: Floats
+    work: Floats, main: Floats, beside: Floats, normals: Floats, weights: Floats, room: Floats
 ) -> None:
     """The left normals stay in `work`. `weights` gets theirs, and then those of the right ones."""
-    n, room = len(main), local_array(_ROOM, np.float64)
+    n, length = len(main), len(work) // len(main)
     for k in range(n):
         main[k], weights[k] = _clear_column(work, k, n, length)
         if k + 1 == n:
@@ -353,7 +354,7 @@ def _svd(
         _copy(work, matrix_at(matrices, number, rows, columns), 1.0)
         us, vs = vs, us
     scale, count = _normalize(work), long if full else short
-    _to_two_diagonals(work, long, main, beside, normals, weights)
+    _to_two_diagonals(work, main, beside, normals, weights, left)
     if wanted:
         _expand(left, count, long, work, weights[:short], 0)
         _expand(right, short, short, normals, weights[short:], 1)
