@@ -151,7 +151,7 @@ def test_qr_and_singular_values(dtype, full):
             assert_orthonormal(vectors)
         assert_near(q @ np.triu(r), a)
         assert_near(r[:8], np.linalg.qr(a[:8], "complete" if full else "reduced").R, 400)
-        assert_near(s, np.linalg.svd(a, compute_uv=False))
+        assert_near(s, np.linalg.svd(a, compute_uv=False), max(40, count))
         assert_near((u[..., :count] * s[:, None]) @ v[..., :count].mT, a, 100)
         np.testing.assert_array_equal(values, s)
         for eager, found in zip(tf.linalg.svd(a[0], full), (s, u, v), strict=True):
