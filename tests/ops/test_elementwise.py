@@ -4,6 +4,7 @@ from math import inf, nan
 
 import numpy as np
 
+import thinflow as tf
 from op_table import bools, case, floats, ints, table_tests
 
 EDGES = np.float32([-inf, -100, -1.5, -1, -0.5, -0.0, 0, 0.5, 1, 2.5, 100, inf, nan])
@@ -167,3 +168,9 @@ test_special_functions = table_tests(
         case("SobolSample", dim=5, num_results=9, skip=3),
     ]
 )
+
+
+def test_large_complex_results_keep_their_own_memory():
+    x = np.arange(1 << 18, dtype=np.float32)
+    parts = [tf.math.imag(tf.math.conj(tf.complex(x, x * scale))) for scale in (1, 2, 3)]
+    np.testing.assert_array_equal(parts, [-x, -2 * x, -3 * x])

@@ -4,6 +4,7 @@ from math import inf, nan
 
 import numpy as np
 
+import thinflow as tf
 from op_table import bools, case, floats, ints, table_tests
 
 REDUCTIONS = ["Sum", "Mean", "Prod", "Max", "Min", "EuclideanNorm"]
@@ -104,3 +105,13 @@ test_segments = table_tests(
         case("Bucketize", input=[1], boundaries=[2, 1]),
     ]
 )
+
+
+def test_large_sums_of_complex_numbers():
+    x = np.random.default_rng(0).standard_normal((3, 384, 512), np.float32).view(np.complex64)
+    for each, axis in [(x, 0), (x, 1), (x, -1), (x.reshape(-1, 2), 0), (x.reshape(-1), 0)]:
+        for keep in (False, True):
+            expected = each.sum(axis, np.complex128, keepdims=keep)
+            found = tf.reduce_sum(each, axis, keep).numpy()
+            assert found.shape == expected.shape
+            assert np.abs(found - expected).max() < 2e-6 * np.sqrt(each.shape[axis])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -80,9 +81,18 @@ class Cast:
         return raw.Cast(upstream, DstT=source) if source in INEXACT else None
 
 
+def _new_array(shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    """A large one comes from the pool, since faulting fresh pages in takes longer than the op."""
+    if math.prod(shape) < 1 << 15:
+        return np.empty(shape, dtype)
+    from thinflow.compiler.cpu import buffers
+
+    return buffers.allocate(shape, dtype)
+
+
 def _complex(real: Array, imag: Array) -> Array:
     # Arithmetic would turn an infinite part into NaN in the other.
-    result = np.empty(np.broadcast_shapes(real.shape, imag.shape), np.result_type(real, 1j))
+    result = _new_array(np.broadcast_shapes(real.shape, imag.shape), np.result_type(real, 1j))
     result.real, result.imag = real, imag
     return result
 
@@ -147,7 +157,7 @@ elementwise_op(
     "input: T",
     "output: T",
     COMPLEX,
-    np.conjugate,
+    lambda z: np.conjugate(z, out=_new_array(z.shape, z.dtype)),
     None,
     "T: type = complex64",
     gradient=lambda node, upstream: raw.Conj(upstream),

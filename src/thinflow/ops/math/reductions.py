@@ -22,6 +22,7 @@ from thinflow.core.static import constant_value
 from thinflow.core.tensor import EagerTensor, Tensor
 from thinflow.core.types import Array, InferredShape
 from thinflow.ops.common import axes as free
+from thinflow.ops.common import compiled
 from thinflow.ops.common.elementwise import SLOW_KERNEL, conj, is_half
 from thinflow.ops.common.sizes import replaced, scalar
 from thinflow.ops.functions import array
@@ -160,7 +161,29 @@ def _product_of_others(x: Tensor, axis: int) -> Tensor:
 _LONG_SUM = 4096
 
 
+def _lower_middle_sum(x: Value) -> list[Value]:
+    return [prim.reduce("sum", x, [1])]
+
+
+def _complex_sum(x: Array, axis: int) -> Array | None:
+    """Compiled code sums the real and imaginary parts side by side, if they fill its vectors."""
+    length, inner = x.shape[axis], math.prod(x.shape[axis + 1 :])
+    folds = 16 if inner < 8 else 1
+    if length % folds or length < 8 * folds or not x.flags.c_contiguous:
+        return None
+    parts = x.view(x.real.dtype).reshape(-1, length // folds, 2 * folds * inner)
+    found = compiled.run(_lower_middle_sum, [parts], [dtypes.as_dtype(parts.dtype)])
+    if found is None:
+        return None
+    sums = np.ascontiguousarray(found[0]).view(x.dtype).reshape(-1, folds, inner).sum(1)
+    return sums.reshape(*x.shape[:axis], 1, *x.shape[axis + 1 :])
+
+
 def _sum(x: Array, axes: Sequence[int], keep: bool) -> Array:
+    if x.size >= COMPILE_FROM and x.dtype.kind == "c" and len(axes) == 1:
+        sums = _complex_sum(x, axes[0] % x.ndim)
+        if sums is not None:
+            return sums if keep else sums.squeeze(axes[0])
     if x.size > _LONG_SUM and x.dtype == np.float32 and x.ndim > 1:
         outer = [x.shape[axis] for axis in axes if axis not in (-1, x.ndim - 1)]
         if math.prod(outer) > _LONG_SUM or not x.flags.c_contiguous:
