@@ -40,13 +40,17 @@ class HostControl:
     def branch(self, values: list[Buffer]) -> Sequence[Buffer]:
         runner = self._runner_of(chosen_branch(self._to_host(values[0]), self._attrs))
         results = runner(values[1:])
-        # A function keeps its captures as weights, but a branch's are mostly new in each call.
+        self._forget_passing(values, runner)
+        return results
+
+    def _forget_passing(self, values: Sequence[Buffer], *runners: Runner) -> None:
+        """A function keeps its captures as weights, but these are mostly new in each call."""
         large = [x for x in values if type(x) is np.ndarray and x.nbytes >= _LARGE_BYTES]
         if large and [id(last()) for last in self._last_large] != list(map(id, large)):
             self._last_large = list(map(weakref.ref, large))
-            for stage in getattr(runner, "stages", ()):  # An interpreter has none.
-                stage.forget_binding()
-        return results
+            for runner in runners:
+                for stage in getattr(runner, "stages", ()):  # An interpreter has none.
+                    stage.forget_binding()
 
     def _test(self, values: Sequence[Buffer]) -> np.ndarray:
         return self._to_host(self._runner_of(self._attrs["cond"])(list(values))[0])
@@ -55,7 +59,9 @@ class HostControl:
         return self._runner_of(self._attrs["body"])(list(values))
 
     def loop(self, values: Sequence[Buffer]) -> Sequence[Buffer]:
-        return run_loop(self._test, self._turn, values)
+        results = run_loop(self._test, self._turn, values)
+        self._forget_passing(values, *(self._runner_of(self._attrs[x]) for x in ("cond", "body")))
+        return results
 
     def last_lap(self, values: Sequence[Buffer]) -> Sequence[Buffer]:
         """A lap that cannot be compiled goes on to the loop's end."""
