@@ -302,10 +302,8 @@ def _pieces(root: Value, carried: Sequence[int]) -> Iterator[tuple[Group, Shape]
                     first.shape,
                 )
     elif root.op == "concat":
-        corner: list[Dim] = [0] * root.ndim
-        for number, part in enumerate(root.args):
+        for number, (part, corner) in enumerate(_joined(root, [0] * root.ndim)):
             yield _block(Group(root, number), part, corner), part.shape
-            corner[root.axis] += part.shape[root.axis]
     else:
         whole = root.args[0]
         if whole.op != "undefined":
@@ -316,6 +314,17 @@ def _pieces(root: Value, carried: Sequence[int]) -> Iterator[tuple[Group, Shape]
             yield _scattered(root), root.args[2].shape
         else:
             yield _updated(root), root.args[1].shape
+
+
+def _joined(concat: Value, corner: list[Dim]) -> Iterator[tuple[Value, list[Dim]]]:
+    """Each part with its corner. One that is joined along a later axis gives its own parts."""
+    for part in concat.args:
+        if part.op == "concat" and part.axis > concat.axis and part.scope is concat.scope:
+            yield from _joined(part, corner)
+        else:
+            yield part, corner
+        corner = [*corner]
+        corner[concat.axis] += part.shape[concat.axis]
 
 
 def _moved(group: Group, index: Index, corner: Sequence[Dim]) -> Form:

@@ -19,12 +19,12 @@ from thinflow.compiler.prim.constants import full, iota
 from thinflow.compiler.prim.elementwise import convert, eq, ne, select, widen
 from thinflow.compiler.prim.layout import (
     broadcast,
+    concat,
     pad,
     reshape,
     reverse,
     slice,
     slice_axis,
-    stack,
     transpose,
     unfold,
 )
@@ -186,7 +186,13 @@ def _phase_by_phase(padded: Value, filters: Value, strides: Ints, groups: int) -
         taps = reshape(taps, (*taps.shape[: rank + 1], shape[-1]))
         unused = [(count - reach, 0) for count, reach in zip(counts, reaches, strict=True)]
         phases.append(conv(padded, taps, [1] * rank, unused, None, groups))
-    return reshape(stack(phases, rank + 1), (*shape[:-1], *strides, shape[-1]))
+    # They are joined in the order of the result, so that each is written straight to its places.
+    apart = (shape[0], *(size for place in places for size in (place, 1)), shape[-1])
+    phases = [reshape(phase, apart) for phase in phases]
+    for axis, stride in reversed(list(enumerate(strides))):
+        runs = (phases[first : first + stride] for first in range(0, len(phases), stride))
+        phases = [concat(parts, 2 * axis + 2) for parts in runs]
+    return transpose(phases[0], [0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), -1])
 
 
 def _dilate(filters: Value, dilations: Ints) -> Value:
