@@ -10,6 +10,7 @@ import pytest
 
 from samples import fresh_draws
 from thinflow import dropin
+from thinflow.ops.random.seeds import set_seed
 
 # Real TensorFlow is the oracle: keep it quiet, and on its plain kernels, whose rounding is steady.
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
@@ -39,6 +40,7 @@ def pytest_ignore_collect(collection_path, config):
 def _same_samples_in_any_order():
     with fresh_draws():
         yield
+    set_seed(None)
 
 
 @pytest.fixture(autouse=True)

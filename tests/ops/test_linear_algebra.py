@@ -6,6 +6,7 @@ import numpy as np
 
 import thinflow as tf
 from op_table import case, floats, ints, table_tests
+from oracle import assert_same_outcome
 
 FLAGS = list(itertools.product((False, True), repeat=2))
 C = {"dtype": "complex128"}
@@ -167,8 +168,6 @@ test_solvers = table_tests(
             l2_regularizer=0.1,
             gradient_order=0,
         ),
-        # The vectors' signs agree too.
-        case("SelfAdjointEigV2", input=floats(2, 4, 4, **D), gradient_order=0),
         case("MatrixInverse", input=np.ones((2, 2))),
         case("MatrixInverse", input=floats(2, 3)),
         case("MatrixInverse", input=floats(0, 0)),
@@ -214,3 +213,7 @@ def test_eigenvalues_of_real_matrices_rise_in_magnitude():
         assert (np.diff(np.abs(values)) >= 0).all()
         np.testing.assert_allclose(a @ vectors, vectors * values[:, None], atol=1e-4)
         np.testing.assert_allclose(tf.linalg.eigvals(a), values, 1e-6)
+
+
+def test_small_eigenvectors_have_tensorflow_s_signs_on_the_cpu():
+    assert_same_outcome(lambda tf: tf.linalg.eigh(floats(2, 4, 4, **D)))
