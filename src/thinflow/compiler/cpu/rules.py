@@ -165,10 +165,10 @@ def _in_bands(a: Value, summed: int, columns: Dim) -> Value:
     axis = a.ndim - summed - 1
     bands = exact_quotient(a.shape[axis], _BAND)
     large = hint(math.prod(a.shape[axis + 1 :])) >= _BAND_FROM_DEPTH
-    if not (bands and large and hint(columns) >= _BAND_FROM_COLUMNS and is_static([bands])):
+    if not (large and hint(columns) >= _BAND_FROM_COLUMNS and _innermost_axis(a) == axis):
         return a
-    if _innermost_axis(a) != axis:
-        return a
+    if not (bands and is_static([bands])):  # Then it is transposed whole.
+        return make("copy", [a], a.shape, a.dtype) if hint(a.shape[axis]) >= 4 * _BAND else a
     a = prim.reshape(a, (*a.shape[:axis], bands, _BAND, *a.shape[axis + 1 :]))
     a = prim.transpose(a, [*range(axis + 1), *range(axis + 2, a.ndim), axis + 1])
     a = make("copy", [a], a.shape, a.dtype)
@@ -210,6 +210,9 @@ def _tiled(a: Value, b: Value, batch: int, summed: int) -> Value:
     once = b.scope.depth < max(a.scope.depth, 1)
     is_large_weight = b.scope.depth == 0 and hint(b.size) * b.dtype.size > _OWN_PANELS_BYTES
     width = panel_width(2 if is_large_weight else rows, columns, a.dtype.size)
+    # Eager convolutions share code among filters, but a narrow one would leave most of a tile idle.
+    while summed > 1 and width >= max(2 * hint(columns), 32) and 2 * columns <= width:
+        width //= 2
     b, packs = prim.reshape(b, (*front, columns)), once or hint(rows) >= _PACK_FROM_ROWS
     if a.ndim > batch + summed:
         a = _in_bands(a, summed, columns)
