@@ -51,7 +51,7 @@ def run(monkeypatch, function, x, band_bytes, signature=None):
     return compiled(x).numpy(), statistics.counts["layers in bands"] - before, compiled
 
 
-@pytest.mark.parametrize(("batch", "band_bytes"), [(1, 500), (3, 500), (11, 30_000)])
+@pytest.mark.parametrize(("batch", "band_bytes"), [(1, 500), (3, 500), (23, 30_000)])
 @pytest.mark.parametrize("name", NETWORKS)
 def test_bands_give_the_bits_of_whole_layers(name, batch, band_bytes, monkeypatch):
     monkeypatch.setattr("thinflow.compiler.cpu.assembly.planned_threads", lambda: 2)

@@ -22,6 +22,8 @@ from thinflow.compiler.sites import unrenamed
 
 # The depthwise layer's input and output take this much of each thread's cache.
 _BAND_BYTES = 768 << 10
+# Fewer stay in the last-level cache, where bands gain too little to be worth compiling.
+_FROM_BANDS = 6
 # A pointwise layer that widens less than this is better placed at the end of the band before.
 _WIDENING = 3
 # Rows that two bands both need are computed twice, and may be one in this many.
@@ -139,7 +141,7 @@ def may_pay(windows: Value, threads: int) -> bool:
     if not windows.scope.depth or hint(windows.size) == 0:
         return False
     images = hint(batch) if is_static([batch]) else _USUAL_BATCH
-    return _image_bytes(windows) * images > 3 * _BAND_BYTES * threads
+    return _image_bytes(windows) * images > _FROM_BANDS * _BAND_BYTES * threads
 
 
 def _image_bytes(windows: Value) -> int:

@@ -26,6 +26,11 @@ class Target:
         """Whether it has instructions between float16 and float32."""
         return self.name in ("avx2", "avx512")
 
+    @property
+    def fuses_products(self) -> bool:
+        """Whether a multiply-add rounds once."""
+        return self.name in ("avx2", "avx512", "neon")
+
     def lanes(self, item_bytes: int) -> int:
         """Narrow integers share a loop with 32-bit values, so they get no more lanes than those."""
         return self.vector_bytes // max(item_bytes, 4)

@@ -16,7 +16,7 @@ _LINES_AHEAD = 96
 
 def most_rows(target: Target, vectors: int) -> int:
     """Registers hold the sums, a row of the right operand and one element of the left."""
-    spare = 1 if target.name in ("avx512", "avx2", "neon") else 2  # SSE needs one for a product.
+    spare = 1 if target.fuses_products else 2  # SSE needs one for a product.
     return max(1, min(MOST_ROWS, (target.registers - vectors - spare) // vectors))
 
 

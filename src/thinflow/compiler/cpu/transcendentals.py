@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from thinflow.compiler.cpu.emitter import BITS, Emitter, Reg, Variable
+from thinflow.compiler.cpu.target import host
 
 # (expm1(r) - r) / r^2 for |r| <= log(2) / 2
 _EXPM1 = (0.49999997, 0.166665435, 0.0416672006, 0.00836653821, 0.00138825155)
@@ -338,17 +339,24 @@ def tan(e: Emitter, x: Reg) -> Reg:
     return sin(e, x) / cos(e, x)
 
 
+def _lost_in_square(e: Emitter, x: Reg, square: Reg) -> Reg:
+    if host().fuses_products:
+        return e.fma(x, x, -square)
+    kind = _FORMATS[x.element]
+    # The upper half of the digits has an exact square.
+    kept = -(1 << kind.fraction_bits // 2 + 1)
+    high = (x.cast("bitcast", kind.integer) & kept).cast("bitcast", x.element)
+    return e.fma(x - high, x + high, high * high - square)
+
+
 def _erfc_of_size(e: Emitter, x: Reg) -> Reg:
     kind = _FORMATS[x.element]
     size = _at_most(e, e.intrinsic("fabs", x), math.sqrt(-kind.least) + 0.04)
     t = 1.0 / e.fma(size, kind.erfc_slope, 1.0)
     square = size * size
     small, scale = _exponential_parts(e, _at_least(e, -square, kind.least))
-    # The exponential would magnify the rounding of the square. The upper half of the digits has
-    # an exact square, so this finds that rounding without a fused multiply-add too.
-    kept = -(1 << kind.fraction_bits // 2 + 1)
-    high = (size.cast("bitcast", kind.integer) & kept).cast("bitcast", x.element)
-    corrected = e.fma(e.fma(size - high, size + high, high * high - square), -2.0, 2.0)
+    # The exponential would magnify the rounding of the square.
+    corrected = e.fma(_lost_in_square(e, size, square), -2.0, 2.0)
     return e.fma(small, corrected, corrected) * scale * (t * _polynomial(e, t - 0.5, kind.erfc))
 
 
