@@ -126,6 +126,15 @@ def type_of(element: str, lanes: int) -> str:
     return f"<{lanes} x {element}>" if lanes else element
 
 
+def coordinates(position: Reg, extents: Sequence[Reg]) -> list[Reg]:
+    """The step of each of some nested loops, at one position among all their steps."""
+    found = []
+    for extent in extents[:0:-1]:
+        found.append(position % extent)
+        position //= extent
+    return [position, *found[::-1]]
+
+
 class Variable:
     """A value that loops and branches may change, if they are told that they carry it."""
 

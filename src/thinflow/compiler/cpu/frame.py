@@ -7,7 +7,7 @@ structure share their code.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +17,7 @@ from thinflow.compiler.cpu.elements import element_of, stored_as
 from thinflow.compiler.cpu.emitter import Emitter, Reg, Term
 from thinflow.compiler.cpu.target import Target
 from thinflow.compiler.extents import Dim, same
-from thinflow.compiler.forms import Form, Loop, Var
+from thinflow.compiler.forms import Form, Var
 from thinflow.compiler.ir import Value
 from thinflow.compiler.kernels import Chain, Expr, Kernel, Load, Number, Placed, Store
 
@@ -82,15 +82,6 @@ class Frame:
         if owner not in self._known:
             self._known[owner] = self.parameter(size)
         return self._known[owner]
-
-    def coordinates(self, position: Reg, loops: Sequence[Loop]) -> list[Reg]:
-        """The step of each of some nested loops, at one position among all their steps."""
-        found = []
-        for loop in loops[:0:-1]:
-            extent = self.size(loop.extent, loop.var)
-            found.append(position % extent)
-            position //= extent
-        return [position, *found[::-1]][: len(loops)]
 
     def stride(self, form: Form, var: Var) -> Term:
         step = form.coefficient(var)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from thinflow.compiler.cpu import elements
 from thinflow.compiler.cpu.elements import element_of, stored_as
-from thinflow.compiler.cpu.emitter import Reg, Term, Variable
+from thinflow.compiler.cpu.emitter import Reg, Term, Variable, coordinates
 from thinflow.compiler.cpu.frame import MOST_SPACING, TOTAL, Cursor, Frame
 from thinflow.compiler.cpu.windows import Neighbours, find_neighbours
 from thinflow.compiler.evaluate import identity_of
@@ -123,7 +123,7 @@ class LoopNest:
         with e.loop(first // each, (last - 1) // each + 1, nonempty=True) as step:
             self.first = e.intrinsic("smax", first - step * each, 0)
             self.last = e.least(last - step * each, each)
-            indices = frame.coordinates(step, self.leading)
+            indices = coordinates(step, [frame.size(x.extent, x.var) for x in self.leading])
             yield root.at({x.var: index for x, index in zip(self.leading, indices, strict=True)})
 
     def _granule(self, loop: Loop) -> int:

@@ -12,7 +12,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from thinflow.compiler.cpu.emitter import BITS, Emitter, Module, Reg, Term, Variable
+from thinflow.compiler.cpu.emitter import BITS, Emitter, Module, Reg, Term, Variable, coordinates
 from thinflow.compiler.cpu.tiles import MOST_ROWS
 
 # The sums of a block stay in the first-level cache between blocks of depth.
@@ -68,14 +68,6 @@ def walk_function(element: str, batch: int, rows: int, depth: int) -> str:
     return module.text()
 
 
-def _coordinates(position: Reg, loops: Sequence[_Loop]) -> list[Reg]:
-    found = []
-    for loop in loops[:0:-1]:
-        found.append(position % loop.extent)
-        position //= loop.extent
-    return [position, *found[::-1]][: len(loops)]
-
-
 class _Walk:
     def __init__(self, e: Emitter, element: str, batch: int, rows: int, depth: int) -> None:
         self.e, self.element = e, element
@@ -114,7 +106,10 @@ class _Walk:
             operands = [*self.starts]
             if self.batch:
                 count = e.select(by_panel, panels, blocks)
-                indices, major = _coordinates(major // count, self.batch), major % count
+                indices, major = (
+                    coordinates(major // count, [x.extent for x in self.batch]),
+                    major % count,
+                )
                 for number, (loop, index) in enumerate(zip(self.batch, indices, strict=True)):
                     e.store(e.offset(self.batch_places, "i64", number), index)
                     operands = self._moved(operands, loop, index)
@@ -130,7 +125,7 @@ class _Walk:
     def _list_rows(self, first: Reg, count: Reg) -> None:
         """Notes each row's coordinates, and where it starts in the left operand."""
         e = self.e
-        at = [Variable(index) for index in _coordinates(first, self.rows)]
+        at = list(map(Variable, coordinates(first, [loop.extent for loop in self.rows])))
         with e.loop(0, count, 1, *at, nonempty=True) as row:
             offset = e.constant(0)
             for number, (loop, index) in enumerate(zip(self.rows, at, strict=True)):
